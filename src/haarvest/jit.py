@@ -1,0 +1,96 @@
+"""The decorators that compile kernels, and their disk cache.
+
+Numba's own cache checks only a kernel's file, and concurrent processes can mismatch its index and its data
+files. This cache checks every module that the kernel's module imports, and keeps one file per signature.
+"""
+
+import contextlib
+import functools
+import hashlib
+import logging
+import pickle
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, cast
+
+import numba
+from numba.core import caching, serialize
+from numba.core.runtime import rtsys
+
+from haarvest.errors import OutputError
+from haarvest.files import replace_atomically
+
+_SOURCE_ROOT = Path(__file__).parents[1]
+_IMPORT_PATTERN = re.compile(rb"^from (haarvest[\w.]*) import", re.MULTILINE)
+_logger = logging.getLogger(__name__)
+
+
+@functools.cache
+def _read_module(name: str) -> tuple[bytes, list[str]]:
+    """Return the digest of a module's source, and the haarvest modules that it imports."""
+    base = _SOURCE_ROOT.joinpath(*name.split("."))
+    source = (base / "__init__.py" if base.is_dir() else base.with_suffix(".py")).read_bytes()
+    return hashlib.sha256(source).digest(), [match.decode() for match in _IMPORT_PATTERN.findall(source)]
+
+
+def _compute_source_stamp(module_name: str) -> bytes:
+    names = [module_name]
+    for name in names:
+        names.extend(imported for imported in _read_module(name)[1] if imported not in names)
+    return hashlib.sha256(b"".join(_read_module(name)[0] for name in names) + numba.__version__.encode()).digest()
+
+
+class _KernelCache(caching.NullCache):  # type: ignore[misc]
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+        self._stamp = _compute_source_stamp(function.__module__)
+
+    @functools.cached_property
+    def _serializer(self) -> Any:
+        return caching.CompileResultCacheImpl(self._function)
+
+    def _get_path(self, signature: Any, codegen: Any) -> Path:
+        key = hashlib.sha256(repr((signature, codegen.magic_tuple(), numba.config.BOUNDSCHECK)).encode()).hexdigest()
+        name = f"{self._function.__module__}.{self._function.__name__}-{key[:16]}.kernel"
+        return Path(self._serializer.locator.get_cache_path(), name)
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        # The locator raises RuntimeError if no cache directory is writable.
+        with contextlib.suppress(OSError, RuntimeError, EOFError, pickle.UnpicklingError):
+            content = self._get_path(signature, context.codegen()).read_bytes()
+            if content.startswith(self._stamp):
+                rtsys.initialize(context)
+                return self._serializer.rebuild(context, pickle.loads(content.removeprefix(self._stamp)))
+        _logger.info("compiling the kernel %s", self._function.__name__)
+        return None
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        with contextlib.suppress(OutputError, RuntimeError):
+            if self._serializer.check_cachable(result):
+                with replace_atomically(self._get_path(signature, result.codegen)) as path:
+                    path.write_bytes(self._stamp + serialize.dumps(self._serializer.reduce(result)))
+
+
+_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
+# Without Numba's runtime a function cannot allocate or return an array, and does no reference counting.
+SUBROUTINE_OPTIONS = {**_OPTIONS, "no_cpython_wrapper": True, "_nrt": False}
+INLINE_OPTIONS = {**SUBROUTINE_OPTIONS, "forceinline": True}
+
+
+def kernel[F: Callable[..., Any]](function: F) -> F:
+    """Compile `function` on first call and cache it on disk. It releases the GIL and checks no bounds."""
+    dispatcher = numba.njit(nogil=True, _nrt=True, **_OPTIONS)(function)
+    if not numba.config.DISABLE_JIT:
+        dispatcher._cache = _KernelCache(function)
+    return cast("F", dispatcher)
+
+
+def subroutine[F: Callable[..., Any]](function: F) -> F:
+    """Compile a function that only kernels call. It must not allocate or return an array."""
+    return cast("F", numba.njit(**SUBROUTINE_OPTIONS)(function))
+
+
+def inline[F: Callable[..., Any]](function: F) -> F:
+    """Like `subroutine`, and always inlined by LLVM."""
+    return cast("F", numba.njit(**INLINE_OPTIONS)(function))
