@@ -1,0 +1,191 @@
+"""`Dataset`: labelled images, and the problems found while reading them.
+
+Coordinates are float32 pixels of the image as displayed, that is, after EXIF rotation.
+"""
+
+import dataclasses
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from haarvest.errors import DatasetError, ParameterError
+from haarvest.files import PathLike
+
+lazy from haarvest.imaging.files import convert_to_array
+lazy from haarvest.imaging.grayscale import convert_to_gray
+
+DEFAULT_LABEL = "object"
+_MAX_LISTED_PROBLEMS = 20
+
+
+class Problem(NamedTuple):
+    """A defect in the input. A reader skips or corrects the entry, unless the problem is fatal."""
+
+    path: Path
+    line: int | None
+    message: str
+    is_fatal: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.path}{'' if self.line is None else f':{self.line}'}: {self.message}"
+
+
+def format_problems(problems: Sequence[Problem]) -> str:
+    """Return one line per problem, fatal ones first; a long list ends with the count of omitted problems."""
+    lines = [str(problem) for problem in sorted(problems, key=lambda p: not p.is_fatal)[:_MAX_LISTED_PROBLEMS]]
+    if len(problems) > len(lines):
+        lines.append(f"... and {len(problems) - len(lines):,} more")
+    return "\n".join(lines)
+
+
+def raise_fatal_problems(problems: Sequence[Problem]) -> None:
+    """Raise one `DatasetError` that lists `problems`, if any of them is fatal."""
+    if any(problem.is_fatal for problem in problems):
+        raise DatasetError(format_problems(problems))
+
+
+@dataclasses.dataclass(frozen=True, eq=False, slots=True)
+class LabelledImage:
+    """One image and its annotations. `create` builds it from lists.
+
+    Attributes:
+        path: the image file, or the `.vec` file that holds `pixels`; `None` for an image made in memory.
+        size: (width, height) as displayed.
+        xyxy: float32 (N, 4) object boxes.
+        labels: the class name of each box.
+        ignored: float32 (M, 4) regions that are neither objects nor background.
+        keypoints: float32 (N, K, 2) points (x, y), NaN where unmarked; `None` if the image has none.
+        is_crop: the image is one bare object with no context, and its only box is the whole image.
+        is_complete: every object is marked, so the area outside `xyxy` and `ignored` may supply negatives.
+        pixels: uint8 gray, RGB or RGBA pixels; `None` if they are decoded from `path` on demand.
+    """
+
+    path: Path | None
+    size: tuple[int, int]
+    xyxy: NDArray[np.float32]
+    labels: tuple[str, ...]
+    ignored: NDArray[np.float32]
+    keypoints: NDArray[np.float32] | None = None
+    is_crop: bool = False
+    is_complete: bool = True
+    pixels: NDArray[np.uint8] | None = None
+
+    @classmethod
+    def create(
+        cls,
+        image: PathLike | NDArray[np.uint8],
+        xyxy: ArrayLike = (),
+        labels: str | Sequence[str] = DEFAULT_LABEL,
+        *,
+        ignored: ArrayLike = (),
+        keypoints: ArrayLike | None = None,
+        is_crop: bool = False,
+        is_complete: bool = True,
+        size: tuple[int, int] | None = None,
+    ) -> Self:
+        """Label `image`, a path or an array. `labels` is one name for all boxes, or a name per box.
+
+        With no boxes it is a background image. With `is_crop`, `xyxy` is the whole image. Passing `size` avoids
+        opening the file.
+        """
+        path, pixels = (None, convert_to_array(image)) if isinstance(image, np.ndarray) else (Path(image), None)
+        if size is None:
+            height, width = convert_to_array(image).shape[:2]
+            size = (width, height)
+        boxes = _convert_boxes("xyxy", [(0, 0, *size)] if is_crop else xyxy)
+        names = (labels,) * len(boxes) if isinstance(labels, str) else tuple(labels)
+        if len(names) != len(boxes):
+            raise ParameterError(f"labels has {len(names)} names, but xyxy has {len(boxes)} boxes")
+        points = None if keypoints is None else np.asarray(keypoints, np.float32)
+        if points is not None and (points.ndim != 3 or points.shape[::2] != (len(boxes), 2)):
+            raise ParameterError(f"keypoints has shape {points.shape}; expected ({len(boxes)}, K, 2)")
+        regions = _convert_boxes("ignored", ignored)
+        return cls(path, size, boxes, names, regions, points, is_crop, is_complete and not is_crop, pixels)
+
+    def read_pixels(self) -> NDArray[np.uint8]:
+        """Return uint8 (H, W), (H, W, 3) RGB or (H, W, 4) RGBA pixels. A file is decoded on every call."""
+        if self.pixels is not None:
+            return self.pixels
+        assert self.path is not None
+        return convert_to_array(self.path)
+
+    def read_gray(self) -> NDArray[np.uint8]:
+        """Return uint8 (H, W) pixels. A file is decoded on every call."""
+        return convert_to_gray(self.read_pixels())
+
+    def select_label(self, label: str) -> Self:
+        """Return the image with only the boxes of class `label`. Objects of other classes become background."""
+        rows = [index for index, name in enumerate(self.labels) if name == label]
+        if len(rows) == len(self.labels):
+            return self
+        return dataclasses.replace(
+            self,
+            xyxy=self.xyxy[rows],
+            labels=(label,) * len(rows),
+            keypoints=None if self.keypoints is None else self.keypoints[rows],
+            is_crop=False,
+            is_complete=self.is_complete or self.is_crop,
+        )
+
+
+def _convert_boxes(name: str, values: ArrayLike) -> NDArray[np.float32]:
+    boxes = np.asarray(values, np.float32)
+    if boxes.size == 0:
+        return boxes.reshape(0, 4)
+    if boxes.ndim != 2 or boxes.shape[1] != 4:
+        raise ParameterError(f"{name} has shape {boxes.shape}; expected (N, 4)")
+    is_valid = np.isfinite(boxes).all(axis=1) & (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
+    if not is_valid.all():
+        raise ParameterError(f"{name} has the box {boxes[~is_valid][0].tolist()}; expected finite x0 < x1 and y0 < y1")
+    return boxes
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Dataset:
+    """Labelled images in a stable order; supports `len` and iteration.
+
+    Attributes:
+        images: the images. A background image has no boxes.
+        problems: the defects that were found while reading.
+        format: the name of the source format, such as "coco".
+        source_paths: the annotation files that were read, so that callers can refuse to overwrite them.
+    """
+
+    images: Sequence[LabelledImage]
+    problems: Sequence[Problem] = ()
+    format: str = "memory"
+    source_paths: Sequence[Path] = ()
+
+    @classmethod
+    def concatenate(cls, parts: Iterable[Dataset]) -> Self:
+        """Join the images and the problems of `parts`, in order."""
+        datasets = list(parts)
+        return cls(
+            [image for dataset in datasets for image in dataset.images],
+            [problem for dataset in datasets for problem in dataset.problems],
+            "+".join(dict.fromkeys(dataset.format for dataset in datasets)),
+            [path for dataset in datasets for path in dataset.source_paths],
+        )
+
+    @property
+    def labels(self) -> list[str]:
+        """The class names that have boxes, sorted."""
+        return sorted({label for image in self.images for label in image.labels})
+
+    @property
+    def object_count(self) -> int:
+        """The number of boxes, without ignored regions."""
+        return sum(len(image.labels) for image in self.images)
+
+    def select_label(self, label: str) -> Self:
+        """Return the dataset with only the boxes of class `label`. Objects of other classes become background."""
+        return dataclasses.replace(self, images=[image.select_label(label) for image in self.images])
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def __iter__(self) -> Iterator[LabelledImage]:
+        return iter(self.images)
