@@ -1,0 +1,71 @@
+"""The weak classifiers of a native model: lookup tables over rectangle features of five channels."""
+
+import math
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from haarvest.errors import ModelError
+
+CHANNEL_NAMES = ("gray", "horizontal", "vertical", "diagonal", "antidiagonal")
+CHANNEL_COUNT = len(CHANNEL_NAMES)
+CELL_SIZE = 2  # pixels per side of a cell, which is also the scan's step
+BIN_COUNT = 16
+SCORE_SCALE = 64  # integer score units per unit of the boosted sum
+MAX_WEIGHTED_AREA = 128  # of a rectangle, in cells: its weighted sum of 8-bit cells then fits an int16
+MIN_WINDOW_SIDE, MAX_WINDOW_SIDE = 8, 128  # in pixels
+
+
+class ChannelTables(msgspec.Struct, frozen=True, eq=False, tag="tables"):
+    """T lookup tables that add to one running score. A stage rejects a window whose score is below its threshold.
+
+    With `high(a, b) = (a * b) >> 16`, weak classifier t adds `tables[t, bin]` to the score, where
+    `value = weights[t] @ rectangle_sums` and `bin = clip(high(high(value, norm), gains[t]) + biases[t], 0, 15)`.
+    `norm` is inversely proportional to the window's contrast.
+
+    Attributes:
+        rectangles: (T, 2, 5) rows of (channel, x, y, width, height), in cells of `CELL_SIZE` pixels.
+        weights: (T, 2), of the two rectangles' sums.
+        gains: (T,).
+        biases: (T,).
+        tables: (T, 16), in units of `1 / SCORE_SCALE`.
+        object_size: (width, height) in pixels of the reported box, which is centered in the window.
+        calibration: (slope, intercept). A group's confidence is `sigmoid(slope * ln(group score) + intercept)`.
+    """
+
+    rectangles: NDArray[np.int32]
+    weights: NDArray[np.int16]
+    gains: NDArray[np.int16]
+    biases: NDArray[np.int16]
+    tables: NDArray[np.int8]
+    object_size: tuple[float, float]
+    calibration: tuple[float, float] = (1.0, 0.0)
+
+    def __len__(self) -> int:
+        return len(self.tables)
+
+    def validate(self, window_size: tuple[int, int]) -> None:
+        """Raise `ModelError` unless the kernels can run these tables in a window of `window_size` pixels."""
+        if any(side % CELL_SIZE or not MIN_WINDOW_SIDE <= side <= MAX_WINDOW_SIDE for side in window_size):
+            raise ModelError(
+                f"window_size={window_size} must have even sides from {MIN_WINDOW_SIDE} to {MAX_WINDOW_SIDE}"
+            )
+        if not all(1 <= side <= limit for side, limit in zip(self.object_size, window_size, strict=True)):
+            raise ModelError(f"object_size={self.object_size} must be from 1 to window_size={window_size}")
+        if not (0 < self.calibration[0] < math.inf and math.isfinite(self.calibration[1])):
+            raise ModelError(f"calibration={self.calibration} must be a positive slope and a finite intercept")
+        row_shapes = {"rectangles": (2, 5), "weights": (2,), "gains": (), "biases": (), "tables": (BIN_COUNT,)}
+        for name, row_shape in row_shapes.items():
+            if (shape := getattr(self, name).shape) != (expected := (self.gains.size, *row_shape)):
+                raise ModelError(f"{name} has shape {shape}, expected {expected}")
+        channels, origins, sizes = np.split(self.rectangles.astype(np.int64), [1, 3], axis=2)
+        problems = {
+            f"a channel outside 0 to {CHANNEL_COUNT - 1}": (channels < 0) | (channels >= CHANNEL_COUNT),
+            "an empty rectangle": sizes < 1,
+            "a rectangle outside the window": (origins < 0) | ((origins + sizes) * CELL_SIZE > window_size),
+        }
+        for description, is_invalid in problems.items():
+            if is_invalid.any():
+                index = np.nonzero(is_invalid)[0][0]
+                raise ModelError(f"weak classifier {index} has {description}: {self.rectangles[index].tolist()}")
