@@ -1,0 +1,90 @@
+"""`Verifier`: a small convolutional network that rescores and refines a native model's grouped candidates."""
+
+import math
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from haarvest.errors import ModelError
+
+INPUT_CHANNEL_COUNT = 3  # luma and two color differences
+CHANNEL_MULTIPLE = 16  # every layer's output channels fill whole vectors
+MAX_INPUT_SIZE = 128
+
+# The columns of the last layer. Offsets, sizes and keypoints are in units of the candidate's scale, along its axes.
+LOGIT_COLUMN = 0
+OFFSET_COLUMNS = slice(1, 3)
+LOG_SIZE_COLUMNS = slice(3, 5)
+ANGLE_COLUMN = 5  # radians clockwise
+KEYPOINT_COLUMN = 6  # the first of the (x, y) pairs
+
+
+class Layer(msgspec.Struct, frozen=True, eq=False):
+    """A convolution without padding. A dense layer is one whose kernel covers its whole input.
+
+    Attributes:
+        weights: (kernel size, kernel size, input channels, output channels), to be multiplied by `scales`.
+        scales: (output channels,).
+        biases: (output channels,).
+        stride: The step between outputs, in input pixels.
+    """
+
+    weights: NDArray[np.int8]
+    scales: NDArray[np.float32]
+    biases: NDArray[np.float32]
+    stride: int
+
+    def compute_output_size(self, input_size: int) -> int:
+        """Return the side of the output for a square input."""
+        return (input_size - len(self.weights)) // self.stride + 1
+
+
+class Verifier(msgspec.Struct, frozen=True, eq=False, weakref=True):
+    """The network, and how a candidate becomes its input. A box's scale is `sqrt(width * height)`.
+
+    Attributes:
+        input_size: The side of the square input, in pixels.
+        extent: (width, height) of the image region that the input covers, in units of the candidate's scale.
+        layers: The layers in order, with a ReLU after each but the last, whose output is one pixel.
+        keypoint_count: The number of predicted keypoints.
+        calibration: (a, b, c). Confidence is `sigmoid(a * network logit + b * cascade logit + c)`.
+    """
+
+    input_size: int
+    extent: tuple[float, float]
+    layers: tuple[Layer, ...]
+    keypoint_count: int = 0
+    calibration: tuple[float, float, float] = (1.0, 0.0, 0.0)
+
+    def validate(self) -> None:
+        """Raise `ModelError` unless the kernels can run this network."""
+        if not 1 <= self.input_size <= MAX_INPUT_SIZE:
+            raise ModelError(f"verifier.input_size={self.input_size} must be from 1 to {MAX_INPUT_SIZE}")
+        if not all(0 < side < 1000 for side in self.extent):
+            raise ModelError(f"verifier.extent={self.extent} must be positive and below 1000")
+        if not all(map(math.isfinite, self.calibration)):
+            raise ModelError(f"verifier.calibration={self.calibration} must be finite")
+        size, channel_count = self.input_size, INPUT_CHANNEL_COUNT
+        for index, layer in enumerate(self.layers):
+            _validate_layer(f"verifier.layers[{index}]", layer, size, channel_count)
+            size, channel_count = layer.compute_output_size(size), len(layer.biases)
+        if size != 1:
+            raise ModelError(f"verifier.layers end in {size}x{size} pixels, expected 1x1")
+        if not 0 <= 2 * self.keypoint_count <= channel_count - KEYPOINT_COLUMN:
+            raise ModelError(f"verifier.keypoint_count={self.keypoint_count} does not fit {channel_count} outputs")
+
+
+def _validate_layer(name: str, layer: Layer, input_size: int, input_channel_count: int) -> None:
+    shape = layer.weights.shape
+    if len(shape) != 4 or not 1 <= shape[0] == shape[1] <= input_size or shape[2] != input_channel_count:
+        raise ModelError(
+            f"{name}.weights has shape {shape}, expected (K, K, {input_channel_count}, N) with K <= {input_size}"
+        )
+    if shape[3] == 0 or shape[3] % CHANNEL_MULTIPLE:
+        raise ModelError(f"{name} has {shape[3]} output channels, expected a positive multiple of {CHANNEL_MULTIPLE}")
+    if not 1 <= layer.stride <= input_size:
+        raise ModelError(f"{name}.stride={layer.stride} must be from 1 to {input_size}")
+    for field, values in (("scales", layer.scales), ("biases", layer.biases)):
+        if values.shape != shape[3:] or not np.isfinite(values).all():
+            raise ModelError(f"{name}.{field} must be {shape[3]} finite numbers")
