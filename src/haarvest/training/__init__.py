@@ -1,0 +1,1 @@
+"""Cascade training: samples, negative mining, the two training methods, and checkpoints."""

@@ -1,0 +1,116 @@
+"""Progress reports, cancellation and the time limit of a training run."""
+
+import threading
+import time
+from collections.abc import Callable
+
+import msgspec
+
+from haarvest.errors import HaarvestError
+
+_REPORT_INTERVAL_SECONDS = 0.1
+_MIN_ESTIMATED_FRACTION = 0.02
+
+
+class TrainingInterrupted(HaarvestError):  # noqa: N818
+    """Training was cancelled or reached its time limit. `train_cascade` raises it only if there is no model yet."""
+
+
+class Progress(msgspec.Struct, frozen=True, kw_only=True):
+    """One report to `on_progress`.
+
+    Attributes:
+        phase: The current activity, such as "mining".
+        fraction: The estimated fraction of the run that is complete; it never decreases.
+        elapsed_seconds: The time since this run started or resumed.
+        remaining_seconds: An estimate; `None` early in the run.
+        weak_count: The number of weak classifiers in the model so far.
+        recall: The fraction of the validation objects that pass; `None` if not measured.
+        false_positive_rate: The fraction of the background windows that pass; `None` if not measured.
+        message: Text for the user, in one report only: input problems, the settings, the reason for stopping.
+    """
+
+    phase: str = "reading"
+    fraction: float = 0.0
+    elapsed_seconds: float = 0.0
+    remaining_seconds: float | None = None
+    weak_count: int = 0
+    recall: float | None = None
+    false_positive_rate: float | None = None
+    message: str | None = None
+
+
+class Monitor:
+    """Passes progress to a callback, and stops training on request. Any thread may call it.
+
+    `Monitor()` reports nothing and never interrupts.
+    """
+
+    def __init__(
+        self,
+        on_progress: Callable[[Progress], None] | None = None,
+        cancel: threading.Event | None = None,
+        time_limit: float | None = None,
+    ) -> None:
+        self._on_progress = on_progress
+        self._cancel = cancel
+        self._time_limit = time_limit
+        self._start_time = time.monotonic()
+        self._lock = threading.RLock()
+        self._progress = Progress()
+        self._report_time = -_REPORT_INTERVAL_SECONDS
+        self._step_range = (0.0, 0.0)
+        self._origin: tuple[float, float] | None = None  # (time, fraction) from which the speed is measured
+
+    @property
+    def elapsed_seconds(self) -> float:
+        return time.monotonic() - self._start_time
+
+    @property
+    def remaining_time_limit(self) -> float | None:
+        """The seconds until the time limit, or `None` without one."""
+        return None if self._time_limit is None else self._time_limit - self.elapsed_seconds
+
+    def check(self) -> None:
+        """Raise `TrainingInterrupted` if the run is cancelled or past its time limit."""
+        if self._cancel is not None and self._cancel.is_set():
+            raise TrainingInterrupted("training was cancelled")
+        if self._time_limit is not None and self.elapsed_seconds >= self._time_limit:
+            raise TrainingInterrupted(f"training reached time_limit={self._time_limit:g} s")
+
+    def begin_step(self, start_fraction: float, end_fraction: float) -> None:
+        """Declare the part of the whole run that the following calls of `report` refer to."""
+        with self._lock:
+            self._step_range = (start_fraction, end_fraction)
+            self._origin = self._origin or (self.elapsed_seconds, start_fraction)
+
+    def report(self, phase: str, fraction: float = 0.0) -> None:
+        """Report that `fraction` of the current step is complete. Frequent calls within one phase are dropped."""
+        with self._lock:
+            if phase != self._progress.phase or self.elapsed_seconds - self._report_time >= _REPORT_INTERVAL_SECONDS:
+                start, end = self._step_range
+                self.update(phase=phase, fraction=start + (end - start) * min(fraction, 1.0))
+
+    def update(self, *, fraction: float = 0.0, message: str | None = None, **fields: str | float | None) -> None:
+        """Report new values of `Progress` fields."""
+        with self._lock:
+            self._report_time = elapsed = self.elapsed_seconds
+            fraction = max(float(fraction), self._progress.fraction)
+            self._progress = msgspec.structs.replace(
+                self._progress,
+                fraction=fraction,
+                elapsed_seconds=elapsed,
+                remaining_seconds=self._estimate_remaining_seconds(elapsed, fraction),
+                message=message,
+                **fields,
+            )
+            if self._on_progress is not None:
+                self._on_progress(self._progress)
+
+    def _estimate_remaining_seconds(self, elapsed: float, fraction: float) -> float | None:
+        if fraction >= 1:
+            return 0.0
+        if self._origin is None or fraction - self._origin[1] < _MIN_ESTIMATED_FRACTION:
+            return None
+        remaining = (elapsed - self._origin[0]) * (1 - fraction) / (fraction - self._origin[1])
+        return remaining if self._time_limit is None else max(0.0, min(remaining, self._time_limit - elapsed))
