@@ -1,22 +1,96 @@
 """`Cascade`: an immutable, validated model."""
 
+from numbers import Integral
+from typing import Any
+
 import msgspec
+import numpy as np
+from msgspec.structs import force_setattr
 
 from haarvest.cascade.stages import Stages
+from haarvest.cascade.tables import ChannelTables
 from haarvest.cascade.trees import HaarTrees, LbpTrees
+from haarvest.cascade.validation import MAX_WINDOW_SIZE, check_rows, freeze_arrays
+from haarvest.cascade.verifier import Verifier
+from haarvest.errors import ModelError
+from haarvest.files import PathLike
+lazy from haarvest.cascade.files import read_cascade, write_cascade
+
+MIN_WINDOW_SIZE = 3
+MAX_LABEL_LENGTH = 200
+
+
+class Defaults(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A model's defaults for the `Detector` options of the same names. `None` leaves the choice to `Detector`."""
+
+    min_size: float | tuple[float, float] | None = None
+    scale_factor: float | None = None
+    min_confidence: float | None = None
+    min_neighbors: int | None = None
+    scaling: str | None = None
 
 
 class Cascade(msgspec.Struct, frozen=True, eq=False, weakref=True, kw_only=True):
     """A boosted cascade, imported or trained.
+
+    Construction copies each array to a read-only, C-contiguous array of its annotated dtype, and raises
+    `ModelError` if an index or rectangle is invalid.
 
     Attributes:
         window_size: (width, height) in pixels.
         classifiers: The weak classifiers of all stages, in order.
         stages: The stages.
         label: The name of the object class.
+        defaults: Defaults for `Detector` options.
+        verifier: A network that rescores the grouped candidates.
     """
 
     window_size: tuple[int, int]
-    classifiers: HaarTrees | LbpTrees
-    stages: Stages
     label: str = "object"
+    defaults: Defaults = Defaults()
+    stages: Stages
+    classifiers: HaarTrees | LbpTrees | ChannelTables
+    verifier: Verifier | None = None
+
+    def __post_init__(self) -> None:
+        if len(self.window_size) != 2 or not all(
+            isinstance(side, Integral) and MIN_WINDOW_SIZE <= int(side) <= MAX_WINDOW_SIZE for side in self.window_size
+        ):
+            raise ModelError(
+                f"window_size={self.window_size} must be two integers from {MIN_WINDOW_SIZE} to {MAX_WINDOW_SIZE}"
+            )
+        if not 0 < len(self.label) <= MAX_LABEL_LENGTH:
+            raise ModelError(f"label has {len(self.label)} characters, expected 1 to {MAX_LABEL_LENGTH}")
+        force_setattr(self, "window_size", tuple(map(int, self.window_size)))
+        force_setattr(self, "classifiers", freeze_arrays(self.classifiers, "classifiers"))
+        force_setattr(self, "stages", freeze_arrays(self.stages, "stages"))
+        self.classifiers.validate(self.window_size)
+        self.stages.validate(len(self.classifiers))
+        if isinstance(self.classifiers, ChannelTables):
+            thresholds = self.stages.thresholds
+            is_score = thresholds == np.rint(thresholds).clip(-(2**15), 2**15 - 1)
+            check_rows("stages.thresholds", thresholds, is_score, "is not a valid int16")
+        if self.verifier is not None:
+            verifier = freeze_arrays(self.verifier, "verifier")
+            verifier.validate()
+            force_setattr(self, "verifier", verifier)
+
+    @staticmethod
+    def load(source: PathLike) -> Cascade:
+        """Read a bundled model by name, a haarvest JSON file, or an OpenCV XML file. Files may be gzipped."""
+        return read_cascade(source)
+
+    def save(self, path: PathLike) -> None:
+        """Write the model atomically, in the format of the extension: .json, .xml, .json.gz or .xml.gz."""
+        write_cascade(self, path)
+
+    def replace(self, **fields: Any) -> Cascade:
+        """Return a validated copy with `fields` changed, for example `cascade.replace(label="car")`."""
+        return Cascade(**msgspec.structs.asdict(self) | fields)
+
+    def __repr__(self) -> str:
+        return (
+            f"<Cascade {self.label!r}: {self.window_size[0]}x{self.window_size[1]} window, {len(self.stages)} stages, "
+            f"{len(self.classifiers)} weak classifiers ({type(self.classifiers).__name__})"
+            f"{'' if self.verifier is None else ', verifier'}>"
+        )

@@ -1,8 +1,13 @@
 """The stages of a cascade: which weak classifiers each one sums, and which stage follows it."""
 
+from collections.abc import Sequence
+from typing import Self
+
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
+
+from haarvest.cascade.validation import check_rows, check_shape, check_starts
 
 
 class Stages(msgspec.Struct, frozen=True, eq=False):
@@ -20,5 +25,34 @@ class Stages(msgspec.Struct, frozen=True, eq=False):
     thresholds: NDArray[np.float32]
     parents: NDArray[np.int32]
 
+    @classmethod
+    def create_chain(cls, weak_counts: Sequence[int], thresholds: ArrayLike) -> Self:
+        """Return a chain of stages with `weak_counts[s]` weak classifiers in stage s."""
+        return cls(
+            np.cumsum([0, *weak_counts], dtype=np.int32),
+            np.asarray(thresholds, np.float32),
+            np.arange(-1, len(weak_counts) - 1, dtype=np.int32),
+        )
+
+    @property
+    def is_chain(self) -> bool:
+        """Whether each stage follows the previous one."""
+        return np.array_equal(self.parents, np.arange(-1, len(self) - 1))
+
     def __len__(self) -> int:
         return len(self.thresholds)
+
+    def validate(self, weak_count: int) -> None:
+        """Raise `ModelError` unless the stages are consistent and use `weak_count` weak classifiers."""
+        check_starts("stages.weak_starts", self.weak_starts, weak_count)
+        check_shape("stages.thresholds", self.thresholds, len(self.weak_starts) - 1)
+        check_shape("stages.parents", self.parents, len(self))
+        check_rows("stages.thresholds", self.thresholds, ~np.isnan(self.thresholds), "is not a number")
+        is_ordered = np.ones(len(self), np.bool_)
+        ancestors = [-1]
+        for index, parent in enumerate(self.parents.tolist()):
+            while ancestors and ancestors[-1] != parent:
+                ancestors.pop()
+            is_ordered[index] = bool(ancestors)
+            ancestors.append(index)
+        check_rows("stages.parents", self.parents, is_ordered, "breaks the depth-first order of stages")

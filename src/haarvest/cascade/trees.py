@@ -4,6 +4,8 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from haarvest.cascade.validation import check_rows, check_shape, check_starts
+
 
 class Trees(msgspec.Struct, frozen=True, eq=False):
     """T trees with N nodes in total, each node with its own feature.
@@ -22,6 +24,25 @@ class Trees(msgspec.Struct, frozen=True, eq=False):
     def __len__(self) -> int:
         return len(self.node_starts) - 1
 
+    def validate(self, window_size: tuple[int, int]) -> None:
+        """Raise `ModelError` unless each tree reaches each of its nodes and leaves by exactly one path."""
+        check_shape("classifiers.children", self.children, None, 2)
+        node_count = len(self.children)
+        check_starts("classifiers.node_starts", self.node_starts, node_count)
+        check_shape("classifiers.leaves", self.leaves, node_count + len(self))
+
+        sizes = np.diff(self.node_starts)
+        size = np.repeat(sizes, sizes)[:, None]
+        root = np.repeat(self.node_starts[:-1], sizes)[:, None]
+        is_later_node = (self.children > np.arange(node_count)[:, None] - root) & (self.children < size)
+        is_leaf = (self.children <= 0) & (self.children >= -size)
+        problem = "is neither a later node nor a leaf of its tree"
+        check_rows("classifiers.children", self.children, is_later_node | is_leaf, problem)
+        # The 2k children of a tree of k nodes are a permutation of range(-k, k).
+        slots = 2 * root + size + self.children
+        is_unique = np.bincount(slots.ravel())[slots] == 1
+        check_rows("classifiers.children", self.children, is_unique, "occurs more than once in its tree")
+
 
 class HaarTrees(Trees, frozen=True, eq=False, tag="haar"):
     """A node branches left if its weighted rectangle sums, times the window's norm, are below its threshold.
@@ -38,6 +59,30 @@ class HaarTrees(Trees, frozen=True, eq=False, tag="haar"):
     is_tilted: NDArray[np.bool_]
     thresholds: NDArray[np.float32]
 
+    def validate(self, window_size: tuple[int, int]) -> None:
+        """Raise `ModelError` unless the trees are valid and each rectangle is inside the window."""
+        super().validate(window_size)
+        node_count = len(self.children)
+        check_shape("classifiers.rectangles", self.rectangles, node_count, 3, 4)
+        check_shape("classifiers.weights", self.weights, node_count, 3)
+        check_shape("classifiers.is_tilted", self.is_tilted, node_count)
+        check_shape("classifiers.thresholds", self.thresholds, node_count)
+        check_rows("classifiers.weights", self.weights, np.isfinite(self.weights), "is not finite")
+        check_rows("classifiers.thresholds", self.thresholds, ~np.isnan(self.thresholds), "is not a number")
+
+        x, y, width, height = np.moveaxis(self.rectangles.astype(np.int64), -1, 0)
+        is_tilted = self.is_tilted[:, None]
+        is_inside = (
+            (np.minimum(width, height) >= 0)
+            & (x >= is_tilted * height)
+            & (y >= 0)
+            & (x + width <= window_size[0])
+            & (y + height + is_tilted * width <= window_size[1])
+        )
+        problem = f"is outside the {window_size[0]}x{window_size[1]} window"
+        check_rows("classifiers.rectangles", self.rectangles, is_inside | is_tilted, problem)
+        check_rows("classifiers.rectangles", self.rectangles, is_inside, f"is tilted and {problem}")
+
 
 class LbpTrees(Trees, frozen=True, eq=False, tag="lbp"):
     """A node branches left if the local binary pattern of its 3x3 grid of cells is in its subset.
@@ -49,3 +94,13 @@ class LbpTrees(Trees, frozen=True, eq=False, tag="lbp"):
 
     cells: NDArray[np.int32]
     subsets: NDArray[np.int32]
+
+    def validate(self, window_size: tuple[int, int]) -> None:
+        """Raise `ModelError` unless the trees are valid and each grid of cells is inside the window."""
+        super().validate(window_size)
+        check_shape("classifiers.cells", self.cells, len(self.children), 4)
+        check_shape("classifiers.subsets", self.subsets, len(self.children), 8)
+        cells = self.cells.astype(np.int64)
+        is_inside = (cells >= 0).all(axis=1) & (cells[:, :2] + 3 * cells[:, 2:] <= window_size).all(axis=1)
+        problem = f"starts a 3x3 grid of cells outside the {window_size[0]}x{window_size[1]} window"
+        check_rows("classifiers.cells", self.cells, is_inside, problem)

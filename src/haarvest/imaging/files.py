@@ -1,0 +1,223 @@
+"""Image files and PIL images as uint8 arrays. This module does not import Numba."""
+
+import contextlib
+import functools
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+lazy import pillow_heif
+lazy from PIL import Image
+
+from haarvest.errors import ImageError, MissingExtraError, OutputError, require_extra
+from haarvest.files import PathLike, replace_atomically
+
+type ImageLike = PathLike | Image.Image | NDArray[Any]
+
+MAX_PIXEL_COUNT = 175_000_000
+_SUFFIXES = {
+    "JPEG": (".jpg", ".jpeg", ".jpe", ".jfif"),
+    "PNG": (".png",),
+    "AVIF": (".avif",),
+    "BMP": (".bmp",),
+    "GIF": (".gif",),
+    "HEIF": (".heic", ".heif", ".hif"),
+    "JPEG2000": (".jp2",),
+    "MPO": (".mpo",),
+    "PPM": (".pbm", ".pgm", ".ppm", ".pnm"),
+    "TGA": (".tga",),
+    "TIFF": (".tif", ".tiff"),
+    "WEBP": (".webp",),
+}
+_FORMAT_OF_SUFFIX = {suffix: name for name, suffixes in _SUFFIXES.items() for suffix in suffixes}
+IMAGE_SUFFIXES = frozenset(_FORMAT_OF_SUFFIX)
+_HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
+_ORIENTATION_TAG = 0x0112
+_TRANSPOSITIONS = {
+    2: "FLIP_LEFT_RIGHT",
+    3: "ROTATE_180",
+    4: "FLIP_TOP_BOTTOM",
+    5: "TRANSPOSE",
+    6: "ROTATE_270",
+    7: "TRANSVERSE",
+    8: "ROTATE_90",
+}
+
+
+@functools.cache
+def _register_heif() -> None:
+    require_extra("heif", "pillow_heif")
+    pillow_heif.register_heif_opener()
+
+
+def _identify_image(path: PathLike) -> Image.Image:
+    try:
+        return Image.open(path)
+    except Image.UnidentifiedImageError:
+        with Path(path).open("rb") as file:
+            header = file.read(12)
+        if header[4:8] != b"ftyp" or header[8:] not in _HEIF_BRANDS:
+            raise ImageError("it is not a supported image" if header else "the file is empty") from None
+    _register_heif()
+    return Image.open(path)
+
+
+@contextlib.contextmanager
+def _report_errors(name: PathLike) -> Iterator[None]:
+    """Pillow's decoders raise many types of exception for a malformed file; each becomes an `ImageError`."""
+    try:
+        yield
+    except MissingExtraError as error:
+        raise ImageError(f"cannot read the HEIF image {name}: {error}") from error
+    except Image.DecompressionBombError as error:
+        raise ImageError(f"cannot read the image {name}: it exceeds the limit of {MAX_PIXEL_COUNT:,} pixels") from error
+    except Exception as error:
+        reason = getattr(error, "strerror", None) or str(error) or type(error).__name__
+        raise ImageError(f"cannot read the image {name}: {reason}") from error
+
+
+@contextlib.contextmanager
+def open_image(path: PathLike) -> Iterator[Image.Image]:
+    """Yield the undecoded PIL image. Any exception, in the block too, becomes an `ImageError` that names `path`."""
+    with _report_errors(path), _identify_image(path) as image:
+        if image.format not in _SUFFIXES:  # Some of Pillow's other formats start external programs.
+            raise ImageError(f"the {image.format} format is not supported")
+        _check_pixel_count(*image.size)
+        yield image
+
+
+def _check_pixel_count(width: int, height: int) -> None:
+    if width * height > MAX_PIXEL_COUNT:
+        raise ImageError(f"the size {width}x{height} exceeds the limit of {MAX_PIXEL_COUNT:,} pixels")
+
+
+def _read_orientation(image: Image.Image) -> int:
+    """Return the EXIF orientation. Like image viewers, ignore malformed EXIF data."""
+    try:
+        return int(image.getexif().get(_ORIENTATION_TAG, 1))
+    except Exception:
+        return 1
+
+
+def _scale_to_uint8(array: NDArray[Any]) -> NDArray[np.uint8]:
+    """Map the integers 0 to 65535, or the reals 0 to 1, to 0 to 255."""
+    is_real = array.dtype.kind == "f"
+    limit = 1 if is_real else 65535
+    if not 0 <= array.min() <= array.max() <= limit:
+        raise ImageError(f"its {array.dtype} pixels are from {array.min()} to {array.max()}, expected 0 to {limit}")
+    scaled: NDArray[Any] = np.rint(array * 255) if is_real else array >> 8
+    return scaled.astype(np.uint8)
+
+
+def _decode_image(image: Image.Image) -> NDArray[np.uint8]:
+    image.load()  # Loading a TIFF applies and removes its orientation.
+    if transposition := _TRANSPOSITIONS.get(_read_orientation(image)):
+        image = image.transpose(Image.Transpose[transposition])
+    if image.mode.startswith(("I", "F")):
+        return _scale_to_uint8(np.asarray(image))
+    mode = "RGBA" if image.has_transparency_data else "L" if image.mode in ("1", "L") else "RGB"
+    return np.asarray(image if image.mode == mode else image.convert(mode))
+
+
+def _check_array(array: NDArray[Any]) -> NDArray[np.uint8]:
+    if array.dtype != np.uint8:
+        raise ImageError(f"the image array has dtype {array.dtype}, expected uint8 with values from 0 to 255")
+    if array.ndim != 2 and (array.ndim != 3 or array.shape[2] not in (1, 3, 4)):
+        raise ImageError(f"the image array has shape {array.shape}, expected (H, W), (H, W, 3) or (H, W, 4)")
+    _check_pixel_count(array.shape[1], array.shape[0])
+    return array[..., 0] if array.shape[2:] == (1,) else array
+
+
+def convert_to_array(image: ImageLike) -> NDArray[np.uint8]:
+    """Return a path, PIL image or array as uint8 (H, W) gray, (H, W, 3) RGB or (H, W, 4) RGBA.
+
+    EXIF orientation is applied, and 16-bit values keep their high byte. An array is not copied, so the result
+    may be non-contiguous; a decoded image may be read-only.
+    """
+    if isinstance(image, np.ndarray):
+        return _check_array(image)
+    if isinstance(image, str | os.PathLike):
+        with open_image(image) as opened:
+            return _decode_image(opened)
+    if isinstance(image, Image.Image):
+        with _report_errors(getattr(image, "filename", "") or repr(image)):
+            _check_pixel_count(*image.size)
+            return _decode_image(image)
+    raise ImageError(f"the image is of type {type(image).__name__}, expected a path, a PIL image or a NumPy array")
+
+
+def convert_to_rgb(image: ImageLike) -> NDArray[np.uint8]:
+    """Return a new, writable uint8 (H, W, 3) RGB array. Alpha is dropped."""
+    array = convert_to_array(image)
+    return np.repeat(array[..., None], 3, axis=2) if array.ndim == 2 else array[..., :3].copy()
+
+
+def read_image(path: PathLike) -> NDArray[np.uint8]:
+    """Return the image at `path` as uint8 (H, W, 3) RGB, with its EXIF orientation applied and alpha dropped."""
+    return convert_to_rgb(path)
+
+
+def read_image_size(path: PathLike) -> tuple[int, int]:
+    """Return (width, height) after EXIF rotation, from the file's header."""
+    with open_image(path) as image:
+        # Pillow reports a TIFF's rotated size, and decodes a PNG to search for EXIF data after its pixels.
+        has_exif = image.format != "TIFF" and (image.format != "PNG" or _has_png_exif(path))
+        return image.size[::-1] if has_exif and _read_orientation(image) in (5, 6, 7, 8) else image.size
+
+
+def _has_png_exif(path: PathLike) -> bool:
+    """Return whether a PNG file has a chunk that can hold EXIF or XMP data."""
+    with Path(path).open("rb") as file:
+        file.seek(8)
+        while header := file.read(8):
+            if header[4:] in (b"eXIf", b"iTXt", b"tEXt", b"zTXt"):
+                return True
+            file.seek(int.from_bytes(header[:4]) + 4, os.SEEK_CUR)
+    return False
+
+
+def write_image(path: PathLike, image: NDArray[np.uint8]) -> None:
+    """Write a gray, RGB or RGBA array atomically and without metadata, in the format of the extension."""
+    format_name = _FORMAT_OF_SUFFIX.get(Path(path).suffix.lower())
+    if format_name is None:
+        raise OutputError(f"cannot write {path}: the extension must be one of {', '.join(_FORMAT_OF_SUFFIX)}")
+    if format_name == "HEIF":
+        _register_heif()
+    array = _check_array(image)
+    if array.ndim == 3 and format_name in ("JPEG", "MPO", "PPM"):
+        array = array[..., :3]
+    options = {"quality": 95} if format_name in ("JPEG", "MPO", "WEBP", "AVIF", "HEIF") else {"compress_level": 3}
+    with replace_atomically(path) as temporary:
+        try:
+            Image.fromarray(array).save(temporary, format_name, **options)
+        except (ValueError, RuntimeError) as error:  # For example, a size that the format cannot store.
+            raise OSError(str(error)) from error
+
+
+def iterate_image_files(directory: PathLike, _ancestors: frozenset[Path] = frozenset()) -> Iterator[Path]:
+    """Yield the files under `directory` that have an image extension, in sorted order.
+
+    Names that start with a dot are skipped. Links to directories are followed, unless they form a cycle.
+    """
+    directory = Path(directory)
+    if (resolved := directory.resolve()) in _ancestors:
+        return
+    try:
+        with os.scandir(directory) as entries:
+            is_directory = {entry.name: entry.is_dir() for entry in entries if not entry.name.startswith(".")}
+    except OSError as error:
+        raise ImageError(f"cannot list the directory {directory}: {error.strerror}") from error
+    for name in sorted(is_directory):
+        path = directory / name
+        if is_directory[name]:
+            yield from iterate_image_files(path, _ancestors | {resolved})
+        elif path.suffix.lower() in IMAGE_SUFFIXES:
+            yield path
+
+
+def list_image_files(directory: PathLike) -> list[Path]:
+    """Return the result of `iterate_image_files` as a list."""
+    return list(iterate_image_files(directory))
