@@ -74,6 +74,10 @@ def get_option_descriptions() -> dict[str, tuple[str, str]]:
     }
 
 
+def _convert_numpy_value(value: object) -> object:
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else repr(value)
+
+
 def create_options(values: Mapping[str, Any]) -> TrainingOptions:
     """Return validated options. One `ParameterError` lists every invalid, unknown or inapplicable entry."""
     types = {field.name: field.type for field in msgspec.structs.fields(TrainingOptions)}
@@ -83,9 +87,9 @@ def create_options(values: Mapping[str, Any]) -> TrainingOptions:
             messages.append(f"{name} is not a training option; the options are {', '.join(types)}")
             continue
         try:
-            plain = msgspec.to_builtins(value, enc_hook=lambda array: np.asarray(array).tolist())
+            plain = msgspec.to_builtins(value, enc_hook=_convert_numpy_value)
             converted[name] = msgspec.convert(plain, types[name])
-        except (msgspec.ValidationError, RecursionError) as error:
+        except msgspec.ValidationError as error:
             messages.append(f"{name}={value!r} is invalid: {str(error).replace('`', '')}")
     options = TrainingOptions(**converted)
     for name, (_, scope) in get_option_descriptions().items():
