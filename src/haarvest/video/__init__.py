@@ -1,0 +1,7 @@
+"""Video: reading and writing frames, tracking objects, and redaction."""
+
+lazy from haarvest.video.frame import Frame
+lazy from haarvest.video.reader import VideoReader, read_video
+lazy from haarvest.video.writer import VideoWriter, write_video
+
+__all__ = ["Frame", "VideoReader", "VideoWriter", "read_video", "write_video"]

@@ -1,0 +1,168 @@
+import contextlib
+import socket
+import threading
+import time
+from fractions import Fraction
+
+import av
+import numpy as np
+import pytest
+
+from haarvest.errors import ParameterError, VideoError
+from haarvest.video import Frame, read_video
+from haarvest.video.decoding import describe_source
+from haarvest.video.frame import Display
+from tests.video.clips import create_noise_frames, encode_clip
+
+RAMP = np.broadcast_to(np.linspace(0, 255, 64).astype(np.uint8)[None, :, None], (48, 64, 3))
+
+
+def test_limited_range_luma_matches_the_formula():
+    planes = np.full((6, 256), 128, np.uint8)
+    planes[:4] = np.arange(256)
+    frame = Frame(0, 0.0, 0.04, av.VideoFrame.from_ndarray(planes, "yuv420p"), Display())
+    np.testing.assert_array_equal(frame.gray, np.clip(np.rint((planes[:4] - 16.0) * 255 / 219), 0, 255))
+
+
+@pytest.mark.parametrize("color_range", [1, 2])
+@pytest.mark.parametrize("pixel_format", ["yuv420p", "yuv444p", "yuv420p10le", "yuv422p10le"])
+def test_gray_and_rgb_span_the_full_range(tmp_path, pixel_format, color_range):
+    def configure(_, stream):
+        stream.cctx.color_range = color_range
+
+    (frame,) = read_video(encode_clip(tmp_path / "a.mkv", [RAMP], "ffv1", pixel_format, configure=configure))
+    np.testing.assert_allclose(frame.gray, RAMP[..., 0].astype(int), atol=1)
+    np.testing.assert_allclose(frame.rgb, RAMP.astype(int), atol=3)
+
+
+@pytest.mark.parametrize("is_flipped", [False, True])
+@pytest.mark.parametrize("degrees", [0, 90, 180, 270])
+def test_display_matrix_is_applied(tmp_path, degrees, is_flipped):
+    pixels = np.zeros((48, 64, 3), np.uint8)
+    pixels[:16, :32] = 255
+    path = encode_clip(
+        tmp_path / "a.mp4", [pixels] * 2, configure=lambda _, stream: stream.set_display_rotation(degrees, is_flipped)
+    )
+    expected = np.rot90(pixels, degrees // 90)[:, :: -1 if is_flipped else 1]
+    for frame in read_video(path):
+        np.testing.assert_array_equal(frame.rgb > 128, expected > 128)
+        np.testing.assert_array_equal(frame.gray > 128, expected[..., 0] > 128)
+
+
+def test_anamorphic_video_has_square_pixels(tmp_path):
+    def configure(_, stream):
+        stream.cctx.sample_aspect_ratio = Fraction(3, 2)
+
+    (frame,) = read_video(encode_clip(tmp_path / "a.mp4", [RAMP], configure=configure))
+    assert (frame.gray.shape, frame.rgb.shape) == ((48, 96), (48, 96, 3))
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "50% of: Mačka 顔 %d.mov"])
+def test_variable_frame_rate_times(tmp_path, name):
+    milliseconds = [0, 10, 50, 400, 420, 2000]
+    frames = list(read_video(str(encode_clip(tmp_path / name, [RAMP] * 6, milliseconds=milliseconds))))
+    assert [frame.index for frame in frames] == list(range(6))
+    assert [frame.time * 1000 for frame in frames] == pytest.approx(milliseconds)
+
+
+def test_audio_longer_than_the_video_is_not_truncation(tmp_path):
+    path = encode_clip(tmp_path / "a.mkv", [RAMP] * 50, milliseconds=range(0, 500, 10), audio_codec="aac")
+    assert len(list(read_video(path))) == 50
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "pixel_format", "options"),
+    [
+        ("a.mkv", "libx264", "yuv420p", {}),
+        ("a.webm", "libvpx", "yuv420p", {}),
+        ("a.mp4", "libx264", "yuv420p", {"movflags": "faststart"}),
+        ("a.avi", "mpeg4", "yuv420p", {}),
+        ("a.ts", "libx264", "yuv420p", {}),
+        ("a.gif", "gif", "rgb8", {}),
+    ],
+)
+def test_truncated_file_yields_frames_then_an_error(tmp_path, name, codec, pixel_format, options):
+    path = encode_clip(tmp_path / name, create_noise_frames(40), codec, pixel_format, **options)
+    assert len(list(read_video(path))) == 40
+    content = path.read_bytes()
+    path.write_bytes(content[: len(content) * 6 // 10 + 333])
+    frames = []
+    with pytest.raises(VideoError, match=rf"{name}.*truncated.*\d+ frames were read"):
+        frames.extend(read_video(path))
+    assert 5 < len(frames) < 40
+
+
+def test_decoding_continues_after_corrupt_data(tmp_path):
+    path = encode_clip(tmp_path / "a.mp4", create_noise_frames(40))
+    content = bytearray(path.read_bytes())
+    content[len(content) // 3 : len(content) // 3 + 4000] = bytes(4000)
+    path.write_bytes(content)
+    frames = []
+    with pytest.raises(VideoError, match="corrupt"):
+        frames.extend(read_video(path))
+    assert frames[-1].time == pytest.approx(39 / 25)
+
+
+@pytest.mark.parametrize("content", [None, b"", b"<html>not found</html>"])
+def test_unreadable_file_is_refused_at_once(tmp_path, content):
+    if content is not None:
+        (tmp_path / "a.mp4").write_bytes(content)
+    with pytest.raises(VideoError, match=r"cannot open .*a\.mp4"):
+        read_video(tmp_path / "a.mp4")
+
+
+def test_invalid_timeout_is_refused():
+    with pytest.raises(ParameterError, match="timeout=0"):
+        read_video("a.mp4", timeout=0)
+
+
+def test_messages_omit_passwords():
+    assert describe_source("rtsp://admin:s@cret@127.0.0.1/live") == "rtsp://127.0.0.1/live"
+
+
+def test_leaving_the_loop_stops_the_decoder_thread(tmp_path):
+    for _ in read_video(encode_clip(tmp_path / "a.mp4", create_noise_frames(40))):
+        break
+    assert "haarvest-decoder" not in [thread.name for thread in threading.enumerate()]
+
+
+@contextlib.contextmanager
+def serve_loopback_stream(send_content):
+    """Yield the URL of a TCP server that calls `send_content(connection)` for one client."""
+    with socket.create_server(("127.0.0.1", 0)) as server:
+
+        def serve_client():
+            with server.accept()[0] as connection:
+                send_content(connection)
+
+        thread = threading.Thread(target=serve_client, daemon=True)
+        thread.start()
+        yield f"tcp://127.0.0.1:{server.getsockname()[1]}"
+        thread.join()
+
+
+def test_live_stream_drops_frames_for_a_slow_consumer(tmp_path):
+    content = encode_clip(tmp_path / "a.ts", create_noise_frames(100)).read_bytes()
+    has_first_frame = threading.Event()
+
+    def send_content(connection):
+        connection.sendall(content[: len(content) // 2])
+        has_first_frame.wait(30)
+        connection.sendall(content[len(content) // 2 :])
+
+    with serve_loopback_stream(send_content) as url, read_video(url, timeout=30) as video:
+        assert video.is_live
+        next(video)
+        has_first_frame.set()
+        # The consumer is busy until the whole stream is decoded.
+        while "haarvest-decoder" in [thread.name for thread in threading.enumerate()]:
+            time.sleep(0.01)
+        assert [(frame.index, frame.time) for frame in video] == [(99, pytest.approx(99 / 25))]
+
+
+def test_stalled_stream_times_out():
+    has_failed = threading.Event()
+    with serve_loopback_stream(lambda _: has_failed.wait(30)) as url:
+        with pytest.raises(VideoError, match="timeout=0.2"):
+            read_video(url, timeout=0.2)
+        has_failed.set()
