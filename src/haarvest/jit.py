@@ -15,8 +15,11 @@ from pathlib import Path
 from typing import Any, cast
 
 import numba
+import numpy as np
 from numba.core import caching, serialize
 from numba.core.runtime import rtsys
+from numba.extending import overload
+from numpy.typing import NDArray
 
 from haarvest.errors import OutputError
 from haarvest.files import replace_atomically
@@ -24,6 +27,7 @@ from haarvest.files import replace_atomically
 _SOURCE_ROOT = Path(__file__).parents[1]
 _IMPORT_PATTERN = re.compile(rb"^from (haarvest[\w.]*) import", re.MULTILINE)
 _logger = logging.getLogger(__name__)
+_implementation_stamps: dict[type | None, bytes] = {}
 
 
 @functools.cache
@@ -34,6 +38,7 @@ def _read_module(name: str) -> tuple[bytes, list[str]]:
     return hashlib.sha256(source).digest(), [match.decode() for match in _IMPORT_PATTERN.findall(source)]
 
 
+@functools.cache
 def _compute_source_stamp(module_name: str) -> bytes:
     names = [module_name]
     for name in names:
@@ -45,6 +50,11 @@ class _KernelCache(caching.NullCache):  # type: ignore[misc]
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
         self._stamp = _compute_source_stamp(function.__module__)
+
+    def _get_stamp(self, signature: Any) -> bytes:
+        """Include the modules that implement an `interface` for the arguments' types."""
+        classes = (getattr(argument, "instance_class", None) for argument in signature)
+        return self._stamp + b"".join(_implementation_stamps.get(cls, b"") for cls in classes)
 
     @functools.cached_property
     def _serializer(self) -> Any:
@@ -59,9 +69,9 @@ class _KernelCache(caching.NullCache):  # type: ignore[misc]
         # The locator raises RuntimeError if no cache directory is writable.
         with contextlib.suppress(OSError, RuntimeError, EOFError, pickle.UnpicklingError):
             content = self._get_path(signature, context.codegen()).read_bytes()
-            if content.startswith(self._stamp):
+            if content.startswith(stamp := self._get_stamp(signature)):
                 rtsys.initialize(context)
-                return self._serializer.rebuild(context, pickle.loads(content.removeprefix(self._stamp)))
+                return self._serializer.rebuild(context, pickle.loads(content.removeprefix(stamp)))
         _logger.info("compiling the kernel %s", self._function.__name__)
         return None
 
@@ -69,7 +79,7 @@ class _KernelCache(caching.NullCache):  # type: ignore[misc]
         with contextlib.suppress(OutputError, RuntimeError):
             if self._serializer.check_cachable(result):
                 with replace_atomically(self._get_path(signature, result.codegen)) as path:
-                    path.write_bytes(self._stamp + serialize.dumps(self._serializer.reduce(result)))
+                    path.write_bytes(self._get_stamp(signature) + serialize.dumps(self._serializer.reduce(result)))
 
 
 _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
@@ -94,3 +104,30 @@ def subroutine[F: Callable[..., Any]](function: F) -> F:
 def inline[F: Callable[..., Any]](function: F) -> F:
     """Like `subroutine`, and always inlined by LLVM."""
     return cast("F", numba.njit(**INLINE_OPTIONS)(function))
+
+
+def interface[F: Callable[..., Any]](function: F) -> F:
+    """Mark a function without a body that kernels dispatch on the `NamedTuple` class of its first argument."""
+    return function
+
+
+def implement[F: Callable[..., Any]](declaration: Callable[..., Any], cls: type) -> Callable[[F], F]:
+    """Register an inlined function as the `interface` function `declaration` for the `NamedTuple` class `cls`."""
+
+    def register(function: F) -> F:
+        @functools.wraps(function)
+        def select(first: Any, *_: Any) -> F | None:
+            return function if getattr(first, "instance_class", None) is cls else None
+
+        overload(declaration, jit_options=INLINE_OPTIONS)(select)
+        _implementation_stamps[cls] = _compute_source_stamp(cls.__module__)
+        return function
+
+    return register
+
+
+def make_read_only[T: np.generic](array: NDArray[T]) -> NDArray[T]:
+    """Return a C-contiguous, read-only view or copy. Each layout and writability would compile a kernel again."""
+    view = np.ascontiguousarray(array).view()
+    view.setflags(write=False)
+    return view

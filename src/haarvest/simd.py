@@ -17,6 +17,7 @@ from numba.core.typing import templates
 from numba.extending import intrinsic, lower_builtin, models, register_model
 
 type Vector = Any
+type Pointer = Any
 type _Value = Any  # An LLVM value, or a Numba type, depending on the compiler phase.
 
 _FEATURES = frozenset(
@@ -26,7 +27,6 @@ BLOCK_BYTES = 16
 """Byte shuffles and transpositions work within blocks of this size."""
 LANE_COUNT = 32 if "+avx512bw" in _FEATURES else 16
 """The default lane count: one register of 16-bit values on AVX2 and AVX-512."""
-MAX_LANE_COUNT = 32
 
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
 
@@ -288,7 +288,10 @@ def broadcast_last(emitter: _Emitter, vector: _Value) -> _Value:
 
 @_define(lambda _, indices: indices)
 def shuffle_bytes(emitter: _Emitter, table: _Value, indices: _Value) -> _Value:
-    """Look up each byte of `indices` (0 to 15) in its own 16-byte block of `table`, which may be a single block."""
+    """Look up the low 4 bits of each byte of `indices` in its own 16-byte block of `table`; bit 7 selects 0.
+
+    `table` may be a single block, which then serves all of `indices`.
+    """
     builder, count = emitter.builder, indices.type.count
     table = emitter.shuffle(table, table, [lane % table.type.count for lane in range(count)])
     names = {
@@ -298,14 +301,15 @@ def shuffle_bytes(emitter: _Emitter, table: _Value, indices: _Value) -> _Value:
     }
     if (result := emitter.call_per_register(names, table.type.element, table, indices)) is not None:
         return result
-    blocks = []
+    blocks, zero = [], ir.Constant(indices.type, None)
+    low_bits = builder.and_(indices, ir.Constant(indices.type, [15] * count))
     for start in range(0, count, BLOCK_BYTES):
         block = source = emitter.shuffle(table, table, range(start, start + BLOCK_BYTES))
         for lane in range(BLOCK_BYTES):
-            value = builder.extract_element(source, builder.extract_element(indices, _I32(start + lane)))
+            value = builder.extract_element(source, builder.extract_element(low_bits, _I32(start + lane)))
             block = builder.insert_element(block, value, _I32(lane))
         blocks.append(block)
-    return emitter.concatenate(blocks)
+    return builder.select(builder.icmp_signed("<", indices, zero), zero, emitter.concatenate(blocks))
 
 
 # Arithmetic

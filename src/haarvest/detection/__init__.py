@@ -1,0 +1,1 @@
+"""The pyramid, the scan, grouping, the verifier and `Detector`."""

@@ -1,0 +1,69 @@
+"""Grayscale, resize and integral images against their definitions and against OpenCV."""
+
+import cv2
+import numpy as np
+import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+from haarvest.errors import ImageError, ParameterError
+from haarvest.imaging.grayscale import convert_to_gray
+from haarvest.imaging.integral import compute_integral_image
+from haarvest.imaging.resize import resize_image, resize_region
+from haarvest.jit import make_read_only
+
+lengths = st.integers(1, 300)
+
+
+def draw_image(*shape):
+    return np.random.default_rng(shape).integers(0, 256, shape, np.uint8)
+
+
+@given(lengths, lengths, st.sampled_from([3, 4]))
+def test_gray_matches_the_formula_and_opencv(height, width, channel_count):
+    image = draw_image(height, width, channel_count)
+    np.testing.assert_array_equal(convert_to_gray(image), (image[..., :3] @ [9798, 19235, 3735] + 16384) >> 15)
+    np.testing.assert_array_equal(convert_to_gray(image, is_bgr=True), cv2.cvtColor(image, cv2.COLOR_BGR2GRAY))
+
+
+def test_gray_accepts_strided_and_read_only_arrays():
+    image = make_read_only(draw_image(40, 50, 3))
+    np.testing.assert_array_equal(convert_to_gray(image[::2, ::-1]), convert_to_gray(image)[::2, ::-1])
+    np.testing.assert_array_equal(convert_to_gray(image[..., :1]), image[..., 0])
+
+
+@given(lengths, lengths, lengths, lengths)
+@example(391, 391, 256, 256)
+@example(1000, 1000, 215, 7)
+def test_resize_matches_opencv(source_width, source_height, width, height):
+    image = draw_image(source_height, source_width)
+    expected = cv2.resize(image, (width, height), interpolation=cv2.INTER_LINEAR_EXACT)
+    np.testing.assert_array_equal(resize_image(image, (width, height)), expected)
+
+
+def test_a_resized_region_repeats_the_border():
+    image, target = make_read_only(draw_image(60, 70)), np.zeros((50, 64), np.uint8)
+    resize_region(image, (50, 40), (-5, -5, 60, 50), target)
+    np.testing.assert_array_equal(target[:, :60], np.pad(resize_image(image, (50, 40)), 5, "edge"))
+
+
+@given(st.integers(1, 40), st.integers(1, 70))
+def test_integrals_match_their_definitions(height, width):
+    image = draw_image(height, width)
+    for kind, values in (("plain", image.astype(np.int64)), ("squared", image.astype(np.int64) ** 2)):
+        np.testing.assert_array_equal(compute_integral_image(image, kind), np.pad(values, (1, 0)).cumsum(0).cumsum(1))
+    tilted = compute_integral_image(image, "tilted")
+    np.testing.assert_array_equal(tilted, cv2.integral3(image)[2])
+    y, x = np.indices(image.shape)
+    for column in range(width + 1):
+        assert tilted[height, column] == image[abs(x - column + 1) <= height - y - 1].sum()
+
+
+def test_bad_arguments_are_refused():
+    for function in (convert_to_gray, compute_integral_image, lambda image: resize_image(image, (2, 2))):
+        with pytest.raises(ImageError, match="float64"):
+            function(np.zeros((3, 3)))
+    with pytest.raises(ParameterError, match="size"):
+        resize_image(draw_image(3, 3), (0, 2))
+    with pytest.raises(ParameterError, match="kind"):
+        compute_integral_image(draw_image(3, 3), "cubed")
