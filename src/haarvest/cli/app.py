@@ -1,0 +1,139 @@
+"""The `haarvest` command: lazy loading of subcommands, and errors as messages and exit statuses."""
+
+import contextlib
+import importlib
+import logging
+import os
+import sys
+import threading
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Annotated, Any, NoReturn, override
+lazy from importlib import metadata
+
+import typer
+from typer.core import TyperCommand, TyperGroup
+
+from haarvest.cli.console import print_message
+from haarvest.errors import HaarvestError, ParameterError, require_extra
+
+_SUMMARIES = {
+    "detect": "Find objects in images.",
+    "train": "Train a detector from labelled images.",
+    "evaluate": "Measure detectors on labelled images.",
+    "inspect": "Show a model's stages and features.",
+    "convert": "Convert a model between OpenCV XML and JSON.",
+    "track": "Follow objects through a video or a camera stream.",
+    "redact": "Hide the detected objects in images and videos.",
+    "skin": "Segment skin by color.",
+    "compare": "Compare boosting and bagging on a table.",
+    "studio": "Label, train and review in a browser.",
+}
+_EXTRA_OF_MODULE = {
+    "av": "video",
+    "distributed": "dask",
+    "fastapi": "studio",
+    "filelock": "studio",
+    "pandas": "ensemble",
+    "scipy": "ensemble",
+    "sklearn": "ensemble",
+    "torch": "verifier",
+    "uvicorn": "studio",
+}
+
+
+class _LazyGroup(TyperGroup):
+    """Lists every command by its summary, and imports only the one that runs."""
+
+    def __init__(self, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self.commands = {name: TyperCommand(name, help=summary) for name, summary in _SUMMARIES.items()}
+
+    @override
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        name, command, remaining = super().resolve_command(ctx, args)
+        if name is not None:
+            application = typer.Typer(add_completion=False, rich_markup_mode="markdown")
+            application.command(name)(importlib.import_module(f"haarvest.cli.{name}").run)
+            command = typer.main.get_command(application)
+        return name, command, remaining
+
+
+class _CompilationNotice(logging.Handler):
+    """Tells the user once that kernels are being compiled."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._first_record = threading.Lock()
+
+    @override
+    def emit(self, record: logging.LogRecord) -> None:
+        if self._first_record.acquire(blocking=False):
+            print_message("First run: compiling kernels for this CPU. Later runs load them from the cache.")
+
+
+def _print_version(is_requested: bool) -> None:
+    if is_requested:
+        print(f"haarvest {metadata.version('haarvest')}")
+        raise typer.Exit
+
+
+app = typer.Typer(cls=_LazyGroup, no_args_is_help=True, context_settings={"help_option_names": ["-h", "--help"]})
+
+
+@app.callback()
+def _read_global_options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Viola-Jones object detection and training on a plain CPU."""
+
+
+@contextlib.contextmanager
+def _configure_messages() -> Iterator[None]:
+    logger, handler = logging.getLogger("haarvest.jit"), _CompilationNotice()
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    try:
+        with warnings.catch_warnings():
+            # haarvest has its own pixel limit, and needs no metadata but the orientation.
+            warnings.filterwarnings("ignore", module=r"PIL\.")
+            yield
+    finally:
+        logger.removeHandler(handler)
+
+
+def _run_command(arguments: Sequence[str] | None) -> None:
+    try:
+        typer.main.get_command(app).main(arguments, prog_name="haarvest")
+    except ModuleNotFoundError as error:
+        if (name := (error.name or "").partition(".")[0]) in _EXTRA_OF_MODULE:
+            require_extra(_EXTRA_OF_MODULE[name], name)
+        raise
+    finally:
+        _flush_output()
+
+
+def _flush_output() -> None:
+    try:
+        sys.stdout.flush()
+    except OSError:
+        # Otherwise the interpreter flushes again at exit, and prints the exception.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise
+
+
+def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    """Run the command line and exit: 0 for success, 1 for a failed input or output, 2 for usage, 130 for Ctrl-C."""
+    try:
+        with _configure_messages():
+            _run_command(arguments)
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except BrokenPipeError:
+        sys.exit(1)
+    except (HaarvestError, OSError, MemoryError) as error:
+        print_message(f"error: {str(error) or 'out of memory'}")
+        sys.exit(2 if isinstance(error, ParameterError) else 1)
+    sys.exit(0)
