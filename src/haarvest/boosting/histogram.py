@@ -1,0 +1,41 @@
+"""Weighted histograms of binned columns: the inner loop of every weak learner."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from haarvest.jit import subroutine
+
+BLOCK_WIDTH = 8
+
+
+@subroutine
+def accumulate_histograms(
+    bins: NDArray[Any],
+    first_column: int,
+    samples: NDArray[np.uint32],
+    weights: NDArray[np.float64],
+    histograms: NDArray[np.float64],
+) -> None:
+    """Add to `histograms[BLOCK_WIDTH * b + k]` the weight of the `samples` in bin b of column `first_column + k`.
+
+    Eight columns share each load of a sample's index and weight, and their additions are independent even when
+    consecutive samples share a bin. Interleaving them lets later passes vectorize across the block. Past the end
+    of `bins`, the block repeats the last column.
+    """
+    last = len(bins) - 1
+    column0, column1 = bins[first_column], bins[min(first_column + 1, last)]
+    column2, column3 = bins[min(first_column + 2, last)], bins[min(first_column + 3, last)]
+    column4, column5 = bins[min(first_column + 4, last)], bins[min(first_column + 5, last)]
+    column6, column7 = bins[min(first_column + 6, last)], bins[min(first_column + 7, last)]
+    for index in range(len(samples)):
+        sample, weight = samples[index], weights[index]
+        histograms[BLOCK_WIDTH * np.intp(column0[sample])] += weight
+        histograms[BLOCK_WIDTH * np.intp(column1[sample]) + 1] += weight
+        histograms[BLOCK_WIDTH * np.intp(column2[sample]) + 2] += weight
+        histograms[BLOCK_WIDTH * np.intp(column3[sample]) + 3] += weight
+        histograms[BLOCK_WIDTH * np.intp(column4[sample]) + 4] += weight
+        histograms[BLOCK_WIDTH * np.intp(column5[sample]) + 5] += weight
+        histograms[BLOCK_WIDTH * np.intp(column6[sample]) + 6] += weight
+        histograms[BLOCK_WIDTH * np.intp(column7[sample]) + 7] += weight

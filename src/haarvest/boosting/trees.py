@@ -1,0 +1,186 @@
+"""CART trees, grown breadth first by the histogram search. A stump is a tree of depth 1."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from haarvest.boosting.binning import BinnedColumns
+from haarvest.boosting.histogram import BLOCK_WIDTH
+from haarvest.boosting.splitting import Criterion, WeightedSamples, Workspace, create_workspace, find_split
+from haarvest.jit import inline, kernel
+from haarvest.parallel import map_in_threads
+
+MIN_UPDATES_PER_THREAD = 500_000
+# The fields of the node table. A node's entries are `order[START:STOP]`.
+_COLUMN, _BIN, _LEFT_CHILD, _DEPTH, _START, _STOP, _FIELD_COUNT = range(7)
+
+
+class Tree(NamedTuple):
+    """Arrays indexed by node. Node 0 is the root, and a leaf has column -1.
+
+    A sample goes to `left_children[node]` if its value in `columns[node]` is less than `thresholds[node]`, and
+    otherwise to the node after that one. `class_weights[node, k]` is the training weight of class k.
+    """
+
+    columns: NDArray[np.intp]
+    thresholds: NDArray[np.float64]
+    left_children: NDArray[np.intp]
+    class_weights: NDArray[np.float64]
+
+
+@inline
+def _gather_entries(entries: WeightedSamples, order: NDArray[np.uint32], output: WeightedSamples) -> tuple[int, float]:
+    """Copy the entries at the ascending positions `order`. Return the number of classes among them and their weight."""
+    class_count, class_index, class_stop, total_weight = 0, 0, 0, 0.0
+    for index in range(len(order)):
+        position = order[index]
+        if position >= class_stop:
+            while position >= entries.class_bounds[class_index]:
+                class_index += 1
+            class_stop = entries.class_bounds[class_index]
+            output.class_bounds[class_count] = index
+            class_count += 1
+        output.samples[index], output.weights[index] = entries.samples[position], entries.weights[position]
+        total_weight += entries.weights[position]
+    output.class_bounds[class_count] = len(order)
+    return class_count, total_weight
+
+
+@inline
+def _partition_entries(
+    column: NDArray[Any], last_left_bin: int, samples: NDArray[np.uint32], order: NDArray[np.uint32]
+) -> tuple[int, int]:
+    """Partition `order` stably, overwriting `samples`. Return the left size and the middle of the empty bins."""
+    left_count, right_count, min_gap = 0, 0, np.uintp(1 << 32)
+    for index in range(len(order)):
+        position, gap = order[index], np.intp(column[samples[index]]) - last_left_bin - 1
+        order[np.uintp(left_count)] = samples[np.uintp(right_count)] = position
+        left_count += gap < 0
+        right_count += gap >= 0
+        min_gap = min(min_gap, np.uintp(gap))  # A negative gap wraps around to a huge one.
+    for index in range(right_count):
+        order[np.uintp(left_count + index)] = samples[index]
+    return left_count, last_left_bin + int(np.intp(min_gap)) // 2
+
+
+@kernel
+def _grow_nodes(
+    bins: NDArray[Any],
+    entries: WeightedSamples,
+    criterion: int,
+    max_depth: int,
+    workspace: Workspace,
+    buffer: WeightedSamples,
+    order: NDArray[np.uint32],
+    nodes: NDArray[np.intp],
+) -> int:
+    """Fill the node table, and return the number of nodes."""
+    nodes[0, _DEPTH], nodes[0, _START], nodes[0, _STOP] = 0, 0, len(order)
+    node_count = 1
+    for node_index in range(len(nodes)):
+        if node_index == node_count:
+            break
+        node = nodes[node_index]
+        node[_COLUMN], node[_BIN], node[_LEFT_CHILD] = -1, 0, 0
+        if node[_DEPTH] == max_depth:
+            continue
+        node_order = order[node[_START] : node[_STOP]]
+        class_count, total_weight = _gather_entries(entries, node_order, buffer)
+        if class_count < 2:
+            continue
+        size = len(node_order)
+        present = WeightedSamples(buffer.samples[:size], buffer.weights[:size], buffer.class_bounds[: class_count + 1])
+        column = find_split(bins, present, total_weight, criterion, workspace)
+        if column < 0:
+            continue
+        last_left_bin = int(workspace.best_bins[column])
+        left_count, node[_BIN] = _partition_entries(bins[column], last_left_bin, buffer.samples, node_order)
+        node[_COLUMN], node[_LEFT_CHILD] = column, node_count
+        left, right = nodes[node_count], nodes[node_count + 1]
+        left[_DEPTH] = right[_DEPTH] = node[_DEPTH] + 1
+        left[_START], right[_STOP] = node[_START], node[_STOP]
+        left[_STOP] = right[_START] = node[_START] + left_count
+        node_count += 2
+    return node_count
+
+
+@kernel
+def _summarize_nodes(
+    nodes: NDArray[np.intp],
+    entries: WeightedSamples,
+    order: NDArray[np.uint32],
+    class_weights: NDArray[np.float64],
+    leaves: NDArray[np.uint32],
+) -> None:
+    for node_index in range(len(nodes) - 1, -1, -1):
+        node, weights = nodes[node_index], class_weights[node_index]
+        if node[_COLUMN] >= 0:
+            for class_index in range(len(weights)):
+                left = node[_LEFT_CHILD]
+                weights[class_index] = class_weights[left, class_index] + class_weights[left + 1, class_index]
+            continue
+        node_order, index = order[node[_START] : node[_STOP]], 0
+        for class_index in range(len(weights)):
+            total, class_stop = 0.0, entries.class_bounds[class_index + 1]
+            while index < len(node_order) and node_order[np.uintp(index)] < class_stop:
+                position = node_order[np.uintp(index)]
+                total += entries.weights[position]
+                leaves[entries.samples[position]] = node_index
+                index += 1
+            weights[class_index] = total
+
+
+def split_columns(column_count: int, sample_count: int, thread_count: int, multiple: int) -> list[slice]:
+    """Divide columns among as many threads as the work justifies, in slices that start at a `multiple`."""
+    part_count = max(1, min(thread_count, column_count * sample_count // MIN_UPDATES_PER_THREAD))
+    step = -(-column_count // (part_count * multiple)) * multiple
+    return [slice(start, start + step) for start in range(0, column_count, step)]
+
+
+def _grow_parts(
+    candidates: BinnedColumns, entries: WeightedSamples, criterion: Criterion, max_depth: int, thread_count: int
+) -> list[tuple[NDArray[np.intp], NDArray[np.uint32], NDArray[np.float64]]]:
+    """Grow a tree on each thread's columns. Return its nodes, its entry order and its last search's impurities."""
+    bins, entry_count = np.ascontiguousarray(candidates.bins), len(entries.samples)
+    max_node_count = min(2 * entry_count + 1, 2 ** (min(max_depth, 40) + 1) - 1)
+
+    def grow_part(part: slice) -> tuple[NDArray[np.intp], NDArray[np.uint32], NDArray[np.float64]]:
+        nodes, order = np.empty((max_node_count, _FIELD_COUNT), np.intp), np.arange(entry_count, dtype=np.uint32)
+        buffer = WeightedSamples(*map(np.empty_like, entries))
+        workspace = create_workspace(len(bins[part]), candidates.bin_count)
+        count = _grow_nodes(bins[part], entries, int(criterion), max_depth, workspace, buffer, order, nodes)
+        nodes[0, _COLUMN] += part.start if count > 1 else 0
+        return nodes[:count], order, workspace.impurities[:-BLOCK_WIDTH]
+
+    return map_in_threads(grow_part, split_columns(len(bins), entry_count, thread_count, BLOCK_WIDTH), thread_count)
+
+
+def compute_impurities(
+    candidates: BinnedColumns, entries: WeightedSamples, criterion: Criterion, thread_count: int = 1
+) -> NDArray[np.float64]:
+    """Return the impurity of each column's best split, or infinity if it has none. The lowest is the best."""
+    return np.concatenate([part[2] for part in _grow_parts(candidates, entries, criterion, 1, thread_count)])
+
+
+def grow_tree(
+    candidates: BinnedColumns,
+    entries: WeightedSamples,
+    *,
+    criterion: Criterion = Criterion.GINI,
+    max_depth: int | None = 1,
+    thread_count: int = 1,
+) -> tuple[Tree, NDArray[np.uint32]]:
+    """Grow a tree until its leaves are pure, indivisible or at `max_depth`.
+
+    Return it with the leaf of each sample (0 for one that is not in `entries`). Threads share a stump's search.
+    """
+    max_depth = len(entries.samples) if max_depth is None else int(max_depth)
+    parts = _grow_parts(candidates, entries, criterion, max_depth, thread_count if max_depth == 1 else 1)
+    nodes, order, _ = parts[0] if len(parts) == 1 else min(parts, key=lambda part: part[2].min())
+    class_weights = np.empty((len(nodes), len(entries.class_bounds) - 1))
+    leaves = np.zeros(candidates.bins.shape[1], np.uint32)
+    _summarize_nodes(nodes, entries, order, class_weights, leaves)
+    columns = nodes[:, _COLUMN].copy()
+    thresholds = np.where(columns < 0, np.float64(0), candidates.edges[columns, nodes[:, _BIN]])
+    return Tree(columns, thresholds, nodes[:, _LEFT_CHILD].copy(), class_weights), leaves
