@@ -16,8 +16,13 @@ _SPECIAL_NUMBERS = {"nan": ".Nan", "inf": ".Inf", "-inf": "-.Inf"}
 
 
 def _format_number(value: float) -> str:
-    """OpenCV reads a number without a decimal point or exponent as an int32."""
-    text = f"{value:.8e}" if isinstance(value, float) else str(value)
+    """Return an integer, or the shortest decimal that identifies a float32. OpenCV needs its decimal point."""
+    if isinstance(value, int):
+        return str(value)
+    text = np.format_float_positional(np.float32(value))
+    # Readers round to float64 first, which in rare cases selects the neighboring float32.
+    if len(text) > 14 or np.float32(float(text)) != value:
+        text = f"{value:.8e}"
     return _SPECIAL_NUMBERS.get(text, text)
 
 
@@ -34,7 +39,7 @@ def _format_features(trees: HaarTrees | LbpTrees) -> list[str]:
     ):
         rows = [[*rectangle, weight] for rectangle, weight in zip(rectangles, weights, strict=True)]
         items = "".join(_format_numbers("_", row) for row in rows[: 3 if any(rows[2]) else 2])
-        features.append(f"<rects>{items}</rects><tilted>{is_tilted:d}</tilted>")
+        features.append(f"<rects>{items}</rects>{'<tilted>1</tilted>' * is_tilted}")
     return features
 
 
@@ -84,10 +89,10 @@ def encode_xml(cascade: Cascade) -> bytes:
             f"      <maxWeakCount>{stop - start}</maxWeakCount>",
             f"      {_format_numbers('stageThreshold', [float(threshold)])}",
             "      <weakClassifiers>",
-            *(f"        <_>{tree}</_>" for tree in formatted_trees[start:stop]),
+            *(f"<_>{tree}</_>" for tree in formatted_trees[start:stop]),
             "      </weakClassifiers>",
             "    </_>",
         ]
-    lines += ["  </stages>", "  <features>", *(f"    <_>{feature}</_>" for feature in _format_features(trees))]
+    lines += ["  </stages>", "  <features>", *(f"<_>{feature}</_>" for feature in _format_features(trees))]
     lines += ["  </features>", "</cascade>", "</opencv_storage>", ""]
     return "\n".join(lines).encode()

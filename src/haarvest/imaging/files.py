@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +34,7 @@ _SUFFIXES = {
 }
 _FORMAT_OF_SUFFIX = {suffix: name for name, suffixes in _SUFFIXES.items() for suffix in suffixes}
 IMAGE_SUFFIXES = frozenset(_FORMAT_OF_SUFFIX)
+IGNORE_FILE_NAME = ".haarvest-ignore"
 _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 _ORIENTATION_TAG = 0x0112
 _TRANSPOSITIONS = {
@@ -197,25 +198,35 @@ def write_image(path: PathLike, image: NDArray[np.uint8]) -> None:
             raise OSError(str(error)) from error
 
 
-def iterate_image_files(directory: PathLike, _ancestors: frozenset[Path] = frozenset()) -> Iterator[Path]:
-    """Yield the files under `directory` that have an image extension, in sorted order.
+def iterate_image_files(directory: PathLike, suffixes: Collection[str] = IMAGE_SUFFIXES) -> Iterator[Path]:
+    """Yield the files under `directory` that have one of `suffixes`, in sorted order.
 
-    Names that start with a dot are skipped. Links to directories are followed, unless they form a cycle.
+    Names that start with a dot and subdirectories that hold `IGNORE_FILE_NAME` are skipped. Links to directories
+    are followed, unless they form a cycle. An unreadable subdirectory is yielded itself, so that reading it fails.
     """
-    directory = Path(directory)
-    if (resolved := directory.resolve()) in _ancestors:
-        return
+    return _walk_directory(Path(directory), suffixes, frozenset())
+
+
+def _walk_directory(directory: Path, suffixes: Collection[str], ancestors: frozenset[Path]) -> Iterator[Path]:
     try:
         with os.scandir(directory) as entries:
-            is_directory = {entry.name: entry.is_dir() for entry in entries if not entry.name.startswith(".")}
+            # Only names are kept, with a separator after a directory's: there may be a million.
+            names = [entry.name + "/" * entry.is_dir() for entry in entries]
     except OSError as error:
-        raise ImageError(f"cannot list the directory {directory}: {error.strerror}") from error
-    for name in sorted(is_directory):
-        path = directory / name
-        if is_directory[name]:
-            yield from iterate_image_files(path, _ancestors | {resolved})
-        elif path.suffix.lower() in IMAGE_SUFFIXES:
-            yield path
+        if not ancestors:
+            raise ImageError(f"cannot list the directory {directory}: {error.strerror}") from error
+        yield directory
+        return
+    if ancestors and (IGNORE_FILE_NAME in names or directory.resolve() in ancestors):
+        return
+    names.sort(key=lambda name: name.removesuffix("/"))
+    for name in names:
+        if name.startswith("."):
+            continue
+        if name.endswith("/"):
+            yield from _walk_directory(directory / name, suffixes, ancestors | {directory.resolve()})
+        elif name[name.rfind(".") :].lower() in suffixes:
+            yield directory / name
 
 
 def list_image_files(directory: PathLike) -> list[Path]:
