@@ -40,7 +40,7 @@ def _encode_value(value: Any) -> Any:
         return value.item()
     encoded = _Array(value.dtype.name, list(value.shape))
     if value.size > MAX_LISTED_SIZE:
-        encoded.data = zlib.compress(value.astype(value.dtype.newbyteorder("<")).tobytes(), level=9)
+        encoded.data = zlib.compress(value.astype(value.dtype.newbyteorder("<")).tobytes())
     elif value.dtype.kind == "f":
         # str() gives the shortest decimal that identifies a value of this dtype.
         encoded.values = [float(str(item)) if np.isfinite(item) else str(item) for item in value.flat]  # type: ignore[misc]

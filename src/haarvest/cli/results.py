@@ -1,0 +1,120 @@
+"""Result records as a table, JSON Lines or CSV.
+
+A record is a dict: the fields that identify an image or a frame, and then "detections" or "error".
+"""
+
+import contextlib
+import csv
+import io
+import json
+import math
+import os
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, Literal, TextIO
+
+import numpy as np
+
+from haarvest.boxes import Detections
+from haarvest.cli.console import escape_control_characters
+from haarvest.files import replace_atomically
+
+type Record = dict[str, Any]
+type TextFormat = Literal["table", "jsonl", "csv"]
+
+_CORNER_COLUMNS = ("x0", "y0", "x1", "y1")
+_TABLE_FORMATS = {"confidence": ".3f", "time": ".3f", **dict.fromkeys((*_CORNER_COLUMNS, "angle"), ".0f")}
+_TABLE_WIDTHS = {"label": 13, "image": 0}
+_FORMULA_PREFIXES = ("=", "+", "-", "@", "\t", "\r", "\n")
+
+
+def serialize_detections(detections: Detections) -> list[Record]:
+    """Return JSON values for the fields that `detections` has. Pixels get 3 decimals, and confidence 6."""
+    rows = []
+    for detection in detections:
+        row = {name: value for name, value in detection._asdict().items() if value is not None}
+        row["xyxy"] = [round(value, 3) for value in detection.xyxy]
+        row["confidence"] = round(detection.confidence, 6)
+        if detection.angle is not None:
+            row["angle"] = round(detection.angle, 3)
+        points = row.pop("keypoints", None)
+        if points and all(math.isfinite(x + y) for x, y in points):
+            row["keypoints"] = [[round(x, 3), round(y, 3)] for x, y in points]
+        rows.append(row)
+    return rows
+
+
+def deserialize_detections(rows: Sequence[Record]) -> Detections:
+    """Return the `Detections` that `serialize_detections` converted to `rows`."""
+    return Detections.concatenate(
+        [
+            Detections(**{name: np.array([value], np.str_ if name == "label" else np.float32) for name, value in items})
+            for items in map(dict.items, rows)
+        ]
+    )
+
+
+def is_device(path: Path) -> bool:
+    """Return whether `path` is a device or a pipe, which is written directly instead of being replaced."""
+    return path.exists() and not path.is_file() and not path.is_dir()
+
+
+@contextlib.contextmanager
+def open_output(path: Path | None) -> Iterator[TextIO]:
+    """Yield a UTF-8 stream to standard output if `path` is `None`, else to a file that is replaced atomically."""
+    # In JSON, the escape of an undecodable byte of a file name reads back as the same name.
+    options: dict[str, Any] = {"encoding": "utf-8", "errors": "backslashreplace", "newline": "\n"}
+    if path is None:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(**options, line_buffering=True)
+        yield sys.stdout
+    elif is_device(path):
+        with path.open("w", **options) as stream:
+            yield stream
+    else:
+        with replace_atomically(path) as temporary, temporary.open("w", **options) as stream:
+            yield stream
+            stream.flush()
+            os.fsync(stream.fileno())
+
+
+def _flatten_records(records: Iterable[Record]) -> Iterator[Record]:
+    """Yield one row per detection, and one for a record without detections."""
+    for record in records:
+        for detection in record.get("detections") or [{}]:
+            yield record | detection | dict(zip(_CORNER_COLUMNS, detection.get("xyxy", ()), strict=False))
+
+
+def _escape_formula(value: Any) -> Any:
+    """A spreadsheet evaluates a cell that starts like a formula, unless an apostrophe precedes it."""
+    return f"'{value}" if isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_PREFIXES) else value
+
+
+def _format_table_row(cells: dict[str, str]) -> str:
+    aligned = (
+        text.ljust(_TABLE_WIDTHS[name]) if name in _TABLE_WIDTHS else text.rjust(max(5, len(name)))
+        for name, text in cells.items()
+    )
+    return escape_control_characters("  ".join(aligned)).replace("\n", r"\n").rstrip() + "\n"
+
+
+def write_records(records: Iterable[Record], text_format: TextFormat, columns: Sequence[str], stream: TextIO) -> None:
+    """Write `records` as they arrive.
+
+    `columns` selects the fields for a table or CSV, from those of the records and their detections, and x0, y0,
+    x1, y1.
+    """
+    if text_format == "jsonl":
+        for record in records:
+            stream.write(json.dumps(record, ensure_ascii=False) + "\n")
+    elif text_format == "csv":
+        writer = csv.writer(stream)
+        writer.writerow(columns)
+        writer.writerows([_escape_formula(row.get(name)) for name in columns] for row in _flatten_records(records))
+    else:
+        for index, row in enumerate(_flatten_records(records)):
+            if index == 0:  # Not earlier: messages about compilation would separate it from the rows.
+                stream.write(_format_table_row({name: name for name in columns}))
+            cells = {name: format(row[name], _TABLE_FORMATS.get(name, "")) if name in row else "-" for name in columns}
+            stream.write(_format_table_row(cells | ({"label": "(error)"} if "error" in row else {})))
