@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from haarvest.errors import ParameterError
-from haarvest.jit import inline, kernel
+from haarvest.jit import inline, kernel, subroutine
+from haarvest.simd import cast_pointer, get_pointer
 
 _FRACTION_BITS = 16
 _MAX_SUBSAMPLES = 8  # per axis of an output pixel
@@ -34,40 +35,28 @@ def create_crop_matrices(
     return matrices
 
 
-def warp_crops(gray: NDArray[np.uint8], matrices: ArrayLike, size: tuple[int, int]) -> NDArray[np.uint8]:
+def warp_crops(
+    gray: NDArray[np.uint8], matrices: ArrayLike, size: tuple[int, int], image_indices: ArrayLike = 0
+) -> NDArray[np.uint8]:
     """Return (N, height, width) crops of `gray`, one per matrix of `create_crop_matrices`.
 
-    Interpolation is bilinear, and the image's border is replicated. A crop that reduces the image averages up to
-    8 x 8 samples per pixel, against aliasing.
+    `gray` is an image, or a stack of images from which `image_indices` selects one per crop. Interpolation is
+    bilinear, and the image's border is replicated. A crop that reduces the image by a factor of 2 or more averages
+    up to 8 x 8 samples per pixel, against aliasing.
     """
     matrices = np.array(matrices, np.float64, order="C").reshape(-1, 2, 3)
-    if gray.ndim != 2 or gray.size == 0 or gray.dtype != np.uint8:
-        raise ParameterError(f"gray must be a non-empty 2-D uint8 array, not {gray.dtype} with shape {gray.shape}")
+    if gray.ndim not in (2, 3) or 0 in gray.shape[-2:] or gray.dtype != np.uint8:
+        raise ParameterError(f"gray must be a non-empty uint8 image, not {gray.dtype} with shape {gray.shape}")
     if not (np.abs(matrices) < _MAX_COORDINATE).all():
         raise ParameterError(f"matrices must be finite and below {_MAX_COORDINATE:g} in magnitude")
-    source = np.ascontiguousarray(gray).view()
-    source.flags.writeable = False  # One array type, so that the kernel compiles once.
+    images = np.ascontiguousarray(gray).reshape(-1, *gray.shape[-2:])
+    images.flags.writeable = False  # One array type, so that the kernel compiles once.
+    indices = np.full(len(matrices), image_indices, np.intp)
+    if ((indices < 0) | (indices >= len(images))).any():
+        raise ParameterError(f"image_indices must be from 0 to {len(images) - 1}")
     crops = np.empty((len(matrices), size[1], size[0]), np.uint8)
-    _warp_crops(source, matrices, crops)
+    _warp_crops(images, indices, matrices, crops)
     return crops
-
-
-@inline
-def _interpolate(gray: NDArray[np.uint8], x: int, y: int) -> int:
-    """Return 2**16 times the gray value at the fixed-point index (x, y)."""
-    last_x, last_y = gray.shape[1] - 1, gray.shape[0] - 1
-    x, y = min(max(x, 0), last_x << _FRACTION_BITS), min(max(y, 0), last_y << _FRACTION_BITS)
-    x0, y0 = x >> _FRACTION_BITS, y >> _FRACTION_BITS
-    left, right, top, bottom = (
-        np.uint64(x0),
-        np.uint64(min(x0 + 1, last_x)),
-        np.uint64(y0),
-        np.uint64(min(y0 + 1, last_y)),
-    )
-    x_weight, y_weight = (x >> 8) & 255, (y >> 8) & 255
-    upper = gray[top, left] * (256 - x_weight) + gray[top, right] * x_weight
-    lower = gray[bottom, left] * (256 - x_weight) + gray[bottom, right] * x_weight
-    return upper * (256 - y_weight) + lower * y_weight  # type: ignore[no-any-return]
 
 
 @inline
@@ -75,16 +64,56 @@ def _convert_to_fixed_point(value: float) -> int:
     return math.floor(value * (1 << _FRACTION_BITS) + 0.5)
 
 
+@inline
+def _gather_neighbors(gray: NDArray[np.uint8], x: int, y: int) -> int:
+    """Return the 2 x 2 pixels from index (x, y) on, clamped to the image, as the bytes of an integer."""
+    last_x, last_y = gray.shape[1] - 1, gray.shape[0] - 1
+    left, right = np.uintp(min(max(x, 0), last_x)), np.uintp(min(max(x + 1, 0), last_x))
+    top, bottom = np.uintp(min(max(y, 0), last_y)), np.uintp(min(max(y + 1, 0), last_y))
+    upper, lower = gray[top, left] + 256 * gray[top, right], gray[bottom, left] + 256 * gray[bottom, right]
+    return upper + 65536 * lower  # type: ignore[no-any-return]
+
+
+@subroutine
+def _add_line(
+    gray: NDArray[np.uint8],
+    start: tuple[int, int],
+    step: tuple[int, int],
+    neighbors: NDArray[np.uint32],
+    sums: NDArray[np.uint32],
+) -> None:
+    """Add 2**16 times the gray values along a line of fixed-point indices to `sums`. Only the gather is scalar."""
+    (x, y), (height, width) = start, gray.shape
+    for column in range(len(sums)):
+        left, top = x >> _FRACTION_BITS, y >> _FRACTION_BITS
+        if np.uintp(left) < np.uintp(width - 1) and np.uintp(top) < np.uintp(height - 1):
+            upper = cast_pointer(get_pointer(gray, top * width + left), np.uint16)[0]
+            lower = cast_pointer(get_pointer(gray, top * width + left + width), np.uint16)[0]
+            neighbors[column] = upper + 65536 * lower
+        else:
+            neighbors[column] = _gather_neighbors(gray, left, top)
+        x, y = x + step[0], y + step[1]
+    x, y = start
+    for column in range(len(sums)):
+        x_weight, y_weight = np.uint32(x) >> 8 & 255, np.uint32(y) >> 8 & 255
+        left_pair, right_pair = neighbors[column] & 0xFF00FF, neighbors[column] >> 8 & 0xFF00FF
+        pair = np.uint32(left_pair * (256 - x_weight) + right_pair * x_weight)
+        sums[column] += (pair & 65535) * (256 - y_weight) + (pair >> 16) * y_weight
+        x, y = x + step[0], y + step[1]
+
+
 @kernel
-def _warp_crops(gray: NDArray[np.uint8], matrices: NDArray[np.float64], crops: NDArray[np.uint8]) -> None:
+def _warp_crops(
+    images: NDArray[np.uint8], indices: NDArray[np.intp], matrices: NDArray[np.float64], crops: NDArray[np.uint8]
+) -> None:
     height, width = crops.shape[1:]
-    sums = np.empty(width, np.int64)
+    neighbors, sums = np.empty(width, np.uint32), np.empty(width, np.uint32)
     for index in range(len(matrices)):
-        m = matrices[index]
-        scale = math.sqrt(max(m[0, 0] ** 2 + m[1, 0] ** 2, m[0, 1] ** 2 + m[1, 1] ** 2))
-        side = min(max(int(scale + 0.4), 1), _MAX_SUBSAMPLES)
-        reciprocal = (1 << 24) // (side * side) + 1
-        x_step, y_step = _convert_to_fixed_point(m[0, 0]), _convert_to_fixed_point(m[1, 0])
+        gray, m = images[indices[index]], matrices[index]
+        scale = math.sqrt(max(m[0, 0] * m[0, 0] + m[1, 0] * m[1, 0], m[0, 1] * m[0, 1] + m[1, 1] * m[1, 1]))
+        side = min(max(int(scale + 1e-6), 1), _MAX_SUBSAMPLES)
+        reciprocal = np.uint32((1 << 24) // (side * side) + 1)
+        step = _convert_to_fixed_point(m[0, 0]), _convert_to_fixed_point(m[1, 0])
         for row in range(height):
             for column in range(width):
                 sums[column] = 0
@@ -92,7 +121,6 @@ def _warp_crops(gray: NDArray[np.uint8], matrices: NDArray[np.float64], crops: N
                 u, v = (subsample % side + 0.5) / side, row + (subsample // side + 0.5) / side
                 x = _convert_to_fixed_point(m[0, 0] * u + m[0, 1] * v + m[0, 2] - 0.5)
                 y = _convert_to_fixed_point(m[1, 0] * u + m[1, 1] * v + m[1, 2] - 0.5)
-                for column in range(width):
-                    sums[column] += _interpolate(gray, x + column * x_step, y + column * y_step)
+                _add_line(gray, (x, y), step, neighbors, sums)
             for column in range(width):
-                crops[index, row, column] = (sums[column] * reciprocal + (1 << 39)) >> 40
+                crops[index, row, column] = (np.int64(sums[column] * reciprocal) + (1 << 39)) >> 40

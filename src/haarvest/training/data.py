@@ -1,0 +1,210 @@
+"""Decoded training data: patches around the objects, and the scenes that supply negatives."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from haarvest.boxes import convert_to_xywh
+from haarvest.datasets.model import Dataset, LabelledImage
+from haarvest.imaging.warp import create_crop_matrices, warp_crops
+from haarvest.parallel import map_in_threads
+from haarvest.training.progress import Monitor
+
+_MAX_PATCH_SCALE = 2.0  # Larger objects are halved, as the scan's pyramid halves them.
+_PATCH_CONTEXT = 1.15  # times the window, for jitter and rotation
+_MAX_SCENE_PIXELS = 1_000_000  # A larger scene is reduced, as far as its objects allow.
+_MAX_TOTAL_SCENE_PIXELS = 1_000_000_000  # Beyond this, a random subset of the scenes is loaded.
+
+
+class Geometry(NamedTuple):
+    """The layout of a sample, in pixels: a centered object in a window, with a `halo` on each side."""
+
+    window_size: tuple[int, int]
+    object_size: tuple[float, float]
+    halo: int = 0
+
+    @property
+    def sample_size(self) -> tuple[int, int]:
+        return self.window_size[0] + 2 * self.halo, self.window_size[1] + 2 * self.halo
+
+    def compute_scales(self, sizes: NDArray[np.floating]) -> NDArray[np.float64]:
+        """Return the factor by which each box of (width, height) exceeds the object; the longer side counts more."""
+        exponents = np.power(self.object_size, 4.0)
+        scales: NDArray[np.float64] = np.exp(np.log(sizes / self.object_size) @ (exponents / exponents.sum()))
+        return scales
+
+
+class Scene(NamedTuple):
+    """A gray image in which every object is marked, by `xyxy` or by an `ignored` region."""
+
+    pixels: NDArray[np.uint8]
+    xyxy: NDArray[np.float32]
+    ignored: NDArray[np.float32]
+    image_index: int = -1
+
+
+@dataclasses.dataclass(frozen=True)
+class Patches:
+    """N objects with their context, at nearly the resolution of a window. Indexing selects rows.
+
+    Attributes:
+        pixels: (M, height, width), shared by all selections.
+        pixel_indices: (N,) indices into `pixels`.
+        image_indices: (N,) indices of the source images in the dataset.
+        centers: (N, 2) box centers in the patches.
+        sizes: (N, 2) box sizes in the patches.
+        signs: (N, 2), -1 along a mirrored axis and otherwise 1.
+    """
+
+    pixels: NDArray[np.uint8]
+    pixel_indices: NDArray[np.intp]
+    image_indices: NDArray[np.intp]
+    centers: NDArray[np.float64]
+    sizes: NDArray[np.float64]
+    signs: NDArray[np.int8]
+
+    def __len__(self) -> int:
+        return len(self.pixel_indices)
+
+    def __getitem__(self, rows: NDArray[np.intp] | NDArray[np.bool_] | slice) -> Self:
+        return type(self)(self.pixels, *(array[rows] for array in list(vars(self).values())[1:]))
+
+    def add_mirrored(self, axis: int) -> Self:
+        """Return each row followed by its mirror image along `axis`, where 0 is x."""
+        doubled = self[np.arange(2 * len(self)) // 2]
+        doubled.signs[1::2, axis] *= -1
+        return doubled
+
+
+class TrainingData(NamedTuple):
+    """The objects, the boxes that are known not to be objects, and the scenes."""
+
+    objects: Patches
+    rejected: Patches
+    scenes: list[Scene]
+
+
+def collect_object_sizes(dataset: Dataset) -> NDArray[np.float32]:
+    """Return the (width, height) of every object in its image."""
+    return convert_to_xywh(np.concatenate([image.xyxy for image in dataset]))[:, 2:]
+
+
+def _compute_reductions(scales: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Return the powers of 2 that bring `scales` to at most `_MAX_PATCH_SCALE`."""
+    reductions: NDArray[np.float64] = 2 ** np.ceil(np.log2(scales / _MAX_PATCH_SCALE) - 1e-6).clip(0)
+    return reductions
+
+
+class _PatchCutter:
+    """Allocates the patches for each image's boxes, and fills them one image at a time."""
+
+    def __init__(self, boxes: Sequence[NDArray[np.float32]], geometry: Geometry) -> None:
+        counts = [len(rows) for rows in boxes]
+        xywh = convert_to_xywh(np.concatenate(boxes)).astype(np.float64)
+        scales = geometry.compute_scales(xywh[:, 2:])
+        reductions = _compute_reductions(scales)[:, None]
+        largest_scale = (scales / reductions[:, 0]).max(initial=0)
+        extent = np.array(geometry.sample_size) * _PATCH_CONTEXT + 0.1 * max(geometry.sample_size)
+        self._size = width, height = tuple(2 * math.ceil(side * largest_scale / 2) + 2 for side in extent)
+        centers = xywh[:, :2] + xywh[:, 2:] / 2
+        self._matrices = create_crop_matrices(np.rint(centers), reductions[:, 0], 0, (width, height))
+        self._starts = np.cumsum([0, *counts])
+        self.patches = Patches(
+            np.empty((len(xywh), height, width), np.uint8),
+            np.arange(len(xywh)),
+            np.repeat(np.arange(len(boxes)), counts),
+            (centers - self._matrices[:, :, 2]) / reductions,
+            xywh[:, 2:] / reductions,
+            np.ones((len(xywh), 2), np.int8),
+        )
+
+    def cut_patches(self, image_index: int, gray: NDArray[np.uint8], is_crop: bool) -> None:
+        rows = slice(self._starts[image_index], self._starts[image_index + 1])
+        matrices = self._matrices[rows].copy()
+        if len(matrices) == 0:
+            return
+        if is_crop:  # A replicated border would mark the positives; a reflected one has natural statistics.
+            padding = max(gray.shape) // 3
+            gray = np.pad(gray, padding, "symmetric")
+            matrices[:, :, 2] += padding
+        self.patches.pixels[rows] = warp_crops(gray, matrices, (self._size[0], self._size[1]))
+
+
+def _compute_scene_reduction(image: LabelledImage, geometry: Geometry) -> int:
+    reduction = math.ceil(math.sqrt(image.size[0] * image.size[1] / _MAX_SCENE_PIXELS))
+    smallest_scale = geometry.compute_scales(convert_to_xywh(image.xyxy)[:, 2:]).min(initial=math.inf)
+    return max(1, int(min(reduction, smallest_scale, *image.size)))
+
+
+def _supplies_negatives(image: LabelledImage) -> bool:
+    is_covered = ((image.ignored[:, :2] <= 0) & (image.ignored[:, 2:] >= image.size)).all(axis=1).any()
+    return image.is_complete and not is_covered
+
+
+def load_training_data(
+    dataset: Dataset, geometry: Geometry, rng: np.random.Generator, thread_count: int, monitor: Monitor
+) -> TrainingData:
+    """Decode each image once, and keep only its patches and, if it supplies negatives, a reduced copy."""
+    images = dataset.images
+    objects = _PatchCutter([image.xyxy for image in images], geometry)
+    rejected = _PatchCutter([image.rejected for image in images], geometry)
+    reductions, pixel_count = {}, 0.0
+    for index in rng.permutation(len(images)).tolist():
+        if pixel_count < _MAX_TOTAL_SCENE_PIXELS and _supplies_negatives(image := images[index]):
+            reductions[index] = _compute_scene_reduction(image, geometry)
+            pixel_count += math.prod(image.size) / reductions[index] ** 2
+
+    def load_image(index: int) -> Scene | None:
+        monitor.check()
+        monitor.report("loading", index / len(images))
+        image = images[index]
+        if index not in reductions and len(image.xyxy) + len(image.rejected) == 0:
+            return None
+        gray = image.read_gray()
+        objects.cut_patches(index, gray, image.is_crop)
+        rejected.cut_patches(index, gray, False)
+        if (reduction := reductions.get(index)) is None:
+            return None
+        if reduction > 1:
+            gray = np.asarray(Image.fromarray(gray).reduce(reduction))
+        return Scene(gray, image.xyxy / reduction, image.ignored / reduction, index)
+
+    scenes = map_in_threads(load_image, range(len(images)), thread_count)
+    return TrainingData(objects.patches, rejected.patches, [scene for scene in scenes if scene is not None])
+
+
+def split_training_data(
+    data: TrainingData, fraction: float, rng: np.random.Generator
+) -> tuple[TrainingData, TrainingData]:
+    """Return the training part and a validation part of about `fraction`.
+
+    A scene stays together with its objects. The scenes with objects, the other scenes and the other objects are
+    split separately, and a kind with a single member goes to training.
+    """
+
+    def draw_members(members: NDArray[np.intp]) -> NDArray[np.intp]:
+        return rng.permutation(members)[: min(math.ceil(fraction * len(members)), len(members) - 1)]
+
+    scene_indices = np.array([scene.image_index for scene in data.scenes], np.intp)
+    has_objects = np.isin(scene_indices, data.objects.image_indices)
+    held_images = np.concatenate([draw_members(scene_indices[has_objects]), draw_members(scene_indices[~has_objects])])
+    is_held_object = np.isin(data.objects.image_indices, held_images)
+    is_held_object[draw_members(np.flatnonzero(~np.isin(data.objects.image_indices, scene_indices)))] = True
+    is_held_rejected, is_held_scene = (
+        np.isin(data.rejected.image_indices, held_images),
+        np.isin(scene_indices, held_images),
+    )
+    training, validation = (
+        TrainingData(
+            data.objects[is_held_object == is_held],
+            data.rejected[is_held_rejected == is_held],
+            [data.scenes[index] for index in np.flatnonzero(is_held_scene == is_held)],
+        )
+        for is_held in (False, True)
+    )
+    return training, validation
