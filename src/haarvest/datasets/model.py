@@ -13,12 +13,10 @@ from numpy.typing import ArrayLike, NDArray
 
 from haarvest.errors import DatasetError, ParameterError
 from haarvest.files import PathLike
-
 lazy from haarvest.imaging.files import convert_to_array
 lazy from haarvest.imaging.grayscale import convert_to_gray
 
 DEFAULT_LABEL = "object"
-_MAX_LISTED_PROBLEMS = 20
 
 
 class Problem(NamedTuple):
@@ -33,9 +31,9 @@ class Problem(NamedTuple):
         return f"{self.path}{'' if self.line is None else f':{self.line}'}: {self.message}"
 
 
-def format_problems(problems: Sequence[Problem]) -> str:
-    """Return one line per problem, fatal ones first; a long list ends with the count of omitted problems."""
-    lines = [str(problem) for problem in sorted(problems, key=lambda p: not p.is_fatal)[:_MAX_LISTED_PROBLEMS]]
+def format_problems(problems: Sequence[Problem], limit: int = 20) -> str:
+    """Return one line for each of the first `limit` problems, fatal ones first, then the count of the others."""
+    lines = [str(problem) for problem in sorted(problems, key=lambda problem: not problem.is_fatal)[:limit]]
     if len(problems) > len(lines):
         lines.append(f"... and {len(problems) - len(lines):,} more")
     return "\n".join(lines)
@@ -61,6 +59,8 @@ class LabelledImage:
         is_crop: the image is one bare object with no context, and its only box is the whole image.
         is_complete: every object is marked, so the area outside `xyxy` and `ignored` may supply negatives.
         pixels: uint8 gray, RGB or RGBA pixels; `None` if they are decoded from `path` on demand.
+        rejected: float32 (K, 4) boxes that are known not to be objects, even if the image is not complete.
+        difficult_rows: the indices in `xyxy` of the objects that evaluation ignores, Pascal VOC's `difficult`.
     """
 
     path: Path | None
@@ -72,6 +72,8 @@ class LabelledImage:
     is_crop: bool = False
     is_complete: bool = True
     pixels: NDArray[np.uint8] | None = None
+    rejected: NDArray[np.float32] = dataclasses.field(default_factory=lambda: np.empty((0, 4), np.float32))
+    difficult_rows: tuple[int, ...] = ()
 
     @classmethod
     def create(
@@ -81,6 +83,7 @@ class LabelledImage:
         labels: str | Sequence[str] = DEFAULT_LABEL,
         *,
         ignored: ArrayLike = (),
+        rejected: ArrayLike = (),
         keypoints: ArrayLike | None = None,
         is_crop: bool = False,
         is_complete: bool = True,
@@ -102,8 +105,8 @@ class LabelledImage:
         points = None if keypoints is None else np.asarray(keypoints, np.float32)
         if points is not None and (points.ndim != 3 or points.shape[::2] != (len(boxes), 2)):
             raise ParameterError(f"keypoints has shape {points.shape}; expected ({len(boxes)}, K, 2)")
-        regions = _convert_boxes("ignored", ignored)
-        return cls(path, size, boxes, names, regions, points, is_crop, is_complete and not is_crop, pixels)
+        regions, negatives = _convert_boxes("ignored", ignored), _convert_boxes("rejected", rejected)
+        return cls(path, size, boxes, names, regions, points, is_crop, is_complete and not is_crop, pixels, negatives)
 
     def read_pixels(self) -> NDArray[np.uint8]:
         """Return uint8 (H, W), (H, W, 3) RGB or (H, W, 4) RGBA pixels. A file is decoded on every call."""
@@ -118,16 +121,26 @@ class LabelledImage:
 
     def select_label(self, label: str) -> Self:
         """Return the image with only the boxes of class `label`. Objects of other classes become background."""
-        rows = [index for index, name in enumerate(self.labels) if name == label]
+        return self._select_rows([row for row, name in enumerate(self.labels) if name == label])
+
+    def ignore_objects(self, rows: Sequence[int]) -> Self:
+        """Return the image with the objects at `rows` of `xyxy` turned into ignored regions."""
+        if not rows:
+            return self
+        image = self._select_rows(sorted(set(range(len(self.labels))) - set(rows)))
+        return dataclasses.replace(image, ignored=np.vstack([self.ignored, self.xyxy[list(rows)]]))
+
+    def _select_rows(self, rows: list[int]) -> Self:
         if len(rows) == len(self.labels):
             return self
         return dataclasses.replace(
             self,
             xyxy=self.xyxy[rows],
-            labels=(label,) * len(rows),
+            labels=tuple(self.labels[row] for row in rows),
             keypoints=None if self.keypoints is None else self.keypoints[rows],
             is_crop=False,
             is_complete=self.is_complete or self.is_crop,
+            difficult_rows=tuple(index for index, row in enumerate(rows) if row in self.difficult_rows),
         )
 
 

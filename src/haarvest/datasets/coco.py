@@ -1,0 +1,204 @@
+"""COCO JSON: one file with `images`, `annotations` and `categories`. `iscrowd` marks an ignored region."""
+
+import json
+import math
+import shutil
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, TextIO
+
+import msgspec
+import numpy as np
+
+from haarvest.boxes import convert_to_xywh
+from haarvest.datasets.builder import Annotation, DatasetBuilder
+from haarvest.datasets.model import DEFAULT_LABEL, Dataset
+from haarvest.datasets.parsing import ParseError, read_text
+from haarvest.datasets.paths import find_file
+from haarvest.datasets.records import AnnotatedImage, compute_upright_boxes
+
+# The version of the fields that haarvest adds to COCO: `path`, `is_complete` and `rejected_bboxes` of an image.
+FORMAT_VERSION = 1
+
+type _Id = int | str | float
+
+
+class _Image(msgspec.Struct):
+    id: _Id
+    file_name: str
+    width: float | None = None
+    height: float | None = None
+    path: str | None = None
+    is_complete: bool = True
+    rejected_bboxes: list[tuple[float, float, float, float]] = []
+
+
+class _Annotation(msgspec.Struct):
+    image_id: _Id
+    bbox: tuple[float, float, float, float]
+    category_id: _Id | None = None
+    iscrowd: bool | None = False
+    ignore: bool | None = False
+    keypoints: list[float] | None = None
+
+
+class _ImageReference(msgspec.Struct):
+    image_id: _Id
+
+
+class _Category(msgspec.Struct):
+    id: _Id
+    name: str | int
+
+
+class _Document(msgspec.Struct):
+    """Entries stay undecoded, so that each invalid one is reported with its line."""
+
+    images: list[msgspec.Raw]
+    annotations: list[msgspec.Raw]
+    categories: list[_Category] | None = None
+
+
+def read_coco(path: Path) -> Dataset:
+    """Read the COCO file at `path`."""
+    content = read_text(path).encode()
+    try:
+        document = msgspec.json.decode(content, type=_Document, strict=False)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise ParseError.create(path, None, f"is not a COCO file: {error}") from error
+    builder = DatasetBuilder()
+    annotations, incomplete_ids = _group_annotations(document, content, path, builder)
+    directories = _list_image_directories(path)
+    image_decoder = msgspec.json.Decoder(_Image, strict=False)
+    images: dict[str, tuple[int, _Image]] = {}
+    for line, raw in _number_lines(document.images, content):
+        try:
+            image = image_decoder.decode(raw)
+        except msgspec.DecodeError as error:
+            builder.report(path, line, f"invalid image entry: {error}")
+            continue
+        other = images.setdefault(_normalize_id(image.id), (line, image))[1]
+        if other.file_name != image.file_name:
+            raise ParseError.create(path, line, f"{other.file_name} and {image.file_name} have the same id {image.id}")
+    for image_id, (line, image) in images.items():
+        boxes = annotations.pop(image_id, [])
+        image_path = _find_exact_file(image.path, path) or find_file(image.file_name, directories)
+        if image_path is None:
+            builder.report(path, line, f"the image {image.file_name} does not exist")
+        elif entry := builder.add_image(image_path, path, line, (image.width or 0, image.height or 0)):
+            entry.is_complete &= image.is_complete and image_id not in incomplete_ids
+            builder.add_annotations(entry, path, boxes)
+            builder.add_rejected(entry, [(x, y, x + w, y + h) for x, y, w, h in image.rejected_bboxes])
+    for image_id, boxes in annotations.items():
+        builder.report(path, boxes[0].line, f"image_id {image_id} is not in images")
+    return builder.build("coco", [path])
+
+
+def _find_exact_file(reference: str | None, path: Path) -> Path | None:
+    return path.parent / reference if reference and (path.parent / reference).is_file() else None
+
+
+def _normalize_id(value: _Id | None) -> str:
+    """Return one key for 1, 1.0 and "1"."""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def _number_lines(entries: list[msgspec.Raw], content: bytes) -> Iterator[tuple[int, bytes]]:
+    line, offset = 1, 0
+    for entry in map(bytes, entries):
+        start = content.find(entry, offset)
+        line += content.count(b"\n", offset, start)
+        offset = start
+        yield line, entry
+
+
+def _group_annotations(
+    document: _Document, content: bytes, path: Path, builder: DatasetBuilder
+) -> tuple[dict[str, list[Annotation]], set[str]]:
+    """Return the annotations by image id, and the ids of the images that have an invalid annotation."""
+    names = {_normalize_id(category.id): str(category.name).strip() for category in document.categories or ()}
+    decoder = msgspec.json.Decoder(_Annotation, strict=False)
+    groups: dict[str, list[Annotation]] = defaultdict(list)
+    incomplete_ids = set()
+    for index, (line, raw) in enumerate(_number_lines(document.annotations, content)):
+        try:
+            entry = decoder.decode(raw)
+        except msgspec.DecodeError as error:
+            builder.report(path, line, f"annotations[{index}] is invalid: {error}")
+            try:
+                incomplete_ids.add(_normalize_id(msgspec.json.decode(raw, type=_ImageReference).image_id))
+            except msgspec.DecodeError:
+                raise ParseError.create(path, line, f"annotations[{index}] has no valid image_id") from error
+            continue
+        category_id = _normalize_id(entry.category_id)
+        label = names.get(category_id, DEFAULT_LABEL if entry.category_id is None else category_id)
+        is_ignored = bool(entry.iscrowd or entry.ignore)
+        if names and category_id not in names and not is_ignored:
+            message = f"annotations[{index}] has the unknown category_id {category_id}; treated as an ignored region"
+            builder.report(path, line, message)
+            is_ignored = True
+        x, y, width, height = entry.bbox
+        values = entry.keypoints or ()
+        points = [values[i : i + 2] if values[i + 2] else (math.nan, math.nan) for i in range(0, len(values) - 2, 3)]
+        groups[_normalize_id(entry.image_id)].append(
+            Annotation(line, (x, y, x + width, y + height), label, is_ignored, points)
+        )
+    return groups, incomplete_ids
+
+
+def _list_image_directories(path: Path) -> list[Path]:
+    """Return where the images of annotations/instances_val2017.json can be, the most specific directory first."""
+    directory, subset = path.parent, path.stem.rpartition("_")[2]
+    roots = [directory, directory.resolve().parent]
+    names = [subset, f"images/{subset}", "", "images", "data", "JPEGImages"]
+    return [root / name for root in roots for name in names if (root / name).is_dir()]
+
+
+def write_coco(images: Iterable[AnnotatedImage], stream: TextIO) -> None:
+    """Write one COCO document with an entry per line. Annotations wait in a temporary file, so memory is flat."""
+    category_ids: dict[str, int] = {}
+    annotation_count = 0
+    stream.write(f'{{"info": {{"description": "haarvest", "version": "{FORMAT_VERSION}"}},\n"images": [')
+    with tempfile.TemporaryFile("w+", encoding="utf-8") as spool:
+        for image_id, image in enumerate(images, 1):
+            entry = {"id": image_id, "file_name": image.name, "width": image.size[0], "height": image.size[1]}
+            if image.path is not None:
+                entry["path"] = str(image.path)
+            if not image.is_complete:
+                entry["is_complete"] = False
+            if image.rejected is not None and len(image.rejected):
+                entry["rejected_bboxes"] = convert_to_xywh(image.rejected.astype(np.float64)).round(2).tolist()
+            stream.write(("\n" if image_id == 1 else ",\n") + json.dumps(entry))
+            for annotation in _create_annotations(image, category_ids):
+                annotation_count += 1
+                annotation = {"id": annotation_count, "image_id": image_id} | annotation
+                spool.write(("\n" if annotation_count == 1 else ",\n") + json.dumps(annotation))
+        stream.write('\n],\n"annotations": [')
+        spool.seek(0)
+        shutil.copyfileobj(spool, stream)
+    categories = [{"id": category_id, "name": name} for name, category_id in category_ids.items()]
+    stream.write(f'\n],\n"categories": {json.dumps(categories)}}}\n')
+
+
+def _create_annotations(image: AnnotatedImage, category_ids: dict[str, int]) -> Iterator[dict[str, Any]]:
+    def create_entry(xywh: list[float], label: str, is_crowd: bool) -> dict[str, Any]:
+        category_id = category_ids.setdefault(label, len(category_ids) + 1)
+        return {"category_id": category_id, "bbox": xywh, "area": round(xywh[2] * xywh[3], 2), "iscrowd": int(is_crowd)}
+
+    boxes = convert_to_xywh(compute_upright_boxes(image)).round(2).tolist()
+    for xywh, detection in zip(boxes, image.detections, strict=True):
+        entry = create_entry(xywh, detection.label, is_crowd=False)
+        if not math.isnan(detection.confidence):
+            entry["score"] = round(detection.confidence, 6)
+        if detection.keypoints is not None:
+            triples = [
+                (0, 0, 0) if math.isnan(x + y) else (round(x, 2), round(y, 2), 2) for x, y in detection.keypoints
+            ]
+            entry["keypoints"] = [value for triple in triples for value in triple]
+            entry["num_keypoints"] = sum(visibility > 0 for _, _, visibility in triples)
+        yield entry
+    if image.ignored is not None:
+        for xywh in convert_to_xywh(image.ignored.astype(np.float64)).round(2).tolist():
+            yield create_entry(xywh, next(iter(category_ids), DEFAULT_LABEL), is_crowd=True)

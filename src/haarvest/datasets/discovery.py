@@ -1,0 +1,215 @@
+"""Recognition of the annotation format of a file or a directory."""
+
+import dataclasses
+import functools
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from haarvest.datasets.coco import read_coco
+from haarvest.datasets.crops import NEGATIVE_NAMES, POSITIVE_NAMES, find_subdirectories, read_unlabelled_images
+from haarvest.datasets.imglab import read_imglab
+from haarvest.datasets.lists import is_info_list, read_image_list, read_info_list
+from haarvest.datasets.model import Dataset, Problem
+from haarvest.datasets.parsing import ParseError, read_bytes, read_lines, read_root_tag
+from haarvest.datasets.paths import (
+    Split,
+    find_annotation_directories,
+    find_file,
+    find_image_directories,
+    get_directory_split,
+    get_file_split,
+    select_split,
+)
+from haarvest.datasets.vec import read_vec
+from haarvest.datasets.voc import read_image_set, read_voc
+from haarvest.datasets.yolo import NAMES_PATTERNS, find_label_files, read_yolo, read_yolo_configuration
+from haarvest.imaging.files import IMAGE_SUFFIXES, iterate_image_files
+
+STUDIO_DIRECTORY = "haarvest-studio"
+_FORMATS = "COCO, Pascal VOC, YOLO, dlib imglab, OpenCV lists and .vec, and directories of crops"
+_LIST_SUFFIXES = (".txt", ".lst", ".dat", ".info", ".idx")
+_SUFFIXES = frozenset({*IMAGE_SUFFIXES, *_LIST_SUFFIXES, ".json", ".xml", ".yaml", ".yml", ".vec", ".csv", ".jsonl"})
+
+
+class ReadOptions(NamedTuple):
+    """What to read. `is_crop` is false if images without annotations are backgrounds."""
+
+    label: str | None
+    split: Split | None
+    window_size: tuple[int, int] | None = None
+    is_crop: bool = True
+
+
+class _Source(NamedTuple):
+    """One complete set of annotations in a directory."""
+
+    path: Path
+    format: str
+    read: Callable[[], Dataset]
+
+
+def read_path(path: Path, options: ReadOptions) -> Dataset:
+    """Read every class in the file or directory at `path`."""
+    if path.is_dir():
+        return _read_directory(path, options)
+    if not path.is_file():
+        raise ParseError.create(path, None, "is not a file or directory" if path.exists() else "does not exist")
+    if path.parts[-3:-1] == ("ImageSets", "Main"):
+        return read_image_set(path)
+    match path.suffix.lower():
+        case ".json":
+            return read_coco(path)
+        case ".xml":
+            return read_voc([path]) if read_root_tag(path) == "annotation" else read_imglab(path)
+        case ".yaml" | ".yml":
+            return read_yolo_configuration(path, options.split)
+        case ".vec":
+            return read_vec(path, options.window_size)
+        case suffix if suffix in IMAGE_SUFFIXES:
+            return read_unlabelled_images([path], path, is_crop=options.is_crop)
+        case suffix if suffix == ".data" or any(map(path.match, NAMES_PATTERNS)):
+            images, _ = _list_files(path.parent, options.split)
+            return read_yolo(_find_yolo_labels(path.parent, images), None if suffix == ".data" else path)
+        case ".csv" | ".jsonl" | ".zip":
+            raise ParseError.create(path, None, f"is not in a supported format: {_FORMATS}")
+    lines = read_lines(path)
+    return read_info_list(path, lines) if is_info_list(lines) else read_image_list(path, lines, is_crop=options.is_crop)
+
+
+def _list_files(directory: Path, split: Split | None) -> tuple[list[Path], list[Path]]:
+    """Return the images and the possible annotation files of `split`, under `directory` and its parallels."""
+    groups: dict[tuple[Path, Path], list[Path]] = {}
+    for root in [directory, *find_annotation_directories(directory)]:
+        for path in iterate_image_files(root, suffixes=_SUFFIXES if root is directory else _SUFFIXES - IMAGE_SUFFIXES):
+            groups.setdefault((root, path.parent), []).append(path)
+    images: list[Path] = []
+    files: list[Path] = []
+    for key in select_split(list(groups), lambda key: get_directory_split(key[1].relative_to(key[0])), split):
+        for path in groups[key]:
+            (images if path.suffix.lower() in IMAGE_SUFFIXES else files).append(path)
+    return images, files
+
+
+def _read_directory(directory: Path, options: ReadOptions) -> Dataset:
+    positives, negatives = (find_subdirectories(directory, names) for names in (POSITIVE_NAMES, NEGATIVE_NAMES))
+    # Cascade Trainer GUI writes lists and samples beside p/ and n/, which repeat their content.
+    if [path.name.lower() for path in positives + negatives] == ["p", "n"]:
+        return _read_subdirectories(positives, negatives, options)
+    images, files = _list_files(directory, options.split)
+    if sources := _find_sources(directory, images, files, options):
+        dataset = _read_equivalent_sources(directory, sources)
+        if dataset.format != "info list" or any(image.path.parent in negatives for image in dataset if image.path):
+            return dataset
+        return Dataset.concatenate([dataset, _read_subdirectories([], negatives, options)])
+    if positives and negatives:
+        return _read_subdirectories(positives, negatives, options)
+    if not images and (vec_paths := [path for path in files if path.suffix.lower() == ".vec"]):
+        return Dataset.concatenate(read_vec(path, options.window_size) for path in vec_paths)
+    if options.is_crop and options.label and (selected := find_subdirectories(directory, [options.label])):
+        return _read_subdirectories(selected, negatives, options)
+    if options.is_crop and negatives:
+        message = f"may hold backgrounds, not crops. Name the crops' directory {POSITIVE_NAMES[1]}, or pass it directly"
+        raise ParseError.create(negatives[0], None, message)
+    dataset = read_unlabelled_images(images, directory, is_crop=options.is_crop)
+    return dataclasses.replace(dataset, problems=[*_report_unread_files(files, images, options), *dataset.problems])
+
+
+def _read_subdirectories(positives: list[Path], negatives: list[Path], options: ReadOptions) -> Dataset:
+    parts = [read_path(path, options._replace(is_crop=True)) for path in positives]
+    return Dataset.concatenate(parts + [read_path(path, options._replace(is_crop=False)) for path in negatives])
+
+
+def _report_unread_files(files: list[Path], images: list[Path], options: ReadOptions) -> list[Problem]:
+    """Annotations in an unknown format must not make photos pass for crops or backgrounds."""
+    stems = {image.stem for image in images} if files else set()
+    problems = []
+    for path in files:
+        if path.stem in stems or re.search("annot|label", path.name.lower()) or not images:
+            return [Problem(path, None, f"is not in a supported format, or has no image. Supported: {_FORMATS}", True)]
+        if options.is_crop and not path.name.lower().startswith(("readme", "licen")):
+            problems.append(Problem(path, None, "was not read as annotations; each image is taken to be one object"))
+    return problems
+
+
+def _find_sources(directory: Path, images: list[Path], files: list[Path], options: ReadOptions) -> list[_Source]:
+    """Return the sets of annotations among `files`. The studio's labels count only if there are no others."""
+    studio_directory = directory / STUDIO_DIRECTORY
+    label_files = _find_yolo_labels(directory, images) if any(path.suffix == ".txt" for path in files) else {}
+    label_paths = set(filter(None, label_files.values()))
+    formats = {path: _sniff_format(path) for path in files if path not in label_paths}
+    sources = [
+        _Source(path, name, functools.partial(read_path, path, options))
+        for path, name in formats.items()
+        if name and name not in ("voc", "damaged")
+    ]
+    sources = select_split(sources, lambda source: get_file_split(source.path.name), options.split)
+    if "voc" in formats.values():
+        voc_paths = [path for path, name in formats.items() if name in ("voc", "damaged")]
+        image_sets = [directory / "ImageSets" / "Main" / f"{name}.txt" for name in ("train", "val", "test")]
+        image_sets = [path for path in image_sets if path.is_file() and path.stat().st_size]
+        if options.split and len(image_sets) > 1:
+            image_set = select_split(image_sets, lambda path: path.stem, options.split)[0]
+            sources.append(_Source(image_set, "voc", lambda: read_image_set(image_set)))
+        else:
+            sources.append(_Source(voc_paths[0].parent, "voc", lambda: read_voc(voc_paths)))
+    if label_paths and not any(source.format == "yolo" for source in sources):
+        sources.append(_Source(min(label_paths).parent, "yolo", lambda: read_yolo(label_files)))
+    original = [source for source in sources if not source.path.is_relative_to(studio_directory)]
+    return original or [source for source in sources if source.path.parent.name == options.label] or sources
+
+
+def _find_yolo_labels(directory: Path, images: list[Path]) -> dict[Path, Path | None]:
+    if images:
+        return find_label_files(images)
+    return {
+        path: find_file(str(path.relative_to(image_directory).with_suffix(".txt")), [directory])
+        for image_directory in find_image_directories(directory)[:1]
+        for path in iterate_image_files(image_directory)
+    }
+
+
+def _sniff_format(path: Path) -> str | None:
+    """Return the format that the file appears to have. A damaged file counts, so that its reader reports it."""
+    suffix = path.suffix.lower()
+    if suffix == ".xml":
+        return {"annotation": "voc", None: "damaged", "dataset": "imglab"}.get(read_root_tag(path))
+    if suffix == ".json":
+        content = read_bytes(path)
+        return "coco" if b'"file_name"' in content and (b'"images"' in content or b'"bbox"' in content) else None
+    if suffix in (".yaml", ".yml"):
+        content = read_bytes(path)
+        return "yolo" if re.search(rb"(?m)^\W*(train|val)\W*:", content) and b"names" in content else None
+    try:
+        return "info list" if suffix in _LIST_SUFFIXES and is_info_list(read_lines(path)) else None
+    except ParseError:
+        return None
+
+
+def _read_equivalent_sources(directory: Path, sources: Sequence[_Source]) -> Dataset:
+    """Read the only source, or one of several exports of the same boxes. Any other choice is the user's."""
+    if len({source.format for source in sources}) == len(sources):
+        first = sources[0].read()
+        if all(_have_equal_boxes(first, source.read()) for source in sources[1:]):
+            return first
+    choices = ", ".join(f"{source.path} ({source.format})" for source in sources[:20])
+    raise ParseError.create(directory, None, f"holds different sets of annotations. Pass one or more of: {choices}")
+
+
+def _have_equal_boxes(first: Dataset, second: Dataset) -> bool:
+    """Compare to within a pixel. Ignored regions count as boxes, as YOLO cannot express them."""
+    tables = [
+        {
+            image.path.resolve(): np.sort(np.vstack([image.xyxy, image.ignored]), axis=0)
+            for image in dataset
+            if image.path
+        }
+        for dataset in (first, second)
+    ]
+    return tables[0].keys() == tables[1].keys() and all(
+        boxes.shape == tables[1][path].shape and np.allclose(boxes, tables[1][path], rtol=0, atol=1)
+        for path, boxes in tables[0].items()
+    )

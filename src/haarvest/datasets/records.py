@@ -1,0 +1,63 @@
+"""`AnnotatedImage`, the record that the annotation writers take."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path, PurePath
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from haarvest.boxes import Detections
+from haarvest.errors import OutputError
+
+
+class AnnotatedImage(NamedTuple):
+    """The boxes of one image.
+
+    Attributes:
+        name: the image's path relative to the root of the images. Files per image mirror it.
+        size: (width, height) as displayed.
+        detections: the boxes. A NaN confidence, as for ground truth, is not written.
+        path: the image file, which COCO and VOC record so that a reader finds it from another directory.
+        ignored: (M, 4) regions that are neither objects nor background.
+        is_complete: every object is marked.
+        rejected: (K, 4) boxes that are known not to be objects.
+    """
+
+    name: str
+    size: tuple[int, int]
+    detections: Detections
+    path: Path | None = None
+    ignored: NDArray[np.float32] | None = None
+    is_complete: bool = True
+    rejected: NDArray[np.float32] | None = None
+
+
+def compute_upright_boxes(image: AnnotatedImage) -> NDArray[np.float64]:
+    """Return the boxes to write, rounded to 0.01 px. A rotated box becomes the upright box that encloses it."""
+    xyxy, angles = image.detections.xyxy.astype(np.float64), image.detections.angle
+    if angles is not None:
+        centers, radii = (xyxy[:, :2] + xyxy[:, 2:]) / 2, (xyxy[:, 2:] - xyxy[:, :2]) / 2
+        radians = np.radians(angles.astype(np.float64))[:, None]
+        radii = abs(np.cos(radians)) * radii + abs(np.sin(radians)) * radii[:, ::-1]
+        xyxy = np.hstack([centers - radii, centers + radii])
+    return xyxy.round(2)
+
+
+def assign_output_paths(
+    images: Iterable[AnnotatedImage], directory: Path, suffix: str
+) -> Iterator[tuple[AnnotatedImage, Path]]:
+    """Yield each image with its annotation file under `directory`; refuse two images that would share one."""
+    assigned: set[str] = set()
+    for image in images:
+        name = PurePath(image.name)
+        if name.anchor or ".." in name.parts or not name.name:
+            raise OutputError(f"cannot write annotations for {image.name!r}: the name must be a relative path")
+        relative_path = str(name.with_suffix(suffix))
+        if relative_path in assigned:
+            raise OutputError(
+                f"cannot write {directory / relative_path} for {image.name}: another image has the same name "
+                "apart from its extension. Rename one of them, or use the coco format"
+            )
+        assigned.add(relative_path)
+        yield image, directory / relative_path

@@ -1,0 +1,131 @@
+"""Pascal VOC: one XML file per image. Coordinates are used as written."""
+
+import functools
+import math
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+lazy from lxml import etree
+
+from haarvest.datasets.builder import Annotation, DatasetBuilder
+from haarvest.datasets.model import DEFAULT_LABEL, Dataset
+from haarvest.datasets.parsing import Element, ParseError, parse_numbers, read_lines, read_xml
+from haarvest.datasets.paths import find_file, find_image_directories
+from haarvest.datasets.records import AnnotatedImage, assign_output_paths, compute_upright_boxes
+from haarvest.errors import OutputError
+from haarvest.files import replace_atomically
+from haarvest.imaging.files import IMAGE_SUFFIXES
+
+# VOC has no ignored regions. Other readers skip an object of this name too, because it is written as difficult.
+_IGNORED_NAME = "__ignore__"
+_CORNER_TAGS = ("xmin", "ymin", "xmax", "ymax")
+
+
+def read_voc(paths: Sequence[Path]) -> Dataset:
+    """Read the VOC files at `paths`. An invalid file is reported and skipped."""
+    builder = DatasetBuilder()
+    index_images = functools.cache(_index_images)
+    for path in paths:
+        with builder.skip_invalid():
+            root = read_xml(path, "annotation")
+            image_path = _find_image(root, path, *index_images(path.parent))
+            size = root.find("size")
+            texts = () if size is None else (size.findtext(tag, "").strip() or "0" for tag in ("width", "height"))
+            stated_size = parse_numbers(texts, "<size>", path, None) or (0, 0)
+            if entry := builder.add_image(image_path, path, None if size is None else size.sourceline, stated_size):
+                annotations = []
+                for element in root.iterchildren("object"):
+                    with builder.skip_invalid(entry):
+                        annotations.append(_parse_object(element, path))
+                builder.add_annotations(entry, path, annotations)
+    return builder.build("voc", paths)
+
+
+def read_image_set(path: Path) -> Dataset:
+    """Read the annotations of the image names in `path`, a file in ImageSets/Main."""
+    directory = path.resolve().parents[2] / "Annotations"
+    # In a list for one class, a flag follows each name.
+    names = (re.sub(r"\s(-1|0|1)$", "", line).strip() for _, line in read_lines(path))
+    return read_voc([directory / f"{name}.xml" for name in names])
+
+
+def _index_images(directory: Path) -> tuple[list[Path], dict[str, list[Path]]]:
+    """Return the directories that can hold the images of the XML files in `directory`, and their images by stem."""
+    directories = [directory, *find_image_directories(directory), directory.resolve().parent]
+    index: dict[str, list[Path]] = {}
+    for image_directory in directories[:-1]:
+        for path in sorted(image_directory.glob("*")):
+            if path.suffix.lower() in IMAGE_SUFFIXES:
+                index.setdefault(path.stem, []).append(path)
+    return directories, index
+
+
+def _find_image(root: Element, path: Path, directories: list[Path], index: dict[str, list[Path]]) -> Path:
+    """Prefer the image with the XML file's stem: `<filename>` is stale once both files are renamed."""
+    name, stated_path = (root.findtext(tag, "").strip() for tag in ("filename", "path"))
+    if candidates := index.get(path.stem):
+        return next((candidate for candidate in candidates if candidate.name == name), candidates[0])
+    if image_path := find_file(stated_path, directories) or find_file(name, directories):
+        return image_path
+    raise ParseError.create(path, None, f"the image {name or path.stem} does not exist")
+
+
+def _parse_object(element: Element, path: Path) -> Annotation:
+    children = {child.tag: child for child in element}
+    if "bndbox" not in children:
+        raise ParseError.create(path, element.sourceline, "<object> has no <bndbox>")
+    box = children["bndbox"]
+    corners = {child.tag: child.text for child in box}
+    xyxy = parse_numbers(map(corners.get, _CORNER_TAGS), "<bndbox>", path, box.sourceline)
+    name, difficult = ((children[tag].text or "").strip() if tag in children else "" for tag in ("name", "difficult"))
+    is_difficult = difficult.lower() in ("1", "1.0", "true")
+    if name == _IGNORED_NAME:
+        return Annotation(box.sourceline, xyxy, is_ignored=True)
+    return Annotation(box.sourceline, xyxy, name or DEFAULT_LABEL, is_difficult=is_difficult)
+
+
+def write_voc(images: Iterable[AnnotatedImage], directory: Path, overwrite: bool) -> None:
+    """Write one file per image under `directory`, with whole-pixel coordinates, which most VOC readers require."""
+    for image, path in assign_output_paths(images, directory, ".xml"):
+        if not overwrite and path.exists() and not _holds_only_detections(path):
+            raise OutputError(f"cannot write {path}: it holds ground truth. Choose another output directory")
+        try:
+            content = etree.tostring(_create_document(image), encoding="utf-8", pretty_print=True)
+        except ValueError as error:
+            raise OutputError(f"cannot write {path}: XML cannot hold its file name or a label: {error}") from error
+        with replace_atomically(path) as temporary:
+            temporary.write_bytes(content)
+
+
+def _holds_only_detections(path: Path) -> bool:
+    try:
+        return not read_xml(path, "annotation").xpath("object[not(confidence)]")
+    except ParseError:
+        return False
+
+
+def _create_document(image: AnnotatedImage) -> Element:
+    def add_elements(parent: Element, **texts: object) -> Element:
+        for tag, text in texts.items():
+            etree.SubElement(parent, tag).text = str(text)
+        return parent
+
+    def add_object(label: str, xyxy: Iterable[float], difficult: int) -> Element:
+        element = etree.SubElement(root, "object")
+        add_elements(element, name=label, pose="Unspecified", truncated=0, difficult=difficult)
+        add_elements(etree.SubElement(element, "bndbox"), **dict(zip(_CORNER_TAGS, map(round, xyxy), strict=True)))
+        return element
+
+    name = Path(image.name)
+    root = add_elements(etree.Element("annotation"), folder=name.parent.name, filename=name.name)
+    if image.path is not None:
+        add_elements(root, path=image.path)
+    add_elements(etree.SubElement(root, "size"), width=image.size[0], height=image.size[1], depth=3)
+    for xyxy, detection in zip(compute_upright_boxes(image).tolist(), image.detections, strict=True):
+        element = add_object(detection.label, xyxy, difficult=0)
+        if not math.isnan(detection.confidence):
+            add_elements(element, confidence=round(detection.confidence, 6))
+    for xyxy in [] if image.ignored is None else image.ignored.tolist():
+        add_object(_IGNORED_NAME, xyxy, difficult=1)
+    return root

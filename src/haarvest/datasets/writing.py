@@ -1,0 +1,72 @@
+"""The public writers: detections or a `Dataset` as COCO, YOLO or Pascal VOC."""
+
+import os
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from haarvest.boxes import Detections
+from haarvest.datasets.coco import write_coco
+from haarvest.datasets.model import Dataset
+from haarvest.datasets.records import AnnotatedImage
+from haarvest.datasets.voc import write_voc
+from haarvest.datasets.yolo import write_yolo
+from haarvest.errors import ParameterError
+from haarvest.files import PathLike, refuse_overwriting_inputs, replace_atomically
+
+type AnnotationFormat = Literal["coco", "yolo", "voc"]
+
+
+def write_annotations(
+    format: AnnotationFormat, output: PathLike | None, images: Iterable[AnnotatedImage], *, overwrite: bool = False
+) -> None:
+    """Write `images` as they arrive. Each file is replaced atomically.
+
+    Args:
+        format: "coco", "yolo" or "voc".
+        output: for COCO a file, or `None` for standard output; otherwise a directory.
+        images: the records, in order.
+        overwrite: also replace YOLO and VOC files that hold ground truth, that is, boxes without confidences.
+    """
+    if format not in ("coco", "yolo", "voc"):
+        raise ParameterError(f"format={format!r} must be 'coco', 'yolo' or 'voc'")
+    if format != "coco":
+        if output is None:
+            raise ParameterError(f"the {format} format has one file per image, so it needs an output directory")
+        (write_yolo if format == "yolo" else write_voc)(images, Path(output), overwrite)
+    elif output is None:
+        write_coco(images, sys.stdout)
+    else:
+        with replace_atomically(output) as temporary, temporary.open("w", encoding="utf-8", newline="\n") as stream:
+            write_coco(images, stream)
+            stream.flush()
+            os.fsync(stream.fileno())
+
+
+def write_dataset(dataset: Dataset, output: PathLike, format: AnnotationFormat = "coco") -> None:
+    """Write the ground truth of `dataset`; the images are not copied.
+
+    COCO names images relative to `output`. VOC keeps boxes and ignored regions, YOLO only
+    boxes; both omit images that are not complete, whose unmarked objects would become background.
+    """
+    refuse_overwriting_inputs(output, dataset.source_paths)
+    if any(image.path is None or image.pixels is not None for image in dataset):
+        raise ParameterError("dataset has images that are not files, so annotations cannot refer to them")
+    images = [image for image in dataset if format == "coco" or image.is_complete or image.is_crop]
+    paths = [image.path.absolute() for image in images if image.path]
+    root = Path(output).absolute().parent
+    if format != "coco" and paths:
+        root = Path(os.path.commonpath([path.parent for path in paths]))
+    records = []
+    for image, path in zip(images, paths, strict=True):
+        confidence = np.full(len(image.xyxy), np.nan, np.float32)
+        boxes = Detections(image.xyxy, confidence, np.array(image.labels, np.str_), keypoints=image.keypoints)
+        name = Path(os.path.relpath(path, root)).as_posix()
+        stated_path = None if format == "coco" else path
+        records.append(
+            AnnotatedImage(name, image.size, boxes, stated_path, image.ignored, image.is_complete, image.rejected)
+        )
+    write_annotations(format, output, records)
