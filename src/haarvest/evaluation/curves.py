@@ -1,0 +1,49 @@
+"""The detection curve, which holds the counts of true and false positives at every confidence threshold."""
+
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+class Curve(NamedTuple):
+    """One point per distinct confidence, in decreasing order, after a first point with no detections."""
+
+    thresholds: NDArray[np.float32]
+    true_positives: NDArray[np.int64]
+    false_positives: NDArray[np.int64]
+    object_count: int
+
+    @classmethod
+    def accumulate(
+        cls, confidence: NDArray[np.float32], is_match: NDArray[np.bool_], object_count: int, weights: Any = 1
+    ) -> Self:
+        """Count detections, given in order of decreasing `confidence`; each counts `weights` times."""
+        # No threshold separates equal confidences, so only the last of them is a point.
+        ends = np.flatnonzero(np.diff(confidence, append=-np.inf))
+        true, false = (np.append(0, np.cumsum(mask * weights)[ends]) for mask in (is_match, ~is_match))
+        return cls(np.append(np.float32(np.inf), confidence[ends]), true, false, object_count)
+
+    @property
+    def recall(self) -> NDArray[np.float64]:
+        """The fraction of objects found at each point; NaN without objects."""
+        return self.true_positives / (self.object_count or np.nan)
+
+    @property
+    def precision(self) -> NDArray[np.float64]:
+        """The fraction of detections that are correct at each point; NaN without detections."""
+        counts = self.true_positives + self.false_positives
+        return self.true_positives / np.where(counts > 0, counts, np.nan)
+
+    def find_point(self, min_confidence: float) -> int:
+        """Return the index of the point that keeps the detections with at least `min_confidence`."""
+        return int(np.count_nonzero(self.thresholds >= np.float32(min_confidence))) - 1
+
+    def compute_recall_at(self, false_positive_count: int) -> float:
+        """Return the highest recall of a threshold that allows at most `false_positive_count` false positives."""
+        return float(self.recall[np.searchsorted(self.false_positives, false_positive_count, side="right") - 1])
+
+    def compute_average_precision(self) -> float:
+        """Return the area under the interpolated precision-recall curve, as in Pascal VOC since 2010."""
+        interpolated = np.maximum.accumulate(np.nan_to_num(self.precision)[::-1])[::-1]
+        return float(np.diff(self.recall, prepend=0) @ interpolated)

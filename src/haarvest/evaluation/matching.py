@@ -1,0 +1,74 @@
+"""Assignment of detections to objects, and the alignment of a detector's box convention to the labels'."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from haarvest.boxes import Boxes, compute_area, compute_intersection, compute_iou
+from haarvest.datasets.model import LabelledImage
+
+# The outcome of a detection is the index of its object, or one of these.
+FALSE_POSITIVE = -1
+IGNORED = -2
+
+_ALIGNMENT_IOU = 0.3
+_IGNORED_FRACTION = 0.5
+
+
+class Alignment(NamedTuple):
+    """A shift of the box center, in box sizes, and a factor for the box size; each is (x, y)."""
+
+    offset: tuple[float, float] = (0.0, 0.0)
+    scale: tuple[float, float] = (1.0, 1.0)
+
+    def transform_boxes(self, xyxy: Boxes) -> Boxes:
+        """Return `xyxy` shifted and scaled."""
+        centers, sizes = _split_boxes(xyxy)
+        offset, radius = np.array(self.offset), np.array(self.scale) / 2
+        return np.hstack([centers + sizes * (offset - radius), centers + sizes * (offset + radius)])
+
+
+def _split_boxes(xyxy: Boxes) -> tuple[Boxes, Boxes]:
+    return (xyxy[:, :2] + xyxy[:, 2:]) / 2, xyxy[:, 2:] - xyxy[:, :2]
+
+
+def fit_alignment(pairs: Iterable[tuple[Boxes, Boxes]]) -> Alignment:
+    """Return the median alignment from each object's most confident overlapping detection to the object.
+
+    `pairs` has, per image, the objects and the detections in order of decreasing confidence.
+    """
+    rows = []
+    for objects, detected in pairs:
+        object_indices, detection_indices = np.nonzero(compute_iou(objects, detected) > _ALIGNMENT_IOU)
+        object_indices, first = np.unique(object_indices, return_index=True)
+        target_centers, target_sizes = _split_boxes(objects[object_indices])
+        centers, sizes = _split_boxes(detected[detection_indices[first]])
+        rows += np.hstack([(target_centers - centers) / sizes, target_sizes / sizes]).tolist()
+    if not rows:
+        return Alignment()
+    offset_x, offset_y, scale_x, scale_y = np.median(rows, axis=0).tolist()
+    return Alignment((offset_x, offset_y), (scale_x, scale_y))
+
+
+def match_detections(xyxy: Boxes, image: LabelledImage, min_iou: float = 0.5) -> NDArray[np.int64]:
+    """Return the outcome of each box of `xyxy`, which is in order of decreasing confidence.
+
+    A box takes the unmatched object that it overlaps most, if their IoU is at least `min_iou`. Any other box is a
+    false positive, unless more than half of it lies in one ignored region. In an image that is not complete, only
+    a box on a rejected box or on an already matched object is a false positive.
+    """
+    iou = compute_iou(xyxy, image.xyxy.astype(np.float64))
+    is_on_object = (iou >= min_iou).any(axis=1)
+    covered_areas = compute_intersection(xyxy, image.ignored.astype(np.float64))
+    is_ignored = (covered_areas > _IGNORED_FRACTION * compute_area(xyxy)[:, None]).any(axis=1)
+    if not image.is_complete:
+        is_ignored |= ~is_on_object & ~(compute_iou(xyxy, image.rejected) >= min_iou).any(axis=1)
+    outcomes = np.where(is_ignored, IGNORED, FALSE_POSITIVE)
+    for index in np.flatnonzero(is_on_object):
+        best = iou[index].argmax()
+        if iou[index, best] >= min_iou:
+            outcomes[index] = best
+            iou[:, best] = 0
+    return outcomes
