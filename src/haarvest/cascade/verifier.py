@@ -11,6 +11,7 @@ from haarvest.errors import ModelError
 INPUT_CHANNEL_COUNT = 3  # luma and two color differences
 CHANNEL_MULTIPLE = 16  # every layer's output channels fill whole vectors
 MAX_INPUT_SIZE = 128
+DEFAULT_CALIBRATION = (1.0, 0.3, -1.0)
 
 # The columns of the last layer. Offsets, sizes and keypoints are in units of the candidate's scale, along its axes.
 LOGIT_COLUMN = 0
@@ -55,7 +56,7 @@ class Verifier(msgspec.Struct, frozen=True, eq=False, weakref=True):
     extent: tuple[float, float]
     layers: tuple[Layer, ...]
     keypoint_count: int = 0
-    calibration: tuple[float, float, float] = (1.0, 0.0, 0.0)
+    calibration: tuple[float, float, float] = DEFAULT_CALIBRATION
 
     def validate(self) -> None:
         """Raise `ModelError` unless the kernels can run this network."""

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from haarvest.cascade.verifier import INPUT_CHANNEL_COUNT
-from haarvest.jit import inline, kernel
+from haarvest.jit import inline, kernel, make_read_only
 from haarvest.simd import Vector, broadcast_like, convert, get_pointer, load_lanes, reinterpret, store_vector
 
 type Floats = NDArray[np.float32]
@@ -43,9 +43,7 @@ def prepare_pixels(pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
     """Return `pixels` as the one array type that `sample_crops` is compiled for: 3-D, contiguous and read-only."""
     if pixels.size < PIXEL_LANES:
         pixels = pixels.repeat(PIXEL_LANES, axis=1)  # Too small for one vector load.
-    view = np.ascontiguousarray(pixels).reshape(*pixels.shape[:2], -1)
-    view.flags.writeable = False
-    return view
+    return make_read_only(pixels).reshape(*pixels.shape[:2], -1)
 
 
 @inline

@@ -3,7 +3,7 @@
 The network sees every candidate once. Plausible ones are cropped again, centered and upright, for a second pass.
 """
 
-import dataclasses
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,21 +28,33 @@ from haarvest.detection.crops import (
     standardize_crops,
 )
 from haarvest.detection.network import run_network
+from haarvest.detection.rotation import wrap_angles
 from haarvest.detection.suppression import find_distinct_rows
 from haarvest.parallel import map_in_threads
 
 _BATCH_SIZE = 12  # crops whose activations stay in the L2 cache
-_MIN_SECOND_PASS_LOGIT = -2.5
-_SECOND_PASS_MAX_IOU = 0.6
+_MIN_SECOND_PASS_LOGIT = -4.5  # a confidence of 1%
 _MAX_LOG_SIZE = 3.0
 
-# An estimate is a row of (center x, center y, width, height, angle in radians, logit, keypoint coordinates).
+# The result of a pass has rows of (center x, center y, width, height, angle in radians, logit, keypoint coordinates).
 _CENTER, _SIZE, _ANGLE, _LOGIT, _KEYPOINTS = slice(0, 2), slice(2, 4), 4, 5, slice(6, None)
 
 
-def _estimate_objects(verifier: Verifier, pixels: NDArray[np.uint8], frames: Floats, thread_count: int) -> Floats:
+class Estimates(NamedTuple):
+    """The verified detections, and the two terms of their confidence."""
+
+    detections: Detections
+    network_logits: Floats
+    cascade_logits: Floats
+
+
+def _run_pass(verifier: Verifier, pixels: NDArray[np.uint8], frames: Floats, thread_count: int) -> Floats:
     """Run the network on each frame, and map its outputs to the image."""
-    centers, axes, size = frames[:, :2].copy(), compute_axes(frames), verifier.input_size
+    count, size, keypoint_count = len(frames), verifier.input_size, verifier.keypoint_count
+    rows = np.empty((count, _KEYPOINTS.start + 2 * keypoint_count), np.float32)
+    if count == 0:
+        return rows
+    centers, axes = frames[:, :2].copy(), compute_axes(frames)
     spans = axes * np.array(verifier.extent, np.float32)[:, None]
 
     def run_batch(start: int) -> Floats:
@@ -53,35 +65,45 @@ def _estimate_objects(verifier: Verifier, pixels: NDArray[np.uint8], frames: Flo
         standardize_crops(crops, inputs)
         return run_network(verifier, inputs)
 
-    outputs = np.concatenate(map_in_threads(run_batch, range(0, len(frames), _BATCH_SIZE), thread_count))
-    keypoints = outputs[:, KEYPOINT_COLUMN:][:, : 2 * verifier.keypoint_count].reshape(len(frames), -1, 2)
-    estimates = np.empty((len(frames), _KEYPOINTS.start + 2 * verifier.keypoint_count), np.float32)
-    estimates[:, _CENTER] = centers + (outputs[:, None, OFFSET_COLUMNS] @ axes)[:, 0]
-    estimates[:, _SIZE] = frames[:, 2:3] * np.exp(np.minimum(outputs[:, LOG_SIZE_COLUMNS], _MAX_LOG_SIZE))
-    estimates[:, _ANGLE] = frames[:, 3] + outputs[:, ANGLE_COLUMN]
-    estimates[:, _LOGIT] = outputs[:, LOGIT_COLUMN]
-    estimates[:, _KEYPOINTS] = (centers[:, None] + keypoints @ axes).reshape(len(frames), -1)
-    return estimates
+    outputs = np.concatenate(map_in_threads(run_batch, range(0, count, _BATCH_SIZE), thread_count))
+    keypoints = outputs[:, KEYPOINT_COLUMN : KEYPOINT_COLUMN + 2 * keypoint_count].reshape(count, keypoint_count, 2)
+    rows[:, _CENTER] = centers + (outputs[:, None, OFFSET_COLUMNS] @ axes)[:, 0]
+    rows[:, _SIZE] = frames[:, 2:3] * np.exp(np.minimum(outputs[:, LOG_SIZE_COLUMNS], _MAX_LOG_SIZE))
+    rows[:, _ANGLE] = frames[:, 3] + outputs[:, ANGLE_COLUMN]
+    rows[:, _LOGIT] = outputs[:, LOGIT_COLUMN]
+    rows[:, _KEYPOINTS] = (centers[:, None] + keypoints @ axes).reshape(count, 2 * keypoint_count)
+    return rows
 
 
-def convert_to_logits(confidence: Floats) -> Floats:
-    """Return the inverse of the sigmoid, which is finite at 0 and 1 too."""
-    logits: Floats = np.log((confidence + np.float32(1e-7)) / (1 - confidence + np.float32(1e-7)))
-    return logits
+def estimate_objects(
+    verifier: Verifier, pixels: NDArray[np.uint8], candidates: Detections, thread_count: int = 1
+) -> Estimates:
+    """Like `verify_detections`, with the logits that calibration needs."""
+    pixels, confidence, epsilon = prepare_pixels(pixels), candidates.confidence, np.float32(1e-7)
+    cascade_logits = np.log((confidence + epsilon) / (1 - confidence + epsilon))
+    network_weight, cascade_weight, intercept = verifier.calibration
+    priors = cascade_weight * cascade_logits + intercept
+    rows = _run_pass(verifier, pixels, convert_to_frames(candidates.xyxy, candidates.angle), thread_count)
+    logits = network_weight * rows[:, _LOGIT] + priors
 
+    plausible = np.flatnonzero(logits > _MIN_SECOND_PASS_LOGIT)
+    first = rows[plausible]
+    frames = np.column_stack([first[:, _CENTER], np.sqrt(first[:, _SIZE].prod(axis=1)), first[:, _ANGLE]])
+    rows[plausible] = _run_pass(verifier, pixels, frames, thread_count)
+    rows[plausible, _LOGIT] = (rows[plausible, _LOGIT] + first[:, _LOGIT]) / 2
+    logits = network_weight * rows[:, _LOGIT] + priors
 
-def refine_candidates(verifier: Verifier, pixels: NDArray[np.uint8], candidates: Detections, thread_count: int) -> Floats:
-    """Return one estimate per candidate, after both passes."""
-    pixels = prepare_pixels(pixels)
-    estimates = _estimate_objects(verifier, pixels, convert_to_frames(candidates.xyxy, candidates.angle), thread_count)
-    plausible = np.flatnonzero(estimates[:, _LOGIT] > _MIN_SECOND_PASS_LOGIT)
-    if len(plausible):
-        first = estimates[plausible]
-        frames = np.column_stack([first[:, _CENTER], np.sqrt(first[:, _SIZE].prod(axis=1)), first[:, _ANGLE]])
-        second = _estimate_objects(verifier, pixels, frames, thread_count)
-        second[:, _LOGIT] = (first[:, _LOGIT] + second[:, _LOGIT]) / 2
-        estimates[plausible] = second
-    return estimates
+    kept = find_distinct_rows(rows, logits)
+    rows = rows[kept]
+    centers, half_sizes = rows[:, _CENTER], rows[:, _SIZE] / 2
+    detections = Detections(
+        xyxy=np.concatenate([centers - half_sizes, centers + half_sizes], axis=1),
+        confidence=np.exp(-np.logaddexp(0, -logits[kept])),
+        label=candidates.label[kept],
+        angle=None if candidates.angle is None else wrap_angles(np.degrees(rows[:, _ANGLE])),
+        keypoints=rows[:, _KEYPOINTS].reshape(-1, verifier.keypoint_count, 2) if verifier.keypoint_count else None,
+    )
+    return Estimates(detections, rows[:, _LOGIT], cascade_logits[kept])
 
 
 def verify_detections(
@@ -95,20 +117,4 @@ def verify_detections(
         candidates: Grouped boxes with the cascade's confidence. The result has `angle` only if they do.
         thread_count: It does not change the result.
     """
-    keypoint_shape = (verifier.keypoint_count, 2)
-    if not len(candidates):
-        keypoints = np.empty((0, *keypoint_shape), np.float32) if verifier.keypoint_count else None
-        return dataclasses.replace(candidates, keypoints=keypoints)
-    estimates = refine_candidates(verifier, pixels, candidates, thread_count)
-    network_weight, cascade_weight, intercept = verifier.calibration
-    logits = network_weight * estimates[:, _LOGIT] + cascade_weight * convert_to_logits(candidates.confidence)
-    rows = find_distinct_rows(estimates, logits)
-    estimates = estimates[rows]
-    centers, half_sizes = estimates[:, _CENTER], estimates[:, _SIZE] / 2
-    return Detections(
-        xyxy=np.concatenate([centers - half_sizes, centers + half_sizes], axis=1),
-        confidence=np.exp(-np.logaddexp(0, -(logits[rows] + intercept))),
-        label=candidates.label[rows],
-        angle=None if candidates.angle is None else (np.degrees(estimates[:, _ANGLE]) + 180) % 360 - 180,
-        keypoints=estimates[:, _KEYPOINTS].reshape(-1, *keypoint_shape) if verifier.keypoint_count else None,
-    )
+    return estimate_objects(verifier, pixels, candidates, thread_count).detections
