@@ -1,0 +1,38 @@
+"""`haarvest studio`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from haarvest.cli.console import print_message
+lazy from haarvest.studio.server import run_studio
+
+
+def run(
+    directory: Annotated[Path, typer.Argument(help="The directory of photos, with or without annotations.")],
+    label: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The class to label; required if there are several.")
+    ] = None,
+    annotations: Annotated[
+        Path | None, typer.Option(help="Import these labels, in any supported format. Default: those in DIRECTORY.")
+    ] = None,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="The loopback port; 0 chooses a free one.")] = 0,
+    browser: Annotated[bool, typer.Option(help="Open the page in the default browser.")] = True,
+    time_limit: Annotated[float | None, typer.Option(metavar="SECONDS", help="Limit each training run.")] = None,
+    threads: Annotated[int | None, typer.Option(help="The number of threads; by default one per CPU.")] = None,
+) -> None:
+    """Label photos, train a detector and review its proposals, in a browser.
+
+    Labels and the model are saved in `DIRECTORY/haarvest-studio/LABEL`. No other file changes.
+    """
+    run_studio(
+        directory,
+        label=label,
+        annotations=annotations,
+        port=port,
+        open_browser=browser,
+        time_limit=time_limit,
+        threads=threads,
+        on_message=print_message,
+    )

@@ -1,0 +1,140 @@
+"""The studio's HTTP interface: JSON routes under /api, and the static page."""
+
+import io
+import mimetypes
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+from fastapi import Depends, FastAPI, Query, Request
+from fastapi.responses import FileResponse, PlainTextResponse, Response
+from fastapi.staticfiles import StaticFiles
+from PIL import Image
+
+from haarvest.errors import HaarvestError, ImageError, ParameterError
+from haarvest.studio.labels import MAX_DISTINCT_IOU, Edit, ImageLabels
+from haarvest.studio.previews import render_crop, render_preview
+from haarvest.studio.session import Session
+
+MAX_UPLOAD_SIZE = 32 * 2**20
+_MAX_PREVIEW_SIDE = 4096
+_MAX_COORDINATE = 2**24
+_UPLOAD_FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "GIF", "BMP")  # The formats that browsers display.
+
+
+async def _read_body(request: Request) -> bytes:
+    return await request.body()
+
+
+_Body = Annotated[bytes, Depends(_read_body)]
+_Coordinate = Annotated[int, Query(ge=-_MAX_COORDINATE, le=_MAX_COORDINATE)]
+_PreviewSide = Annotated[int, Query(ge=1, le=_MAX_PREVIEW_SIDE)]
+
+
+def _respond_json(value: Any) -> Response:
+    return Response(msgspec.json.encode(value), media_type="application/json")
+
+
+def _respond_jpeg(content: bytes) -> Response:
+    return Response(content, media_type="image/jpeg", headers={"Cache-Control": "private, max-age=600"})
+
+
+def _respond_error(_: Request, error: Exception) -> Response:
+    """400 tells the page that repeating the request is futile; it repeats a save after any other status."""
+    is_invalid = isinstance(error, ParameterError | ImageError | msgspec.DecodeError)
+    return PlainTextResponse(str(error), 400 if is_invalid else 500)
+
+
+def _summarize_labels(labels: ImageLabels | None) -> tuple[int, bool]:
+    return (0, False) if labels is None else (labels.count_boxes("object"), labels.is_complete)
+
+
+def _add_label_routes(app: FastAPI, session: Session) -> None:
+    project = session.project
+
+    @app.get("/api/images")
+    def list_images() -> Response:
+        return _respond_json(project.names)
+
+    @app.get("/api/summaries")
+    def list_summaries() -> Response:
+        return _respond_json([_summarize_labels(project.store.labels.get(name)) for name in project.names])
+
+    @app.get("/api/images/{index}/labels")
+    def get_labels(index: int) -> Response:
+        return _respond_json(project.get_labels(index))
+
+    @app.post("/api/edits")
+    def apply_edits(body: _Body) -> Response:
+        edits = msgspec.json.decode(body, type=list[Edit])
+        revision = project.apply_edits(edits)
+        summaries = {edit.index: _summarize_labels(project.get_labels(edit.index)) for edit in edits}
+        return _respond_json({"revision": revision, "summaries": summaries})
+
+    @app.get("/api/images/{index}/jpeg")
+    def get_preview(index: int, max_side: _PreviewSide = _MAX_PREVIEW_SIDE) -> Response:
+        return _respond_jpeg(render_preview(project.get_image_path(index), max_side))
+
+    @app.get("/api/images/{index}/crop")
+    def get_crop(
+        index: int,
+        x: _Coordinate,
+        y: _Coordinate,
+        side: Annotated[int, Query(ge=1, le=_MAX_COORDINATE)],
+        output_side: _PreviewSide,
+    ) -> Response:
+        return _respond_jpeg(render_crop(project.get_image_path(index), x, y, side, output_side))
+
+
+def _add_model_routes(app: FastAPI, session: Session) -> None:
+    @app.get("/api/status")
+    def get_status() -> Response:
+        limits = {"max_upload_size": MAX_UPLOAD_SIZE, "max_distinct_iou": MAX_DISTINCT_IOU}
+        return _respond_json(session.get_status() | limits)
+
+    @app.post("/api/training")
+    def start_training() -> Response:
+        session.start_training()
+        return _respond_json(None)
+
+    @app.delete("/api/training")
+    def cancel_training() -> Response:
+        session.cancel_training()
+        return _respond_json(None)
+
+    @app.get("/api/proposals")
+    def list_proposals() -> Response:
+        return _respond_json(session.select_page())
+
+    @app.get("/api/images/{index}/detections")
+    def detect_in_image(index: int) -> Response:
+        return _respond_json(session.detect_objects(session.project.get_image_path(index), index))
+
+    @app.post("/api/detections")
+    def detect_in_upload(body: _Body) -> Response:
+        try:
+            image = Image.open(io.BytesIO(body), formats=_UPLOAD_FORMATS)
+        except Exception as error:  # Pillow raises many types of exception for a malformed header.
+            raise ImageError(f"The upload is too large or not one of: {', '.join(_UPLOAD_FORMATS)}.") from error
+        return _respond_json(session.detect_objects(image))
+
+    @app.get("/api/model")
+    def download_model() -> Response:
+        return FileResponse(session.get_model_path(), filename=f"{session.project.output_directory.name}.json")
+
+
+def create_app(session: Session) -> FastAPI:
+    """Return the application. It has no access control: serve it behind an `AccessGuard`."""
+    app = FastAPI(
+        openapi_url=None,
+        max_body_size=MAX_UPLOAD_SIZE,
+        # Exported traces would contain the token.
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
+    )
+    for error_type in (HaarvestError, OSError, msgspec.DecodeError):
+        app.add_exception_handler(error_type, _respond_error)
+    _add_label_routes(app, session)
+    _add_model_routes(app, session)
+    mimetypes.add_type("text/javascript", ".js")  # The Windows registry can map it to text/plain.
+    app.mount("/", StaticFiles(directory=Path(__file__).with_name("static"), html=True))
+    return app

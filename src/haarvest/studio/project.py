@@ -1,0 +1,179 @@
+"""`Project`: a directory of images, and the studio's files for one class in it."""
+
+import math
+import urllib.parse
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Self
+
+import filelock
+
+from haarvest.datasets import Dataset, Problem, read_annotations
+from haarvest.datasets.discovery import STUDIO_DIRECTORY
+from haarvest.datasets.model import DEFAULT_LABEL
+from haarvest.errors import DatasetError, ImageError, OutputError, ParameterError
+from haarvest.files import PathLike
+from haarvest.imaging.files import iterate_image_files, read_image_size
+from haarvest.studio.labels import Edit, ImageLabels
+from haarvest.studio.store import LabelsByName, LabelStore
+
+_LABELS_FILE_NAME = "labels.json"
+
+
+def _choose_label(label: str | None, known_labels: Sequence[str]) -> str:
+    if label is None and len(known_labels) > 1:
+        raise ParameterError(f"there are several classes; choose one with --label: {', '.join(known_labels)}")
+    if label is not None and not label.strip():
+        raise ParameterError(f"label={label!r} must not be blank")
+    return (label or next(iter(known_labels), DEFAULT_LABEL)).strip()
+
+
+def _quote_label(label: str) -> str:
+    """Return `label` as one path component; `urllib.parse.unquote` inverts it."""
+    return "".join(c if c.isalnum() or c in "-_ " else "".join(f"%{byte:02X}" for byte in c.encode()) for c in label)
+
+
+class Project:
+    """The images under `directory` and their labels. An image is addressed by its index in `names`.
+
+    It holds a lock on the label file until `close`; use it as a context manager.
+
+    Args:
+        directory: The image directory. The studio writes only in `haarvest-studio/LABEL` under it.
+        label: The class. By default, the only class that has labels.
+        annotations: Labels to import for the images that have no studio labels. By default, the annotations in
+            `directory`, the first time that the class is opened.
+
+    Attributes:
+        problems: The skipped images, and the defects of the imported annotations.
+    """
+
+    def __init__(self, directory: PathLike, label: str | None = None, annotations: PathLike | None = None) -> None:
+        self.directory = Path(directory).resolve()
+        self.problems: list[Problem] = []
+        self.names = list(self._iterate_names(directory))
+        if not self.names:
+            raise DatasetError(f"{directory} contains no images")
+        studio_directory = self.directory / STUDIO_DIRECTORY
+        saved_paths = sorted(studio_directory.glob(f"*/{_LABELS_FILE_NAME}"))
+        saved_labels = [urllib.parse.unquote(path.parent.name) for path in saved_paths]
+        if annotations is not None:
+            imported = read_annotations(annotations)
+            if imported.format == "crops":
+                raise DatasetError(f"{annotations} contains no annotations")
+        elif label in saved_labels or (label is None and saved_labels):
+            imported = Dataset([])
+        else:
+            imported = self._find_annotations()
+        self.label = _choose_label(label, imported.labels or saved_labels)
+
+        self.output_directory = studio_directory / _quote_label(self.label)
+        self._lock = filelock.FileLock(self.get_output_path(".lock"), blocking=False)
+        try:
+            self._lock.acquire()
+        except filelock.Timeout:
+            raise OutputError(f"another studio is using {self.output_directory}") from None
+        try:
+            self.store = LabelStore(self.get_output_path(_LABELS_FILE_NAME), self.label)
+            self._import_labels(imported)
+        except BaseException:
+            self.close()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._lock.release()
+
+    def get_output_path(self, name: str) -> Path:
+        """Return the path of one of the studio's files. A link would redirect reads and writes, so it is refused."""
+        path = self.output_directory / name
+        if path.resolve() != path:
+            raise OutputError(f"cannot use {path}: it is, or lies under, a symbolic link")
+        return path
+
+    def get_image_path(self, index: int) -> Path:
+        """Return the path of an image. Links are checked on every call, because they can change."""
+        if not 0 <= index < len(self.names):
+            raise ParameterError(f"index={index} must be from 0 to {len(self.names) - 1}")
+        path = self.directory / self.names[index]
+        if not self._contains_path(path):
+            raise ImageError(f"the image {self.names[index]} links to a file outside the directory")
+        return path
+
+    def get_labels(self, index: int, labels_by_name: LabelsByName | None = None) -> ImageLabels:
+        """Return the labels of an image, from a snapshot of the store or by default from its current state."""
+        path = self.get_image_path(index)
+        labels = (self.store.labels if labels_by_name is None else labels_by_name).get(self.names[index])
+        return labels or ImageLabels(read_image_size(path))
+
+    def apply_edits(self, edits: Sequence[Edit]) -> int:
+        """Save all of `edits` or none, and return the store's new revision."""
+        for x0, y0, x1, y1 in (box.xyxy for edit in edits for box in edit.add):
+            if not (x0 < x1 and y0 < y1 and math.isfinite(x0 + y0 + x1 + y1)):
+                raise ParameterError(f"the box {[x0, y0, x1, y1]} must have finite x0 < x1 and y0 < y1")
+
+        def compute_changes(labels_by_name: LabelsByName) -> LabelsByName:
+            changes: dict[int, ImageLabels] = {}
+            for edit in edits:
+                labels = changes.get(edit.index) or self.get_labels(edit.index, labels_by_name)
+                changes[edit.index] = labels.apply_edit(edit)
+            return {self.names[index]: labels for index, labels in changes.items()}
+
+        return self.store.update_labels(compute_changes)
+
+    def create_dataset(self) -> Dataset:
+        """Return the labelled images that are still in the directory."""
+        labels_by_name = self.store.labels
+        return Dataset(
+            [
+                labels_by_name[name].create_image(path, self.label)
+                for name in self.names
+                if name in labels_by_name and self._contains_path(path := self.directory / name)
+            ]
+        )
+
+    def _contains_path(self, path: Path) -> bool:
+        return path.resolve().is_relative_to(self.directory)
+
+    def _iterate_names(self, directory: PathLike) -> Iterable[str]:
+        for path in iterate_image_files(directory):
+            name = path.relative_to(directory).as_posix()
+            if not self._contains_path(path):
+                self.problems.append(Problem(path, None, "skipped: it links to a file outside the directory"))
+            elif name != name.encode(errors="replace").decode():
+                self.problems.append(Problem(path, None, "skipped: its name is not valid Unicode"))
+            else:
+                yield name
+
+    def _find_annotations(self) -> Dataset:
+        """Return the user's own annotations in the directory. If they are unreadable, report that and continue."""
+        dataset = read_annotations(self.directory, strict=False)
+        fatal_problems = [problem for problem in dataset.problems if problem.is_fatal]
+        if fatal_problems:
+            self.problems += [*fatal_problems, Problem(self.directory, None, "no labels imported; see --annotations")]
+        is_studio_file = any(path.is_relative_to(self.directory / STUDIO_DIRECTORY) for path in dataset.source_paths)
+        return Dataset([]) if fatal_problems or is_studio_file or dataset.format == "crops" else dataset
+
+    def _import_labels(self, dataset: Dataset) -> None:
+        self.problems += dataset.problems
+        # A format without class names has only the default one.
+        source_label = DEFAULT_LABEL if dataset.labels == [DEFAULT_LABEL] else self.label
+        if source_label not in dataset.labels:
+            if dataset.labels:
+                message = f"the annotations have no class {self.label!r}, only: {', '.join(dataset.labels)}"
+                self.problems.append(Problem(self.directory, None, message))
+            return
+        name_of_path = {(self.directory / name).resolve(): name for name in self.names}
+        imported = {}
+        for image in dataset.select_label(source_label):
+            assert image.path is not None
+            if (name := name_of_path.get(image.path.resolve())) is None:
+                self.problems.append(Problem(image.path, None, f"not imported: it is not an image in {self.directory}"))
+            else:
+                imported[name] = ImageLabels.convert_from(image)
+        self.store.update_labels(lambda saved: {**imported, **saved})

@@ -1,0 +1,104 @@
+"""One round of the loop: hold out validation images, train on the rest, and measure."""
+
+import threading
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+
+import msgspec
+
+from haarvest.datasets import Dataset, LabelledImage
+from haarvest.errors import DatasetError, ParameterError
+from haarvest.files import write_atomically
+from haarvest.training.progress import Monitor, Progress
+lazy from haarvest.detection.detector import Detector
+lazy from haarvest.evaluation import score_detections
+lazy from haarvest.training.train import train_cascade
+
+FORMAT_VERSION = 1
+_VALIDATION_PERIOD = 5  # One complete image in this many is held out.
+
+
+class Round(msgspec.Struct, frozen=True, kw_only=True):
+    """The label counts of a round, held-out images included, and its model's quality on those."""
+
+    object_count: int
+    rejected_count: int
+    validation_image_count: int
+    validation_object_count: int
+    average_precision: float | None
+
+
+class _History(msgspec.Struct):
+    format_version: int
+    rounds: list[Round]
+
+
+def read_rounds(path: Path) -> list[Round]:
+    if not path.exists():
+        return []
+    try:
+        history = msgspec.json.decode(path.read_bytes(), type=_History)
+    except msgspec.DecodeError as error:
+        raise DatasetError(f"{path} is malformed: {error}. Delete it to restart the round history") from error
+    if history.format_version != FORMAT_VERSION:
+        raise DatasetError(f"{path} has format_version={history.format_version}; expected {FORMAT_VERSION}")
+    return history.rounds
+
+
+def write_rounds(path: Path, rounds: list[Round]) -> None:
+    write_atomically(path, msgspec.json.format(msgspec.json.encode(_History(FORMAT_VERSION, rounds))))
+
+
+def check_trainable(dataset: Dataset) -> None:
+    """Raise `ParameterError` with the user's next step unless `dataset` has both objects and background."""
+    if not dataset.object_count:
+        raise ParameterError("Draw at least one box before training.")
+    if not any(image.is_complete for image in dataset):
+        raise ParameterError("Mark at least one image as complete: only complete images supply the background.")
+
+
+def split_dataset(dataset: Dataset) -> tuple[Dataset, Dataset]:
+    """Return (training, validation). The choice follows a hash of the file name, so it varies little by round."""
+
+    def hash_name(image: LabelledImage) -> int:
+        return zlib.crc32(image.path.name.encode() if image.path else b"")
+
+    validation: list[LabelledImage] = []
+    for has_objects in (True, False):
+        images = [image for image in dataset if image.is_complete and bool(image.labels) == has_objects]
+        validation += sorted(images, key=hash_name)[: len(images) // _VALIDATION_PERIOD]
+    held_out = set(validation)
+    return Dataset([image for image in dataset if image not in held_out]), Dataset(validation)
+
+
+def run_round(
+    dataset: Dataset,
+    *,
+    time_limit: float | None,
+    threads: int | None,
+    on_progress: Callable[[Progress], None],
+    cancel: threading.Event,
+) -> tuple[Detector, Round]:
+    """Return a detector that reports every candidate, and the round's record.
+
+    Raises:
+        TrainingInterrupted: `cancel` is set.
+    """
+    training, validation = split_dataset(dataset)
+    cascade = train_cascade(training, time_limit=time_limit, threads=threads, on_progress=on_progress, cancel=cancel)
+    detector = Detector(cascade, min_confidence=0, threads=threads)
+    on_progress(Progress(phase="validating", fraction=1.0))
+    monitor, detections = Monitor(cancel=cancel), []
+    for image in validation:
+        monitor.check()
+        detections.append(detector.detect(image.read_pixels()))
+    monitor.check()  # A cancelled `train_cascade` returns its unfinished model.
+    average_precision = score_detections(validation, detections).average_precision
+    return detector, Round(
+        object_count=dataset.object_count,
+        rejected_count=sum(len(image.rejected) for image in dataset),
+        validation_image_count=len(validation),
+        validation_object_count=validation.object_count,
+        average_precision=average_precision if validation.object_count else None,
+    )

@@ -1,0 +1,87 @@
+"""Uvicorn on a loopback socket."""
+
+import contextlib
+import socket
+import threading
+import webbrowser
+from collections.abc import Callable
+
+import uvicorn
+
+from haarvest.datasets import format_problems
+from haarvest.errors import ParameterError
+from haarvest.files import PathLike
+from haarvest.studio.api import create_app
+from haarvest.studio.guards import AccessGuard
+from haarvest.studio.project import Project
+from haarvest.studio.session import Session
+
+_HOST = "127.0.0.1"
+_SHUTDOWN_TIMEOUT_SECONDS = 3
+
+
+class StudioServer(uvicorn.Server):
+    """Listens from construction, and answers from `run([server.listener])` until `should_exit` or Ctrl-C."""
+
+    def __init__(self, session: Session, port: int = 0) -> None:
+        self._guard = AccessGuard(create_app(session))
+        try:
+            self.listener = socket.create_server((_HOST, port))
+        except (OSError, OverflowError) as error:
+            raise ParameterError(f"cannot listen on port={port}: {error}") from error
+        self._origin = f"http://{_HOST}:{self.listener.getsockname()[1]}"
+        super().__init__(
+            uvicorn.Config(
+                self._guard,
+                lifespan="off",
+                ws="none",
+                proxy_headers=False,
+                log_level="error",
+                timeout_graceful_shutdown=_SHUTDOWN_TIMEOUT_SECONDS,
+            )
+        )
+
+    @property
+    def url(self) -> str:
+        return f"{self._origin}/{self._guard.token}/"
+
+    @property
+    def launch_url(self) -> str:
+        """A URL that is valid for one request."""
+        return f"{self._origin}/{self._guard.launch_token}"
+
+
+def run_studio(
+    directory: PathLike,
+    *,
+    label: str | None = None,
+    annotations: PathLike | None = None,
+    port: int = 0,
+    open_browser: bool = True,
+    time_limit: float | None = None,
+    threads: int | None = None,
+    on_message: Callable[[str], None] = print,
+) -> None:
+    """Serve the studio for the images under `directory` until Ctrl-C.
+
+    Args:
+        label: The class to label. By default, the only class that has labels.
+        annotations: Labels to import, in any supported format. By default, those in `directory`.
+        port: The loopback port; 0 chooses a free one.
+        time_limit: The limit in seconds on each training run.
+        threads: The number of threads for training and detection; by default one per CPU.
+        on_message: Receives the URL and the problems of the input.
+    """
+    with (
+        Project(directory, label, annotations) as project,
+        contextlib.closing(Session(project, time_limit=time_limit, threads=threads)) as session,
+    ):
+        server = StudioServer(session, port)
+        if project.problems:
+            on_message(format_problems(project.problems))
+        on_message(f"Labelling {project.label!r} in {len(project.names):,} images. Labels: {project.store.path}")
+        on_message(f"Open {server.url} (Ctrl-C stops the studio)")
+        if open_browser:
+            threading.Thread(target=webbrowser.open, args=[server.launch_url], daemon=True).start()
+        with contextlib.suppress(KeyboardInterrupt):
+            server.run([server.listener])

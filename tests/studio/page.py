@@ -1,0 +1,44 @@
+"""Chromium through Playwright, and mouse gestures in image coordinates."""
+
+import contextlib
+import shutil
+
+from playwright.sync_api import expect, sync_playwright
+
+CHROMIUM_PATH = shutil.which("chromium")
+_ARGUMENTS = ["--disable-gpu", "--disable-quic", "--use-fake-ui-for-media-stream", "--use-fake-device-for-media-stream"]
+
+expect.set_options(timeout=60_000)
+
+
+@contextlib.contextmanager
+def launch_browser():
+    with (
+        sync_playwright() as playwright,
+        playwright.chromium.launch(executable_path=CHROMIUM_PATH, args=_ARGUMENTS) as browser,
+    ):
+        yield browser
+
+
+def wait_for_image(page, name):
+    expect(page.locator("#image-name")).to_have_text(name)
+    expect(page.locator("#mark-complete")).to_be_enabled()
+
+
+def convert_to_screen(page, x, y):
+    return page.locator("#editor").evaluate(
+        "(svg, [x, y]) => { const p = new DOMPoint(x, y).matrixTransform(svg.getScreenCTM()); return [p.x, p.y]; }",
+        [x, y],
+    )
+
+
+def drag_mouse(page, x0, y0, x1, y1, button="left"):
+    start, end = convert_to_screen(page, x0, y0), convert_to_screen(page, x1, y1)
+    page.mouse.move(*start)
+    page.mouse.down(button=button)
+    page.mouse.move(*end)
+    page.mouse.up(button=button)
+
+
+def wait_until_saved(page):
+    expect(page.locator("#save-state")).to_have_text("Saved")
