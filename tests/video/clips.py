@@ -21,7 +21,7 @@ def encode_clip(
     configure=None,
     **options,
 ):
-    """Write RGB `frames` at 25 per second, or at `milliseconds`. `configure(container, stream)` runs before encoding."""
+    """Write RGB `frames` at 25 per second, or at `milliseconds`. `configure(container, stream)` runs first."""
     with av.open(path, "w", container_options=options) as container:
         stream = container.add_stream(codec, 25, {"preset": "ultrafast"} if codec == "libx264" else {})
         encoder = stream.cctx

@@ -163,6 +163,6 @@ def test_live_stream_drops_frames_for_a_slow_consumer(tmp_path):
 def test_stalled_stream_times_out():
     has_failed = threading.Event()
     with serve_loopback_stream(lambda _: has_failed.wait(30)) as url:
-        with pytest.raises(VideoError, match="timeout=0.2"):
+        with pytest.raises(VideoError, match=r"timeout=0\.2"):
             read_video(url, timeout=0.2)
         has_failed.set()

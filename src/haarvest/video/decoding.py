@@ -5,12 +5,12 @@ import sys
 from collections.abc import Generator, Iterator
 from pathlib import Path
 
+lazy import av
+lazy from av.container import InputContainer
+
 from haarvest.errors import VideoError, require_extra
 from haarvest.files import PathLike
 from haarvest.video.frame import Display, Frame
-
-lazy import av
-lazy from av.container import InputContainer
 
 type Source = PathLike | int
 

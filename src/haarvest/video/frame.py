@@ -5,10 +5,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
+lazy import av
 
 from haarvest.jit import kernel
-
-lazy import av
 
 _FULL_RANGE = 2  # FFmpeg's AVCOL_RANGE_JPEG
 

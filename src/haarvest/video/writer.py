@@ -9,14 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
+lazy import av
+lazy from av.container import InputContainer, OutputContainer
 
 from haarvest.errors import OutputError, VideoError
 from haarvest.files import PathLike, refuse_overwriting_inputs, replace_atomically
 from haarvest.video.decoding import open_source
 from haarvest.video.frame import Frame
-
-lazy import av
-lazy from av.container import InputContainer, OutputContainer
 
 _H264 = "libx264", {"crf": "18", "preset": "veryfast"}
 _VP9 = "libvpx-vp9", {"crf": "24", "b": "0", "deadline": "realtime", "cpu-used": "6", "row-mt": "1"}
