@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
+lazy import pooch
+
 from haarvest.errors import ModelError, ParameterError
 from haarvest.files import PathLike
-
-lazy import pooch
 
 OPENCV_RELEASE = "4.13.0"
 BASE_URL = f"https://raw.githubusercontent.com/opencv/opencv/{OPENCV_RELEASE}/data/"

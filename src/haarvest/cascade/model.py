@@ -23,7 +23,7 @@ MAX_LABEL_LENGTH = 200
 class Defaults(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """A model's defaults for the `Detector` options of the same names. `None` leaves the choice to `Detector`."""
 
-    min_size: float | tuple[float, float] | None = None
+    min_size: int | float | tuple[int | float, int | float] | None = None
     scale_factor: float | None = None
     min_confidence: float | None = None
     min_neighbors: int | None = None

@@ -15,6 +15,7 @@ from haarvest.errors import ModelError
 type Element = Any
 
 _COMMENT_PATTERN = re.compile(rb"<!--.*?(?:-->|\Z)", re.DOTALL)
+_LATE_DECLARATION_PATTERN = re.compile(rb"(\s+)(<\?xml[^>]*>)")
 _SPECIAL_NUMBERS = {".nan": math.nan, ".inf": math.inf, "+.inf": math.inf, "-.inf": -math.inf}
 
 
@@ -22,6 +23,9 @@ def parse_storage(content: bytes) -> Element:
     """Return the first child of <opencv_storage>."""
     # OpenCV allows "--" and any bytes in a comment, and XML does not. Newlines are kept for line numbers.
     content = _COMMENT_PATTERN.sub(lambda match: b"\n" * match[0].count(b"\n") or b" ", content)
+    # A comment or a blank line before the XML declaration is harmless, but XML forbids it.
+    if declaration := _LATE_DECLARATION_PATTERN.match(content):
+        content = declaration[2] + declaration[1] + content[declaration.end() :]
     parser = etree.XMLParser(resolve_entities=False, remove_comments=True, remove_pis=True, remove_blank_text=True)
     try:
         root = etree.fromstring(content, parser)

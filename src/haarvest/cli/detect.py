@@ -92,9 +92,7 @@ def _locate_journal(output: Path | None, output_format: OutputFormat) -> Path | 
 def _convert_to_records(results: Iterable[ImageResult]) -> Iterator[Record]:
     for image, detections, size, error in results:
         if error is None:
-            yield {"image": str(image), "width": size[0], "height": size[1]} | {
-                "detections": serialize_detections(detections)
-            }
+            yield {"image": str(image), "size": size, "detections": serialize_detections(detections)}
         else:
             print_message(f"error: {error}")
             yield {"image": str(image), "error": error}
@@ -113,7 +111,7 @@ def _write_results(
     images = (
         AnnotatedImage(
             namer.get_name(record["image"]),
-            (record["width"], record["height"]),
+            tuple(record["size"]),
             deserialize_detections(record["detections"]),
             Path(record["image"]).absolute(),
         )
@@ -129,6 +127,7 @@ def _write_results(
         elif output_format == "table":
             write_records(records, "table", [*_BOX_COLUMNS, *["angle"] * has_angles, "image"], stream)
         else:
+            records = ({name: value for name, value in record.items() if name != "size"} for record in records)
             write_records(records, output_format, ["image", *_BOX_COLUMNS, "angle", "error"], stream)
 
 

@@ -2,13 +2,13 @@
 
 import dataclasses
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Self
 
 from haarvest.errors import OutputError
 from haarvest.files import PathLike, write_atomically
-from haarvest.imaging.files import IGNORE_FILE_NAME, iterate_image_files
+from haarvest.imaging.files import IGNORE_FILE_NAME, IMAGE_SUFFIXES, iterate_image_files
 
 
 def _normalize_path(path: PathLike) -> str:
@@ -42,13 +42,14 @@ class PathNamer:
 class ImageInputs:
     """Files and directories. Each iteration lists the directories again, so memory does not grow with the files."""
 
-    def __init__(self, arguments: Sequence[Path]) -> None:
+    def __init__(self, arguments: Sequence[Path], suffixes: Collection[str] = IMAGE_SUFFIXES) -> None:
+        self._suffixes = suffixes
         self.arguments = list(dict.fromkeys(arguments))
         self.namer = PathNamer.create(self.arguments)
 
     def __iter__(self) -> Iterator[Path]:
         for argument in self.arguments:
-            yield from iterate_image_files(argument) if argument.is_dir() else [argument]
+            yield from iterate_image_files(argument, self._suffixes) if argument.is_dir() else [argument]
 
     def prepare_mirror(self, directory: Path, find_source_name: Callable[[str], str] = str) -> None:
         """Create a directory for images that mirror the inputs, or raise `OutputError` if one could replace an input.

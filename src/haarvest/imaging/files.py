@@ -180,8 +180,8 @@ def _has_png_exif(path: PathLike) -> bool:
     return False
 
 
-def write_image(path: PathLike, image: NDArray[np.uint8]) -> None:
-    """Write a gray, RGB or RGBA array atomically and without metadata, in the format of the extension."""
+def write_image(path: PathLike, image: NDArray[np.uint8], **save_options: Any) -> None:
+    """Write a gray, RGB or RGBA array atomically, in the format of the extension. Pillow gets `save_options`."""
     format_name = _FORMAT_OF_SUFFIX.get(Path(path).suffix.lower())
     if format_name is None:
         raise OutputError(f"cannot write {path}: the extension must be one of {', '.join(_FORMAT_OF_SUFFIX)}")
@@ -193,7 +193,7 @@ def write_image(path: PathLike, image: NDArray[np.uint8]) -> None:
     options = {"quality": 95} if format_name in ("JPEG", "MPO", "WEBP", "AVIF", "HEIF") else {"compress_level": 3}
     with replace_atomically(path) as temporary:
         try:
-            Image.fromarray(array).save(temporary, format_name, **options)
+            Image.fromarray(array).save(temporary, format_name, **options | save_options)
         except (ValueError, RuntimeError) as error:  # For example, a size that the format cannot store.
             raise OSError(str(error)) from error
 

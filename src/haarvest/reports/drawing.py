@@ -6,6 +6,7 @@ import zlib
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
+lazy from matplotlib.font_manager import findfont
 
 from haarvest.boxes import Detection, Detections
 from haarvest.imaging.files import ImageLike, convert_to_array
@@ -15,8 +16,9 @@ _COLORS = ("#00e676", "#ffd600", "#40c4ff", "#ff80ab", "#ff9100", "#b388ff", "#1
 
 
 @functools.lru_cache(maxsize=16)
-def _load_font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
-    return ImageFont.load_default(size)
+def _load_font(size: int, is_ascii: bool) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
+    """Pillow's own font lacks most other letters, and Matplotlib's is slow to locate."""
+    return ImageFont.load_default(size) if is_ascii else ImageFont.truetype(findfont("DejaVu Sans"), size)
 
 
 def _compute_corners(detection: Detection) -> NDArray[np.float64]:
@@ -53,7 +55,7 @@ def _draw_shape(draw: ImageDraw.ImageDraw, detection: Detection, line_width: int
 def _draw_caption(draw: ImageDraw.ImageDraw, detection: Detection, font_size: int, image_size: tuple[int, int]) -> None:
     corners = _compute_corners(detection)
     left, top = corners.min(axis=0)
-    font = _load_font(font_size)
+    font = _load_font(font_size, detection.label.isascii())
     prefix = "" if detection.track_id is None else f"#{detection.track_id} "
     score = "" if np.isnan(detection.confidence) else f"{detection.confidence:.2f}"
     text = " ".join(f"{prefix}{detection.label} {score}".split())
