@@ -4,7 +4,7 @@ Each field is a keyword of `train_cascade` and a flag of `haarvest train`. `None
 """
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
 import msgspec.inspect
@@ -17,6 +17,7 @@ type Profile = Literal["native", "opencv"]
 Count = Annotated[int, msgspec.Meta(ge=1, le=10_000_000)]
 Side = Annotated[int, msgspec.Meta(ge=6, le=256)]
 Rate = Annotated[float, msgspec.Meta(gt=0, le=1)]
+Fraction = Annotated[float, msgspec.Meta(ge=0, le=1)]
 
 
 def _describe(description: str, scope: Literal["common", "native", "opencv", "verifier"] = "common") -> msgspec.Meta:
@@ -37,6 +38,47 @@ class TrainingOptions(msgspec.Struct, frozen=True, kw_only=True):
     weak_count: Annotated[Count | None, _describe("Maximum number of weak classifiers in the model.")] = None
     flip: Annotated[bool | None, _describe("Also train on mirrored objects.")] = None
     learning_rate: Annotated[Rate | None, _describe("Factor on the output of each weak classifier.")] = None
+    candidate_count: Annotated[Count | None, _describe("Random features per search.")] = None
+    subsample_size: Annotated[
+        Annotated[int, msgspec.Meta(ge=32, le=1_000_000)] | None, _describe("Samples on which a search ranks features.")
+    ] = None
+
+    jitter: Annotated[
+        Annotated[float, msgspec.Meta(ge=0, le=2)] | None,
+        _describe("Random shift and scaling of the objects; 1 covers the gaps between the scan's windows."),
+    ] = None
+    rotation: Annotated[
+        Annotated[float, msgspec.Meta(ge=0, le=45)] | None,
+        _describe("Standard deviation of the random rotation of the objects, in degrees."),
+    ] = None
+    lighting: Annotated[
+        Annotated[float, msgspec.Meta(ge=0, le=3)] | None,
+        _describe("Strength of random gamma, illumination gradients and noise; 0 is none."),
+    ] = None
+
+    object_size: Annotated[
+        tuple[Side, Side] | None, _describe("Width and height in pixels of the object within the window.")
+    ] = None
+    flip_vertical: Annotated[bool | None, _describe("Also train on objects mirrored top to bottom.")] = None
+    min_contrast: Annotated[
+        Rate | None, _describe("Lowest factor by which the contrast of some objects is scaled.", "native")
+    ] = None
+    border_cut: Annotated[
+        Fraction | None, _describe("Fraction of the positive samples that an image border cuts off.", "native")
+    ] = None
+    miss_rate: Annotated[
+        Annotated[float, msgspec.Meta(ge=0, le=0.2)] | None,
+        _describe("Fraction of the positives rejected per doubling of the model; lower is slower.", "native"),
+    ] = None
+    threshold_margin: Annotated[
+        Annotated[float, msgspec.Meta(ge=0, le=20)] | None,
+        _describe("Lowers each stage threshold by this many standard deviations of the positives' scores."),
+    ] = None
+    branch_count: Annotated[
+        Annotated[int, msgspec.Meta(ge=1, le=16)] | None,
+        _describe("Branches in a tree of stages, one per cluster of the objects; 1 is a chain.", "native"),
+    ] = None
+    shared_weak_count: Annotated[Count | None, _describe("Weak classifiers before the branches.", "native")] = None
 
     boosting: Annotated[
         Literal["discrete", "real", "gentle", "logit"] | None, _describe("The boosting rule.", "opencv")
@@ -51,9 +93,6 @@ class TrainingOptions(msgspec.Struct, frozen=True, kw_only=True):
         Literal["histogram", "exact"] | None,
         _describe("histogram: binned values of a subsample. exact: sorted values of all samples.", "opencv"),
     ] = None
-    candidate_count: Annotated[
-        Count | None, _describe("Features per search; at or above the size of the set, all of them.", "opencv")
-    ] = None
     stage_detection_rate: Annotated[Rate | None, _describe("d: minimum detection rate per stage.", "opencv")] = None
     stage_false_positive_rate: Annotated[
         Annotated[float, msgspec.Meta(gt=0, lt=1)] | None,
@@ -63,15 +102,31 @@ class TrainingOptions(msgspec.Struct, frozen=True, kw_only=True):
         Rate | None, _describe("F: stop when at most this fraction of background windows passes.", "opencv")
     ] = None
     stage_count: Annotated[Count | None, _describe("Maximum number of stages.", "opencv")] = None
+    validation_fraction: Annotated[
+        Annotated[float, msgspec.Meta(ge=0, le=0.5)] | None,
+        _describe("Fraction of the objects that is held out to report recall.", "opencv"),
+    ] = None
 
 
-def get_option_descriptions() -> dict[str, tuple[str, str]]:
-    """Return the help text and the scope of each option that is derived by default."""
-    return {
-        field.name: (field.type.extra_json_schema["description"], field.type.extra["scope"])  # type: ignore[index]
-        for field in msgspec.inspect.type_info(TrainingOptions).fields  # type: ignore[attr-defined]
-        if isinstance(field.type, msgspec.inspect.Metadata)
-    }
+class OptionDescription(NamedTuple):
+    """An option that is derived by default: its type without `None`, its help text, and what reads it."""
+
+    name: str
+    type: msgspec.inspect.Type
+    description: str
+    scope: str
+
+
+def describe_options() -> list[OptionDescription]:
+    """Return the fields of `TrainingOptions` that have a description."""
+    struct_type: Any = msgspec.inspect.type_info(TrainingOptions)
+    return [
+        OptionDescription(
+            field.name, field.type.type.types[0], field.type.extra_json_schema["description"], field.type.extra["scope"]
+        )
+        for field in struct_type.fields
+        if hasattr(field.type, "extra")
+    ]
 
 
 def _convert_numpy_value(value: object) -> object:
@@ -92,7 +147,7 @@ def create_options(values: Mapping[str, Any]) -> TrainingOptions:
         except msgspec.ValidationError as error:
             messages.append(f"{name}={value!r} is invalid: {str(error).replace('`', '')}")
     options = TrainingOptions(**converted)
-    for name, (_, scope) in get_option_descriptions().items():
+    for name, _, _, scope in describe_options():
         if getattr(options, name) is not None and scope not in ("common", options.profile):
             if scope != "verifier":
                 messages.append(f"{name} applies to profile={scope!r}, not to profile={options.profile!r}")

@@ -1,0 +1,164 @@
+"""Hard negative mining: scan the scenes, and keep accepted windows that show no object."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from haarvest.boxes import compute_area, compute_intersection, compute_iou
+from haarvest.cascade.model import Cascade
+from haarvest.imaging.warp import create_crop_matrices, warp_crops
+from haarvest.parallel import map_in_threads
+from haarvest.training.data import Geometry, Scene
+from haarvest.training.progress import Monitor
+from haarvest.training.windows import SceneWindows, draw_windows, find_windows
+
+MAX_OBJECT_IOU = 0.3
+_MAX_IGNORED_FRACTION = 0.1  # of a negative's box
+_BATCH_SIZE = 8  # scenes between checks of the sample count; fixed, so that the thread count changes nothing
+_MIN_VISIT_COUNT, _MAX_VISIT_COUNT = 24, 400  # scene visits over which a request is spread
+_MAX_ROTATION = 15.0  # degrees
+_MAX_STRETCH = 1.2
+_CANDIDATE_FACTOR = 4
+
+
+class MiningPolicy(NamedTuple):
+    """How the scenes are searched.
+
+    Attributes:
+        max_pixel_count: Stop after scanning about this many scene pixels.
+        max_pass_count: Stop after this many passes over the scenes. After the first, scenes are rotated and stretched.
+        scale: Each pyramid starts near this enlargement of its scene.
+        flips: Whether scenes may be mirrored along x and y. The mirror image of a background can be an object,
+            unless the objects are symmetric.
+        temperature: A window is drawn in proportion to `exp(margin / temperature)`; infinity draws uniformly.
+    """
+
+    max_pixel_count: float = math.inf
+    max_pass_count: int = 4
+    scale: float = 1.0
+    flips: tuple[bool, bool] = (False, False)
+    temperature: float = math.inf
+
+
+class MinedNegatives(NamedTuple):
+    """Distinct (N, height, width) samples, and how many of the scanned windows were false positives."""
+
+    samples: NDArray[np.uint8]
+    accepted_count: int
+    scanned_count: int
+
+
+def _map_boxes(boxes: NDArray[np.float32], matrix: NDArray[np.float64], encloses: bool) -> NDArray[np.float32]:
+    """Map scene boxes into a crop: to their enclosing boxes, or else to boxes of the same size."""
+    inverse = np.linalg.inv(matrix[:, :2])
+    centers = ((boxes[:, :2] + boxes[:, 2:]) / 2 - matrix[:, 2]) @ inverse.T
+    radii = (boxes[:, 2:] - boxes[:, :2]) / 2
+    radii = radii @ np.abs(inverse).T if encloses else radii / np.linalg.norm(matrix[:, :2], axis=0)
+    return np.hstack([centers - radii, centers + radii]).astype(np.float32)
+
+
+def transform_scene(scene: Scene, flips: tuple[bool, bool], distortion: float, rng: np.random.Generator) -> Scene:
+    """Return `scene` randomly mirrored along the axes in `flips`; a `distortion` of up to 1 rotates and stretches it."""
+    height, width = scene.pixels.shape
+    signs = np.where(flips & (rng.random(2) < 0.5), -1, 1)
+    stretch, angle = (
+        _MAX_STRETCH ** (distortion * rng.uniform(-0.5, 0.5)),
+        distortion * rng.uniform(-1, 1) * _MAX_ROTATION,
+    )
+    matrices = create_crop_matrices((width / 2, height / 2), [signs * (stretch, 1 / stretch)], angle, (width, height))
+    pixels = (
+        warp_crops(scene.pixels, matrices, (width, height))[0] if distortion else scene.pixels[:: signs[1], :: signs[0]]
+    )
+    xyxy, ignored = _map_boxes(scene.xyxy, matrices[0], False), _map_boxes(scene.ignored, matrices[0], True)
+    return Scene(np.ascontiguousarray(pixels), xyxy, ignored, scene.image_index)
+
+
+def _find_backgrounds(windows: SceneWindows, scene: Scene, geometry: Geometry) -> NDArray[np.bool_]:
+    """Return which windows show no object, whether its box has the labelled shape or the model's."""
+    if len(scene.xyxy) + len(scene.ignored) == 0:
+        return np.ones(len(windows.margins), np.bool_)
+    boxes = windows.compute_boxes(geometry.object_size)
+    centers = (scene.xyxy[:, :2] + scene.xyxy[:, 2:]) / 2
+    radii = geometry.compute_scales(scene.xyxy[:, 2:] - scene.xyxy[:, :2])[:, None] * geometry.object_size / 2
+    objects = np.vstack([scene.xyxy, np.hstack([centers - radii, centers + radii])])
+    is_ignored = compute_intersection(boxes, scene.ignored) > _MAX_IGNORED_FRACTION * compute_area(boxes)[:, None]
+    is_excluded: NDArray[np.bool_] = is_ignored.any(axis=1) | (compute_iou(boxes, objects) > MAX_OBJECT_IOU).any(axis=1)
+    return ~is_excluded
+
+
+def _mine_scene(
+    cascade: Cascade | None,
+    scene: Scene,
+    geometry: Geometry,
+    policy: MiningPolicy,
+    count: int,
+    rng: np.random.Generator,
+) -> MinedNegatives:
+    scale, chunk_size = policy.scale * rng.uniform(0.9, 1.2), max(_CANDIDATE_FACTOR * count, 256)
+    if cascade is None:
+        windows = draw_windows(geometry, scene.pixels, scale, chunk_size, rng)
+    else:
+        windows = find_windows(cascade, scene.pixels, scale)
+    # Subtracting the logarithm of exponential noise and taking the largest keys samples without replacement.
+    keys = windows.margins / policy.temperature - np.log(rng.standard_exponential(len(windows.margins)))
+    order = np.argsort(-keys)
+    kept, tested_count = order[:0], 0
+    while tested_count < len(order) and len(kept) < count:
+        rows = order[tested_count : tested_count + chunk_size]
+        kept = np.concatenate([kept, rows[_find_backgrounds(windows.select_rows(rows), scene, geometry)]])
+        tested_count += len(rows)
+    accepted_count = windows.scanned_count if cascade is None else len(order) - tested_count + len(kept)
+    return MinedNegatives(windows.select_rows(kept[:count]).cut_samples(), accepted_count, windows.scanned_count)
+
+
+def _list_visits(
+    scenes: Sequence[Scene], policy: MiningPolicy, rng: np.random.Generator
+) -> Iterator[tuple[Scene, bool, int]]:
+    """Yield (scene, whether it was visited before, seed) until a limit of `policy` is reached."""
+    pixel_count = 0.0
+    for pass_index in range(policy.max_pass_count):
+        for index in rng.permutation(len(scenes)):
+            if pixel_count >= policy.max_pixel_count:
+                return
+            pixel_count += scenes[index].pixels.size * policy.scale**2
+            yield scenes[index], pass_index > 0, int(rng.integers(2**63))
+
+
+def mine_negatives(
+    cascade: Cascade | None,
+    scenes: Sequence[Scene],
+    geometry: Geometry,
+    policy: MiningPolicy,
+    count: int,
+    rng: np.random.Generator,
+    thread_count: int,
+    monitor: Monitor,
+) -> MinedNegatives:
+    """Return up to `count` windows that `cascade` accepts, and that show no object and no ignored region.
+
+    Without a cascade, the windows are random. Each scene visit supplies a limited share, so that the samples vary.
+    """
+    visit_count = min(max(len(scenes) // 3, _MIN_VISIT_COUNT), _MAX_VISIT_COUNT, len(scenes) * policy.max_pass_count)
+    quota = math.ceil(count / max(visit_count, 1))
+
+    def visit_scene(visit: tuple[Scene, bool, int]) -> MinedNegatives:
+        monitor.check()
+        scene, is_revisit, seed = visit
+        scene_rng = np.random.default_rng(seed)
+        scene = transform_scene(scene, policy.flips, is_revisit, scene_rng)
+        return _mine_scene(cascade, scene, geometry, policy, quota, scene_rng)
+
+    distinct: dict[bytes, None] = {}
+    accepted_count = scanned_count = 0
+    for visits in itertools.batched(_list_visits(scenes, policy, rng), _BATCH_SIZE, strict=False):
+        for result in map_in_threads(visit_scene, visits, thread_count):
+            distinct |= dict.fromkeys(map(np.ndarray.tobytes, result.samples))
+            accepted_count, scanned_count = accepted_count + result.accepted_count, scanned_count + result.scanned_count
+        if len(distinct) >= count:
+            break
+    samples = np.frombuffer(bytearray().join(itertools.islice(distinct, count)), np.uint8)
+    return MinedNegatives(samples.reshape(-1, *geometry.sample_size[::-1]), accepted_count, scanned_count)

@@ -1,0 +1,40 @@
+"""Clusters of similar objects, one for each branch of a tree of stages."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from haarvest.training.data import Geometry, Patches
+from haarvest.training.samples import describe_appearance
+
+_CHUNK_SIZE = 2048
+_MAX_FITTED_COUNT = 4096
+_RESTART_COUNT = 4
+_ITERATION_COUNT = 20
+
+
+def _compute_costs(vectors: NDArray[np.float32], means: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Return each squared distance from a vector to a mean, minus the vector's squared length."""
+    costs: NDArray[np.float32] = np.square(means).sum(axis=1) - 2 * np.einsum("ij,kj->ik", vectors, means)
+    return costs
+
+
+def _fit_means(vectors: NDArray[np.float32], cluster_count: int, rng: np.random.Generator) -> NDArray[np.float32]:
+    """Run k-means from a random partition, which keeps outliers from becoming clusters."""
+    clusters = rng.permutation(len(vectors)) % cluster_count
+    for _ in range(_ITERATION_COUNT):
+        means = np.array([vectors[clusters == cluster].mean(axis=0) for cluster in np.unique(clusters)])
+        clusters = _compute_costs(vectors, means).argmin(axis=1)
+    return means
+
+
+def cluster_objects(
+    objects: Patches, geometry: Geometry, cluster_count: int, rng: np.random.Generator
+) -> list[Patches]:
+    """Partition `objects` into at most `cluster_count` non-empty clusters, by k-means on their appearance."""
+    chunks = [objects[start : start + _CHUNK_SIZE] for start in range(0, len(objects), _CHUNK_SIZE)]
+    vectors = np.concatenate([describe_appearance(chunk, geometry) for chunk in chunks])
+    fitted = vectors[rng.permutation(len(vectors))[:_MAX_FITTED_COUNT]]
+    solutions = [_fit_means(fitted, cluster_count, rng) for _ in range(_RESTART_COUNT)]
+    means = min(solutions, key=lambda means: float(_compute_costs(fitted, means).min(axis=1).sum()))
+    clusters = _compute_costs(vectors, means).argmin(axis=1)
+    return [objects[clusters == cluster] for cluster in np.unique(clusters)]

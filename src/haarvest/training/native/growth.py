@@ -1,0 +1,106 @@
+"""Boosting: add stages of lookup tables to a soft cascade, given fixed samples."""
+
+import math
+from collections.abc import Callable
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from haarvest.boosting.tables import compute_z_scores, fit_table
+from haarvest.boosting.weighting import compute_logistic_weights, sample_by_weight
+from haarvest.cascade.tables import SCORE_SCALE, ChannelTables
+from haarvest.training.native.candidates import propose_features
+from haarvest.training.native.chain import Chain, select_tables
+from haarvest.training.native.matrix import REJECTED, SampleMatrix
+from haarvest.training.native.settings import NativeSettings
+
+MIN_NEGATIVE_COUNT = 20
+_MIN_STAGE_SIZE, _MAX_STAGE_SIZE = 4, 32
+_MAX_ROUNDS_PER_SEARCH = 8
+_PARENT_DIVISOR = 6  # The best 1/6 of the candidates return in the next search, with two mutations each.
+_EARLY_WEAK_COUNT, _EARLY_LEARNING_RATE = 32, 0.7  # Early stages decide the speed, so they learn faster.
+
+
+def _choose_stage_size(weak_count: int) -> int:
+    """Few windows reach a late stage, so a longer one costs little and saves threshold tests."""
+    return min(max(2 ** (weak_count // 8).bit_length() // 2, _MIN_STAGE_SIZE), _MAX_STAGE_SIZE)
+
+
+class SoftBooster:
+    """The scores and weights of one set of samples, of which the first `positive_count` are positive."""
+
+    def __init__(
+        self,
+        chain: Chain,
+        samples: NDArray[np.uint8],
+        positive_count: int,
+        settings: NativeSettings,
+        rng: np.random.Generator,
+        thread_count: int,
+    ) -> None:
+        self.chain = chain
+        self._samples, self._positive_count = samples, positive_count
+        self._settings, self._rng, self._thread_count = settings, rng, thread_count
+        self._matrix = SampleMatrix(samples, thread_count)
+        scores = self._matrix.compute_scores(chain.classifiers, chain.stages)
+        self.is_active = scores != REJECTED
+        self._scores = np.where(self.is_active, scores, 0).astype(np.int32)
+        self._intercept = chain.thresholds[-1] / SCORE_SCALE if chain.thresholds else 0.0
+        self._parents = chain.classifiers.rectangles[-(settings.candidate_count // _PARENT_DIVISOR) :]
+        self._update_weights()
+
+    def _update_weights(self) -> None:
+        scores = np.multiply(self._scores, 1 / SCORE_SCALE, dtype=np.float32)
+        self._weights, self._intercept = compute_logistic_weights(
+            scores, self._positive_count, self.is_active, self._intercept
+        )
+
+    def _add_table(self, feature: ChannelTables, learning_rate: float) -> ChannelTables:
+        """Fit the table of one feature on all samples, and update their scores."""
+        bins = self._matrix.compute_bins(feature)[0]
+        outputs = fit_table(bins, self._weights, self._positive_count, smoothing=self._settings.smoothing)
+        table = np.rint(outputs * (learning_rate * SCORE_SCALE)).clip(-127, 127).astype(np.int8)
+        self._scores += table.take(bins)
+        self._update_weights()
+        return msgspec.structs.replace(feature, tables=table[None])
+
+    def _search_tables(self, round_count: int, learning_rate: float) -> list[ChannelTables]:
+        """Run `round_count` rounds on one pool of candidates, ranked on one subsample drawn by weight."""
+        settings = self._settings
+        drawn = sample_by_weight(self._weights, settings.subsample_size, self._rng)
+        rows, repeat_counts = np.unique(drawn, return_counts=True)
+        multipliers, positive_count = repeat_counts / self._weights[rows], int(rows.searchsorted(self._positive_count))
+        matrix = SampleMatrix(self._samples[rows], self._thread_count)
+        candidates = propose_features(settings.window_size, self._parents, settings.candidate_count // 2, self._rng)
+        candidates = matrix.fit_ranges(candidates)
+        bins, tables = matrix.compute_bins(candidates), []
+        for _ in range(round_count):
+            z_scores = compute_z_scores(bins, self._weights[rows] * multipliers, positive_count, self._thread_count)
+            tables.append(self._add_table(select_tables(candidates, [z_scores.argmin()]), learning_rate))
+        best = np.argsort(z_scores, kind="stable")[: settings.candidate_count // _PARENT_DIVISOR]
+        self._parents = candidates.rectangles[best]
+        return tables
+
+    def _choose_threshold(self, start: int, stop: int) -> int:
+        """Return the threshold of the stage of the weak classifiers `start:stop`."""
+        scores = self._scores[: self._positive_count][self.is_active[: self._positive_count]]
+        rank = int(len(scores) * min(self._settings.miss_rate * math.log2(stop / max(start, stop / 2)), 0.5))
+        threshold = np.partition(scores, rank)[rank] - self._settings.threshold_margin * scores.std()
+        return int(np.clip(threshold, REJECTED + 1, -REJECTED - 1))
+
+    def extend_chain(self, weak_count: int, on_stage: Callable[[], None]) -> None:
+        """Add stages until the chain has `weak_count` weak classifiers, or too few negatives still pass."""
+        while (start := len(self.chain)) < weak_count:
+            stop, learning_rate = min(start + _choose_stage_size(start), weak_count), self._settings.learning_rate
+            if start < _EARLY_WEAK_COUNT:
+                learning_rate = max(learning_rate, _EARLY_LEARNING_RATE)
+            tables: list[ChannelTables] = []
+            while (remaining := stop - start - len(tables)) > 0:
+                tables += self._search_tables(min(remaining, _MAX_ROUNDS_PER_SEARCH), learning_rate)
+            self.chain = self.chain.append_stage(tables, self._choose_threshold(start, stop))
+            self.is_active &= self._scores >= self.chain.thresholds[-1]
+            on_stage()
+            if np.count_nonzero(self.is_active[self._positive_count :]) < MIN_NEGATIVE_COUNT:
+                break
+            self._update_weights()

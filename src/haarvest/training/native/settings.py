@@ -1,0 +1,121 @@
+"""The settings of the native method, and the rules that derive them from the data."""
+
+import math
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from haarvest.cascade.tables import CELL_SIZE, MAX_WINDOW_SIDE, MIN_WINDOW_SIDE
+from haarvest.datasets.model import Dataset
+from haarvest.errors import ParameterError
+from haarvest.imaging.channels import HALO
+from haarvest.training.data import Geometry, TrainingData, collect_object_sizes
+from haarvest.training.options import TrainingOptions
+from haarvest.training.samples import is_flip_safe
+
+_OBJECT_SIDE_RANGE = (24, 32)  # pixels, for the geometric mean of the width and the height
+_CONTEXT_FRACTION = 0.2  # of that mean, added to the object's width and height
+_MAX_ASPECT_RATIO = 12
+
+# Each setting at 20, 500, 20,000 and 100,000 objects; it is interpolated over the logarithm of the count.
+_OBJECT_COUNTS = (20, 500, 20_000, 100_000)
+_SCHEDULE: dict[str, tuple[float, ...]] = {
+    "weak_count": (256, 256, 1024, 2048),
+    "positive_count": (4000, 6000, 48_000, 100_000),
+    "negative_count": (6000, 8000, 40_000, 80_000),
+    "candidate_count": (600, 900, 1200, 1800),
+    "mining_pixel_count": (16e6, 16e6, 250e6, 1e9),
+    "subsample_size": (2048, 2048, 4096, 8192),
+    "learning_rate": (0.5, 0.6, 0.6, 0.6),
+    "smoothing": (1e-3, 1e-3, 1e-3, 1e-3),
+    "miss_rate": (0, 0.002, 0.015, 0.015),
+    "threshold_margin": (4, 2, 0, 0),
+    "jitter": (1.2, 1, 0.7, 0.7),
+    "rotation": (5, 3, 4, 4),
+    "lighting": (1, 0, 0, 0),
+}
+
+
+class NativeSettings(msgspec.Struct, frozen=True, kw_only=True):
+    """Every setting in effect. `TrainingOptions` describes those that a user can set.
+
+    Attributes:
+        min_size: The model's default for the smallest object.
+        candidate_count: Features per search.
+        subsample_size: Samples on which the candidates are ranked.
+        smoothing: The weight added to each bin of a table's histograms.
+    """
+
+    window_size: tuple[int, int]
+    object_size: tuple[float, float]
+    min_size: tuple[float, float]
+    flip: bool
+    flip_vertical: bool
+    weak_count: int
+    positive_count: int
+    negative_count: int
+    candidate_count: int
+    mining_pixel_count: int
+    subsample_size: int
+    learning_rate: float
+    smoothing: float
+    miss_rate: float
+    threshold_margin: float
+    jitter: float
+    rotation: float
+    lighting: float
+    min_contrast: float = 1.0
+    border_cut: float = 0.0
+    branch_count: int = 1
+    shared_weak_count: int = 32
+
+
+def derive_geometry(dataset: Dataset, options: TrainingOptions) -> Geometry:
+    """Return the window and the object in it: the median shape, at the size of the smaller objects, with context."""
+    sizes = collect_object_sizes(dataset).astype(np.float64)
+    aspect_ratio = np.clip(np.median(sizes[:, 0] / sizes[:, 1]), 1 / _MAX_ASPECT_RATIO, _MAX_ASPECT_RATIO)
+    object_size = aspect_ratio ** np.array([0.5, -0.5])
+    object_size *= np.clip(np.quantile(np.sqrt(sizes.prod(axis=1)), 0.05), *_OBJECT_SIDE_RANGE)
+    if options.object_size is not None:
+        object_size = np.array(options.object_size, np.float64)
+    has_context = 2 * sum(image.is_crop for image in dataset) < len(sizes)
+    extent = object_size + has_context * _CONTEXT_FRACTION * math.sqrt(object_size.prod())
+    width, height = options.window_size or (CELL_SIZE * np.rint(extent / CELL_SIZE).astype(int)).tolist()
+    if any(side % CELL_SIZE or not MIN_WINDOW_SIDE <= side <= MAX_WINDOW_SIDE for side in (width, height)):
+        raise ParameterError(
+            f"window_size={width, height} must have even sides from {MIN_WINDOW_SIDE} to {MAX_WINDOW_SIDE} "
+            "with profile='native'"
+        )
+    if options.window_size is not None:
+        if options.object_size is None:
+            object_size *= ((width, height) / extent).min()
+        elif (object_size > (width, height)).any():
+            raise ParameterError(f"object_size={options.object_size} must fit in window_size={options.window_size}")
+    object_width, object_height = object_size.round(2).clip(1, (width, height)).tolist()
+    return Geometry((width, height), (object_width, object_height), HALO)
+
+
+def derive_settings(
+    dataset: Dataset, data: TrainingData, geometry: Geometry, options: TrainingOptions
+) -> NativeSettings:
+    """Return the settings: the options that are given, and otherwise values that follow from the data."""
+    values: dict[str, Any] = {}
+    for name, points in _SCHEDULE.items():
+        value = float(np.interp(math.log(len(data.objects)), np.log(_OBJECT_COUNTS), points))
+        values[name] = 32 * round(value / 32) if min(points) > 32 else round(value, 4)
+    for axis, name in enumerate(("flip", "flip_vertical")):
+        if getattr(options, name) is None:
+            values[name] = is_flip_safe(data.objects, geometry, axis)
+    values |= {
+        name: value
+        for name in NativeSettings.__struct_fields__
+        if options.__struct_fields__.count(name) and (value := getattr(options, name)) is not None
+    }
+    # A stray tiny box must not make every scan enlarge its image, so the smallest 0.5% are left out.
+    scale = float(
+        np.quantile(geometry.compute_scales(collect_object_sizes(dataset)), 0.005, method="lower").clip(0.25, 1)
+    )
+    min_size = round(geometry.object_size[0] * scale, 2), round(geometry.object_size[1] * scale, 2)
+    values |= {"window_size": geometry.window_size, "object_size": geometry.object_size, "min_size": min_size}
+    return NativeSettings(**values)
