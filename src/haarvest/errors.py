@@ -40,6 +40,5 @@ def require_extra(extra: str, *module_names: str) -> None:
     for name in module_names:
         if importlib.util.find_spec(name) is None:
             raise MissingExtraError(
-                f"the module {name!r} is not installed. "
-                f'Run `pip install ".[{extra}]"` in the haarvest source directory'
+                f'the module {name!r} is not installed. Run `pip install ".[{extra}]"` in the haarvest source directory'
             )

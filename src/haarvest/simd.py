@@ -250,6 +250,17 @@ def reinterpret(emitter: _Emitter, vector: _Value, _dtype: _Value) -> _Value:
     return emitter.builder.bitcast(vector, emitter.result_type)
 
 
+@_define(lambda vector: _VectorType(types.int32, vector.count))
+def widen_deinterleaved(emitter: _Emitter, vector: _Value) -> _Value:
+    """Return the even lanes, then the odd lanes, as int32. A 16-bit lane becomes the upper half, with no shuffle."""
+    builder, count = emitter.builder, vector.type.count
+    if vector.type.element == _I32:
+        return emitter.shuffle(vector, vector, [*range(0, count, 2), *range(1, count, 2)])
+    pairs = builder.bitcast(vector, ir.VectorType(_I32, count // 2))
+    shift, upper_half = (ir.Constant(pairs.type, [value] * (count // 2)) for value in (16, -1 << 16))
+    return emitter.concatenate([builder.shl(pairs, shift), builder.and_(pairs, upper_half)])
+
+
 # Lane permutations
 
 

@@ -43,7 +43,7 @@ def _locate_source(index: int, ratio: float, source_length: int, target_length: 
 def resize_region(
     image: NDArray[np.uint8], size: tuple[int, int], region: tuple[int, int, int, int], target: NDArray[np.uint8]
 ) -> None:
-    """Write the `region` (x, y, width, height) of `image` resized to `size` (width, height) to the top left of `target`.
+    """Resize `image` to `size` (width, height), and write `region` (x, y, width, height) of the result to `target`.
 
     Where the region extends past the resized image, its border pixels repeat.
     """

@@ -1,0 +1,191 @@
+"""`Detector`: a model with its options."""
+
+import dataclasses
+import math
+from collections.abc import Generator, Iterable, Sequence
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from haarvest.boxes import Detections
+from haarvest.cascade.model import Cascade
+from haarvest.detection.candidates import create_candidates
+from haarvest.detection.options import DetectorOptions, resolve_options
+from haarvest.detection.pyramid import create_pyramid
+from haarvest.errors import ParameterError
+from haarvest.files import PathLike
+from haarvest.imaging.files import ImageLike, convert_to_array
+from haarvest.imaging.grayscale import convert_to_gray
+lazy from haarvest.detection.batch import ImageResult, detect_many
+lazy from haarvest.detection.rotation import detect_rotated
+lazy from haarvest.detection.suppression import suppress_duplicates
+lazy from haarvest.detection.verifier import verify_detections
+lazy from haarvest.detection.windows import score_crops
+
+
+class Detector:
+    """Finds objects in images. It is immutable, and can be shared by threads and pickled.
+
+    An option left at `None` takes the model's default; `options` holds the values in effect.
+
+    Args:
+        model: A bundled model's name, the path of a JSON or OpenCV XML model, or a `Cascade`.
+        min_size: The smallest box to search for, in pixels: a bound on both sides, or (width, height). A native
+            model enlarges the image for sizes below its own; an OpenCV model finds nothing below its window.
+        max_size: The largest box, likewise.
+        scale_factor: The ratio between consecutive sizes, above 1.
+        min_confidence: Drop detections below this confidence; 0 returns every grouped candidate.
+        min_neighbors: Drop groups with this many windows or fewer. For an OpenCV model, 0 turns grouping off.
+        rotations: `"all"`, or the angles to search, in degrees clockwise.
+        scaling: How sizes are covered.
+        verify: Whether to run the model's verifier, if it has one.
+        threads: The number of threads; by default, one per CPU. It never changes a result.
+    """
+
+    __slots__ = ("_cascade", "_options", "_requested")
+
+    def __init__(
+        self,
+        model: PathLike | Cascade = "face",
+        *,
+        min_size: float | tuple[float, float] | None = None,
+        max_size: float | tuple[float, float] | None = None,
+        scale_factor: float | None = None,
+        min_confidence: float | None = None,
+        min_neighbors: int | None = None,
+        rotations: Literal["all"] | Sequence[float] | None = None,
+        scaling: str | None = None,
+        verify: bool | None = None,
+        threads: int | None = None,
+    ) -> None:
+        self._cascade = model if isinstance(model, Cascade) else Cascade.load(model)
+        self._requested: dict[str, Any] = {
+            "min_size": min_size,
+            "max_size": max_size,
+            "scale_factor": scale_factor,
+            "min_confidence": min_confidence,
+            "min_neighbors": min_neighbors,
+            "rotations": rotations,
+            "scaling": scaling,
+            "verify": verify,
+            "threads": threads,
+        }
+        self._options = resolve_options(self._cascade, self._requested)
+
+    @property
+    def cascade(self) -> Cascade:
+        """The model."""
+        return self._cascade
+
+    @property
+    def options(self) -> DetectorOptions:
+        """The options in effect."""
+        return self._options
+
+    def replace(self, **options: Any) -> Detector:
+        """Return a detector that shares this one's model, with `options` changed. `None` restores a default."""
+        return Detector(self._cascade, **self._requested | options)
+
+    def detect(
+        self,
+        image: ImageLike,
+        *,
+        region: ArrayLike | None = None,
+        mask: ArrayLike | None = None,
+        part: tuple[int, int] | None = None,
+    ) -> Detections:
+        """Return the objects in `image`, best first, in pixels of the whole image.
+
+        Args:
+            image: A path, a PIL image, or a gray, RGB or RGBA array.
+            region: Search only the crop (x0, y0, x1, y1).
+            mask: Search only the windows whose centers are nonzero in this 2-D array. It has the image's shape, or
+                that of a reduced copy.
+            part: (index, count): run only one of `count` parts of the scan with about equal costs.
+        """
+        pixels, options = convert_to_array(image), self._options
+        height, width = pixels.shape[:2]
+        left, top, right, bottom = (0, 0, width, height) if region is None else _clip_region(region, width, height)
+        window_mask = None if mask is None else _check_mask(mask, width, height)
+        if part is not None and not (len(part) == 2 and 0 <= part[0] < part[1]):
+            raise ParameterError(f"part={part!r} must be (index, count) with 0 <= index < count")
+        if right <= left or bottom <= top:
+            return Detections.create_empty()
+        if window_mask is not None and region is not None:
+            rows = (np.arange(top, bottom) + 0.5) * (window_mask.shape[0] / height)
+            columns = (np.arange(left, right) + 0.5) * (window_mask.shape[1] / width)
+            window_mask = window_mask[rows.astype(np.intp)][:, columns.astype(np.intp)]
+
+        def find_candidates(gray: NDArray[np.uint8], gray_mask: NDArray[np.bool_] | None) -> Detections:
+            size = (gray.shape[1], gray.shape[0])
+            pyramid = create_pyramid(self._cascade, size, options.scale_factor, options.min_size, options.max_size)
+            if part is not None:
+                pyramid = pyramid.select_part(*part)
+            hits = pyramid.scan(self._cascade, gray, gray_mask, options.threads)
+            return create_candidates(self._cascade, pyramid, hits, size, options.scale_factor, options.min_neighbors)
+
+        gray = convert_to_gray(pixels[top:bottom, left:right])
+        if options.rotations is None:
+            detections = find_candidates(gray, window_mask)
+        else:
+            detections = detect_rotated(gray, options.rotations, find_candidates, window_mask)
+        if left or top:
+            detections = dataclasses.replace(detections, xyxy=detections.xyxy + np.float32([left, top, left, top]))
+        if options.verify and self._cascade.verifier is not None:
+            detections = verify_detections(self._cascade.verifier, pixels, detections, options.threads)
+        elif options.rotations is not None:
+            detections = suppress_duplicates(detections)
+        if len(detections) and options.min_confidence:
+            detections = detections[detections.confidence >= options.min_confidence]
+        if len(detections) and detections.angle is None:
+            np.minimum(np.maximum(detections.xyxy, 0), (width, height) * 2, out=detections.xyxy)
+        return detections
+
+    def detect_many(
+        self, images: PathLike | Iterable[ImageLike], *, scheduler: str | None = None
+    ) -> Generator[ImageResult]:
+        """Yield a result per image, in input order, with flat memory. A bad image gets an `error`; the rest continue.
+
+        `images` is a directory or an iterable of images. `scheduler` is the address of a Dask scheduler.
+        """
+        return detect_many([self], images, scheduler=scheduler)
+
+    def score_windows(self, crops: Iterable[ImageLike]) -> NDArray[np.float32]:
+        """Classify crops with the cascade alone, with no scan. Each is resized to the model's box.
+
+        `crops` is a sequence of images or a stack of arrays. A score is at least 0.5 if the cascade accepts the crop,
+        and rises to 1 with its margin; below 0.5 it is proportional to the number of stages passed.
+        """
+        return score_crops(self._cascade, crops, self._options.threads)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore_detector, (self._cascade, self._requested)
+
+    def __repr__(self) -> str:
+        options = "".join(f", {name}={value!r}" for name, value in self._requested.items() if value is not None)
+        return f"Detector({self._cascade!r}{options})"
+
+
+def _restore_detector(cascade: Cascade, options: dict[str, Any]) -> Detector:
+    """Resolve the options again, since the default thread count depends on the machine."""
+    return Detector(cascade, **options)
+
+
+def _clip_region(region: ArrayLike, width: int, height: int) -> tuple[int, int, int, int]:
+    corners = np.asarray(region)
+    is_numeric = corners.shape == (4,) and corners.dtype.kind in "iuf"
+    if not (is_numeric and corners[0] <= corners[2] and corners[1] <= corners[3]):
+        raise ParameterError(f"region={region!r} must be (x0, y0, x1, y1) with x0 <= x1 and y0 <= y1")
+    x0, y0, x1, y1 = (
+        min(max(value, 0), limit) for value, limit in zip(corners.tolist(), (width, height) * 2, strict=True)
+    )
+    return math.floor(x0), math.floor(y0), math.ceil(x1), math.ceil(y1)
+
+
+def _check_mask(mask: ArrayLike, width: int, height: int) -> NDArray[np.bool_]:
+    array = np.asarray(mask)
+    # Each side of a reduced copy is within one pixel of the exact ratio.
+    if array.ndim != 2 or not array.size or abs(array.shape[0] * width - array.shape[1] * height) > width + height:
+        raise ParameterError(f"mask has shape {array.shape}, expected {(height, width)} or the same aspect ratio")
+    return array.astype(np.bool_, copy=False)

@@ -1,0 +1,196 @@
+"""The evaluator for trees of Haar features.
+
+The table is a 16-bit integral that wraps, which doubles the lanes per load. A feature of the usual shape, an outer
+rectangle against a multiple of inner ones, is one program row in 16-bit arithmetic if its value must fit. Any other
+feature is a row per rectangle, a *term*, summed in float32; a rectangle too large for 16 bits is cut into strips.
+Models that would need many strips, or whose sums are not exact integers, get a 32-bit table.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from haarvest.cascade.stages import Stages
+from haarvest.cascade.trees import HaarTrees
+from haarvest.detection.chains import IS_ROOT, create_chains, evaluate_tree_stage, sum_deltas
+from haarvest.detection.integrals import MAX_NARROW_AREA, integrate_tile, normalize_variance
+from haarvest.detection.layout import Layout, compute_offset
+from haarvest.detection.plan import Program, evaluate_stage, prepare_tile
+from haarvest.jit import implement
+from haarvest.simd import (
+    Pointer,
+    Vector,
+    broadcast,
+    cast_pointer,
+    convert,
+    deinterleave,
+    get_pointer,
+    load_vector,
+    select,
+    widen_deinterleaved,
+)
+
+# Program columns. `_FACTOR` is the inner rectangles' integer weight, or a term's float weight.
+_FORM, _FACTOR, _THRESHOLD, _CORNERS = range(3, 7)
+_CORNER_COUNT = 12
+_ROW_SIZE = _CORNERS + _CORNER_COUNT
+# Forms: the number of corners, or a term.
+_EDGE, _TWO_RECTANGLES, _THREE_RECTANGLES, _TERM, _LAST_TERM = 6, 8, 12, 1, 0
+
+_MAX_MEAN_ROWS = 3
+_ROW_COST = 7.0
+_PASS_RATE = 0.5
+
+
+class HaarEvaluator(NamedTuple):
+    stage_rows: NDArray[np.int64]
+    accumulator: NDArray[Any]
+    has_tilted: bool
+    bias: int
+    """Moves an unsigned rectangle sum into the table's signed range."""
+
+
+def _locate_corners(layout: Layout, rectangles: NDArray[np.int32], is_tilted: NDArray[np.bool_]) -> NDArray[np.int32]:
+    """Return the offsets (a, b, c, d) for each rectangle's sum `a - b - c + d`."""
+    x, y, width, height = np.moveaxis(rectangles, -1, 0)
+    rise, run = width * is_tilted, height * is_tilted
+    corners = [(x, y), (x + width, y + rise), (x - run, y + height), (x + width - run, y + rise + height)]
+    offsets = np.stack([compute_offset(layout, *corner) for corner in corners], axis=-1)
+    return (offsets + (is_tilted * layout.step**2 * layout.plane_size)[..., None]).astype(np.int32)
+
+
+def _bound_values(trees: HaarTrees, areas: NDArray[np.int64]) -> NDArray[np.float64]:
+    """Return an upper bound on the magnitude of each feature's value."""
+    x, y, width, height = np.moveaxis(trees.rectangles, -1, 0)
+    is_tilted = trees.is_tilted[:, None]
+    starts = np.stack([x + y * is_tilted, y - x * is_tilted])  # Along a tilted rectangle's own axes.
+    ends = starts + np.stack([width, height]) * (1 + is_tilted)
+    is_inside = ((starts >= starts[..., :1]) & (ends <= ends[..., :1])).all(axis=0) | (areas == 0)
+    is_disjoint = ((starts[..., 1] >= ends[..., 2]) | (starts[..., 2] >= ends[..., 1])).any(axis=0) | (areas[:, 2] == 0)
+    is_nested = is_inside.all(axis=1) & is_disjoint
+    weights = trees.weights.astype(np.float64)
+    regions = weights * areas
+    regions[:, 0] -= is_nested * weights[:, 0] * areas[:, 1:].sum(axis=1)
+    regions[:, 1:] += is_nested[:, None] * weights[:, :1] * areas[:, 1:]
+    bounds: NDArray[np.float64] = 255 * np.maximum(regions.clip(0).sum(axis=1), (-regions).clip(0).sum(axis=1))
+    return bounds
+
+
+def _create_feature_rows(trees: HaarTrees, corners: NDArray[np.int32]) -> NDArray[np.int32]:
+    """Return a row per node for `(p0 - p1 - p2 + p3) + factor * ((p4 - p5) + (p6 - p7) + (p8 - p9 - p10 + p11))`."""
+    rows = np.zeros((len(corners), _ROW_SIZE), np.int32)
+    outer = np.where(trees.weights[:, :1] < 0, corners[:, 0, [1, 0, 3, 2]], corners[:, 0])
+    rows[:, _CORNERS:] = np.c_[outer, corners[:, 1, [0, 1, 3, 2]], corners[:, 2]]
+    rows[:, _FORM] = np.where(trees.weights[:, 2] == 0, _TWO_RECTANGLES, _THREE_RECTANGLES)
+    rows[:, _FACTOR] = trees.weights[:, 1].clip(-(2**24), 2**24)
+    # In an edge feature, two corners of the inner half coincide with outer ones, and only change their signs.
+    is_shared = corners[:, 0] == corners[:, 1]
+    is_halved = (trees.weights == [-1, 2, 0]).all(axis=1)
+    for plus, minus in ((0, 1), (0, 2), (3, 1), (3, 2)):
+        is_edge = is_halved & is_shared[:, plus] & is_shared[:, minus]
+        order = [plus, minus, 3 - plus, 3 - minus, 7 - plus, 7 - minus]
+        rows[is_edge, _CORNERS : _CORNERS + _EDGE] = corners.reshape(-1, _CORNER_COUNT)[is_edge][:, order]
+        rows[is_edge, _FORM] = _EDGE
+    return rows
+
+
+def compile_haar(trees: HaarTrees, stages: Stages, layout: Layout) -> tuple[HaarEvaluator, Program]:
+    """Translate `trees` to a program for tiles of `layout`."""
+    weights, is_tilted = trees.weights, trees.is_tilted[:, None]
+    widths, heights = trees.rectangles[..., 2].astype(np.int64), trees.rectangles[..., 3]
+    line_areas = widths * (1 + is_tilted)
+    areas = line_areas * heights
+    is_exact = (weights == np.rint(weights)).all(axis=1) & (255.0 * (abs(weights) * areas).sum(axis=1) <= 2**24)
+    is_regular = is_exact & (abs(weights[:, 0]) == 1) & ((weights[:, 2] == 0) | (weights[:, 2] == weights[:, 1]))
+
+    strip_heights = MAX_NARROW_AREA // line_areas.clip(1, MAX_NARROW_AREA)
+    term_counts = -(-heights // strip_heights)
+    is_single_row = is_regular & (_bound_values(trees, areas) < 2**15)
+    is_narrow = (
+        (is_exact | (term_counts <= 1).all(axis=1)).all()
+        and (line_areas <= MAX_NARROW_AREA).all()
+        and np.where(is_single_row, 1, term_counts.sum(axis=1)).mean() <= _MAX_MEAN_ROWS
+    )
+    if not is_narrow:
+        strip_heights, term_counts, is_single_row = heights, heights.clip(max=1), is_regular
+    term_counts[:, 0] = term_counts[:, 0].clip(1)
+    term_counts[is_single_row] = [1, 0, 0]
+
+    feature_rows = _create_feature_rows(trees, _locate_corners(layout, trees.rectangles, is_tilted))
+    chains = create_chains(trees, stages, feature_rows[:, _FORM] * is_single_row)
+    # The negation of `value < threshold` is `-value < nextafter(-threshold)`. Widening scales a 16-bit value.
+    with np.errstate(over="ignore"):
+        thresholds = trees.thresholds[chains.nodes] * np.float32(2**16 if is_narrow else 1)
+        thresholds = np.where(chains.is_negated, np.nextafter(-thresholds, np.float32(np.inf)), thresholds)
+    rows = feature_rows[chains.nodes]
+    rows[:, :_FORM], rows[:, _THRESHOLD] = chains.columns, thresholds.view(np.int32)
+    rows[chains.is_negated, _CORNERS : _CORNERS + 4] = rows[chains.is_negated][:, np.array([1, 0, 3, 2]) + _CORNERS]
+    rows[chains.is_negated, _FACTOR] *= -1
+
+    # Expand each entry to its terms.
+    counts = term_counts[chains.nodes].ravel()
+    sources = np.arange(len(counts)).repeat(counts)
+    strips = np.arange(len(sources)) - (counts.cumsum() - counts)[sources]
+    entries, parts = np.divmod(sources, 3)
+    rows = rows[entries]
+    is_term = ~is_single_row[chains.nodes[entries]]
+    nodes, parts, strips = chains.nodes[entries[is_term]], parts[is_term], strips[is_term]
+    rectangles, tops = trees.rectangles[nodes, parts], strips * strip_heights[nodes, parts]
+    rectangles[:, 0] -= tops * trees.is_tilted[nodes]
+    rectangles[:, 1] += tops
+    rectangles[:, 3] = np.minimum(rectangles[:, 3] - tops, strip_heights[nodes, parts])
+    rows[is_term, _CORNERS : _CORNERS + 4] = _locate_corners(layout, rectangles, trees.is_tilted[nodes])
+    signs = np.where(chains.is_negated[entries[is_term]], np.float32(-1), np.float32(1))
+    rows[is_term, _FACTOR] = (weights[nodes, parts] * signs).view(np.int32)
+    rows[is_term, _FORM] = np.where(np.diff(entries, append=-1)[is_term] == 0, _TERM, _LAST_TERM)
+
+    row_starts = np.searchsorted(entries, chains.starts)
+    chains.set_row_starts(row_starts)
+    has_tilted = bool(trees.is_tilted.any())
+    accumulator = np.empty(0, np.int32 if layout.extent[0] * layout.extent[1] * 255**2 < 2**31 else np.int64)
+    dtypes = (np.int16 if is_narrow else np.int32, np.float32, np.float64)
+    return (
+        HaarEvaluator(chains.stage_rows, accumulator, has_tilted, 2**15 if is_narrow else 0),
+        Program(rows, _CORNER_COUNT, row_starts, _ROW_COST, _PASS_RATE, layout.step**2 * (1 + has_tilted), dtypes),
+    )
+
+
+@implement(prepare_tile, HaarEvaluator)
+def _prepare_tile(evaluator: HaarEvaluator, layout: Layout, workspace: Any, column_count: int, row_count: int) -> None:
+    integrate_tile(layout, workspace, column_count, row_count, evaluator.has_tilted)
+    normalize_variance(layout, workspace, column_count, row_count, evaluator.accumulator)
+
+
+@implement(sum_deltas, HaarEvaluator)
+def _sum_deltas(
+    evaluator: Any, program: Pointer, rows: tuple[int, int], column: int, table: Pointer, norms: Pointer, total: Vector
+) -> Vector:
+    norm = deinterleave(load_vector(norms, 0))
+    chain_total, terms = total, broadcast(np.float32(0))
+    for index in range(rows[0], rows[1]):
+        row = get_pointer(program, index * _ROW_SIZE)
+        reals, corners = cast_pointer(row, np.float32), get_pointer(row, _CORNERS)
+        outer = load_vector(table, corners[0]) - load_vector(table, corners[1])
+        outer += load_vector(table, corners[3]) - load_vector(table, corners[2])
+        if row[_FORM] >= _EDGE:
+            inner = load_vector(table, corners[4]) - load_vector(table, corners[5])
+            if row[_FORM] > _EDGE:
+                inner += load_vector(table, corners[6]) - load_vector(table, corners[7])
+                if row[_FORM] > _TWO_RECTANGLES:
+                    inner += load_vector(table, corners[8]) - load_vector(table, corners[9])
+                    inner += load_vector(table, corners[11]) - load_vector(table, corners[10])
+            value = convert(widen_deinterleaved(outer + inner * row[_FACTOR]), np.float32)
+        else:
+            value = convert(widen_deinterleaved(outer - evaluator.bias), np.float32) + (evaluator.bias << 16)
+            terms += value * reals[_FACTOR]
+            if row[_FORM] == _TERM:
+                continue
+            value, terms = terms, broadcast(np.float32(0))
+        chain_total = select(value * norm < reals[_THRESHOLD], chain_total + row[column], total)
+        if row[IS_ROOT]:
+            total = chain_total
+    return total
+
+
+implement(evaluate_stage, HaarEvaluator)(evaluate_tree_stage.py_func)

@@ -1,0 +1,114 @@
+"""The one scan: every window of some pyramid levels through a cascade, on several threads."""
+
+import weakref
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from haarvest.cascade.model import Cascade
+from haarvest.cascade.trees import HaarTrees, LbpTrees
+from haarvest.detection.layout import Layout, create_layout
+from haarvest.detection.plan import Program, create_schedule
+from haarvest.detection.survivors import Workspace, create_workspace
+from haarvest.detection.tiles import COLUMN_COUNT, END_ROW, FIRST_ROW, scan_bands
+from haarvest.jit import make_read_only
+from haarvest.parallel import map_in_threads
+lazy from haarvest.detection.haar import compile_haar
+lazy from haarvest.detection.lbp import compile_lbp
+lazy from haarvest.detection.tables import compile_tables
+
+HIT_LEVEL, HIT_ROW, HIT_COLUMN, HIT_STAGE, HIT_SCORE = range(5)
+"""The columns of a hit. The window's extent starts at `(column, row) * step - border` on its level."""
+
+_NO_MASK = make_read_only(np.empty((0, 0), np.bool_))
+_MIN_WINDOWS_PER_THREAD = 10_000
+
+
+class Scanner:
+    """A cascade compiled for one step, with the memory of the threads that run it."""
+
+    def __init__(self, cascade: Cascade, step: int, reports_every_stage: bool) -> None:
+        classifiers = cascade.classifiers
+        self.evaluator: Any
+        self.program: Program
+        self.layout: Layout = create_layout(step, cascade.window_size)
+        if isinstance(classifiers, HaarTrees):
+            self.evaluator, self.program = compile_haar(classifiers, cascade.stages, self.layout)
+        elif isinstance(classifiers, LbpTrees):
+            self.evaluator, self.program = compile_lbp(classifiers, cascade.stages, self.layout)
+        else:
+            self.layout, self.evaluator, self.program = compile_tables(cascade, step)
+        self.schedule = create_schedule(
+            self.program,
+            cascade.stages.parents,
+            skips_after_rejection=isinstance(classifiers, HaarTrees | LbpTrees),
+            reports_every_stage=reports_every_stage,
+        )
+        self._idle_workspaces: list[Workspace] = []
+
+    def scan_bands(self, *arguments: Any) -> NDArray[np.float64]:
+        """Call the kernel with an idle workspace."""
+        try:
+            workspace = self._idle_workspaces.pop()
+        except IndexError:
+            workspace = create_workspace(self.layout, self.program, self.schedule)
+        hits = scan_bands(self.evaluator, self.layout, self.schedule, workspace, *arguments)
+        self._idle_workspaces.append(workspace)
+        return hits
+
+
+_scanners: weakref.WeakKeyDictionary[Cascade, dict[tuple[int, bool], Scanner]] = weakref.WeakKeyDictionary()
+
+
+def get_scanner(cascade: Cascade, step: int, *, reports_every_stage: bool = False) -> Scanner:
+    """Return the cached scanner. With `reports_every_stage`, a window is a hit once per stage that it passes."""
+    scanners, key = _scanners.setdefault(cascade, {}), (step, reports_every_stage)
+    if key not in scanners:
+        scanners[key] = Scanner(cascade, step, reports_every_stage)
+    return scanners[key]
+
+
+class ScanJob(NamedTuple):
+    """Levels that share a scanner and are resized from one gray image.
+
+    A level is a row of (index, width, height, column count, first row, end row).
+    """
+
+    scanner: Scanner
+    image: NDArray[np.uint8]
+    levels: NDArray[np.int64]
+
+
+def count_windows(levels: NDArray[np.int64]) -> int:
+    """Return the number of windows on `levels`."""
+    return int(levels[:, COLUMN_COUNT] @ (levels[:, END_ROW] - levels[:, FIRST_ROW]))
+
+
+def run_scan(
+    jobs: Sequence[ScanJob], mask: NDArray[np.bool_] | None = None, thread_count: int = 1
+) -> NDArray[np.float64]:
+    """Return the hits of `jobs`, sorted by level, row, column and stage.
+
+    A window is a hit once for each leaf stage that it passes. Only windows whose centers are in `mask`, stretched
+    over the image, are scanned.
+    """
+    mask = _NO_MASK if mask is None else make_read_only(mask)
+    calls = [
+        (scanner, make_read_only(image), make_read_only(levels), mask, np.zeros(1, np.int64))
+        for scanner, image, levels in jobs
+        if len(levels)
+    ]
+    if not calls:
+        return np.empty((0, 5))
+    if thread_count > 1:
+        thread_count = min(thread_count, sum(count_windows(job.levels) for job in jobs) // _MIN_WINDOWS_PER_THREAD + 1)
+
+    def scan_jobs(_: int) -> list[NDArray[np.float64]]:
+        return [scanner.scan_bands(*arguments) for scanner, *arguments in calls]
+
+    hits = np.concatenate(
+        [hits for parts in map_in_threads(scan_jobs, range(thread_count), thread_count) for hits in parts]
+    )
+    return hits[np.lexsort(hits.T[HIT_STAGE::-1])] if len(hits) > 1 else hits

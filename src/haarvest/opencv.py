@@ -1,0 +1,223 @@
+"""A drop-in for OpenCV 4's `CascadeClassifier` and `groupRectangles`, with OpenCV's names and BGR images."""
+
+import math
+import operator
+from collections.abc import Sequence
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+lazy from xml.etree import ElementTree
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from haarvest.boxes import convert_to_xywh, convert_to_xyxy
+from haarvest.cascade.files import resolve_model_path
+from haarvest.cascade.model import Cascade
+from haarvest.cascade.trees import LbpTrees, Trees
+from haarvest.detection.candidates import group_opencv_hits
+from haarvest.detection.grouping import DEFAULT_TOLERANCE, Clusters, group_boxes
+from haarvest.detection.options import check_scale_factor
+from haarvest.detection.pyramid import create_pyramid
+from haarvest.errors import HaarvestError, ModelError, ParameterError
+from haarvest.files import PathLike, refuse_overwriting_inputs
+from haarvest.imaging.files import convert_to_array
+from haarvest.imaging.grayscale import convert_to_gray
+from haarvest.parallel import resolve_thread_count
+lazy from haarvest.cascade.xml_elements import parse_storage
+lazy from haarvest.cascade.xml_reader import decode_xml, is_old_schema
+lazy from haarvest.stock import fetch_cascade
+
+__all__ = [
+    "CASCADE_DO_CANNY_PRUNING",
+    "CASCADE_DO_ROUGH_SEARCH",
+    "CASCADE_FIND_BIGGEST_OBJECT",
+    "CASCADE_SCALE_IMAGE",
+    "CascadeClassifier",
+    "error",
+    "fetch_cascade",
+    "groupRectangles",
+]
+
+CASCADE_DO_CANNY_PRUNING = 1
+CASCADE_SCALE_IMAGE = 2
+CASCADE_FIND_BIGGEST_OBJECT = 4
+CASCADE_DO_ROUGH_SEARCH = 8
+
+error = HaarvestError
+"""Raised where OpenCV raises `cv2.error`."""
+
+type _Image = NDArray[np.uint8] | None
+type _Size = Sequence[int] | None
+type _Array = NDArray[Any] | tuple[()]
+
+
+class CascadeClassifier:
+    """`cv2.CascadeClassifier`. `threads` defaults to one per CPU; `flags` is ignored, as in OpenCV."""
+
+    def __init__(self, filename: PathLike | None = None, *, threads: int | None = None) -> None:
+        self._thread_count = resolve_thread_count(threads)
+        self._cascade: Cascade | None = None
+        self._missing_path: PathLike | None = None
+        if filename is not None:
+            self.load(filename)
+
+    def load(self, filename: PathLike) -> bool:
+        """Load a model. A missing file returns `False` and empties the classifier; a malformed one raises."""
+        self._cascade = self._missing_path = None
+        if not filename or not resolve_model_path(filename).exists():
+            self._missing_path = filename
+            return False
+        cascade = Cascade.load(filename)
+        if not isinstance(cascade.classifiers, Trees):
+            raise ModelError(f"{filename} is a native model: run it with haarvest.Detector")
+        self._cascade = cascade
+        return True
+
+    def read(self, node: Any) -> bool:
+        """Load a model from a `cv2.FileNode`, and return whether it is one."""
+        storage = ElementTree.Element("opencv_storage")
+        storage.append(_convert_node(node, "cascade"))
+        try:
+            self._cascade = decode_xml(ElementTree.tostring(storage), "object")
+        except ModelError:
+            self._cascade = None
+        return self._cascade is not None
+
+    def empty(self) -> bool:
+        """Return whether no model is loaded."""
+        return self._cascade is None
+
+    def getOriginalWindowSize(self) -> tuple[int, int]:
+        """Return the model's (width, height)."""
+        return self._get_cascade().window_size
+
+    def getFeatureType(self) -> int:
+        """Return 0 for Haar and 1 for LBP."""
+        return int(isinstance(self._get_cascade().classifiers, LbpTrees))
+
+    def isOldFormatCascade(self) -> bool:
+        """Return `False`: an old file is converted when it loads."""
+        self._get_cascade()
+        return False
+
+    @staticmethod
+    def convert(oldcascade: PathLike, newcascade: PathLike) -> bool:
+        """Write an old XML file in the new schema. Return `False` if the input is missing or not old."""
+        if not Path(oldcascade).is_file():
+            return False
+        cascade = Cascade.load(Path(oldcascade))
+        if not is_old_schema(parse_storage(Path(oldcascade).read_bytes())):
+            return False
+        refuse_overwriting_inputs(newcascade, [oldcascade])
+        cascade.save(newcascade)
+        return True
+
+    def detectMultiScale(
+        self,
+        image: _Image,
+        scaleFactor: float = 1.1,
+        minNeighbors: int = 3,
+        flags: int = 0,
+        minSize: _Size = None,
+        maxSize: _Size = None,
+    ) -> _Array:
+        """Return int32 rows of (x, y, width, height), or `()`."""
+        return self.detectMultiScale2(image, scaleFactor, minNeighbors, flags, minSize, maxSize)[0]
+
+    def detectMultiScale2(
+        self,
+        image: _Image,
+        scaleFactor: float = 1.1,
+        minNeighbors: int = 3,
+        flags: int = 0,
+        minSize: _Size = None,
+        maxSize: _Size = None,
+    ) -> tuple[_Array, _Array]:
+        """Return the boxes, and the number of windows in each."""
+        return _format_clusters(self._find_clusters(image, scaleFactor, minNeighbors, minSize, maxSize))
+
+    def detectMultiScale3(
+        self,
+        image: _Image,
+        scaleFactor: float = 1.1,
+        minNeighbors: int = 3,
+        flags: int = 0,
+        minSize: _Size = None,
+        maxSize: _Size = None,
+        outputRejectLevels: bool = False,
+    ) -> tuple[_Array, _Array, _Array]:
+        """Return the boxes, the model's number of stages per box, and each box's largest last-stage sum."""
+        clusters = self._find_clusters(image, scaleFactor, minNeighbors, minSize, maxSize)
+        if clusters is None or not len(clusters.xyxy):
+            return (), (), ()
+        stage_counts = np.full(len(clusters.xyxy), len(self._get_cascade().stages), np.int32)
+        return _format_clusters(clusters)[0], stage_counts, np.ascontiguousarray(clusters.scores)
+
+    def _get_cascade(self) -> Cascade:
+        if self._cascade is None:
+            cause = "no model was loaded" if self._missing_path is None else f"{self._missing_path} does not exist"
+            raise ModelError(f"the classifier is empty: {cause}. fetch_cascade(name) downloads a stock cascade")
+        return self._cascade
+
+    def _find_clusters(
+        self, image: _Image, scale_factor: float, min_neighbors: int, min_size: _Size, max_size: _Size
+    ) -> Clusters | None:
+        cascade, scale_factor = self._get_cascade(), check_scale_factor("scaleFactor", scale_factor)
+        min_neighbors = _check_integer("minNeighbors", min_neighbors)
+        lower, upper = _check_size("minSize", min_size), _check_size("maxSize", max_size)
+        if image is None or np.size(image) == 0:
+            return None
+        gray = convert_to_gray(convert_to_array(np.asarray(image)), is_bgr=True)
+        size = (gray.shape[1], gray.shape[0])
+        pyramid = create_pyramid(cascade, size, scale_factor, lower, upper if all(upper) else size)
+        hits = pyramid.scan(cascade, gray, None, self._thread_count)
+        return group_opencv_hits(cascade, pyramid, hits, min_neighbors, size) if len(hits) else None
+
+
+def groupRectangles(rectList: ArrayLike, groupThreshold: int, eps: float = DEFAULT_TOLERANCE) -> tuple[_Array, _Array]:
+    """Return the mean (x, y, width, height) of each cluster with more than `groupThreshold` members, and its count."""
+    try:
+        xywh = np.asarray(() if rectList is None else rectList, np.float64)
+        xywh = np.rint(xywh.reshape(len(xywh), 4))
+    except (TypeError, ValueError) as cause:
+        raise ParameterError("rectList must be a sequence of (x, y, width, height)") from cause
+    if not ((np.abs(xywh) < 2**31).all() and (xywh[:, 2:] >= 0).all()):
+        raise ParameterError("rectList must hold 32-bit integers, with no negative width or height")
+    if not 0 <= eps < math.inf:
+        raise ParameterError(f"eps={eps!r} must be a finite number, at least 0")
+    xyxy, threshold = convert_to_xyxy(xywh.astype(np.int64)), _check_integer("groupThreshold", groupThreshold)
+    return _format_clusters(group_boxes(xyxy, np.zeros(len(xyxy)), threshold, float(eps)))
+
+
+def _format_clusters(clusters: Clusters | None) -> tuple[_Array, _Array]:
+    if clusters is None or not len(clusters.xyxy):
+        return (), ()
+    return convert_to_xywh(clusters.xyxy).astype(np.int32), clusters.counts.astype(np.int32)
+
+
+def _check_integer(name: str, value: Any) -> int:
+    if not isinstance(value, Integral) or abs(int(value)) >= 2**31:
+        raise ParameterError(f"{name}={value!r} must be a 32-bit integer")
+    return int(value)
+
+
+def _check_size(name: str, size: _Size) -> tuple[int, int]:
+    try:
+        width, height = map(operator.index, (0, 0) if size is None else size)
+    except (TypeError, ValueError) as cause:
+        raise ParameterError(f"{name}={size!r} must be two integers (width, height)") from cause
+    return width, height
+
+
+def _convert_node(node: Any, tag: str) -> ElementTree.Element:
+    """Return the XML element that a `cv2.FileNode` was, or could have been, parsed from."""
+    element = ElementTree.Element(tag)
+    items = [node.at(index) for index in range(node.size())] if node.isSeq() else [node]
+    if node.isMap():
+        element.extend(_convert_node(node.getNode(key), key) for key in node.keys())  # noqa: SIM118
+    elif node.isSeq() and any(item.isSeq() or item.isMap() for item in items):
+        element.extend(_convert_node(item, "_") for item in items)
+    else:
+        element.text = " ".join(item.string() if item.isString() else f"{item.real():.17g}" for item in items)
+    return element
