@@ -24,7 +24,7 @@ def _pack_weights(layer: Layer) -> Floats:
 
 @kernel
 def _convolve(inputs: Floats, weights: Floats, biases: Floats, stride: int, floor: float, outputs: Floats) -> None:
-    """Set `outputs` to the convolution, at least `floor`. A kernel row's inputs are contiguous, so nothing is copied."""
+    """Set `outputs` to the convolution, at least `floor`. Each kernel row reads one contiguous run of inputs."""
     sample_count, size, _, channel_count = outputs.shape
     input_size, depth = inputs.shape[2:]
     block_count, kernel_size, run_length, _ = weights.shape

@@ -1,0 +1,31 @@
+import numpy as np
+import pytest
+
+from haarvest.boxes import Detections, compute_area, compute_intersection, compute_iou, convert_to_xyxy
+from haarvest.detection.suppression import MAX_COVERAGE, MAX_IOU, suppress_duplicates
+
+
+def create_detections(xyxy, confidence, angle=None):
+    angle = None if angle is None else np.float32(angle)
+    return Detections(np.float32(xyxy), np.float32(confidence), np.full(len(xyxy), "object"), angle)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_suppression_matches_reference(seed):
+    rng = np.random.default_rng(seed)
+    detections = create_detections(convert_to_xyxy(rng.uniform([0, 0, 5, 5], [80, 80, 40, 40], (60, 4))), rng.random(60))
+    xyxy = detections.xyxy
+    smaller_areas = np.minimum.outer(compute_area(xyxy), compute_area(xyxy))
+    overlaps = (compute_iou(xyxy, xyxy) > MAX_IOU) | (compute_intersection(xyxy, xyxy) > MAX_COVERAGE * smaller_areas)
+    kept = []
+    for index in np.argsort(-detections.confidence):
+        if not overlaps[index, kept].any():
+            kept.append(index)
+    assert 1 < len(kept) < 60
+    assert suppress_duplicates(detections) == detections[kept]
+
+
+def test_overlap_follows_the_angle():
+    xyxy = [[0, 0, 100, 20], [30, 0, 130, 20]]
+    assert len(suppress_duplicates(create_detections(xyxy, [0.9, 0.8], [0, 0]))) == 1
+    assert len(suppress_duplicates(create_detections(xyxy, [0.9, 0.8], [90, 90]))) == 2
