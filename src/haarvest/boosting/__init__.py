@@ -1,7 +1,9 @@
 """The boosting core: rules, binning and weak learners over columns of feature values."""
 
 lazy from haarvest.boosting.binning import BinnedColumns, bin_by_quantiles, bin_uniformly
-lazy from haarvest.boosting.rules import RULES, Booster, FeatureSource, Rule, WeakClassifier
+lazy from haarvest.boosting.booster import Booster, FeatureSource, Subsample, WeakClassifier
+lazy from haarvest.boosting.rules import RULES, Rule
+lazy from haarvest.boosting.search import StumpSearch
 lazy from haarvest.boosting.splitting import Criterion, group_by_class
 lazy from haarvest.boosting.stumps import Stump, fit_stump
 lazy from haarvest.boosting.tables import TABLE_SIZE, compute_z_scores, fit_table
@@ -17,6 +19,8 @@ __all__ = [
     "FeatureSource",
     "Rule",
     "Stump",
+    "StumpSearch",
+    "Subsample",
     "Tree",
     "WeakClassifier",
     "bin_by_quantiles",

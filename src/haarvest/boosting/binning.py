@@ -72,8 +72,9 @@ def bin_by_quantiles(values: NDArray[Any], bin_count: int | None = BYTE_BIN_COUN
     bins = np.empty(values.shape, np.uint8 if bin_count <= BYTE_BIN_COUNT else np.uint32)
     column_edges = []
     for column, column_bins in zip(values, bins, strict=True):
+        column = np.array(column, np.result_type(column, np.float32))
         column_edges.append(_find_quantile_edges(np.sort(column), bin_count))
-        _search_edges(np.array(column, np.float64), column_edges[-1], column_bins)
+        _search_edges(column.astype(np.float64, copy=False), column_edges[-1], column_bins)
     edges = np.full((len(values), max(1, *map(len, column_edges))), np.inf)
     for row, found in zip(edges, column_edges, strict=True):
         row[: len(found)] = found

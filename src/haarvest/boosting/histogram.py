@@ -8,6 +8,14 @@ from numpy.typing import NDArray
 from haarvest.jit import subroutine
 
 BLOCK_WIDTH = 8
+_MIN_UPDATES_PER_THREAD = 500_000
+
+
+def split_columns(column_count: int, sample_count: int, thread_count: int, multiple: int) -> list[slice]:
+    """Divide columns among as many threads as the work justifies, in slices that start at a `multiple`."""
+    part_count = max(1, min(thread_count, column_count * sample_count // _MIN_UPDATES_PER_THREAD))
+    step = -(-column_count // (part_count * multiple)) * multiple
+    return [slice(start, start + step) for start in range(0, column_count, step)]
 
 
 @subroutine

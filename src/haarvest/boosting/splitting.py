@@ -57,7 +57,10 @@ def group_by_class(classes: NDArray[Any], weights: NDArray[Any], class_count: in
 
 
 class Workspace(NamedTuple):
-    """Scratch arrays. The first three are zero between searches."""
+    """Scratch arrays. The first three are zero between searches.
+
+    If there are `scales`, a search adds its entries to `saved[block, class]` times `scales[class]`.
+    """
 
     histograms: NDArray[np.float64]
     statistics: NDArray[np.float64]
@@ -65,9 +68,11 @@ class Workspace(NamedTuple):
     occupied_bins: NDArray[np.intp]
     impurities: NDArray[np.float64]
     best_bins: NDArray[np.float64]
+    saved: NDArray[np.float64]
+    scales: NDArray[np.float64]
 
 
-def create_workspace(column_count: int, bin_count: int) -> Workspace:
+def create_workspace(column_count: int, bin_count: int, scales: NDArray[np.float64]) -> Workspace:
     return Workspace(
         np.zeros(bin_count * BLOCK_WIDTH),
         np.zeros(bin_count * _STATISTICS_SIZE),
@@ -75,6 +80,8 @@ def create_workspace(column_count: int, bin_count: int) -> Workspace:
         np.empty(bin_count, np.intp),
         np.full(column_count + BLOCK_WIDTH, np.inf),
         np.empty(column_count + BLOCK_WIDTH),
+        np.zeros((-(-column_count // BLOCK_WIDTH), len(scales), bin_count * BLOCK_WIDTH)),
+        scales,
     )
 
 
@@ -84,7 +91,7 @@ def _list_occupied_bins(
 ) -> int:
     """List the bins to scan and return their count, so that a small node costs no more than its samples."""
     occupied, bits = workspace.occupied_bins, workspace.occupancy_bits
-    if BLOCK_WIDTH * len(samples) > len(occupied):
+    if len(workspace.scales) or BLOCK_WIDTH * len(samples) > len(occupied):
         for index in range(len(occupied)):
             occupied[index] = index
         return len(occupied)
@@ -105,6 +112,7 @@ def _list_occupied_bins(
 @inline
 def _add_class(criterion: int, weights: Vector, statistics: NDArray[np.float64], offset: int) -> None:
     """Merge one class into a side's statistics, with no subtraction, so that tiny weights keep their precision."""
+    weights = maximum(weights, 0.0)  # Rounding can make an incrementally updated sum negative.
     total, mixture = load_lanes(statistics, offset, BLOCK_WIDTH), load_lanes(statistics, offset + _MIXTURE, BLOCK_WIDTH)
     if criterion == _ERROR:
         total, mixture = maximum(total, weights), mixture + minimum(total, weights)
@@ -115,16 +123,16 @@ def _add_class(criterion: int, weights: Vector, statistics: NDArray[np.float64],
 
 
 @inline
-def _drain_histograms(criterion: int, bin_count: int, workspace: Workspace) -> None:
-    """Add one class's cumulative weights to the statistics of every candidate split, and clear the histograms."""
-    histograms, occupied = workspace.histograms, workspace.occupied_bins
+def _drain_histograms(criterion: int, bin_count: int, histograms: NDArray[np.float64], workspace: Workspace) -> None:
+    """Add one class's cumulative weights to the statistics of every split, and clear `workspace.histograms`."""
+    occupied = workspace.occupied_bins
     left = right = zero = broadcast_like(load_lanes(histograms, 0, BLOCK_WIDTH), 0.0)
     for index in range(bin_count - 1, -1, -1):
         _add_class(criterion, right, workspace.statistics, index * _STATISTICS_SIZE + _RIGHT)
         right += load_lanes(histograms, BLOCK_WIDTH * occupied[index], BLOCK_WIDTH)
     for index in range(bin_count):
         left += load_lanes(histograms, BLOCK_WIDTH * occupied[index], BLOCK_WIDTH)
-        store_vector(histograms, BLOCK_WIDTH * occupied[index], zero)
+        store_vector(workspace.histograms, BLOCK_WIDTH * occupied[index], zero)
         _add_class(criterion, left, workspace.statistics, index * _STATISTICS_SIZE + _LEFT)
 
 
@@ -157,25 +165,27 @@ def _drain_statistics(criterion: int, first_column: int, bin_count: int, scale: 
 
 
 @subroutine
-def find_split(
+def score_columns(
     bins: NDArray[Any], entries: WeightedSamples, total_weight: float, criterion: int, workspace: Workspace
-) -> int:
-    """Return the best column, or -1 if no split has weight on both sides.
+) -> None:
+    """Store each column's least impurity per unit of weight, and the last bin of that split's left side.
 
-    The workspace receives each column's least impurity per unit of weight, and the last bin of that split's left
-    side. Ties go to the first column, then to the first bin; impurities are rounded to float32 so that the order
-    of summation does not break them.
+    The impurity is infinite if no split has weight on both sides. It is rounded to float32, so that the order of
+    summation does not break ties, and ties go to the first bin.
     """
+    histograms, is_incremental = workspace.histograms, len(workspace.scales) > 0
     for first_column in range(0, len(bins), BLOCK_WIDTH):
         bin_count = _list_occupied_bins(bins, first_column, entries.samples, workspace)
         for class_index in range(len(entries.class_bounds) - 1):
             start, stop = entries.class_bounds[class_index], entries.class_bounds[class_index + 1]
+            if is_incremental:
+                histograms, scale = (
+                    workspace.saved[first_column // BLOCK_WIDTH, class_index],
+                    workspace.scales[class_index],
+                )
+                for index in range(len(histograms)):
+                    histograms[index] *= scale
             samples, weights = entries.samples[start:stop], entries.weights[start:stop]
-            accumulate_histograms(bins, first_column, samples, weights, workspace.histograms)
-            _drain_histograms(criterion, bin_count, workspace)
+            accumulate_histograms(bins, first_column, samples, weights, histograms)
+            _drain_histograms(criterion, bin_count, histograms, workspace)
         _drain_statistics(criterion, first_column, bin_count, 1 / total_weight, workspace)
-    best_impurity, best_column = np.inf, -1
-    for column in range(len(bins)):
-        if workspace.impurities[column] < best_impurity:
-            best_impurity, best_column = workspace.impurities[column], column
-    return best_column

@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from haarvest.boosting.histogram import BLOCK_WIDTH, accumulate_histograms
-from haarvest.boosting.rules import compute_leaf_outputs
-from haarvest.boosting.trees import split_columns
+from haarvest.boosting.histogram import BLOCK_WIDTH, accumulate_histograms, split_columns
+from haarvest.boosting.rules import compute_real_outputs
 from haarvest.jit import inline, kernel
 from haarvest.parallel import map_in_threads
 from haarvest.simd import broadcast_like, compute_square_root, load_lanes, store_vector
@@ -99,4 +98,4 @@ def fit_table(
     padded = copies.sum(axis=2)
     padded[:, 0], padded[:, -1] = padded[:, 1], padded[:, -2]
     negative, positive = (padded[:, :-2] + 2 * padded[:, 1:-1] + padded[:, 2:]) / 4
-    return compute_leaf_outputs("real", negative, positive, 0.0, smoothing)
+    return compute_real_outputs(negative, positive, smoothing)

@@ -6,12 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from haarvest.boosting.binning import BinnedColumns
-from haarvest.boosting.histogram import BLOCK_WIDTH
-from haarvest.boosting.splitting import Criterion, WeightedSamples, Workspace, create_workspace, find_split
+from haarvest.boosting.search import StumpSearch
+from haarvest.boosting.splitting import Criterion, WeightedSamples, Workspace, create_workspace, score_columns
 from haarvest.jit import inline, kernel
-from haarvest.parallel import map_in_threads
 
-MIN_UPDATES_PER_THREAD = 500_000
+_HASH_MULTIPLIER = 2654435761
 # The fields of the node table. A node's entries are `order[START:STOP]`.
 _COLUMN, _BIN, _LEFT_CHILD, _DEPTH, _START, _STOP, _FIELD_COUNT = range(7)
 
@@ -48,6 +47,17 @@ def _gather_entries(entries: WeightedSamples, order: NDArray[np.uint32], output:
 
 
 @inline
+def _find_minimum(values: NDArray[np.float64], start: int) -> int:
+    """Return the index of the first least value from `start` on, wrapping around, or -1 if none is finite."""
+    best_value, best_index = np.inf, -1
+    for step in range(start, start + len(values)):
+        index = step if step < len(values) else step - len(values)
+        if values[index] < best_value:
+            best_value, best_index = values[index], index
+    return best_index
+
+
+@inline
 def _partition_entries(
     column: NDArray[Any], last_left_bin: int, samples: NDArray[np.uint32], order: NDArray[np.uint32]
 ) -> tuple[int, int]:
@@ -70,18 +80,20 @@ def _grow_nodes(
     entries: WeightedSamples,
     criterion: int,
     max_depth: int,
+    seed: int,
     workspace: Workspace,
     buffer: WeightedSamples,
     order: NDArray[np.uint32],
     nodes: NDArray[np.intp],
 ) -> int:
-    """Fill the node table, and return the number of nodes."""
+    """Fill the node table, and return the number of nodes. The root's column is -1, or its split is given."""
     nodes[0, _DEPTH], nodes[0, _START], nodes[0, _STOP] = 0, 0, len(order)
     node_count = 1
     for node_index in range(len(nodes)):
         if node_index == node_count:
             break
         node = nodes[node_index]
+        column, last_left_bin = (node[_COLUMN], node[_BIN]) if node_index == 0 else (-1, 0)
         node[_COLUMN], node[_BIN], node[_LEFT_CHILD] = -1, 0, 0
         if node[_DEPTH] == max_depth:
             continue
@@ -89,12 +101,15 @@ def _grow_nodes(
         class_count, total_weight = _gather_entries(entries, node_order, buffer)
         if class_count < 2:
             continue
-        size = len(node_order)
-        present = WeightedSamples(buffer.samples[:size], buffer.weights[:size], buffer.class_bounds[: class_count + 1])
-        column = find_split(bins, present, total_weight, criterion, workspace)
         if column < 0:
-            continue
-        last_left_bin = int(workspace.best_bins[column])
+            size, class_bounds = len(node_order), buffer.class_bounds[: class_count + 1]
+            present = WeightedSamples(buffer.samples[:size], buffer.weights[:size], class_bounds)
+            score_columns(bins, present, total_weight, criterion, workspace)
+            preferred = (node_index * seed * _HASH_MULTIPLIER >> 16) % len(bins)
+            column = _find_minimum(workspace.impurities[: len(bins)], preferred)
+            if column < 0:
+                continue
+            last_left_bin = int(workspace.best_bins[column])
         left_count, node[_BIN] = _partition_entries(bins[column], last_left_bin, buffer.samples, node_order)
         node[_COLUMN], node[_LEFT_CHILD] = column, node_count
         left, right = nodes[node_count], nodes[node_count + 1]
@@ -131,53 +146,28 @@ def _summarize_nodes(
             weights[class_index] = total
 
 
-def split_columns(column_count: int, sample_count: int, thread_count: int, multiple: int) -> list[slice]:
-    """Divide columns among as many threads as the work justifies, in slices that start at a `multiple`."""
-    part_count = max(1, min(thread_count, column_count * sample_count // MIN_UPDATES_PER_THREAD))
-    step = -(-column_count // (part_count * multiple)) * multiple
-    return [slice(start, start + step) for start in range(0, column_count, step)]
-
-
-def _grow_parts(
-    candidates: BinnedColumns, entries: WeightedSamples, criterion: Criterion, max_depth: int, thread_count: int
-) -> list[tuple[NDArray[np.intp], NDArray[np.uint32], NDArray[np.float64]]]:
-    """Grow a tree on each thread's columns. Return its nodes, its entry order and its last search's impurities."""
-    bins, entry_count = np.ascontiguousarray(candidates.bins), len(entries.samples)
-    max_node_count = min(2 * entry_count + 1, 2 ** (min(max_depth, 40) + 1) - 1)
-
-    def grow_part(part: slice) -> tuple[NDArray[np.intp], NDArray[np.uint32], NDArray[np.float64]]:
-        nodes, order = np.empty((max_node_count, _FIELD_COUNT), np.intp), np.arange(entry_count, dtype=np.uint32)
-        buffer = WeightedSamples(*map(np.empty_like, entries))
-        workspace = create_workspace(len(bins[part]), candidates.bin_count)
-        count = _grow_nodes(bins[part], entries, int(criterion), max_depth, workspace, buffer, order, nodes)
-        nodes[0, _COLUMN] += part.start if count > 1 else 0
-        return nodes[:count], order, workspace.impurities[:-BLOCK_WIDTH]
-
-    return map_in_threads(grow_part, split_columns(len(bins), entry_count, thread_count, BLOCK_WIDTH), thread_count)
-
-
-def compute_impurities(
-    candidates: BinnedColumns, entries: WeightedSamples, criterion: Criterion, thread_count: int = 1
-) -> NDArray[np.float64]:
-    """Return the impurity of each column's best split, or infinity if it has none. The lowest is the best."""
-    return np.concatenate([part[2] for part in _grow_parts(candidates, entries, criterion, 1, thread_count)])
-
-
 def grow_tree(
     candidates: BinnedColumns,
     entries: WeightedSamples,
     *,
     criterion: Criterion = Criterion.GINI,
     max_depth: int | None = 1,
-    thread_count: int = 1,
+    seed: int = 0,
+    root_search: StumpSearch | None = None,
 ) -> tuple[Tree, NDArray[np.uint32]]:
     """Grow a tree until its leaves are pure, indivisible or at `max_depth`.
 
-    Return it with the leaf of each sample (0 for one that is not in `entries`). Threads share a stump's search.
+    Return it with the leaf of each sample (0 for one that is not in `entries`). Ties between columns go to the
+    first one; below the root, a nonzero `seed` varies that choice, which decorrelates the deep trees of an
+    ensemble. `root_search`, a search of the same candidates, can find the first split faster.
     """
-    max_depth = len(entries.samples) if max_depth is None else int(max_depth)
-    parts = _grow_parts(candidates, entries, criterion, max_depth, thread_count if max_depth == 1 else 1)
-    nodes, order, _ = parts[0] if len(parts) == 1 else min(parts, key=lambda part: part[2].min())
+    bins, entry_count = np.ascontiguousarray(candidates.bins), len(entries.samples)
+    max_depth = entry_count if max_depth is None else int(max_depth)
+    nodes = np.empty((min(2 * entry_count + 1, 2 ** (min(max_depth, 40) + 1) - 1), _FIELD_COUNT), np.intp)
+    nodes[0, _COLUMN], nodes[0, _BIN] = (root_search and root_search.find_split(entries, criterion)) or (-1, 0)
+    order, buffer = np.arange(entry_count, dtype=np.uint32), WeightedSamples(*map(np.empty_like, entries))
+    workspace = create_workspace(len(bins), candidates.bin_count, np.empty(0))
+    nodes = nodes[: _grow_nodes(bins, entries, int(criterion), max_depth, int(seed), workspace, buffer, order, nodes)]
     class_weights = np.empty((len(nodes), len(entries.class_bounds) - 1))
     leaves = np.zeros(candidates.bins.shape[1], np.uint32)
     _summarize_nodes(nodes, entries, order, class_weights, leaves)
