@@ -22,6 +22,7 @@ class Status(NamedTuple):
         recall: The fraction of the validation objects that pass; `None` if not measured.
         false_positive_rate: The fraction of the background windows that pass; `None` if not measured.
         stop_reason: Why no further step follows; `None` while training continues.
+        next_fraction: The expected `fraction` after the next step.
     """
 
     weak_count: int
@@ -29,6 +30,7 @@ class Status(NamedTuple):
     recall: float | None = None
     false_positive_rate: float | None = None
     stop_reason: str | None = None
+    next_fraction: float | None = None
 
 
 class Method[S: msgspec.Struct](Protocol):

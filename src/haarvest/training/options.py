@@ -35,6 +35,10 @@ class TrainingOptions(msgspec.Struct, frozen=True, kw_only=True):
     window_size: Annotated[tuple[Side, Side] | None, _describe("Width and height of the window in pixels.")] = None
     positive_count: Annotated[Count | None, _describe("Positive samples per step, after augmentation.")] = None
     negative_count: Annotated[Count | None, _describe("Negative samples per step.")] = None
+    mining_pixel_count: Annotated[
+        Annotated[int, msgspec.Meta(ge=1, le=10**13)] | None,
+        _describe("Maximum number of background pixels that one step scans for negatives."),
+    ] = None
     weak_count: Annotated[Count | None, _describe("Maximum number of weak classifiers in the model.")] = None
     flip: Annotated[bool | None, _describe("Also train on mirrored objects.")] = None
     learning_rate: Annotated[Rate | None, _describe("Factor on the output of each weak classifier.")] = None
@@ -106,6 +110,8 @@ class TrainingOptions(msgspec.Struct, frozen=True, kw_only=True):
         Annotated[float, msgspec.Meta(ge=0, le=0.5)] | None,
         _describe("Fraction of the objects that is held out to report recall.", "opencv"),
     ] = None
+
+    verifier_step_count: Annotated[Count | None, _describe("Optimizer steps of the verifier.", "verifier")] = None
 
 
 class OptionDescription(NamedTuple):

@@ -2,12 +2,15 @@
 
 import threading
 import time
+import warnings
 from collections.abc import Callable
+from pathlib import Path
 
 import msgspec
 
 from haarvest.errors import HaarvestError
 
+_PACKAGE_DIRECTORY = str(Path(__file__).parents[1])
 _REPORT_INTERVAL_SECONDS = 0.1
 _MIN_ESTIMATED_FRACTION = 0.02
 
@@ -24,6 +27,7 @@ class Progress(msgspec.Struct, frozen=True, kw_only=True):
         fraction: The estimated fraction of the run that is complete; it never decreases.
         elapsed_seconds: The time since this run started or resumed.
         remaining_seconds: An estimate; `None` early in the run.
+        step_count: The number of complete steps; the next three figures change with it.
         weak_count: The number of weak classifiers in the model so far.
         recall: The fraction of the validation objects that pass; `None` if not measured.
         false_positive_rate: The fraction of the background windows that pass; `None` if not measured.
@@ -34,6 +38,7 @@ class Progress(msgspec.Struct, frozen=True, kw_only=True):
     fraction: float = 0.0
     elapsed_seconds: float = 0.0
     remaining_seconds: float | None = None
+    step_count: int = 0
     weak_count: int = 0
     recall: float | None = None
     false_positive_rate: float | None = None
@@ -54,6 +59,7 @@ class Monitor:
     ) -> None:
         self._on_progress = on_progress
         self._cancel = cancel
+        self._is_cancelled = False
         self._time_limit = time_limit
         self._start_time = time.monotonic()
         self._lock = threading.RLock()
@@ -71,11 +77,14 @@ class Monitor:
         """The seconds until the time limit, or `None` without one."""
         return None if self._time_limit is None else self._time_limit - self.elapsed_seconds
 
-    def check(self) -> None:
-        """Raise `TrainingInterrupted` if the run is cancelled or past its time limit."""
-        if self._cancel is not None and self._cancel.is_set():
+    def cancel(self) -> None:
+        self._is_cancelled = True
+
+    def check(self, time_share: float = 1.0) -> None:
+        """Raise `TrainingInterrupted` if the run is cancelled, or has used `time_share` of its time limit."""
+        if self._is_cancelled or (self._cancel is not None and self._cancel.is_set()):
             raise TrainingInterrupted("training was cancelled")
-        if self._time_limit is not None and self.elapsed_seconds >= self._time_limit:
+        if self._time_limit is not None and self.elapsed_seconds >= time_share * self._time_limit:
             raise TrainingInterrupted(f"training reached time_limit={self._time_limit:g} s")
 
     def begin_step(self, start_fraction: float, end_fraction: float) -> None:
@@ -106,6 +115,12 @@ class Monitor:
             )
             if self._on_progress is not None:
                 self._on_progress(self._progress)
+
+    def warn(self, message: str) -> None:
+        """Report `message`, or issue it as a warning if there is no callback."""
+        if self._on_progress is None:
+            warnings.warn(message, skip_file_prefixes=(_PACKAGE_DIRECTORY,), stacklevel=2)
+        self.update(message=message)
 
     def _estimate_remaining_seconds(self, elapsed: float, fraction: float) -> float | None:
         if fraction >= 1:

@@ -1,0 +1,200 @@
+"""`haarvest train`."""
+
+import contextlib
+import enum
+import inspect
+import re
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from datetime import timedelta
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec.inspect
+import typer
+lazy from rich import console, progress
+
+from haarvest.cli.console import print_message
+from haarvest.errors import ParameterError
+from haarvest.training.options import describe_options
+from haarvest.training.progress import Progress, TrainingInterrupted
+lazy from haarvest.training.train import train_cascade
+
+_PANELS = {
+    "common": "Samples and model (defaults: derived from the data)",
+    "native": "Profile native (defaults: derived from the data)",
+    "opencv": "Profile opencv (defaults: derived from the data)",
+    "verifier": "Verifier (defaults: derived from the data)",
+}
+_SECONDS_PER_UNIT = {"": 1, "s": 1, "m": 60, "h": 3600}
+_EXIT_INTERRUPTED = 130
+
+
+def _parse_duration(text: str) -> float:
+    if not (match := re.fullmatch(r"(\d+\.?\d*|\.\d+)([smh]?)", text)):
+        raise ParameterError(f"--time-limit {text!r} must be a duration, such as 90, 90s, 5m or 1.5h")
+    return float(match[1]) * _SECONDS_PER_UNIT[match[2]]
+
+
+def _parse_pair(name: str, text: str) -> tuple[float, float]:
+    if not (match := re.fullmatch(r"(\d{1,9})(?:[x,](\d{1,9}))?", text.lower())):
+        raise ParameterError(f"--{name.replace('_', '-')} {text!r} must be a size in pixels, such as 24 or 40x16")
+    return int(match[1]), int(match[2] or match[1])
+
+
+def _format_figures(report: Progress) -> str:
+    figures = [f"{report.weak_count:,} weak classifiers"]
+    if report.recall is not None:
+        figures.append(f"validation recall {report.recall:.1%}")
+    if report.false_positive_rate is not None:
+        figures.append(f"{report.false_positive_rate:.2g} of background windows pass")
+    return ", ".join(figures)
+
+
+def _format_times(report: Progress) -> str:
+    text = f"{timedelta(seconds=round(report.elapsed_seconds))} elapsed"
+    if report.remaining_seconds is not None:
+        text += f", {timedelta(seconds=round(report.remaining_seconds))} remaining"
+    return text
+
+
+@contextlib.contextmanager
+def _show_progress() -> Iterator[Callable[[Progress], None]]:
+    """Yield a callback that prints messages and a line per step, above a progress bar on a terminal."""
+    bar = progress.Progress(
+        progress.TextColumn("{task.description:<12}", markup=False),
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TextColumn("{task.fields[times]}"),
+        console=console.Console(stderr=True, soft_wrap=True),
+        redirect_stdout=False,
+        transient=True,
+    )
+    task, step_count = bar.add_task("", total=1.0, times=""), 0
+
+    def show_report(report: Progress) -> None:
+        nonlocal step_count
+        if report.message:
+            print_message(report.message)
+        if report.step_count > step_count:
+            step_count = report.step_count
+            print_message(f"Step {step_count}: {_format_figures(report)} ({_format_times(report)})")
+        bar.update(task, description=report.phase, completed=report.fraction, times=_format_times(report))
+
+    with bar if sys.stderr.isatty() else contextlib.nullcontext():
+        yield show_report
+
+
+@contextlib.contextmanager
+def _cancel_on_signals() -> Iterator[threading.Event]:
+    """Yield an event that the first Ctrl-C or termination request sets. The second one ends the process."""
+    cancel = threading.Event()
+
+    def request_cancellation(signal_number: int, _frame: object) -> None:
+        cancel.set()
+        signal.signal(signal_number, signal.SIG_DFL)
+
+    handlers = {number: signal.signal(number, request_cancellation) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield cancel
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+
+
+def _add_training_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Replace the `**options` of a Typer command with one flag per derived training option."""
+    signature = inspect.signature(command)
+    parameters = [parameter for name, parameter in signature.parameters.items() if name != "options"]
+    for option in describe_options():
+        flag, metavar = f"--{option.name.replace('_', '-')}", None
+        value_type: Any
+        match option.type:
+            case msgspec.inspect.BoolType():
+                value_type, flag = bool, f"{flag}/--no-{flag[2:]}"
+            case msgspec.inspect.LiteralType(values=values):
+                value_type = enum.StrEnum(option.name, {str(value): str(value) for value in values})
+            case msgspec.inspect.TupleType():
+                value_type, metavar = str, "N|WxH"
+            case _:
+                value_type = int if isinstance(option.type, msgspec.inspect.IntType) else float
+        details = typer.Option(flag, help=option.description, metavar=metavar, rich_help_panel=_PANELS[option.scope])
+        annotation = Annotated[value_type | None, details]
+        parameters.append(
+            inspect.Parameter(option.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+        )
+    command.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return command
+
+
+class _Profile(enum.StrEnum):
+    NATIVE = "native"
+    OPENCV = "opencv"
+
+
+@_add_training_flags
+def run(
+    datasets: Annotated[
+        list[Path],
+        typer.Argument(metavar="DATASET...", help="Labelled images in any supported format, or a directory of crops."),
+    ],
+    *,
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="FILE", help="The model: .json, or .xml for OpenCV.")
+    ],
+    negatives: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="PATH", help="Images without the object: a directory or a list. Repeatable."),
+    ] = None,
+    label: Annotated[str | None, typer.Option(metavar="NAME", help="The class to detect, or a name for crops.")] = None,
+    profile: Annotated[
+        _Profile | None, typer.Option(help="The training method; by default opencv for .xml, else native.")
+    ] = None,
+    verifier: Annotated[bool, typer.Option("--verifier", help="Also train a verifier network, with PyTorch.")] = False,
+    seed: Annotated[int, typer.Option(help="The same seed, data and settings give the same file.")] = 0,
+    time_limit: Annotated[
+        str | None, typer.Option(metavar="DURATION", help="Save the model so far after this time, such as 90s or 5m.")
+    ] = None,
+    threads: Annotated[int | None, typer.Option(help="The number of threads; by default one per CPU.")] = None,
+    checkpoint: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The checkpoint; by default the output plus .checkpoint.")
+    ] = None,
+    restart: Annotated[bool, typer.Option("--restart", help="Ignore the checkpoint of an earlier run.")] = False,
+    **options: Any,
+) -> None:
+    """Train a detector from labelled images.
+
+    Ctrl-C saves the model so far. After any interruption, the same command resumes from the checkpoint.
+    """
+    values = {name: _parse_pair(name, value) if type(value) is str else value for name, value in options.items()}
+    with _cancel_on_signals() as cancel, _show_progress() as show_report:
+        try:
+            cascade = train_cascade(
+                datasets,
+                negatives,
+                label=label,
+                profile=profile and profile.value,
+                verifier=verifier,
+                seed=seed,
+                output=output,
+                checkpoint=checkpoint,
+                restart=restart,
+                time_limit=None if time_limit is None else _parse_duration(time_limit),
+                threads=threads,
+                on_progress=show_report,
+                cancel=cancel,
+                **values,
+            )
+        except TrainingInterrupted as error:
+            if not cancel.is_set():
+                raise
+            print_message(f"Stopped: {error}")
+        else:
+            width, height = cascade.window_size
+            size = f"{width}x{height} window, {len(cascade.classifiers):,} weak classifiers"
+            print_message(f"Saved {output}: {cascade.label!r}, {size}")
+    if cancel.is_set():
+        raise typer.Exit(_EXIT_INTERRUPTED)

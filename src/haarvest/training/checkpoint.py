@@ -1,0 +1,187 @@
+"""Checkpoints: the state after a training step, with the settings and the data that produced it.
+
+The file is MessagePack, decoded into fixed Structs and numeric arrays, so loading it runs no code.
+"""
+
+import hashlib
+import time
+import zlib
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from haarvest.datasets.model import Dataset, LabelledImage
+from haarvest.errors import HaarvestError
+from haarvest.files import write_atomically
+
+FORMAT_NAME = "haarvest-checkpoint"
+FORMAT_VERSION = 1
+_MAX_LISTED_DIFFERENCES = 12
+_MAX_TIME_SHARE = 0.02  # of the training time, spent writing checkpoints
+_RESTART_ADVICE = "To train from the start, use --restart (restart=True)"
+
+
+class CheckpointError(HaarvestError, ValueError):
+    """A checkpoint is malformed, or belongs to other data or settings."""
+
+
+class _ImageRecord(msgspec.Struct, array_like=True, frozen=True):
+    name: str
+    pixel_digest: bytes
+    annotation_digest: bytes
+
+
+class _Run(msgspec.Struct):
+    """What a resumed run must share with the one that wrote the checkpoint."""
+
+    options: dict[str, Any]
+    images: list[_ImageRecord]
+    settings: dict[str, Any] = {}
+
+
+class _Body(msgspec.Struct):
+    run: _Run
+    step_count: Annotated[int, msgspec.Meta(ge=0)]
+    state: msgspec.Raw
+
+
+class _Envelope(msgspec.Struct):
+    format: str
+    version: int
+    checksum: int = 0
+    body: msgspec.Raw = msgspec.Raw()
+
+
+class _Array(msgspec.Struct, array_like=True):
+    dtype: Annotated[str, msgspec.Meta(pattern=r"^[<>|][biuf][1248]$")]
+    shape: list[int]
+    content: bytes
+
+
+def _encode_value(value: Any) -> Any:
+    return value.item() if isinstance(value, np.generic) else _Array(value.dtype.str, value.shape, value.tobytes())
+
+
+def _decode_array(_annotation: Any, value: Any) -> NDArray[Any]:
+    array = msgspec.convert(value, _Array)
+    return np.frombuffer(array.content, array.dtype).reshape(array.shape).copy()
+
+
+def _convert_to_plain(values: Any) -> dict[str, Any]:
+    """Return `values` as they will be after a round trip through the file."""
+    return msgspec.msgpack.decode(msgspec.msgpack.encode(values, enc_hook=_encode_value), type=dict[str, Any])
+
+
+def _record_image(image: LabelledImage, index: int) -> _ImageRecord:
+    if image.pixels is None:
+        assert image.path is not None
+        content = image.path.read_bytes()
+    else:
+        content = repr(image.pixels.shape).encode() + image.pixels.tobytes()
+    annotations = image.xyxy, image.ignored, image.rejected, image.keypoints, image.is_crop, image.is_complete
+    return _ImageRecord(
+        f"image {index}" if image.path is None else str(image.path).encode(errors="replace").decode(),
+        hashlib.sha256(content).digest()[:12],
+        hashlib.sha256(msgspec.msgpack.encode(annotations, enc_hook=_encode_value)).digest()[:12],
+    )
+
+
+def _compare_values(saved: dict[str, Any], current: dict[str, Any]) -> Iterator[str]:
+    for name, value in saved.items():
+        if name in current and current[name] != value:
+            old, new = ("the default" if item is None else repr(item) for item in (value, current[name]))
+            yield f"{name} was {old} and is now {new}"
+
+
+def _compare_images(saved: list[_ImageRecord], current: list[_ImageRecord]) -> Iterator[str]:
+    """Images are compared by content, so a data set that was only moved is unchanged."""
+    old_keys, new_keys = ([(r.pixel_digest, r.annotation_digest) for r in records] for records in (saved, current))
+    if old_keys == new_keys:
+        return
+    surplus = Counter(old_keys)
+    surplus.subtract(new_keys)
+    removed = {record.name: record for record, key in zip(saved, old_keys, strict=True) if surplus[key] > 0}
+    added = {record.name: record for record, key in zip(current, new_keys, strict=True) if surplus[key] < 0}
+    if not removed and not added:
+        yield "the images are in another order"
+    for name, record in (removed | added).items():
+        if name in removed and name in added:
+            part = "pixels" if record.pixel_digest != removed[name].pixel_digest else "annotations"
+            yield f"the {part} of {name} have changed"
+        else:
+            yield f"{name} was {'added' if name in added else 'removed'}"
+
+
+class CheckpointFile:
+    """The checkpoint of one run. Construction reads an existing file, and refuses it if the run differs."""
+
+    def __init__(self, path: Path, options: dict[str, Any], dataset: Dataset, *, restart: bool = False) -> None:
+        self.path = path
+        images = [_record_image(image, index) for index, image in enumerate(dataset)]
+        self._run = _Run(_convert_to_plain(options), images)
+        self._saved = None if restart or not path.exists() else self._read_body()
+        self._next_save_time = 0.0
+        self._saved_step_count = 0
+        if self._saved is not None:
+            run = self._saved.run
+            self._refuse([*_compare_values(run.options, self._run.options), *_compare_images(run.images, images)])
+
+    def _create_error(self, reason: str) -> CheckpointError:
+        return CheckpointError(f"cannot resume from {self.path}: {reason}\n{_RESTART_ADVICE}")
+
+    def _refuse(self, differences: list[str]) -> None:
+        if differences:
+            lines = differences[:_MAX_LISTED_DIFFERENCES]
+            if len(differences) > len(lines):
+                lines.append(f"... and {len(differences) - len(lines):,} more")
+            raise self._create_error("the data or the settings have changed:\n  " + "\n  ".join(lines))
+
+    def _read_body(self) -> _Body:
+        try:
+            envelope = msgspec.msgpack.decode(self.path.read_bytes(), type=_Envelope)
+            if envelope.format != FORMAT_NAME:
+                raise ValueError(f"its format is {envelope.format!r}, expected {FORMAT_NAME!r}")
+            if envelope.version != FORMAT_VERSION:
+                raise ValueError(f"its version is {envelope.version}; this release reads version {FORMAT_VERSION}")
+            if zlib.crc32(envelope.body) != envelope.checksum:
+                raise ValueError("its checksum does not match")
+            return msgspec.msgpack.decode(envelope.body, type=_Body)
+        except (OSError, ValueError, RecursionError) as error:
+            raise self._create_error(f"it is not a valid checkpoint: {error}") from error
+
+    def restore[S](self, settings: msgspec.Struct, state_type: type[S]) -> tuple[S, int] | None:
+        """Record the derived `settings`. Return the saved state and its step count, or `None` for a new run."""
+        self._run.settings = _convert_to_plain(settings)
+        saved, self._saved = self._saved, None
+        if saved is None:
+            return None
+        self._refuse([*_compare_values(saved.run.settings, self._run.settings)])
+        self._saved_step_count = saved.step_count
+        try:
+            return msgspec.msgpack.decode(saved.state, type=state_type, dec_hook=_decode_array), saved.step_count
+        except ValueError as error:
+            raise self._create_error(f"its state is invalid: {error}") from error
+
+    @property
+    def is_due(self) -> bool:
+        """Whether enough time has passed since the last save to keep its cost negligible."""
+        return time.monotonic() >= self._next_save_time
+
+    def save(self, state: msgspec.Struct, step_count: int) -> None:
+        """Replace the file atomically, unless it already holds this step."""
+        if step_count == self._saved_step_count:
+            return
+        start_time = time.monotonic()
+        encoded_state = msgspec.Raw(msgspec.msgpack.encode(state, enc_hook=_encode_value))
+        body = msgspec.msgpack.encode(_Body(self._run, step_count, encoded_state))
+        envelope = _Envelope(FORMAT_NAME, FORMAT_VERSION, zlib.crc32(body), msgspec.Raw(body))
+        try:
+            write_atomically(self.path, msgspec.msgpack.encode(envelope))
+        finally:
+            self._next_save_time = start_time + (time.monotonic() - start_time) / _MAX_TIME_SHARE
+        self._saved_step_count = step_count

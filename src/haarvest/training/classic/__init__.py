@@ -1,0 +1,1 @@
+"""The method of Viola and Jones: stages of boosted decision trees over Haar features, which OpenCV can run."""

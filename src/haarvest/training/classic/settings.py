@@ -1,0 +1,95 @@
+"""The settings of the classic method, and the rules that derive them from the data."""
+
+from typing import Literal
+
+import msgspec
+import numpy as np
+
+from haarvest.boosting.rules import Rule
+from haarvest.cascade.features import FeatureSet
+from haarvest.datasets.model import Dataset
+from haarvest.errors import ParameterError
+from haarvest.training.data import Geometry, Patches, collect_object_sizes
+from haarvest.training.options import TrainingOptions
+from haarvest.training.samples import is_flip_safe
+from haarvest.training.schedule import interpolate_schedule, select_given_options
+
+_WINDOW_SIDE_RANGE = (16, 24)  # pixels, for the geometric mean of the width and the height
+_MAX_ASPECT_RATIO = 7
+_MAX_INTEGRAL_BYTES = 400_000_000  # of the samples of a stage, unless their counts are given
+_MIN_VALIDATED_COUNT = 50
+
+_SCHEDULE: dict[str, tuple[float, ...]] = {
+    "positive_count": (2000, 4000, 30_000, 40_000),
+    "negative_count": (2000, 4000, 20_000, 30_000),
+    "candidate_count": (500, 600, 1200, 1600),
+    "subsample_size": (1024, 1536, 4096, 6144),
+    "weak_count": (1024, 1024, 2048, 4096),
+    "depth": (1, 1.6, 3, 3),
+    "stage_detection_rate": (1, 0.998, 0.995, 0.995),
+    "threshold_margin": (1.5, 0.3, 0, 0),
+    "jitter": (1, 0.8, 0.6, 0.6),
+    "rotation": (5, 2, 3, 3),
+    "lighting": (1, 0, 0, 0),
+    "mining_pixel_count": (30e6, 40e6, 400e6, 800e6),
+}
+
+
+class ClassicSettings(msgspec.Struct, frozen=True, kw_only=True):
+    """Every setting in effect; `TrainingOptions` describes them."""
+
+    window_size: tuple[int, int]
+    object_size: tuple[float, float]
+    boosting: Rule = "gentle"
+    depth: int
+    learning_rate: float = 1.0
+    feature_set: FeatureSet = "upright"
+    split_search: Literal["histogram", "exact"] = "histogram"
+    candidate_count: int
+    subsample_size: int
+    stage_detection_rate: float
+    stage_false_positive_rate: float = 0.4
+    false_positive_rate: float = 2e-6
+    threshold_margin: float
+    stage_count: int = 40
+    weak_count: int
+    positive_count: int
+    negative_count: int
+    mining_pixel_count: int
+    validation_fraction: float
+    flip: bool
+    flip_vertical: bool
+    jitter: float
+    rotation: float
+    lighting: float
+
+
+def derive_geometry(dataset: Dataset, options: TrainingOptions) -> Geometry:
+    """Return a window of the objects' median shape that they fill, since OpenCV reports the window as the box."""
+    sizes = collect_object_sizes(dataset).astype(np.float64)
+    aspect_ratio = np.clip(np.median(sizes[:, 0] / sizes[:, 1]), 1 / _MAX_ASPECT_RATIO, _MAX_ASPECT_RATIO)
+    # OpenCV finds no object that is smaller than the window.
+    side = np.clip(np.quantile(np.sqrt(sizes.prod(axis=1)), 0.05), *_WINDOW_SIDE_RANGE)
+    shape = side * aspect_ratio ** np.array([0.5, -0.5])
+    width, height = options.window_size or options.object_size or np.rint(shape).astype(int).tolist()
+    object_size = np.array(options.object_size or shape * ((width, height) / shape).min(), np.float64).round(2)
+    if (object_size > (width, height)).any():
+        raise ParameterError(f"object_size={options.object_size} must fit in window_size={options.window_size}")
+    return Geometry((width, height), (float(object_size[0]), float(object_size[1])))
+
+
+def derive_settings(objects: Patches, geometry: Geometry, options: TrainingOptions) -> ClassicSettings:
+    """Return the settings: the options that are given, and otherwise values that follow from the data."""
+    values = interpolate_schedule(_SCHEDULE, len(objects))
+    values["depth"] = round(values["depth"])
+    values["validation_fraction"] = round(min(0.1, 500 / len(objects)), 4) * (len(objects) >= _MIN_VALIDATED_COUNT)
+    plane_count = 2 if options.feature_set in ("lienhart", "all") else 1
+    sample_bytes = 4 * plane_count * (geometry.window_size[0] + 1) * (geometry.window_size[1] + 1)
+    count_names = ("positive_count", "negative_count", "subsample_size")
+    reduction = max(1, sample_bytes * sum(values[name] for name in count_names) / _MAX_INTEGRAL_BYTES)
+    values |= {name: round(values[name] / reduction) for name in count_names}
+    for axis, name in enumerate(("flip", "flip_vertical")):
+        if getattr(options, name) is None:
+            values[name] = is_flip_safe(objects, geometry, axis)
+    values |= select_given_options(options, ClassicSettings)
+    return ClassicSettings(**values | {"window_size": geometry.window_size, "object_size": geometry.object_size})

@@ -1,0 +1,229 @@
+"""`train_cascade`: check the input, run a training method step by step, and keep a checkpoint."""
+
+import math
+import threading
+from collections.abc import Callable
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from haarvest.cascade.model import Cascade
+from haarvest.datasets.model import Dataset, format_problems, raise_fatal_problems
+from haarvest.errors import DatasetError, ImageError, OutputError, ParameterError, require_extra
+from haarvest.files import PathLike
+from haarvest.parallel import resolve_thread_count
+from haarvest.training.checkpoint import CheckpointFile
+from haarvest.training.inputs import (
+    Sources,
+    find_output_problems,
+    read_inputs,
+    remove_undecodable_images,
+    select_profile,
+)
+from haarvest.training.method import Method, Status
+from haarvest.training.options import Profile, TrainingOptions, create_options
+from haarvest.training.progress import Monitor, Progress, TrainingInterrupted
+lazy from haarvest.training.classic.method import ClassicMethod
+lazy from haarvest.training.native.method import NativeMethod
+lazy from haarvest.training.verifier import train_verifier
+
+CHECKPOINT_SUFFIX = ".checkpoint"
+_CASCADE_SHARE_WITH_VERIFIER = 0.4  # of the progress, and of a time limit
+
+
+def train_cascade(
+    positives: Sources,
+    negatives: Sources | None = None,
+    *,
+    label: str | None = None,
+    profile: Profile | None = None,
+    output: PathLike | None = None,
+    checkpoint: PathLike | None = None,
+    restart: bool = False,
+    time_limit: float | None = None,
+    threads: int | None = None,
+    on_progress: Callable[[Progress], None] | None = None,
+    cancel: threading.Event | None = None,
+    **options: Any,
+) -> Cascade:
+    """Train a detector for one class of objects.
+
+    Args:
+        positives: Labelled images or crops: a path in any format of `read_dataset`, a `Dataset`, or several of these.
+        negatives: Images without the object, in the same forms. Labelled images supply negatives too.
+        label: The class to detect; required if there are several.
+        profile: "native", or "opencv" for a model that OpenCV can run. The default is "opencv" for an XML `output`.
+        output: Save the model there.
+        checkpoint: Save the training state there, and resume from it if it exists. It is deleted when training is
+            complete. With `output`, the default is that path plus ".checkpoint".
+        restart: Ignore an existing checkpoint.
+        time_limit: Stop after about this many seconds.
+        threads: The number of threads, by default one per CPU. It does not change the model.
+        on_progress: Receives each `Progress`, possibly in another thread. Without it, problems become warnings.
+        cancel: Stop when this event is set.
+        **options: `seed`, `verifier`, and the other fields of `TrainingOptions`.
+
+    Returns:
+        The model. After `cancel`, `time_limit` or `KeyboardInterrupt`, the model of the last complete step.
+
+    Raises:
+        ParameterError, DatasetError: before training starts, with every problem found.
+        CheckpointError: `checkpoint` belongs to other data or settings.
+        TrainingInterrupted: training was stopped before its first step was complete.
+    """
+    settings = create_options({"profile": select_profile(output, profile), **options})
+    thread_count = resolve_thread_count(threads)
+    if time_limit is not None and not (isinstance(time_limit, Real) and 0 < time_limit < math.inf):
+        raise ParameterError(f"time_limit={time_limit!r} must be a positive number of seconds")
+    if settings.verifier:
+        require_extra("verifier", "torch")
+    if checkpoint is None and output is not None:
+        checkpoint = f"{Path(output)}{CHECKPOINT_SUFFIX}"
+    output_paths = [Path(path) for path in (output, checkpoint) if path is not None]
+    if len({path.resolve() for path in output_paths}) < len(output_paths):
+        raise ParameterError(f"checkpoint and output are the same file, {output}")
+
+    monitor = Monitor(on_progress, cancel, time_limit)
+    monitor.report("reading")
+    dataset = read_inputs(positives, negatives, label, settings.window_size)
+    output_problems = next(filter(None, (find_output_problems(path, dataset) for path in output_paths)), [])
+    raise_fatal_problems([*output_problems, *dataset.problems])
+    if dataset.problems:
+        monitor.warn(format_problems(dataset.problems))
+
+    checkpoint_file = None
+    if checkpoint is not None:
+        identity = {"label": dataset.labels[0], **msgspec.structs.asdict(settings)}
+        checkpoint_file = CheckpointFile(Path(checkpoint), identity, dataset, restart=restart)
+    try:
+        method = _create_method(dataset, settings, thread_count, monitor)
+    except ImageError:  # Reading checks only the headers of the images.
+        dataset = remove_undecodable_images(dataset, thread_count)
+        raise_fatal_problems(dataset.problems)
+        monitor.warn(format_problems(dataset.problems))
+        method = _create_method(dataset, settings, thread_count, monitor)
+
+    run = _Run(method, settings, monitor, checkpoint_file)
+    cascade = run.train_stages().replace(label=dataset.labels[0])
+    if settings.verifier:
+        cascade = run.add_verifier(cascade, dataset, thread_count)
+    if output is not None:
+        cascade.save(output)
+    run.finish()
+    return cascade
+
+
+def _create_method(dataset: Dataset, options: TrainingOptions, thread_count: int, monitor: Monitor) -> Method[Any]:
+    create = NativeMethod if options.profile == "native" else ClassicMethod
+    method: Method[Any] = create(dataset, options, thread_count, monitor)
+    settings = ", ".join(
+        f"{name}={value:.4g}" if isinstance(value, float) else f"{name}={value}"
+        for name, value in msgspec.structs.asdict(method.settings).items()
+    )
+    counts = f"{dataset.object_count:,} objects of class {dataset.labels[0]!r} in {len(dataset):,} images"
+    monitor.update(message=f"Training on {counts}, with {settings}")
+    return method
+
+
+class _Run:
+    """The step loop of one run, and the state of its last complete step."""
+
+    def __init__(
+        self, method: Method[Any], options: TrainingOptions, monitor: Monitor, checkpoint: CheckpointFile | None
+    ) -> None:
+        self._method, self._options, self._monitor, self._checkpoint = method, options, monitor, checkpoint
+        self._share = _CASCADE_SHARE_WITH_VERIFIER if options.verifier else 1.0
+        self._is_complete = True
+        restored = checkpoint.restore(method.settings, method.state_type) if checkpoint else None
+        self._last_step: tuple[Any, int] = restored or (method.create_state(), 0)
+        if checkpoint and restored:
+            monitor.update(message=f"Resuming after step {restored[1]} from {checkpoint.path}")
+
+    def train_stages(self) -> Cascade:
+        """Run steps until the method stops or the run is interrupted, and return the model so far."""
+        try:
+            status = self._run_steps()
+        except (TrainingInterrupted, KeyboardInterrupt) as interruption:
+            status = self._method.get_status(self._last_step[0])
+            if status.weak_count == 0:
+                if isinstance(interruption, KeyboardInterrupt):
+                    raise
+                raise TrainingInterrupted(f"{interruption} before its first step was complete; no model") from None
+            self._record_interruption(interruption)
+        else:
+            if status.weak_count == 0:
+                raise DatasetError(f"cannot train a model: {status.stop_reason}")
+            self._monitor.update(message=f"Stopped: {status.stop_reason}")
+        if self._options.verifier or not self._is_complete:
+            self._save_checkpoint()
+        self._monitor.update(phase="calibrating")
+        return self._method.build_cascade(self._last_step[0])
+
+    def _run_steps(self) -> Status:
+        while (status := self._report_status()).stop_reason is None:
+            state, step_count = self._last_step
+            if self._checkpoint is not None and self._checkpoint.is_due:
+                self._save_checkpoint()
+            self._monitor.check(self._share if step_count else 1.0)
+            next_fraction = status.next_fraction or status.fraction
+            self._monitor.begin_step(self._share * status.fraction, self._share * next_fraction)
+            rng = np.random.default_rng([self._options.seed, step_count, 1])
+            self._last_step = self._method.run_step(state, rng, self._monitor), step_count + 1
+        return status
+
+    def _report_status(self) -> Status:
+        status = self._method.get_status(self._last_step[0])
+        self._monitor.update(
+            fraction=self._share * min(status.fraction, 0.99),
+            step_count=self._last_step[1],
+            weak_count=status.weak_count,
+            recall=status.recall,
+            false_positive_rate=status.false_positive_rate,
+        )
+        return status
+
+    def _record_interruption(self, interruption: BaseException) -> None:
+        self._is_complete = False
+        if isinstance(interruption, KeyboardInterrupt):
+            self._monitor.cancel()
+            self._monitor.warn("Stopped: training was interrupted, so the model is incomplete")
+        else:
+            self._monitor.update(message=f"Stopped: {interruption}")
+
+    def _save_checkpoint(self) -> None:
+        """A checkpoint that cannot be written must not end the run: the model is far smaller, and may still fit."""
+        if self._checkpoint is not None:
+            try:
+                self._checkpoint.save(*self._last_step)
+            except OutputError as error:
+                self._monitor.warn(f"{error}; training continues without this checkpoint")
+
+    def add_verifier(self, cascade: Cascade, dataset: Dataset, thread_count: int) -> Cascade:
+        """Return `cascade` with a verifier, or unchanged if the run is interrupted."""
+        try:
+            self._monitor.check()
+            self._monitor.begin_step(self._share, 0.99)
+            return train_verifier(
+                cascade,
+                dataset,
+                seed=self._options.seed,
+                thread_count=thread_count,
+                monitor=self._monitor,
+                flip=self._method.settings.flip,  # type: ignore[attr-defined]
+                step_count=self._options.verifier_step_count,
+            )
+        except (TrainingInterrupted, KeyboardInterrupt) as interruption:
+            self._record_interruption(interruption)
+            self._monitor.warn("The model has no verifier")
+            return cascade
+
+    def finish(self) -> None:
+        message = None
+        if self._checkpoint is not None and self._is_complete:
+            self._checkpoint.path.unlink(missing_ok=True)
+        elif self._checkpoint is not None and self._checkpoint.path.exists():
+            message = f"To resume from {self._checkpoint.path}, train again with the same data and settings"
+        self._monitor.update(phase="done", fraction=1.0, message=message)
