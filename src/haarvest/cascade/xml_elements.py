@@ -28,7 +28,7 @@ def parse_storage(content: bytes) -> Element:
         content = declaration[2] + declaration[1] + content[declaration.end() :]
     parser = etree.XMLParser(resolve_entities=False, remove_comments=True, remove_pis=True, remove_blank_text=True)
     try:
-        root = etree.fromstring(content, parser)
+        root: Element = etree.fromstring(content, parser)
     except etree.XMLSyntaxError as error:
         raise ModelError(f"its XML is malformed or truncated: {error.msg}") from error
     if root.getroottree().docinfo.doctype:

@@ -164,7 +164,7 @@ def run(
     detectors = [Detector(name, **detector_options) for name in models]
 
     images = ImageInputs(inputs)
-    if output:
+    if output and output.is_file():
         refuse_overwriting_inputs(output, map(resolve_model_path, models))
         refuse_overwriting_inputs(output, inputs)
     image_writer = _create_image_writer(images, draw, crop)

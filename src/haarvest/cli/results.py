@@ -47,12 +47,11 @@ def serialize_detections(detections: Detections) -> list[Record]:
 
 def deserialize_detections(rows: Sequence[Record]) -> Detections:
     """Return the `Detections` that `serialize_detections` converted to `rows`."""
-    return Detections.concatenate(
-        [
-            Detections(**{name: np.array([value], np.str_ if name == "label" else np.float32) for name, value in items})
-            for items in map(dict.items, rows)
-        ]
-    )
+    parts: list[Record] = [
+        {name: np.array([value], np.str_ if name == "label" else np.float32) for name, value in row.items()}
+        for row in rows
+    ]
+    return Detections.concatenate([Detections(**arrays) for arrays in parts])
 
 
 def is_device(path: Path) -> bool:

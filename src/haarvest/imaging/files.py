@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 lazy import pillow_heif
-lazy from PIL import Image
+lazy from PIL import Image, UnidentifiedImageError
 
 from haarvest.errors import ImageError, MissingExtraError, OutputError, require_extra
 from haarvest.files import PathLike, replace_atomically
@@ -57,7 +57,7 @@ def _register_heif() -> None:
 def _identify_image(path: PathLike) -> Image.Image:
     try:
         return Image.open(path)
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         with Path(path).open("rb") as file:
             header = file.read(12)
         if header[4:8] != b"ftyp" or header[8:] not in _HEIF_BRANDS:

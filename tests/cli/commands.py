@@ -1,0 +1,30 @@
+"""Run the command line in this process, and build inputs for it."""
+
+import contextlib
+import io
+import sys
+from types import SimpleNamespace
+
+import pytest
+from PIL import Image
+
+from haarvest.cli import main
+
+COMMAND = [sys.executable, "-c", "from haarvest.cli import main; main()"]
+
+
+def run_command(*arguments):
+    """Return the exit status, standard output and standard error."""
+    stdout, stderr = io.StringIO(), io.StringIO()
+    with contextlib.redirect_stdout(stdout), contextlib.redirect_stderr(stderr), pytest.raises(SystemExit) as caught:
+        main([str(argument) for argument in arguments])
+    return SimpleNamespace(status=caught.value.code, stdout=stdout.getvalue(), stderr=stderr.getvalue())
+
+
+def write_portraits(portrait_path, paths):
+    """Write a small portrait of another size to each path."""
+    with Image.open(portrait_path) as portrait:
+        small = portrait.reduce(4)
+    for index, path in enumerate(paths):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        small.crop((index % 16, index // 16 % 16, 128, 120)).save(path)

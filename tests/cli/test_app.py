@@ -1,0 +1,56 @@
+import os
+import re
+import subprocess
+import sys
+from importlib import metadata
+
+import pytest
+
+from haarvest.cascade.model import Cascade
+from tests.cascade.examples import OLD_XML, list_values, load_text
+from tests.cli.commands import COMMAND, run_command
+
+COMMANDS = ["detect", "train", "evaluate", "inspect", "convert", "track", "redact", "skin", "compare", "studio"]
+
+
+def test_version_is_printed():
+    assert run_command("--version").stdout == f"haarvest {metadata.version('haarvest')}\n"
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_command_is_listed_and_has_help(name):
+    assert re.search(rf"\b{name}  ", run_command("--help").stdout)
+    result = run_command(name, "--help")
+    assert result.status == 0
+    assert f"haarvest {name} " in result.stdout
+
+
+def test_shell_completion_lists_flags(monkeypatch):
+    monkeypatch.setenv("_HAARVEST_COMPLETE", "complete_bash")
+    monkeypatch.setenv("COMP_WORDS", "haarvest detect --min-")
+    monkeypatch.setenv("COMP_CWORD", "2")
+    assert run_command().stdout.split() == ["--min-size", "--min-confidence", "--min-neighbors"]
+
+
+def test_missing_extra_names_install_command(monkeypatch, portrait_path, stock_directory):
+    monkeypatch.setitem(sys.modules, "distributed", None)
+    result = run_command("detect", portrait_path, "-m", stock_directory / "haarcascade_smile.xml", "--scheduler", "x")
+    assert result.status == 1
+    assert re.search(r"pip install .*\[dask\]", result.stderr)
+
+
+def test_closed_pipe_is_silent():
+    reader, writer = os.pipe()
+    os.close(reader)
+    process = subprocess.run([*COMMAND, "--version"], stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (process.returncode, process.stderr) == (1, b"")
+
+
+def test_convert_round_trips_and_keeps_its_input(tmp_path):
+    expected = list_values(load_text(tmp_path, OLD_XML))
+    assert run_command("convert", tmp_path / "model.xml", tmp_path / "copy.json").status == 0
+    assert run_command("convert", tmp_path / "copy.json", tmp_path / "copy.xml").status == 0
+    assert list_values(Cascade.load(tmp_path / "copy.xml")) == expected
+    assert run_command("convert", tmp_path / "model.xml", tmp_path / "model.xml").status == 1
+    assert (tmp_path / "model.xml").read_text() == OLD_XML

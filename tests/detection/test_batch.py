@@ -1,0 +1,104 @@
+import itertools
+import subprocess
+import sys
+from pathlib import Path
+
+import distributed
+import numpy as np
+import pytest
+from PIL import Image
+
+from haarvest.detection import cluster
+from haarvest.detection.detector import Detector
+from haarvest.errors import ParameterError
+from haarvest.imaging.files import read_image
+from tests.cli.commands import run_command, write_portraits
+
+
+@pytest.fixture(scope="module")
+def model_path(stock_directory):
+    return stock_directory / "haarcascade_frontalface_alt2.xml"
+
+
+@pytest.fixture
+def paths(tmp_path, monkeypatch, portrait_path):
+    """Relative paths, of which the sixth is not an image."""
+    monkeypatch.chdir(tmp_path)
+    paths = [Path(f"photos/{index:02}.bmp") for index in range(60)]
+    write_portraits(portrait_path, paths)
+    paths[5].write_text("text")
+    return paths
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_results_keep_input_order(model_path, paths, threads):
+    detector = Detector(model_path, threads=threads)
+    results = list(detector.detect_many("photos"))
+    assert [result.image for result in results] == paths
+    assert results.pop(5).error == f"cannot read the image {paths[5]}: it is not a supported image"
+    for image, detections, size, error in results:
+        assert (detections, size, error) == (detector.detect(image), read_image(image).shape[1::-1], None)
+
+
+def test_arrays_and_pil_images_are_accepted(model_path, paths):
+    detector, pixels = Detector(model_path), read_image(paths[0])
+    results = list(detector.detect_many([pixels, Image.fromarray(pixels), None]))
+    assert results[0].detections == results[1].detections == detector.detect(pixels)
+    assert "NoneType" in results[2].error
+    assert list(detector.detect_many([])) == []
+    with pytest.raises(ParameterError, match="images is one image"):
+        list(detector.detect_many(pixels))
+
+
+def test_endless_input_is_consumed_lazily(model_path):
+    counter = itertools.count()
+    results = Detector(model_path, threads=2).detect_many(np.zeros((30, 30), np.uint8) for _ in counter)
+    assert len(list(itertools.islice(results, 100))) == 100
+    results.close()
+    assert next(counter) < 200
+
+
+@pytest.fixture
+def scheduler():
+    """A real scheduler on the loopback interface, without workers."""
+    with distributed.LocalCluster(
+        n_workers=0, host="127.0.0.1", dashboard_address="127.0.0.1:0", scheduler_kwargs={"dashboard": False}
+    ) as local_cluster:
+        yield local_cluster
+
+
+def test_cluster_equals_threads_when_worker_is_killed(model_path, paths, scheduler):
+    address = scheduler.scheduler_address
+    command = [sys.executable, "-m", "dask", "worker", address, "--host", "127.0.0.1", "--nthreads", "1"]
+    workers = [subprocess.Popen([*command, "--no-nanny", "--no-dashboard"], cwd="photos") for _ in range(2)]
+    try:
+        detector = Detector(model_path)
+        expected = list(detector.detect_many(paths * 4))
+        scheduler.wait_for_workers(2, timeout=120)
+        results = detector.detect_many(paths * 4, scheduler=address)
+        first_results = list(itertools.islice(results, 30))
+        workers[0].kill()
+        assert [*first_results, *results] == expected
+        assert not scheduler.scheduler.worker_plugins.keys() - {"shuffle", "spans"}
+
+        arguments = ["detect", "photos", "--model", model_path, "--format", "jsonl", "--crop"]
+        local, remote = run_command(*arguments, "local"), run_command(*arguments, "remote", "--scheduler", address)
+        assert (remote.status, remote.stdout) == (1, local.stdout)
+        assert Path("remote/59_0.bmp").read_bytes() == Path("local/59_0.bmp").read_bytes()
+    finally:
+        for worker in workers:
+            worker.kill()
+            worker.wait()
+
+
+def test_unusable_cluster_is_reported(model_path, paths, scheduler, monkeypatch):
+    monkeypatch.setattr(cluster, "WORKER_TIMEOUT_SECONDS", 0.1)
+    detector, address = Detector(model_path), scheduler.scheduler_address
+    with pytest.raises(cluster.ClusterError, match="no worker joined"):
+        list(detector.detect_many(paths, scheduler=address))
+    scheduler.close()
+    monkeypatch.setattr(cluster, "CONNECTION_TIMEOUT_SECONDS", 0.2)
+    with pytest.raises(cluster.ClusterError, match="cannot connect"):
+        list(detector.detect_many(paths, scheduler=address))
+    with pytest.raises(ParameterError, match="tcp://HOST:8786"):
+        list(detector.detect_many(paths, scheduler="unknown://127.0.0.1"))
