@@ -88,7 +88,7 @@ def test_unsupported_argument_is_refused(image, expected):
 def test_truncated_file_is_refused(tmp_path, suffix):
     path = tmp_path / f"image{suffix}"
     write_image(path, RGB)
-    assert read_image(path).shape == RGB.shape
+    assert (read_image(path).shape, read_image_size(path)) == (RGB.shape, (32, 24))
     content = path.read_bytes()
     for length in (0, 5, 40, len(content) // 2, len(content) * 9 // 10):
         path.write_bytes(content[:length])

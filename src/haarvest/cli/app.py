@@ -1,6 +1,8 @@
 """The `haarvest` command: lazy loading of subcommands, and errors as messages and exit statuses."""
 
+import atexit
 import contextlib
+import gc
 import importlib
 import logging
 import os
@@ -17,6 +19,7 @@ from typer.core import TyperCommand, TyperGroup
 from haarvest.cli.console import print_message
 from haarvest.errors import HaarvestError, ParameterError, require_extra
 
+_STARTUP_SECONDS = 1.0
 _SUMMARIES = {
     "detect": "Find objects in images.",
     "train": "Train a detector from labelled images.",
@@ -124,8 +127,19 @@ def _flush_output() -> None:
         raise
 
 
+def _defer_garbage_collection() -> None:
+    """Collections during the imports and at exit free nothing, and would take a fifth of a short run."""
+    gc.disable()
+    timer = threading.Timer(_STARTUP_SECONDS, gc.enable)
+    timer.daemon = True
+    timer.start()
+    atexit.register(gc.freeze)
+
+
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     """Run the command line and exit: 0 for success, 1 for a failed input or output, 2 for usage, 130 for Ctrl-C."""
+    if arguments is None:
+        _defer_garbage_collection()
     try:
         with _configure_messages():
             _run_command(arguments)

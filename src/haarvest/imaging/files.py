@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import struct
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
@@ -36,6 +37,7 @@ _FORMAT_OF_SUFFIX = {suffix: name for name, suffixes in _SUFFIXES.items() for su
 IMAGE_SUFFIXES = frozenset(_FORMAT_OF_SUFFIX)
 IGNORE_FILE_NAME = ".haarvest-ignore"
 _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
+_PNG_START = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
 _ORIENTATION_TAG = 0x0112
 _TRANSPOSITIONS = {
     2: "FLIP_LEFT_RIGHT",
@@ -163,21 +165,26 @@ def read_image(path: PathLike) -> NDArray[np.uint8]:
 
 def read_image_size(path: PathLike) -> tuple[int, int]:
     """Return (width, height) after EXIF rotation, from the file's header."""
+    if os.fspath(path).lower().endswith(".png") and (size := _read_png_size(path)):
+        return size
     with open_image(path) as image:
-        # Pillow reports a TIFF's rotated size, and decodes a PNG to search for EXIF data after its pixels.
-        has_exif = image.format != "TIFF" and (image.format != "PNG" or _has_png_exif(path))
-        return image.size[::-1] if has_exif and _read_orientation(image) in (5, 6, 7, 8) else image.size
+        # Pillow reports a TIFF's size after rotation.
+        return image.size[::-1] if image.format != "TIFF" and _read_orientation(image) in (5, 6, 7, 8) else image.size
 
 
-def _has_png_exif(path: PathLike) -> bool:
-    """Return whether a PNG file has a chunk that can hold EXIF or XMP data."""
-    with Path(path).open("rb") as file:
-        file.seek(8)
-        while header := file.read(8):
-            if header[4:] in (b"eXIf", b"iTXt", b"tEXt", b"zTXt"):
-                return True
-            file.seek(int.from_bytes(header[:4]) + 4, os.SEEK_CUR)
-    return False
+def _read_png_size(path: PathLike) -> tuple[int, int] | None:
+    """Return the size of a complete PNG without EXIF or XMP data. Pillow decodes the pixels to search for those."""
+    with contextlib.suppress(OSError, struct.error), Path(path).open("rb") as file:
+        signature, width, height = struct.unpack(">16sII9x", file.read(33))
+        while signature == _PNG_START and 0 < width * height <= MAX_PIXEL_COUNT:
+            length, chunk_type = struct.unpack(">I4s", file.read(8))
+            if chunk_type == b"IEND":
+                return width, height
+            start = file.read(min(length, 32))
+            if chunk_type == b"eXIf" or start.startswith((b"exif", b"Raw profile type exif", b"XML:com.adobe.xmp")):
+                break
+            file.seek(length + 4 - len(start), os.SEEK_CUR)
+    return None
 
 
 def write_image(path: PathLike, image: NDArray[np.uint8], **save_options: Any) -> None:

@@ -1,0 +1,34 @@
+"""Time `haarvest detect` on one photo as a process, beside an OpenCV script: python -m benchmarks.startup"""
+
+import os
+import statistics
+import tempfile
+from pathlib import Path
+
+import matplotlib.cbook
+from PIL import Image
+
+from benchmarks.processes import DETECT_COMMAND, MODEL, OPENCV_COMMAND, measure_process
+
+RUN_COUNT = 7
+
+
+def main() -> None:
+    portrait = matplotlib.cbook.get_sample_data("grace_hopper.jpg", asfileobj=False)
+    with tempfile.TemporaryDirectory() as directory:
+        first_run = measure_process([*DETECT_COMMAND, portrait, "-m", MODEL], NUMBA_CACHE_DIR=directory)
+        print(f"First run, which compiles: {first_run.seconds:.1f} s")
+        for size in ((256, 300), (512, 600), (1024, 1200)):
+            photo = Path(directory, "photo.jpg")
+            Image.open(portrait).resize(size).save(photo)
+            commands = [[*DETECT_COMMAND, photo, "-m", MODEL], [*OPENCV_COMMAND, os.process_cpu_count(), photo]]
+            runs = [
+                [measure_process(command, NUMBA_CACHE_DIR=directory).seconds for command in commands]
+                for _ in range(RUN_COUNT)
+            ]
+            own, peer = map(statistics.median, zip(*runs, strict=True))
+            print(f"{size[0]}x{size[1]}: haarvest {own:.2f} s, OpenCV {peer:.2f} s, ratio {own / peer:.1f}")
+
+
+if __name__ == "__main__":
+    main()
