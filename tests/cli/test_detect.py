@@ -113,6 +113,7 @@ def test_drawings_inside_input_directory_are_not_inputs():
         "photos/a/one.png --draw photos/a",
         "photos/a/one.png photos/a/one_0.png --crop photos/a",
         "photos --draw link",
+        "photos --draw links",
         "photos --output photos/blank.png",
         "photos --output model.json",
         "photos --draw out --crop out",
@@ -121,11 +122,26 @@ def test_drawings_inside_input_directory_are_not_inputs():
 def test_inputs_are_never_overwritten(arguments):
     shutil.copyfile("photos/b/one.png", "photos/a/one_0.png")
     Path("link").symlink_to("photos")
+    Path("links").mkdir()
+    Path("links/blank.png").symlink_to("../photos/blank.png")
     before = {name: Path(name).read_bytes() for name in list_names(".")}
     result = run_detect(*arguments.split())
     assert result.status in (1, 2)
     assert result.stderr.startswith("error: ")
     assert {name: Path(name).read_bytes() for name in list_names(".")} == before
+
+
+def test_crops_may_be_written_beside_their_image():
+    Path("photos/a/one.png").rename("my_photo.png")
+    assert run_detect("my_photo.png", "--crop", ".").status == 0
+    assert Path("my_photo_0.png").exists()
+
+
+def test_resume_removes_partial_files(monkeypatch):
+    interrupt_run(monkeypatch, "photos", "--draw", "drawn", "--output", "found.csv")
+    Path("drawn/a/.haarvest-0123.partial").touch()
+    assert run_detect("photos", "--draw", "drawn", "--output", "found.csv", "--resume").status == 0
+    assert list_names("drawn") == NAMES
 
 
 def test_bad_files_become_error_records():

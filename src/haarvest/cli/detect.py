@@ -19,7 +19,7 @@ lazy from haarvest.boxes import Detections
 lazy from haarvest.cascade.files import resolve_model_path
 lazy from haarvest.cascade.json_format import encode_json
 lazy from haarvest.cli.inputs import ImageInputs, PathNamer
-lazy from haarvest.cli.journal import open_journal
+lazy from haarvest.cli.journal import open_journal, remove_partial_files
 lazy from haarvest.cli.results import (
     Record,
     deserialize_detections,
@@ -64,13 +64,19 @@ class _ImageWriter:
                 write_image(crop_path, crop_detection(pixels, detection))
 
 
+def _find_crop_source(name: str) -> str:
+    """Return the name of the image that has a crop called `name`, or "" if no crop has such a name."""
+    match = re.fullmatch(r"(.*)_\d+(\.\w+)", name, re.DOTALL)
+    return match[1] + match[2] if match else ""
+
+
 def _create_image_writer(inputs: ImageInputs, draw: Path | None, crop: Path | None) -> _ImageWriter | None:
     if draw and crop and draw.resolve() == crop.resolve():
         raise ParameterError(f"--draw and --crop must be different directories, but both are {draw}")
     if draw:
         inputs.prepare_mirror(draw)
     if crop:
-        inputs.prepare_mirror(crop, lambda name: re.sub(r"_\d+(\.\w+)$", r"\1", name) if "_" in name else "")
+        inputs.prepare_mirror(crop, _find_crop_source)
     return _ImageWriter(inputs.namer, draw and draw.absolute(), crop and crop.absolute()) if draw or crop else None
 
 
@@ -197,6 +203,7 @@ def run(
                 finished_count = journal.skip_finished(paths)
                 if resume:
                     print_message(f"Resuming after {finished_count:,} of {_format_count(image_count, 'image')}.")
+                    remove_partial_files([draw, crop, output])
                 journal.extend(_convert_to_records(track_progress(results, "Detecting", image_count, finished_count)))
                 write_results(journal.read_records())
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Self
 
 from haarvest.errors import OutputError
-from haarvest.files import PathLike, write_atomically
+from haarvest.files import PathLike, refuse_overwriting_inputs, write_atomically
 from haarvest.imaging.files import IGNORE_FILE_NAME, IMAGE_SUFFIXES, iterate_image_files
 
 
@@ -65,9 +65,12 @@ class ImageInputs:
         if directory.is_dir():
             contained = [path for path in map(Path.resolve, self) if path.is_relative_to(resolved)]
             inputs_at_risk = {find_source_name(path.relative_to(resolved).as_posix()): path for path in contained}
-            for name in map(self.namer.get_name, self if contained else ()):
+            for path in self:
+                name = self.namer.get_name(path)
                 if name in inputs_at_risk:
                     raise OutputError(f"cannot write to {directory}: it would replace the input {inputs_at_risk[name]}")
+                if find_source_name(name) == name:  # The output may be a link to its input.
+                    refuse_overwriting_inputs(directory / name, [path])
             if contained and (is_inside_input or any(path.resolve() == resolved for path in self.arguments)):
                 raise OutputError(f"cannot write to {directory}: it holds inputs, such as {contained[0]}")
         try:

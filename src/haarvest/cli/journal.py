@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+from haarvest.cli.console import print_message
 from haarvest.cli.results import Record
 from haarvest.errors import OutputError, ParameterError
 
@@ -96,7 +97,17 @@ def open_journal(path: Path, settings: Record, resume: bool) -> Iterator[Journal
         journal = Journal(path, file)
         journal.start(settings)
         yield journal
+    except KeyboardInterrupt:
+        print_message("Interrupted. To continue, run the same command with --resume.")
+        raise
     finally:
         with contextlib.suppress(OSError):  # On a full disk, closing repeats the error of `append`.
             file.close()
     path.unlink(missing_ok=True)
+
+
+def remove_partial_files(outputs: Iterable[Path | None]) -> None:
+    """Delete the temporary files that a killed run left under those of `outputs` that are directories."""
+    for directory in filter(None, outputs):
+        for path in directory.rglob(".haarvest-*.partial"):
+            path.unlink(missing_ok=True)

@@ -1,12 +1,16 @@
 """An ordered map on a Dask cluster."""
 
+import contextlib
 import functools
-import itertools
 import uuid
 from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import CancelledError
 from typing import Any
 
 import distributed
+from distributed.client import ClosedClientError
+from distributed.comm.core import CommClosedError
+from distributed.utils import silence_logging_cmgr
 
 from haarvest.errors import HaarvestError, ParameterError
 from haarvest.parallel import map_ordered
@@ -14,7 +18,9 @@ from haarvest.parallel import map_ordered
 CONNECTION_TIMEOUT_SECONDS = 10
 WORKER_TIMEOUT_SECONDS = 120
 MAX_CHUNK_SIZE = 64
+_MAX_CHUNKED_BYTES = 2**16
 _PENDING_CHUNKS_PER_THREAD = 4
+_MIN_PENDING_CHUNKS = 32  # More workers may join later.
 
 
 class ClusterError(HaarvestError):
@@ -35,10 +41,13 @@ def _process_chunk(plugin_name: str, chunk: list[Any]) -> list[Any]:
 
 def _split_into_chunks[T](items: Iterable[T], depth: int) -> Iterator[list[T]]:
     """Chunks start at one item and grow, so that a few items still spread over all workers."""
-    iterator = iter(items)
-    item_count = 0
-    while chunk := list(itertools.islice(iterator, min(1 + item_count // (2 * depth), MAX_CHUNK_SIZE))):
-        item_count += len(chunk)
+    chunk: list[T] = []
+    for index, item in enumerate(items):
+        chunk.append(item)
+        if len(chunk) >= min(1 + index // depth, MAX_CHUNK_SIZE) or getattr(item, "nbytes", 0) > _MAX_CHUNKED_BYTES:
+            yield chunk
+            chunk = []
+    if chunk:
         yield chunk
 
 
@@ -54,17 +63,26 @@ def _connect(address: str) -> Any:
 def map_on_cluster[T, R](function: Callable[[T], R], items: Iterable[T], address: str) -> Generator[R]:
     """Yield `function(item)` in input order, computed by the workers of the scheduler at `address`."""
     plugin_name = f"haarvest-{uuid.uuid4().hex}"
-    with _connect(address) as client:
+    # When the scheduler is lost, the client logs tracebacks that add nothing to the ClusterError.
+    with silence_logging_cmgr("critical"), _connect(address) as client:
         try:
             client.wait_for_workers(1, timeout=WORKER_TIMEOUT_SECONDS)
         except TimeoutError as error:
             raise ClusterError(f"no worker joined {address} in {WORKER_TIMEOUT_SECONDS} s") from error
         try:
             client.register_plugin(_FunctionPlugin(function), name=plugin_name)
-            depth = _PENDING_CHUNKS_PER_THREAD * sum(client.nthreads().values())
+            depth = max(_MIN_PENDING_CHUNKS, _PENDING_CHUNKS_PER_THREAD * sum(client.nthreads().values()))
             chunks = _split_into_chunks(items, depth)
             executor = client.get_executor(pure=False)
             for results in map_ordered(executor, functools.partial(_process_chunk, plugin_name), chunks, depth):
                 yield from results
+        except ModuleNotFoundError as error:
+            raise ClusterError(f"install haarvest on the scheduler {address} and its workers: {error}") from error
+        except distributed.KilledWorker as error:
+            raise ClusterError(f"several workers of {address} died on the same input: {error}") from error
+        except (CancelledError, CommClosedError, ClosedClientError) as error:
+            raise ClusterError(f"lost the connection to the Dask scheduler at {address}") from error
         finally:
-            client.unregister_worker_plugin(plugin_name)
+            if client.status == "running":
+                with contextlib.suppress(OSError):
+                    client.unregister_worker_plugin(plugin_name)
