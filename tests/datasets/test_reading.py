@@ -68,7 +68,13 @@ def test_different_annotations_in_one_directory_are_ambiguous(tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "content"),
-    [("a.json", '{"shapes": []}'), ("_annotations.csv", "filename,xmin"), ("x.json", '{"images": [{"file_name": "a')],
+    [
+        ("a.json", '{"shapes": []}'),
+        ("_annotations.csv", "filename,xmin"),
+        ("x.json", '{"images": [{"file_name": "a'),
+        ("x.json", ""),
+        ("pos.txt", "a.png 1 1 1 9 9".encode("utf-16")),
+    ],
 )
 def test_photos_with_unreadable_annotations_are_not_taken_for_crops(tmp_path, name, content):
     write_blank_image(tmp_path / "a.png")
@@ -193,3 +199,11 @@ def check_mutations(directory, source, rng, count):
 @pytest.mark.parametrize("name", ["coco", "voc", "yolo", "yaml", "imglab", "info", "vec"])
 def test_mutated_input_loads_or_raises_dataset_error(tmp_path, name):
     check_mutations(tmp_path, getattr(examples, f"write_{name}_example")(tmp_path), random.Random(0), 150)
+
+
+def test_decomposed_accents_in_names_and_labels(tmp_path):
+    write_blank_image(tmp_path / "e\u0301.png")
+    boxes = [("cafe\u0301", [1, 1, 9, 9]), ("caf\u00e9", [5, 5, 20, 20]), ("Caf\u00e9", [30, 30, 40, 40])]
+    dataset = read_dataset(write_file(tmp_path / "a.xml", examples.format_voc("\u00e9.png", boxes)), "cafe\u0301")
+    assert (dataset.labels, dataset.object_count) == (["caf\u00e9"], 2)
+    assert "'Caf\u00e9' is not the class" in str(dataset.problems[0])

@@ -2,13 +2,15 @@
 
 import contextlib
 import dataclasses
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from haarvest.datasets.model import DEFAULT_LABEL, Dataset, LabelledImage, Problem
+from haarvest.datasets.model import DEFAULT_LABEL, NO_BOXES, Dataset, LabelledImage, Problem
 from haarvest.datasets.parsing import ParseError
 from haarvest.errors import ImageError
 from haarvest.imaging.files import read_image_size
@@ -101,7 +103,8 @@ class DatasetBuilder:
                 defect, replacement = _check_box(annotation, width, height)
                 if defect and not annotation.is_ignored:
                     corners = f"({x0:g}, {y0:g}) to ({x1:g}, {y1:g})"
-                    self.report(source, annotation.line, f"the box {corners} of {entry.path.name} {defect}")
+                    message = f"the box {corners} of {entry.path.name} {defect}"
+                    self.problems.append(Problem(source, annotation.line, message, is_minor=replacement is annotation))
                 if replacement is None:
                     continue
                 annotation = replacement
@@ -121,6 +124,11 @@ class DatasetBuilder:
         keypoint_count = max((len(box.keypoints) for entry in entries for box in entry.objects), default=0)
         images = [_create_image(entry, keypoint_count) for entry in entries]
         return Dataset(images, self.problems, format_name, source_paths)
+
+
+def normalize_label(label: str) -> str:
+    """Return one spelling for the composed and decomposed forms of accented letters."""
+    return unicodedata.normalize("NFC", label) or DEFAULT_LABEL
 
 
 def _check_box(annotation: Annotation, width: int, height: int) -> tuple[str, Annotation | None]:
@@ -144,6 +152,10 @@ def _check_box(annotation: Annotation, width: int, height: int) -> tuple[str, An
     return f"lies partly outside the {width}x{height} image", annotation
 
 
+def _stack_boxes(boxes: list[Sequence[float]]) -> NDArray[np.float32]:
+    return np.array(boxes, np.float32) if boxes else NO_BOXES
+
+
 def _create_image(entry: ImageEntry, keypoint_count: int) -> LabelledImage:
     keypoints = None
     if any(box.keypoints for box in entry.objects):
@@ -155,12 +167,12 @@ def _create_image(entry: ImageEntry, keypoint_count: int) -> LabelledImage:
     return LabelledImage(
         entry.path,
         entry.size,
-        np.array([box.xyxy for box in entry.objects], np.float32).reshape(-1, 4),
-        tuple([box.label for box in entry.objects]),
-        np.array(entry.ignored, np.float32).reshape(-1, 4),
+        _stack_boxes([box.xyxy for box in entry.objects]),
+        tuple([normalize_label(box.label) for box in entry.objects]),
+        _stack_boxes(entry.ignored),
         keypoints,
         entry.is_crop,
         entry.is_complete,
-        rejected=np.array(entry.rejected, np.float32).reshape(-1, 4),
+        rejected=_stack_boxes(entry.rejected),
         difficult_rows=tuple([row for row, box in enumerate(entry.objects) if box.is_difficult]),
     )

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import os
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -14,7 +15,7 @@ from haarvest.datasets.crops import NEGATIVE_NAMES, POSITIVE_NAMES, find_subdire
 from haarvest.datasets.imglab import read_imglab
 from haarvest.datasets.lists import is_info_list, read_image_list, read_info_list
 from haarvest.datasets.model import Dataset, Problem
-from haarvest.datasets.parsing import ParseError, read_bytes, read_lines, read_root_tag
+from haarvest.datasets.parsing import ParseError, read_lines, read_root_tag, read_text
 from haarvest.datasets.paths import (
     Split,
     find_annotation_directories,
@@ -82,13 +83,13 @@ def read_path(path: Path, options: ReadOptions) -> Dataset:
 
 def _list_files(directory: Path, split: Split | None) -> tuple[list[Path], list[Path]]:
     """Return the images and the possible annotation files of `split`, under `directory` and its parallels."""
-    groups: dict[tuple[Path, Path], list[Path]] = {}
+    groups: dict[tuple[Path, str], list[Path]] = {}
     for root in [directory, *find_annotation_directories(directory)]:
         for path in iterate_image_files(root, suffixes=_SUFFIXES if root is directory else _SUFFIXES - IMAGE_SUFFIXES):
-            groups.setdefault((root, path.parent), []).append(path)
+            groups.setdefault((root, os.path.dirname(path)), []).append(path)  # noqa: PTH120 (Path.parent is slow)
     images: list[Path] = []
     files: list[Path] = []
-    for key in select_split(list(groups), lambda key: get_directory_split(key[1].relative_to(key[0])), split):
+    for key in select_split(list(groups), lambda key: get_directory_split(Path(key[1]).relative_to(key[0])), split):
         for path in groups[key]:
             (images if path.suffix.lower() in IMAGE_SUFFIXES else files).append(path)
     return images, files
@@ -128,9 +129,13 @@ def _report_unread_files(files: list[Path], images: list[Path], options: ReadOpt
     stems = {image.stem for image in images} if files else set()
     problems = []
     for path in files:
+        if path.name.lower().startswith(("readme", "licen")):
+            continue
+        if _sniff_format(path) == "damaged":
+            return [Problem(path, None, "may hold annotations, but is empty, malformed or not UTF-8", is_fatal=True)]
         if path.stem in stems or re.search("annot|label", path.name.lower()) or not images:
             return [Problem(path, None, f"is not in a supported format, or has no image. Supported: {_FORMATS}", True)]
-        if options.is_crop and not path.name.lower().startswith(("readme", "licen")):
+        if options.is_crop:
             problems.append(Problem(path, None, "was not read as annotations; each image is taken to be one object"))
     return problems
 
@@ -148,7 +153,9 @@ def _find_sources(directory: Path, images: list[Path], files: list[Path], option
     ]
     sources = select_split(sources, lambda source: get_file_split(source.path.name), options.split)
     if "voc" in formats.values():
-        voc_paths = [path for path, name in formats.items() if name in ("voc", "damaged")]
+        voc_paths = [
+            path for path, name in formats.items() if name in ("voc", "damaged") and path.suffix.lower() == ".xml"
+        ]
         image_sets = [directory / "ImageSets" / "Main" / f"{name}.txt" for name in ("train", "val", "test")]
         image_sets = [path for path in image_sets if path.is_file() and path.stat().st_size]
         if options.split and len(image_sets) > 1:
@@ -173,20 +180,21 @@ def _find_yolo_labels(directory: Path, images: list[Path]) -> dict[Path, Path | 
 
 
 def _sniff_format(path: Path) -> str | None:
-    """Return the format that the file appears to have. A damaged file counts, so that its reader reports it."""
+    """Return the format that the file appears to have, "damaged" if it cannot be examined, or `None`."""
     suffix = path.suffix.lower()
-    if suffix == ".xml":
-        return {"annotation": "voc", None: "damaged", "dataset": "imglab"}.get(read_root_tag(path))
-    if suffix == ".json":
-        content = read_bytes(path)
-        return "coco" if b'"file_name"' in content and (b'"images"' in content or b'"bbox"' in content) else None
-    if suffix in (".yaml", ".yml"):
-        content = read_bytes(path)
-        return "yolo" if re.search(rb"(?m)^\W*(train|val)\W*:", content) and b"names" in content else None
     try:
+        if suffix == ".xml":
+            return {"annotation": "voc", "dataset": "imglab", None: "damaged"}.get(read_root_tag(path))
+        if suffix == ".json":
+            text = read_text(path)
+            is_coco = '"file_name"' in text and ('"images"' in text or '"bbox"' in text)
+            return "coco" if is_coco else None if text else "damaged"
+        if suffix in (".yaml", ".yml"):
+            text = read_text(path)
+            return "yolo" if re.search(r"\b(train|val)[\"' ]*:", text) and "names" in text else None
         return "info list" if suffix in _LIST_SUFFIXES and is_info_list(read_lines(path)) else None
     except ParseError:
-        return None
+        return "damaged"
 
 
 def _read_equivalent_sources(directory: Path, sources: Sequence[_Source]) -> Dataset:

@@ -17,23 +17,26 @@ lazy from haarvest.imaging.files import convert_to_array
 lazy from haarvest.imaging.grayscale import convert_to_gray
 
 DEFAULT_LABEL = "object"
+NO_BOXES = np.empty((0, 4), np.float32)
 
 
 class Problem(NamedTuple):
-    """A defect in the input. A reader skips or corrects the entry, unless the problem is fatal."""
+    """A defect in the input. Unless it is fatal, a reader skips the entry, or keeps it if the defect is minor."""
 
     path: Path
     line: int | None
     message: str
     is_fatal: bool = False
+    is_minor: bool = False
 
     def __str__(self) -> str:
         return f"{self.path}{'' if self.line is None else f':{self.line}'}: {self.message}"
 
 
 def format_problems(problems: Sequence[Problem], limit: int = 20) -> str:
-    """Return one line for each of the first `limit` problems, fatal ones first, then the count of the others."""
-    lines = [str(problem) for problem in sorted(problems, key=lambda problem: not problem.is_fatal)[:limit]]
+    """Return one line for each of the first `limit` problems, most severe first, then the count of the others."""
+    ranked = sorted(problems, key=lambda problem: (not problem.is_fatal, problem.is_minor))
+    lines = [str(problem) for problem in ranked[:limit]]
     if len(problems) > len(lines):
         lines.append(f"... and {len(problems) - len(lines):,} more")
     return "\n".join(lines)
@@ -72,7 +75,7 @@ class LabelledImage:
     is_crop: bool = False
     is_complete: bool = True
     pixels: NDArray[np.uint8] | None = None
-    rejected: NDArray[np.float32] = dataclasses.field(default_factory=lambda: np.empty((0, 4), np.float32))
+    rejected: NDArray[np.float32] = dataclasses.field(default_factory=lambda: NO_BOXES)
     difficult_rows: tuple[int, ...] = ()
 
     @classmethod

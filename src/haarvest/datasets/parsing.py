@@ -64,9 +64,9 @@ def read_lines(path: Path) -> list[tuple[int, str]]:
 
 def read_xml(path: Path, root_tag: str) -> Element:
     """Return the root element of `path`, which must be `root_tag`. External entities are not loaded."""
-    parser = etree.XMLParser(resolve_entities="internal", remove_comments=True, remove_pis=True)
+    parser = etree.XMLParser(remove_comments=True, remove_pis=True)
     try:
-        root = etree.fromstring(read_bytes(path), parser)
+        root: Element = etree.fromstring(read_bytes(path), parser)
     except etree.XMLSyntaxError as error:
         raise ParseError.create(path, error.lineno or None, f"is not well-formed XML: {error.msg}") from error
     if root.tag != root_tag:
@@ -77,7 +77,7 @@ def read_xml(path: Path, root_tag: str) -> Element:
 def read_root_tag(path: Path) -> str | None:
     """Return the tag of the root element of `path`, or `None` if the file does not start as XML."""
     with contextlib.suppress(OSError, etree.XMLSyntaxError), path.open("rb") as file:
-        parser = etree.XMLPullParser(["start"], resolve_entities=False)
+        parser: Any = etree.XMLPullParser(["start"])
         while chunk := file.read(256):
             parser.feed(chunk)
             for _, element in parser.read_events():

@@ -1,6 +1,7 @@
 """Directory conventions: training and test splits, parallel directories, and where a named image is."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path, PureWindowsPath
 from typing import Literal
@@ -57,15 +58,17 @@ def _replace_component(directory: Path, get_replacements: Callable[[str], Iterab
     return []
 
 
-def find_file(reference: str, directories: Iterable[Path]) -> Path | None:
+def find_file(reference: str, directories: Sequence[Path]) -> Path | None:
     """Return the file that `reference` names, relative to the first of `directories` that has it.
 
     Backslashes are separators. If a path from another machine does not exist, its longest existing tail is used.
     """
-    references = [reference.replace("\\", "/")]
-    if references[0].startswith(("/", "../")) or references[0][1:3] == ":/":
+    reference = reference.strip().replace("\\", "/")
+    references = [reference]
+    if reference.startswith(("/", "../")) or reference[1:3] == ":/":
         parts = PureWindowsPath(reference).parts
         references += ["/".join(parts[start:]) for start in range(max(1, len(parts) - 8), len(parts))]
-    directories = list(directories)
+    if not reference.isascii():  # macOS decomposes accented letters in file names.
+        references += [unicodedata.normalize(form, name) for name in references for form in ("NFC", "NFD")]
     paths = (directory / name for name in references for directory in directories)
     return next((path for path in paths if path.is_file()), None)

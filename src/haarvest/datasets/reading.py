@@ -4,6 +4,7 @@ import dataclasses
 from collections import Counter
 from pathlib import Path
 
+from haarvest.datasets.builder import normalize_label
 from haarvest.datasets.discovery import ReadOptions, read_path
 from haarvest.datasets.model import DEFAULT_LABEL, Dataset, Problem, raise_fatal_problems
 from haarvest.datasets.parsing import ParseError, translate_os_errors
@@ -44,8 +45,13 @@ def read_dataset(
 def select_class(dataset: Dataset, label: str | None, path: Path) -> Dataset:
     """Return `dataset` with one class, or with a fatal problem at `path` that lists the classes."""
     counts = Counter(name for image in dataset for name in image.labels)
-    if label in counts:
-        return dataset.select_label(label)
+    label = label and normalize_label(label)
+    if label is not None and label in counts:
+        similar = (name for name in counts if name != label and name.casefold() == label.casefold())
+        problems = [
+            Problem(path, None, f"{name!r} is not the class {label!r}, so it is background") for name in similar
+        ]
+        return dataclasses.replace(dataset.select_label(label), problems=[*dataset.problems, *problems])
     if label is None and len(counts) == 1:
         return dataset
     if label is not None and list(counts) == [DEFAULT_LABEL]:
@@ -67,15 +73,18 @@ def read_negatives(path: PathLike, label: str | None = None, *, strict: bool = T
     """
     path = Path(path)
     dataset = _read_any(path, ReadOptions(label, "train", is_crop=False))
+    return _finish(select_backgrounds(dataset, label, path), strict)
+
+
+def select_backgrounds(dataset: Dataset, label: str | None, path: Path) -> Dataset:
+    """Return the complete images of `dataset` as `read_negatives` does, or a fatal problem at `path`."""
     if dataset.format == "vec":
         dataset = dataset.select_label("")  # No sample has this label, so each becomes a background.
-    elif label is not None and label in dataset.labels:
+    elif label is not None and (label := normalize_label(label)) in dataset.labels:
         dataset = dataset.select_label(label)
     images = [image.ignore_objects(range(len(image.labels))) for image in dataset if image.is_complete]
     dataset = dataclasses.replace(dataset, images=images)
-    if not dataset.images:
-        dataset = _add_fatal_problem(dataset, path, "has no image in which all objects are marked")
-    return _finish(dataset, strict)
+    return dataset if images else _add_fatal_problem(dataset, path, "has no image in which all objects are marked")
 
 
 def _read_any(path: Path, options: ReadOptions) -> Dataset:

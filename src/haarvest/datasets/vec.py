@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from haarvest.datasets.model import DEFAULT_LABEL, Dataset, LabelledImage, Problem
+from haarvest.datasets.model import DEFAULT_LABEL, NO_BOXES, Dataset, LabelledImage, Problem
 from haarvest.datasets.parsing import ParseError, read_bytes
 
 _HEADER = struct.Struct("<ii4x")
@@ -46,9 +46,9 @@ def read_vec(path: Path, window_size: tuple[int, int] | None = None) -> Dataset:
         if width * width != area:
             raise ParseError.create(path, None, f"cannot infer the shape of {area}-pixel samples; set window_size")
     size = (width, area // width)
-    xyxy, ignored = np.array([(0, 0, *size)], np.float32), np.empty((0, 4), np.float32)
+    xyxy = np.array([(0, 0, *size)], np.float32)
     images = [
-        LabelledImage(path, size, xyxy, (DEFAULT_LABEL,), ignored, is_crop=True, is_complete=False, pixels=sample)
+        LabelledImage(path, size, xyxy, (DEFAULT_LABEL,), NO_BOXES, is_crop=True, is_complete=False, pixels=sample)
         for sample in pixels.reshape(count, -1, width)
     ]
     # createsamples declares the requested count even if it produces fewer samples.

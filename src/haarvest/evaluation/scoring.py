@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from haarvest.boxes import Detections
-from haarvest.datasets.model import Dataset
+from haarvest.datasets.model import Dataset, Problem
 from haarvest.errors import ParameterError
 from haarvest.evaluation.curves import Curve
 from haarvest.evaluation.matching import IGNORED, Alignment, fit_alignment, match_detections
@@ -81,6 +81,11 @@ class Evaluation:
         """The number of false positives at `min_confidence`."""
         return int(self.curve.false_positives[self.curve.find_point(self.min_confidence)])
 
+    @property
+    def problems(self) -> list[Problem]:
+        """The images and boxes of the ground truth that were skipped."""
+        return [problem for problem in self.dataset.problems if not problem.is_minor]
+
     def compute_recall_at(self, false_positive_count: int) -> float:
         """Return the highest recall with at most `false_positive_count` false positives in the whole dataset."""
         check_scoring_options([false_positive_count], self.min_iou)
@@ -98,7 +103,8 @@ class Evaluation:
         samples: dict[str, list[float]] = {name: [] for name in self.metrics}
         for _ in range(_RESAMPLE_COUNT if image_count else 0):
             weights = np.bincount(rng.integers(image_count, size=image_count), minlength=image_count)
-            curve = Curve.accumulate(self.confidence, is_match, weights @ object_counts, weights[self.image_indices])
+            object_count = int(weights @ object_counts)
+            curve = Curve.accumulate(self.confidence, is_match, object_count, weights[self.image_indices])
             for name, value in self._compute_metrics(curve).items():
                 if not math.isnan(value):
                     samples[name].append(value)

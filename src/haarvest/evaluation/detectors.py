@@ -1,0 +1,162 @@
+"""`evaluate_detector` and `compare_detectors`: run detectors over labelled images, and score them."""
+
+import dataclasses
+import time
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from haarvest.boxes import Detections
+from haarvest.datasets.model import Dataset, Problem, format_problems, raise_fatal_problems
+from haarvest.datasets.reading import read_annotations, select_class
+from haarvest.detection.detector import Detector
+from haarvest.detection.executors import map_batch
+from haarvest.errors import DatasetError, HaarvestError, ParameterError
+from haarvest.evaluation.scoring import (
+    DEFAULT_FALSE_POSITIVE_COUNTS,
+    Evaluation,
+    check_scoring_options,
+    score_detections,
+)
+from haarvest.files import PathLike
+from haarvest.imaging.files import convert_to_array
+
+_MAX_WARM_UP_COUNT = 8
+
+
+class _Measurement(NamedTuple):
+    detections: Detections
+    seconds: float
+
+
+class _Task:
+    """Decodes one image, and times each detector on it with one thread. It is pickled for a cluster."""
+
+    def __init__(self, detectors: Iterable[Detector]) -> None:
+        self.detectors = [detector.replace(min_confidence=0.0, threads=1) for detector in detectors]
+        self.warm_up_counts = [_MAX_WARM_UP_COUNT] * len(self.detectors)
+
+    def __call__(self, image: Path | NDArray[np.uint8]) -> list[_Measurement] | str:
+        """Return a measurement per detector, or why the image failed."""
+        try:
+            pixels = convert_to_array(image)
+            return [self._measure_detector(index, pixels) for index in range(len(self.detectors))]
+        except HaarvestError as error:
+            return str(error)
+
+    def _measure_detector(self, index: int, pixels: NDArray[np.uint8]) -> _Measurement:
+        detector = self.detectors[index]
+        # Kernels load on first use, and those of grouping and verification only when there is a candidate.
+        if self.warm_up_counts[index] > 0:
+            self.warm_up_counts[index] -= _MAX_WARM_UP_COUNT if len(detector.detect(pixels)) else 1
+        start = time.thread_time()
+        detections = detector.detect(pixels)
+        return _Measurement(detections, time.thread_time() - start)
+
+
+def read_ground_truth(source: PathLike | Dataset, label: str | None, detectors: Iterable[Detector]) -> Dataset:
+    """Return one class of `source`, from its validation or test split. `label` defaults to the models' label."""
+    path = Path("dataset" if isinstance(source, Dataset) else source)
+    dataset = source if isinstance(source, Dataset) else read_annotations(path, split="test", strict=False)
+    model_labels = {detector.cascade.label for detector in detectors}
+    if label is None and len(model_labels) == 1 and model_labels <= set(dataset.labels):
+        label = model_labels.pop()
+    dataset = select_class(dataset, label, path)
+    raise_fatal_problems(dataset.problems)
+    if any(image.is_crop for image in dataset):
+        raise DatasetError(
+            f"{path} has images without boxes, which are read as crops. Evaluation needs "
+            "whole images with annotations; Detector.score_windows classifies crops"
+        )
+    return dataset
+
+
+def compare_detectors(
+    detectors: Mapping[str, Detector],
+    dataset: PathLike | Dataset,
+    *,
+    label: str | None = None,
+    false_positive_counts: Sequence[int] = DEFAULT_FALSE_POSITIVE_COUNTS,
+    min_iou: float = 0.5,
+    align_boxes: bool = False,
+    scheduler: str | None = None,
+    track_progress: Callable[[Iterable[Any]], Iterable[Any]] = iter,
+) -> list[Evaluation]:
+    """Evaluate named detectors on the same images, each decoded once. See `evaluate_detector` for the options.
+
+    `track_progress` wraps an iterable with one item per finished image, as `tqdm` does.
+    """
+    check_scoring_options(false_positive_counts, min_iou)
+    if not detectors or not all(isinstance(detector, Detector) for detector in detectors.values()):
+        raise ParameterError(f"detectors={detectors!r} must map one or more names to haarvest.Detector objects")
+    truth = read_ground_truth(dataset, label, detectors.values())
+    sources = (image.path.absolute() if image.path and image.pixels is None else image.read_pixels() for image in truth)
+    threads = next(iter(detectors.values())).options.threads
+    with closing(map_batch(_Task(detectors.values()), sources, threads=threads, scheduler=scheduler)) as results:
+        pairs = list(zip(truth, track_progress(results), strict=True))
+    measured = [(image, result) for image, result in pairs if not isinstance(result, str)]
+    failures = [
+        Problem(image.path or Path("dataset"), None, f"skipped: {result}", is_fatal=not measured)
+        for image, result in pairs
+        if isinstance(result, str)
+    ]
+    raise_fatal_problems(failures)
+    truth = dataclasses.replace(truth, images=[image for image, _ in measured], problems=[*truth.problems, *failures])
+    evaluations = []
+    for index, (name, detector) in enumerate(detectors.items()):
+        evaluation = score_detections(
+            truth,
+            [result[index].detections for _, result in measured],
+            min_confidence=detector.options.min_confidence,
+            false_positive_counts=false_positive_counts,
+            min_iou=min_iou,
+            align_boxes=align_boxes,
+        )
+        seconds = sum(result[index].seconds for _, result in measured) / len(measured)
+        evaluations.append(dataclasses.replace(evaluation, name=name, seconds_per_image=seconds))
+    return evaluations
+
+
+def evaluate_detector(
+    detector: Detector,
+    dataset: PathLike | Dataset,
+    *,
+    label: str | None = None,
+    false_positive_counts: Sequence[int] = DEFAULT_FALSE_POSITIVE_COUNTS,
+    min_iou: float = 0.5,
+    align_boxes: bool = False,
+    scheduler: str | None = None,
+) -> Evaluation:
+    """Measure the accuracy and the speed of `detector`.
+
+    Precision and recall are at the detector's `min_confidence`; the other metrics use every candidate. Skipped
+    images and boxes cause one warning, and are listed in `Evaluation.problems`.
+
+    Args:
+        detector: the detector. Its `threads` option sets how many images are processed at once.
+        dataset: labelled images in any supported format. If it has splits, the validation or test split is used.
+        label: the class to find. By default it is the only class, or the one with the model's label.
+        false_positive_counts: the totals of false positives at which recall is reported.
+        min_iou: the intersection over union that a match needs.
+        align_boxes: first give all boxes one offset and one scale, to suit the labels' box convention.
+        scheduler: the address of a Dask scheduler whose workers see the same paths.
+    """
+    if not isinstance(detector, Detector):
+        raise ParameterError(f"detector={detector!r} must be a haarvest.Detector")
+    (evaluation,) = compare_detectors(
+        {detector.cascade.label: detector},
+        dataset,
+        label=label,
+        false_positive_counts=false_positive_counts,
+        min_iou=min_iou,
+        align_boxes=align_boxes,
+        scheduler=scheduler,
+    )
+    if evaluation.problems:
+        warnings.warn(f"some input was skipped:\n{format_problems(evaluation.problems, limit=5)}", stacklevel=2)
+    return evaluation

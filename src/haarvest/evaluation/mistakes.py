@@ -1,0 +1,70 @@
+"""The worst misses and false positives of an evaluation, each with its probable cause."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from haarvest.boxes import compute_area, compute_iou
+from haarvest.evaluation.scoring import Evaluation
+
+# Below this overlap, a detection and an object are unrelated.
+_RELATED_IOU = 0.2
+
+
+class Mistake(NamedTuple):
+    """A missed object or a false positive.
+
+    Attributes:
+        image_index: the index in the evaluation's dataset.
+        xyxy: the object's box for a miss, and the detection's for a false positive.
+        description: the cause, and the confidence if there is one.
+    """
+
+    image_index: int
+    xyxy: NDArray[np.float64]
+    description: str
+
+
+def select_detections(evaluation: Evaluation, image_index: int) -> NDArray[np.float64]:
+    """Return the boxes in one image that reach `min_confidence`."""
+    is_kept = evaluation.confidence >= np.float32(evaluation.min_confidence)
+    return evaluation.xyxy[np.flatnonzero(is_kept & (evaluation.image_indices == image_index))]
+
+
+def find_worst_misses(evaluation: Evaluation, count: int) -> list[Mistake]:
+    """Return up to `count` objects that are missed at `min_confidence`: least confident first, then largest."""
+    images = evaluation.dataset.images
+    starts = np.cumsum([0, *(len(image.xyxy) for image in images)])
+    boxes = np.concatenate([np.empty((0, 4)), *(image.xyxy for image in images)])
+    is_match = evaluation.object_indices >= 0
+    confidence = np.full(len(boxes), -np.inf, np.float32)
+    confidence[(starts[evaluation.image_indices] + evaluation.object_indices)[is_match]] = evaluation.confidence[
+        is_match
+    ]
+    order = np.lexsort((-compute_area(boxes), confidence))
+    mistakes = []
+    for row in order[confidence[order] < np.float32(evaluation.min_confidence)][:count]:
+        image_index = int(np.searchsorted(starts, row, side="right")) - 1
+        is_unmatched = (evaluation.image_indices == image_index) & ~is_match
+        iou = compute_iou(evaluation.xyxy[is_unmatched], boxes[[row]]).max(initial=0)
+        if np.isfinite(confidence[row]):
+            description = f"low confidence, {confidence[row]:.3f}"
+        else:
+            description = f"inaccurate box, IoU {iou:.2f}" if iou >= _RELATED_IOU else "no candidate"
+        mistakes.append(Mistake(image_index, boxes[row], description))
+    return mistakes
+
+
+def find_worst_false_positives(evaluation: Evaluation, count: int) -> list[Mistake]:
+    """Return up to `count` false positives at `min_confidence`, most confident first."""
+    mistakes = []
+    for row in np.flatnonzero(evaluation.object_indices < 0)[: min(count, evaluation.false_positive_count)]:
+        image_index = int(evaluation.image_indices[row])
+        iou = compute_iou(evaluation.xyxy[[row]], evaluation.dataset.images[image_index].xyxy).max(initial=0)
+        if iou >= evaluation.min_iou:
+            cause = "duplicate"
+        else:
+            cause = f"inaccurate box, IoU {iou:.2f}" if iou >= _RELATED_IOU else "background"
+        mistakes.append(Mistake(image_index, evaluation.xyxy[row], f"{evaluation.confidence[row]:.3f}: {cause}"))
+    return mistakes

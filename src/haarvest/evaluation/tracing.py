@@ -1,0 +1,132 @@
+"""A scan that records how far each window gets in the cascade."""
+
+import dataclasses
+import math
+from collections.abc import Iterator
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from haarvest.boxes import Detections
+from haarvest.cascade.model import Cascade
+from haarvest.cascade.stages import Stages
+from haarvest.cascade.trees import HaarTrees
+from haarvest.detection.detector import Detector
+from haarvest.detection.pyramid import Pyramid, create_pyramid
+from haarvest.detection.scan import HIT_COLUMN, HIT_LEVEL, HIT_ROW, HIT_STAGE, count_windows
+from haarvest.imaging.files import ImageLike, convert_to_array
+from haarvest.imaging.grayscale import convert_to_gray
+
+# Each window yields a hit per passed stage, so the scan runs in parts of at most this many (window, stage) pairs.
+_MAX_PART_PAIRS = 4_000_000
+_MAX_MAP_SIDE = 400
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Trace:
+    """What a detector does on one image. In a tree of stages, a window enters every child of a stage that it passes.
+
+    Attributes:
+        pixels: the image.
+        window_count: the windows on all pyramid levels.
+        flat_count: the windows that a Haar cascade rejects for low variance, before its first stage.
+        entered_counts: per stage, the windows that reach it.
+        passed_counts: per stage, the windows that pass it. With OpenCV's models, a window that the first stage
+            rejects takes its right neighbor with it.
+        accepted_count: the windows that pass a last stage.
+        depth_map: for each square of `cell_size` pixels, the most stages that its nearest windows passed.
+        cell_size: the side of a cell of `depth_map`, in pixels.
+        candidate_count: the groups of accepted windows, which are the verifier's input.
+        detections: the detector's result.
+    """
+
+    pixels: NDArray[np.uint8]
+    window_count: int
+    flat_count: int
+    entered_counts: NDArray[np.int64]
+    passed_counts: NDArray[np.int64]
+    accepted_count: int
+    depth_map: NDArray[np.int64]
+    cell_size: int
+    candidate_count: int
+    detections: Detections
+
+    @property
+    def rejected_counts(self) -> NDArray[np.int64]:
+        """Per stage, the windows that it rejects."""
+        return self.entered_counts - self.passed_counts
+
+
+def compute_stage_depths(stages: Stages) -> NDArray[np.int64]:
+    """Return the number of stages on the path from a root to each stage, inclusive."""
+    depths = [0] * (len(stages) + 1)  # The last entry is the depth of parent -1.
+    for stage, parent in enumerate(stages.parents.tolist()):
+        depths[stage] = depths[parent] + 1
+    return np.array(depths[:-1], np.int64)
+
+
+def _scan_in_parts(
+    cascade: Cascade, pyramid: Pyramid, gray: NDArray[np.uint8], thread_count: int
+) -> Iterator[NDArray[np.float64]]:
+    # Few windows pass many stages, so long cascades need no smaller parts.
+    part_count = math.ceil(count_windows(pyramid.levels) * min(len(cascade.stages), 32) / _MAX_PART_PAIRS)
+    for index in range(part_count):
+        yield pyramid.select_part(index, part_count).scan(cascade, gray, None, thread_count, reports_every_stage=True)
+
+
+def _count_textured_windows(cascade: Cascade, pyramid: Pyramid, gray: NDArray[np.uint8], thread_count: int) -> int:
+    """Count the windows that reach the first stage, with a copy in which that stage alone passes every window."""
+    thresholds = np.where(np.arange(len(cascade.stages)) == 0, -np.inf, np.inf)
+    probe = cascade.replace(stages=msgspec.structs.replace(cascade.stages, thresholds=thresholds))
+    return sum(int((hits[:, HIT_STAGE] == 0).sum()) for hits in _scan_in_parts(probe, pyramid, gray, thread_count))
+
+
+def _paint_depths(
+    depth_map: NDArray[np.int64], cell_size: int, pyramid: Pyramid, hits: NDArray[np.float64], depths: NDArray[np.int64]
+) -> None:
+    """Raise `depth_map` to `depths` around the centers of `hits`, which are on one level, up to half a step away."""
+    level = int(hits[0, HIT_LEVEL])
+    origin, far = pyramid.compute_boxes(np.array([[level, 0, 0], [level, 1000, 1000]], np.float64))
+    spacing = (far[:2] - origin[:2]) / 1000
+    radius = np.maximum(spacing / cell_size - 1, 0) / 2
+    centers = ((origin[:2] + origin[2:]) / 2 + hits[:, [HIT_COLUMN, HIT_ROW]] * spacing) / cell_size
+    first, last = (centers - radius).astype(np.intp), (centers + radius).astype(np.intp)
+    for offset in np.ndindex(*((last - first).max(axis=0) + 1)):
+        x, y = np.minimum(first + offset, last).T
+        np.maximum.at(depth_map.ravel(), np.ravel_multi_index((y, x), depth_map.shape, "clip"), depths)
+
+
+def trace_detector(detector: Detector, image: ImageLike) -> Trace:
+    """Scan the upright `image` with the options of `detector`."""
+    cascade, options, pixels = detector.cascade, detector.options, convert_to_array(image)
+    gray, parents = convert_to_gray(pixels), cascade.stages.parents
+    height, width = gray.shape
+    pyramid = create_pyramid(cascade, (width, height), options.scale_factor, options.min_size, options.max_size)
+    window_count = textured_count = count_windows(pyramid.levels)
+    if isinstance(cascade.classifiers, HaarTrees):
+        textured_count = _count_textured_windows(cascade, pyramid, gray, options.threads)
+
+    cell_size = max(math.ceil(max(width, height) / _MAX_MAP_SIDE), 1)
+    depth_map = np.zeros((math.ceil(height / cell_size), math.ceil(width / cell_size)), np.int64)
+    depths, is_last = compute_stage_depths(cascade.stages), ~np.isin(np.arange(len(parents)), parents)
+    passed_counts, accepted_count = np.zeros(len(parents), np.int64), 0
+    for hits in _scan_in_parts(cascade, pyramid, gray, options.threads):
+        stages = hits[:, HIT_STAGE].astype(np.intp)
+        passed_counts += np.bincount(stages, minlength=len(parents))
+        accepted_count += len(np.unique(hits[is_last[stages], :HIT_STAGE], axis=0))
+        for level in np.unique(hits[:, HIT_LEVEL]):
+            is_on_level = hits[:, HIT_LEVEL] == level
+            _paint_depths(depth_map, cell_size, pyramid, hits[is_on_level], depths[stages[is_on_level]])
+    return Trace(
+        pixels,
+        window_count,
+        window_count - textured_count,
+        np.append(passed_counts, textured_count)[parents],
+        passed_counts,
+        accepted_count,
+        depth_map,
+        cell_size,
+        len(detector.replace(verify=False, min_confidence=0.0).detect(pixels)),
+        detector.detect(pixels),
+    )

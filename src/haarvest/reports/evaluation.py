@@ -1,0 +1,133 @@
+"""The evaluation's table of metrics, and its HTML report with curves and galleries of mistakes."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+lazy from PIL import Image, ImageDraw
+
+from haarvest.datasets.model import format_problems
+from haarvest.evaluation.mistakes import Mistake, find_worst_false_positives, find_worst_misses, select_detections
+from haarvest.evaluation.scoring import Evaluation
+from haarvest.files import PathLike
+from haarvest.imaging.files import convert_to_rgb
+from haarvest.reports.page import embed_image, write_page
+from haarvest.reports.plots import create_plot, embed_plot, format_log_axis
+
+_GALLERY_SIZE = 24
+_THUMBNAIL_SIZE = 192
+_CONTEXT_FACTOR = 2.0
+_BOX_COLORS = {"object": "#2ee66b", "detection": "#ff4040", "ignored": "#c8c8c8"}
+
+
+class Cell(NamedTuple):
+    """A formatted value, and its formatted 95% interval or an empty string."""
+
+    value: str
+    interval: str = ""
+
+
+def _format_rate(evaluation: Evaluation, name: str) -> Cell:
+    value, (low, high) = evaluation.metrics[name], evaluation.intervals[name]
+    return Cell("-") if math.isnan(value) else Cell(f"{value:.1%}", f"{100 * low:.1f}-{100 * high:.1f}")
+
+
+def tabulate_metrics(evaluations: Sequence[Evaluation]) -> dict[str, list[Cell]]:
+    """Return the rows of the table by title, with one cell per evaluation."""
+    rows = {
+        "Confidence threshold": [Cell(f"{each.min_confidence:.3g}") for each in evaluations],
+        "Precision": [_format_rate(each, "precision") for each in evaluations],
+        "Recall": [_format_rate(each, "recall") for each in evaluations],
+        "False positives": [Cell(f"{each.false_positive_count:,}") for each in evaluations],
+        "Average precision": [_format_rate(each, "average_precision") for each in evaluations],
+    }
+    for count in evaluations[0].false_positive_counts:
+        title = f"Recall at {count:,} false positive{'s' * (count != 1)}"
+        rows[title] = [_format_rate(each, f"recall_at_{count}") for each in evaluations]
+    times = [each.seconds_per_image for each in evaluations]
+    rows["CPU time per image"] = [Cell("-" if time is None else f"{1000 * time:,.2f} ms") for time in times]
+    return rows
+
+
+def describe_protocol(evaluation: Evaluation) -> str:
+    """Return one line about the data and the matching rule."""
+    dataset = evaluation.dataset
+    alignment = "" if evaluation.alignment is None else ", after box alignment"
+    return (
+        f"Images: {len(dataset):,}. Objects: {dataset.object_count:,} ({', '.join(dataset.labels)}). "
+        f"A match needs IoU >= {evaluation.min_iou:g}{alignment}."
+    )
+
+
+def _plot_curves(evaluations: Sequence[Evaluation], *, by_false_positives: bool) -> str:
+    labels = ("False positives in all images", "Recall (%)") if by_false_positives else ("Recall (%)", "Precision (%)")
+    with create_plot(*labels) as axes:
+        limit = max(10, *(int(each.curve.false_positives[-1]) for each in evaluations))
+        lines = []
+        for each in evaluations:
+            curve = each.curve
+            if by_false_positives:
+                x, y = np.append(curve.false_positives, limit), 100 * np.append(curve.recall, curve.recall[-1])
+            else:
+                x, y = 100 * curve.recall, 100 * curve.precision
+            lines += axes.plot(x, y, drawstyle="steps-post" if by_false_positives else "default")
+            point = curve.find_point(each.min_confidence)
+            axes.plot(x[point], y[point], "o", color=lines[-1].get_color(), clip_on=False)
+        if by_false_positives:
+            axes.set_xscale("symlog", linthresh=1, linscale=0.4)
+            format_log_axis(axes.xaxis)
+        axes.set(xlim=(0, limit if by_false_positives else 101), ylim=(0, 101))
+        axes.legend(
+            lines, [each.name for each in evaluations], loc="lower right" if by_false_positives else "lower left"
+        )
+        return embed_plot(axes)
+
+
+def _draw_mistake(evaluation: Evaluation, mistake: Mistake) -> dict[str, str]:
+    """Return a gallery item: the surroundings of `mistake`, with all objects and detections there."""
+    image = evaluation.dataset.images[mistake.image_index]
+    size = mistake.xyxy[2:] - mistake.xyxy[:2]
+    side = math.ceil(min(_CONTEXT_FACTOR * size.max(), 1.2 * max(image.size)))
+    left, top = np.rint(mistake.xyxy[:2] + (size - side) / 2).astype(int).tolist()
+    crop = Image.fromarray(convert_to_rgb(image.read_pixels())).crop((left, top, left + side, top + side))
+    thumbnail = crop.resize((_THUMBNAIL_SIZE, _THUMBNAIL_SIZE))
+    draw = ImageDraw.Draw(thumbnail)
+    detections = select_detections(evaluation, mistake.image_index)
+    for kind, boxes in (("ignored", image.ignored), ("object", image.xyxy), ("detection", detections)):
+        for box in boxes:
+            corners = (box - (left, top, left, top)) * (_THUMBNAIL_SIZE / side)
+            line_width = 4 if np.array_equal(box, mistake.xyxy) else 2
+            draw.rectangle(corners.tolist(), outline=_BOX_COLORS[kind], width=line_width)
+    return {
+        "url": embed_image(thumbnail),
+        "description": mistake.description,
+        "location": f"{size[0]:.0f}x{size[1]:.0f} px in {image.path.name if image.path else mistake.image_index}",
+    }
+
+
+def _describe_mistakes(evaluation: Evaluation) -> dict[str, Any]:
+    true_positive_count = evaluation.curve.true_positives[evaluation.curve.find_point(evaluation.min_confidence)]
+    false_positives = find_worst_false_positives(evaluation, _GALLERY_SIZE)
+    return {
+        "evaluation": evaluation,
+        "miss_count": evaluation.dataset.object_count - true_positive_count,
+        "misses": [_draw_mistake(evaluation, miss) for miss in find_worst_misses(evaluation, _GALLERY_SIZE)],
+        "false_positives": [_draw_mistake(evaluation, mistake) for mistake in false_positives],
+    }
+
+
+def write_evaluation_report(evaluations: Sequence[Evaluation], path: PathLike, title: str = "Evaluation") -> None:
+    """Write one self-contained HTML page for `evaluations`, which share a dataset and options."""
+    write_page(
+        path,
+        "evaluation.html",
+        title=title,
+        protocol=describe_protocol(evaluations[0]),
+        problems=format_problems(evaluations[0].problems),
+        rows=tabulate_metrics(evaluations),
+        recall_plot=_plot_curves(evaluations, by_false_positives=True),
+        precision_plot=_plot_curves(evaluations, by_false_positives=False),
+        sections=[_describe_mistakes(evaluation) for evaluation in evaluations],
+        colors=_BOX_COLORS,
+    )
