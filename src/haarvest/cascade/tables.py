@@ -12,7 +12,7 @@ CHANNEL_NAMES = ("gray", "horizontal", "vertical", "diagonal", "antidiagonal")
 CHANNEL_COUNT = len(CHANNEL_NAMES)
 CELL_SIZE = 2  # pixels per side of a cell, which is also the scan's step
 BIN_COUNT = 16
-SCORE_SCALE = 64  # integer score units per unit of the boosted sum
+SCORE_SCALE = 128  # integer score units per unit of the boosted sum
 MAX_WEIGHTED_AREA = 128  # of a rectangle, in cells: its weighted sum of 8-bit cells then fits an int16
 MIN_WINDOW_SIDE, MAX_WINDOW_SIDE = 8, 128  # in pixels
 
@@ -32,6 +32,8 @@ class ChannelTables(msgspec.Struct, frozen=True, eq=False, tag="tables"):
         tables: (T, 16), in units of `1 / SCORE_SCALE`.
         object_size: (width, height) in pixels of the reported box, which is centered in the window.
         calibration: (slope, intercept). A group's confidence is `sigmoid(slope * ln(group score) + intercept)`.
+        branch_sizes: In a tree of stages, sizes that replace `object_size` for each leaf in turn; they repeat if there
+            are more leaves.
     """
 
     rectangles: NDArray[np.int32]
@@ -41,6 +43,7 @@ class ChannelTables(msgspec.Struct, frozen=True, eq=False, tag="tables"):
     tables: NDArray[np.int8]
     object_size: tuple[float, float]
     calibration: tuple[float, float] = (1.0, 0.0)
+    branch_sizes: tuple[tuple[float, float], ...] = ()
 
     def __len__(self) -> int:
         return len(self.tables)
@@ -51,8 +54,9 @@ class ChannelTables(msgspec.Struct, frozen=True, eq=False, tag="tables"):
             raise ModelError(
                 f"window_size={window_size} must have even sides from {MIN_WINDOW_SIDE} to {MAX_WINDOW_SIDE}"
             )
-        if not all(1 <= side <= limit for side, limit in zip(self.object_size, window_size, strict=True)):
-            raise ModelError(f"object_size={self.object_size} must be from 1 to window_size={window_size}")
+        for name, size in [("object_size", self.object_size), *(("branch_sizes", size) for size in self.branch_sizes)]:
+            if not all(1 <= side <= limit for side, limit in zip(size, window_size, strict=True)):
+                raise ModelError(f"{name} has {size}, which must be from 1 to window_size={window_size}")
         if not (0 < self.calibration[0] < math.inf and math.isfinite(self.calibration[1])):
             raise ModelError(f"calibration={self.calibration} must be a positive slope and a finite intercept")
         row_shapes = {"rectangles": (2, 5), "weights": (2,), "gains": (), "biases": (), "tables": (BIN_COUNT,)}

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from haarvest.cascade.tables import SCORE_SCALE
+from haarvest.cascade.model import Cascade
+from haarvest.cascade.tables import SCORE_SCALE, ChannelTables
 from haarvest.jit import inline, kernel
 
 REFERENCE_SCALE_FACTOR = 1.2
@@ -45,6 +46,18 @@ def merge_hits(xyxy: NDArray[Any], margins: NDArray[Any], scale_factor: float = 
     groups = groups[np.argsort(-groups[:, 4], kind="stable")]
     density = math.log(min(scale_factor, 1.5)) / math.log(REFERENCE_SCALE_FACTOR)
     return Groups(groups[:, :4], groups[:, 4] * (density / SCORE_SCALE), groups[:, 5].astype(np.int32))
+
+
+def apply_branch_sizes(cascade: Cascade, xyxy: NDArray[Any], stages: NDArray[Any]) -> NDArray[Any]:
+    """Return the boxes of hits, resized about their centers for the leaf `stages` that accepted them."""
+    classifiers = cascade.classifiers
+    if not (isinstance(classifiers, ChannelTables) and classifiers.branch_sizes):
+        return xyxy
+    leaves = np.setdiff1d(np.arange(len(cascade.stages)), cascade.stages.parents)
+    factors = np.divide(classifiers.branch_sizes, classifiers.object_size)
+    growth = (xyxy[:, 2:] - xyxy[:, :2]) / 2 * (factors.take(leaves.searchsorted(stages), axis=0, mode="wrap") - 1)
+    resized: NDArray[Any] = xyxy + np.hstack([-growth, growth])
+    return resized
 
 
 def compute_confidence(scores: NDArray[np.float32], calibration: tuple[float, float]) -> NDArray[np.float32]:

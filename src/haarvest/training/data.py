@@ -146,6 +146,18 @@ def _supplies_negatives(image: LabelledImage) -> bool:
     return image.is_complete and not is_covered
 
 
+def select_scenes(
+    dataset: Dataset, geometry: Geometry, rng: np.random.Generator, max_pixel_count: float = _MAX_TOTAL_SCENE_PIXELS
+) -> dict[int, int]:
+    """Return the index and the reduction factor of each image that supplies negatives, or of a random subset."""
+    reductions, pixel_count = {}, 0.0
+    for index in rng.permutation(len(dataset)).tolist():
+        if pixel_count < max_pixel_count and _supplies_negatives(image := dataset.images[index]):
+            reductions[index] = _compute_scene_reduction(image, geometry)
+            pixel_count += math.prod(image.size) / reductions[index] ** 2
+    return reductions
+
+
 def load_training_data(
     dataset: Dataset, geometry: Geometry, rng: np.random.Generator, thread_count: int, monitor: Monitor
 ) -> TrainingData:
@@ -153,11 +165,7 @@ def load_training_data(
     images = dataset.images
     objects = _PatchCutter([image.xyxy for image in images], geometry)
     rejected = _PatchCutter([image.rejected for image in images], geometry)
-    reductions, pixel_count = {}, 0.0
-    for index in rng.permutation(len(images)).tolist():
-        if pixel_count < _MAX_TOTAL_SCENE_PIXELS and _supplies_negatives(image := images[index]):
-            reductions[index] = _compute_scene_reduction(image, geometry)
-            pixel_count += math.prod(image.size) / reductions[index] ** 2
+    reductions = select_scenes(dataset, geometry, rng)
 
     def load_image(index: int) -> Scene | None:
         monitor.check()

@@ -14,12 +14,12 @@ from haarvest.imaging.warp import create_crop_matrices, warp_crops
 from haarvest.parallel import map_in_threads
 from haarvest.training.data import Geometry, Scene
 from haarvest.training.progress import Monitor
-from haarvest.training.windows import SceneWindows, draw_windows, find_windows
+from haarvest.training.windows import scan_scene
 
 MAX_OBJECT_IOU = 0.3
 _MAX_IGNORED_FRACTION = 0.1  # of a negative's box
 _BATCH_SIZE = 8  # scenes between checks of the sample count; fixed, so that the thread count changes nothing
-_MIN_VISIT_COUNT, _MAX_VISIT_COUNT = 24, 400  # scene visits over which a request is spread
+_MIN_VISIT_COUNT = 24
 _MAX_ROTATION = 15.0  # degrees
 _MAX_STRETCH = 1.2
 _CANDIDATE_FACTOR = 4
@@ -35,6 +35,7 @@ class MiningPolicy(NamedTuple):
         flips: Whether scenes may be mirrored along x and y. The mirror image of a background can be an object,
             unless the objects are symmetric.
         temperature: A window is drawn in proportion to `exp(margin / temperature)`; infinity draws uniformly.
+        max_visit_count: A request is spread over at most this many scene visits, if they have enough hits.
     """
 
     max_pixel_count: float = math.inf
@@ -42,6 +43,7 @@ class MiningPolicy(NamedTuple):
     scale: float = 1.0
     flips: tuple[bool, bool] = (False, False)
     temperature: float = math.inf
+    max_visit_count: int = 400
 
 
 class MinedNegatives(NamedTuple):
@@ -61,27 +63,24 @@ def _map_boxes(boxes: NDArray[np.float32], matrix: NDArray[np.float64], encloses
     return np.hstack([centers - radii, centers + radii]).astype(np.float32)
 
 
-def transform_scene(scene: Scene, flips: tuple[bool, bool], distortion: float, rng: np.random.Generator) -> Scene:
-    """Return `scene` randomly mirrored along the axes in `flips`; a `distortion` of up to 1 rotates and stretches it."""
+def transform_scene(scene: Scene, flips: tuple[bool, bool], distorts: bool, rng: np.random.Generator) -> Scene:
+    """Return `scene` randomly mirrored along the axes in `flips`, and rotated and stretched if `distorts`."""
     height, width = scene.pixels.shape
     signs = np.where(flips & (rng.random(2) < 0.5), -1, 1)
     stretch, angle = (
-        _MAX_STRETCH ** (distortion * rng.uniform(-0.5, 0.5)),
-        distortion * rng.uniform(-1, 1) * _MAX_ROTATION,
+        _MAX_STRETCH ** (distorts * rng.uniform(-0.5, 0.5)),
+        distorts * rng.uniform(-1, 1) * _MAX_ROTATION,
     )
     matrices = create_crop_matrices((width / 2, height / 2), [signs * (stretch, 1 / stretch)], angle, (width, height))
     pixels = (
-        warp_crops(scene.pixels, matrices, (width, height))[0] if distortion else scene.pixels[:: signs[1], :: signs[0]]
+        warp_crops(scene.pixels, matrices, (width, height))[0] if distorts else scene.pixels[:: signs[1], :: signs[0]]
     )
     xyxy, ignored = _map_boxes(scene.xyxy, matrices[0], False), _map_boxes(scene.ignored, matrices[0], True)
     return Scene(np.ascontiguousarray(pixels), xyxy, ignored, scene.image_index)
 
 
-def _find_backgrounds(windows: SceneWindows, scene: Scene, geometry: Geometry) -> NDArray[np.bool_]:
-    """Return which windows show no object, whether its box has the labelled shape or the model's."""
-    if len(scene.xyxy) + len(scene.ignored) == 0:
-        return np.ones(len(windows.margins), np.bool_)
-    boxes = windows.compute_boxes(geometry.object_size)
+def find_backgrounds(boxes: NDArray[np.float64], scene: Scene, geometry: Geometry) -> NDArray[np.bool_]:
+    """Return which `boxes` are on no ignored region and on no object, whether in its labelled shape or the model's."""
     centers = (scene.xyxy[:, :2] + scene.xyxy[:, 2:]) / 2
     radii = geometry.compute_scales(scene.xyxy[:, 2:] - scene.xyxy[:, :2])[:, None] * geometry.object_size / 2
     objects = np.vstack([scene.xyxy, np.hstack([centers - radii, centers + radii])])
@@ -90,29 +89,35 @@ def _find_backgrounds(windows: SceneWindows, scene: Scene, geometry: Geometry) -
     return ~is_excluded
 
 
-def _mine_scene(
-    cascade: Cascade | None,
-    scene: Scene,
-    geometry: Geometry,
-    policy: MiningPolicy,
-    count: int,
-    rng: np.random.Generator,
+def _draw_windows(
+    scene: Scene, geometry: Geometry, scale: float, count: int, rng: np.random.Generator
 ) -> MinedNegatives:
-    scale, chunk_size = policy.scale * rng.uniform(0.9, 1.2), max(_CANDIDATE_FACTOR * count, 256)
-    if cascade is None:
-        windows = draw_windows(geometry, scene.pixels, scale, chunk_size, rng)
-    else:
-        windows = find_windows(cascade, scene.pixels, scale)
-    # Subtracting the logarithm of exponential noise and taking the largest keys samples without replacement.
-    keys = windows.margins / policy.temperature - np.log(rng.standard_exponential(len(windows.margins)))
-    order = np.argsort(-keys)
+    """Draw windows at random, with the density of a scan: their number falls with the square of their size."""
+    image_size = np.array(scene.pixels.shape[::-1])
+    window_count = int(((image_size * scale - geometry.window_size) // 2 + 1).clip(0).prod())
+    max_scale = (image_size / geometry.window_size).min()
+    scales = rng.uniform(*sorted([max_scale**-2, scale**2]), (min(window_count, _CANDIDATE_FACTOR * count), 1)) ** -0.5
+    extents = scales * geometry.window_size
+    centers, radii = extents / 2 + rng.random(extents.shape) * (image_size - extents), scales * geometry.object_size / 2
+    rows = np.flatnonzero(find_backgrounds(np.hstack([centers - radii, centers + radii]), scene, geometry))[:count]
+    matrices = create_crop_matrices(centers[rows], scales[rows, 0], 0, geometry.sample_size)
+    return MinedNegatives(warp_crops(scene.pixels, matrices, geometry.sample_size), window_count, window_count)
+
+
+def _mine_scene(
+    cascade: Cascade, scene: Scene, geometry: Geometry, policy: MiningPolicy, count: int, rng: np.random.Generator
+) -> MinedNegatives:
+    hits = scan_scene(cascade, scene.pixels, policy.scale * rng.uniform(0.9, 1.2), rng.uniform(1.18, 1.25))
+    # The largest keys are a sample without replacement (the Gumbel trick).
+    keys = hits.margins / policy.temperature - np.log(rng.standard_exponential(len(hits.hits)))
+    order, chunk_size = np.argsort(-keys), max(_CANDIDATE_FACTOR * count, 256)
     kept, tested_count = order[:0], 0
     while tested_count < len(order) and len(kept) < count:
         rows = order[tested_count : tested_count + chunk_size]
-        kept = np.concatenate([kept, rows[_find_backgrounds(windows.select_rows(rows), scene, geometry)]])
+        kept = np.concatenate([kept, rows[find_backgrounds(hits.select_rows(rows).compute_boxes(), scene, geometry)]])
         tested_count += len(rows)
-    accepted_count = windows.scanned_count if cascade is None else len(order) - tested_count + len(kept)
-    return MinedNegatives(windows.select_rows(kept[:count]).cut_samples(), accepted_count, windows.scanned_count)
+    samples = hits.select_rows(kept[:count]).cut_samples()
+    return MinedNegatives(samples, len(order) - tested_count + len(kept), hits.scanned_count)
 
 
 def _list_visits(
@@ -142,7 +147,9 @@ def mine_negatives(
 
     Without a cascade, the windows are random. Each scene visit supplies a limited share, so that the samples vary.
     """
-    visit_count = min(max(len(scenes) // 3, _MIN_VISIT_COUNT), _MAX_VISIT_COUNT, len(scenes) * policy.max_pass_count)
+    visit_count = min(
+        max(len(scenes) // 3, _MIN_VISIT_COUNT), policy.max_visit_count, len(scenes) * policy.max_pass_count
+    )
     quota = math.ceil(count / max(visit_count, 1))
 
     def visit_scene(visit: tuple[Scene, bool, int]) -> MinedNegatives:
@@ -150,6 +157,8 @@ def mine_negatives(
         scene, is_revisit, seed = visit
         scene_rng = np.random.default_rng(seed)
         scene = transform_scene(scene, policy.flips, is_revisit, scene_rng)
+        if cascade is None:
+            return _draw_windows(scene, geometry, policy.scale, quota, scene_rng)
         return _mine_scene(cascade, scene, geometry, policy, quota, scene_rng)
 
     distinct: dict[bytes, None] = {}

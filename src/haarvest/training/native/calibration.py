@@ -1,51 +1,75 @@
-"""Calibration: the probability that a group of hits is an object, fitted on held-out scenes."""
+"""Calibration: the last thresholds, and the probability that a group of hits is an object."""
 
 from collections.abc import Sequence
 
+import msgspec
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from haarvest.cascade.model import Cascade
 from haarvest.datasets.model import LabelledImage
 from haarvest.detection.merging import merge_hits
 from haarvest.evaluation.matching import IGNORED, match_detections
 from haarvest.parallel import map_in_threads
-from haarvest.training.data import Scene
-from haarvest.training.windows import find_windows
+from haarvest.training.data import Geometry, Scene
+from haarvest.training.mining import find_backgrounds
+from haarvest.training.windows import scan_scene
 
-_PRIOR_SLOPE, _SLOPE_PRECISION, _INTERCEPT_PRECISION = 2.0, 1.0, 0.01
+_PRIOR, _PRIOR_PRECISIONS = (2.0, 0.0), (1.0, 0.01)  # of the slope and the intercept
 _MIN_SLOPE = 0.1
-_ITERATION_COUNT = 100
+_MAX_ITERATION_COUNT = 200
 
 
-def fit_calibration(scores: NDArray[np.floating], is_object: NDArray[np.bool_]) -> tuple[float, float]:
-    """Return the (slope, intercept) of a logistic regression of `is_object` on ln(scores).
+def raise_last_thresholds(
+    cascade: Cascade, scenes: Sequence[Scene], geometry: Geometry, scale: float, hit_rate: float, thread_count: int
+) -> Cascade:
+    """Return `cascade` with leaves that accept at most `hit_rate` of the background windows of `scenes` in total.
 
-    A Gaussian prior keeps the slope finite and positive on few or separable groups.
+    Training keeps thresholds low so that negatives last, but the many weak hits would drown the groups' scores.
     """
-    inputs = np.column_stack([np.log(scores, dtype=np.float64), np.ones(len(scores))])
-    prior, precision = np.array([_PRIOR_SLOPE, 0]), np.diag([_SLOPE_PRECISION, _INTERCEPT_PRECISION])
-    parameters = prior.copy()
-    for _ in range(_ITERATION_COUNT):
-        probabilities = np.exp(-np.logaddexp(0, -inputs @ parameters))
-        gradient = inputs.T @ (probabilities - is_object) + precision @ (parameters - prior)
+
+    def list_false_positives(scene: Scene) -> tuple[NDArray[np.float64], NDArray[np.intp], int]:
+        hits = scan_scene(cascade, scene.pixels, scale)
+        is_background = find_backgrounds(hits.compute_boxes(), scene, geometry)
+        return hits.margins[is_background], hits.stages[is_background], hits.scanned_count
+
+    margin_parts, stage_parts, counts = zip(*map_in_threads(list_false_positives, scenes, thread_count), strict=True)
+    margins, stages, thresholds = (
+        np.concatenate(margin_parts),
+        np.concatenate(stage_parts),
+        cascade.stages.thresholds.copy(),
+    )
+    for leaf in (leaves := np.unique(stages)):
+        ordered, rank = np.sort(margins[stages == leaf])[::-1], int(hit_rate * sum(counts) / len(leaves))
+        thresholds[leaf] += ordered[rank] if 0 < rank < len(ordered) else 0
+    return cascade.replace(stages=msgspec.structs.replace(cascade.stages, thresholds=thresholds))
+
+
+def fit_logistic_regression(
+    inputs: NDArray[np.float64], is_object: NDArray[np.bool_], prior: ArrayLike, precisions: ArrayLike
+) -> NDArray[np.float64]:
+    """Return the weights of the columns of `inputs`, under a Gaussian prior that keeps them finite."""
+    weights, precision = np.array(prior, np.float64), np.diag(precisions)
+    for _ in range(_MAX_ITERATION_COUNT):
+        probabilities = np.exp(-np.logaddexp(0, -inputs @ weights))
+        gradient = inputs.T @ (probabilities - is_object) + precision @ (weights - np.asarray(prior))
         step = np.linalg.solve((inputs.T * (probabilities * (1 - probabilities))) @ inputs + precision, gradient)
-        parameters -= step / max(1, 2 * np.abs(step).max())
+        weights -= step / max(1, 2 * np.abs(step).max())
         if np.abs(step).max() < 1e-6:
             break
-    return round(max(float(parameters[0]), _MIN_SLOPE), 3), round(float(parameters[1]), 3)
+    return weights
 
 
-def collect_groups(
-    cascade: Cascade, scenes: Sequence[Scene], object_size: tuple[float, float], scale: float, thread_count: int
-) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
-    """Scan `scenes`, enlarged by `scale`. Return the score of each group, and whether it matches an object."""
+def fit_calibration(cascade: Cascade, scenes: Sequence[Scene], scale: float, thread_count: int) -> tuple[float, float]:
+    """Return the (slope, intercept) of the log odds that a group on `scenes` is an object, given ln(score)."""
 
     def match_groups(scene: Scene) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
-        windows = find_windows(cascade, scene.pixels, scale)
-        groups = merge_hits(windows.compute_boxes(object_size), windows.margins)
+        hits = scan_scene(cascade, scene.pixels, scale)
+        groups = merge_hits(hits.compute_boxes(), hits.margins)
         outcomes = match_detections(groups.xyxy, LabelledImage.create(scene.pixels, scene.xyxy, ignored=scene.ignored))
         return groups.scores[outcomes != IGNORED], outcomes[outcomes != IGNORED] >= 0
 
-    scores, is_object = zip(*map_in_threads(match_groups, scenes, thread_count), strict=True)
-    return np.concatenate(scores), np.concatenate(is_object)
+    scores, is_object = map(np.concatenate, zip(*map_in_threads(match_groups, scenes, thread_count), strict=True))
+    inputs = np.column_stack([np.log(scores, dtype=np.float64), np.ones(len(scores))])
+    slope, intercept = fit_logistic_regression(inputs, is_object, _PRIOR, _PRIOR_PRECISIONS).round(3).tolist()
+    return max(slope, _MIN_SLOPE), intercept

@@ -50,17 +50,21 @@ class Chain(msgspec.Struct, frozen=True, eq=False):
         return type(self)(joined, [*self.stage_sizes, len(joined) - len(self)], [*self.thresholds, threshold])
 
 
-def join_chains(trunk: Chain, branches: Sequence[Chain], geometry: Geometry) -> Cascade:
-    """Return the tree of the `branches`, which all begin with the stages of `trunk`; with none, the trunk itself."""
+def join_chains(
+    chains: Sequence[Chain], geometry: Geometry, branch_sizes: Sequence[tuple[float, float]] = ()
+) -> Cascade:
+    """Return the tree whose trunk is the first chain. The others begin with its stages, and become its branches."""
+    trunk, *branches = chains
     parts, sizes, thresholds = [trunk.classifiers], list(trunk.stage_sizes), list(trunk.thresholds)
     shared_count = len(sizes)
     parents = list(range(-1, shared_count - 1))
     for branch in branches:
-        if len(branch) > len(trunk):
-            parts.append(select_tables(branch.classifiers, slice(len(trunk), None)))
-            parents += [shared_count - 1, *range(len(sizes), len(sizes) + len(branch.stage_sizes) - shared_count - 1)]
-            sizes += branch.stage_sizes[shared_count:]
-            thresholds += branch.thresholds[shared_count:]
+        parts.append(select_tables(branch.classifiers, slice(len(trunk), None)))
+        parents += [shared_count - 1, *range(len(sizes), len(sizes) + len(branch.stage_sizes) - shared_count - 1)]
+        sizes += branch.stage_sizes[shared_count:]
+        thresholds += branch.thresholds[shared_count:]
     stages = msgspec.structs.replace(Stages.create_chain(sizes, thresholds), parents=np.array(parents, np.int32))
-    classifiers = msgspec.structs.replace(concatenate_tables(parts), object_size=geometry.object_size)
+    classifiers = msgspec.structs.replace(
+        concatenate_tables(parts), object_size=geometry.object_size, branch_sizes=tuple(branch_sizes)
+    )
     return Cascade(window_size=geometry.window_size, classifiers=classifiers, stages=stages)

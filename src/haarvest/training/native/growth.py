@@ -1,7 +1,7 @@
 """Boosting: add stages of lookup tables to a soft cascade, given fixed samples."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Iterator
 
 import msgspec
 import numpy as np
@@ -17,7 +17,6 @@ from haarvest.training.native.settings import NativeSettings
 
 MIN_NEGATIVE_COUNT = 20
 _MIN_STAGE_SIZE, _MAX_STAGE_SIZE = 4, 32
-_MAX_ROUNDS_PER_SEARCH = 8
 _PARENT_DIVISOR = 6  # The best 1/6 of the candidates return in the next search, with two mutations each.
 _EARLY_WEAK_COUNT, _EARLY_LEARNING_RATE = 32, 0.7  # Early stages decide the speed, so they learn faster.
 
@@ -56,30 +55,35 @@ class SoftBooster:
             scores, self._positive_count, self.is_active, self._intercept
         )
 
-    def _add_table(self, feature: ChannelTables, learning_rate: float) -> ChannelTables:
-        """Fit the table of one feature on all samples, and update their scores."""
-        bins = self._matrix.compute_bins(feature)[0]
+    def _add_table(self, feature: ChannelTables, bins: NDArray[np.uint8], learning_rate: float) -> ChannelTables:
+        """Fit the table of one feature to the `bins` of all samples, and update their scores."""
         outputs = fit_table(bins, self._weights, self._positive_count, smoothing=self._settings.smoothing)
         table = np.rint(outputs * (learning_rate * SCORE_SCALE)).clip(-127, 127).astype(np.int8)
         self._scores += table.take(bins)
         self._update_weights()
         return msgspec.structs.replace(feature, tables=table[None])
 
-    def _search_tables(self, round_count: int, learning_rate: float) -> list[ChannelTables]:
-        """Run `round_count` rounds on one pool of candidates, ranked on one subsample drawn by weight."""
+    def _find_finalists(self) -> ChannelTables:
+        """Rank a pool of candidates on a subsample that is drawn by weight, and return the best."""
         settings = self._settings
         drawn = sample_by_weight(self._weights, settings.subsample_size, self._rng)
         rows, repeat_counts = np.unique(drawn, return_counts=True)
-        multipliers, positive_count = repeat_counts / self._weights[rows], int(rows.searchsorted(self._positive_count))
         matrix = SampleMatrix(self._samples[rows], self._thread_count)
         candidates = propose_features(settings.window_size, self._parents, settings.candidate_count // 2, self._rng)
         candidates = matrix.fit_ranges(candidates)
-        bins, tables = matrix.compute_bins(candidates), []
+        positive_count = int(rows.searchsorted(self._positive_count))
+        z_scores = compute_z_scores(matrix.compute_bins(candidates), repeat_counts, positive_count, self._thread_count)
+        order = np.argsort(z_scores, kind="stable")
+        self._parents = candidates.rectangles[order[: settings.candidate_count // _PARENT_DIVISOR]]
+        return select_tables(candidates, order[: settings.finalist_count])
+
+    def _search_tables(self, round_count: int, learning_rate: float) -> list[ChannelTables]:
+        """Run `round_count` rounds on one set of finalists. A subsample is too noisy to choose among those."""
+        finalists, tables = self._find_finalists(), []
+        bins = self._matrix.compute_bins(finalists)
         for _ in range(round_count):
-            z_scores = compute_z_scores(bins, self._weights[rows] * multipliers, positive_count, self._thread_count)
-            tables.append(self._add_table(select_tables(candidates, [z_scores.argmin()]), learning_rate))
-        best = np.argsort(z_scores, kind="stable")[: settings.candidate_count // _PARENT_DIVISOR]
-        self._parents = candidates.rectangles[best]
+            best = compute_z_scores(bins, self._weights, self._positive_count, self._thread_count).argmin()
+            tables.append(self._add_table(select_tables(finalists, [best]), bins[best], learning_rate))
         return tables
 
     def _choose_threshold(self, start: int, stop: int) -> int:
@@ -89,18 +93,20 @@ class SoftBooster:
         threshold = np.partition(scores, rank)[rank] - self._settings.threshold_margin * scores.std()
         return int(np.clip(threshold, REJECTED + 1, -REJECTED - 1))
 
-    def extend_chain(self, weak_count: int, on_stage: Callable[[], None]) -> None:
-        """Add stages until the chain has `weak_count` weak classifiers, or too few negatives still pass."""
+    def extend_chain(self, weak_count: int) -> Iterator[int]:
+        """Add stages until the chain has `weak_count` weak classifiers, or few negatives pass. Yield each length."""
         while (start := len(self.chain)) < weak_count:
             stop, learning_rate = min(start + _choose_stage_size(start), weak_count), self._settings.learning_rate
             if start < _EARLY_WEAK_COUNT:
                 learning_rate = max(learning_rate, _EARLY_LEARNING_RATE)
             tables: list[ChannelTables] = []
             while (remaining := stop - start - len(tables)) > 0:
-                tables += self._search_tables(min(remaining, _MAX_ROUNDS_PER_SEARCH), learning_rate)
+                tables += self._search_tables(
+                    min(remaining, max(start // 8, 1), self._settings.search_interval), learning_rate
+                )
             self.chain = self.chain.append_stage(tables, self._choose_threshold(start, stop))
             self.is_active &= self._scores >= self.chain.thresholds[-1]
-            on_stage()
+            yield stop
             if np.count_nonzero(self.is_active[self._positive_count :]) < MIN_NEGATIVE_COUNT:
                 break
             self._update_weights()

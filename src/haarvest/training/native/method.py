@@ -1,5 +1,10 @@
-"""`NativeMethod`: alternate between mining negatives and boosting, and calibrate the result."""
+"""`NativeMethod`: alternate between mining negatives and boosting, and calibrate the result.
 
+The confidence is calibrated on held-out data. If there are too few objects to spare any, a first model is trained
+without the held-out part and only supplies the calibration of a second one, which is trained on everything.
+"""
+
+import math
 
 import msgspec
 import numpy as np
@@ -9,37 +14,43 @@ from haarvest.cascade.model import Cascade, Defaults
 from haarvest.cascade.tables import SCORE_SCALE
 from haarvest.datasets.model import Dataset
 from haarvest.detection.merging import REFERENCE_SCALE_FACTOR
-from haarvest.training.data import (
-    collect_object_sizes,
-    load_training_data,
-    split_training_data,
-)
+from haarvest.training.data import collect_object_sizes, load_training_data
 from haarvest.training.method import Status
 from haarvest.training.mining import MiningPolicy, mine_negatives
-from haarvest.training.mosaics import create_scenes
-from haarvest.training.native.calibration import collect_groups, fit_calibration
+from haarvest.training.native.calibration import fit_calibration, raise_last_thresholds
 from haarvest.training.native.chain import Chain, join_chains
 from haarvest.training.native.growth import MIN_NEGATIVE_COUNT, SoftBooster
+from haarvest.training.native.plan import Step, create_plan
 from haarvest.training.native.settings import derive_geometry, derive_settings
+from haarvest.training.native.validation import Validation, select_subset
 from haarvest.training.options import TrainingOptions
 from haarvest.training.progress import Monitor
 from haarvest.training.samples import Augmentation, sample_positives
 
-_MINING_POINTS = (8, 16, 32, 64, 128, 256, 384, 512, 768)  # weak classifier counts; then every 512
-_EARLY_WEAK_COUNT = 64  # Up to here, a quarter of the samples is enough.
 _MAX_KEPT_FRACTION = 2 / 3  # of the negatives, from the previous step
 _REJECTED_COPY_COUNT = 30
+_MAX_PASS_COUNT = 30
+_THRESHOLD_PIXEL_COUNT = 4e6
+_DEFAULT_MIN_CONFIDENCE = 0.5
 
 
 class NativeState(msgspec.Struct, frozen=True, eq=False):
-    chain: Chain
+    """What carries over between steps.
+
+    Attributes:
+        chains: The chains of the plan that have been started, in order.
+        negatives: The negatives that the last chain still accepts, in random order.
+        step_index: The next step of the plan.
+    """
+
+    chains: list[Chain]
     negatives: NDArray[np.uint8]
     step_index: int = 0
-    is_exhausted: bool = False
-    false_positive_rate: float | None = None
 
 
 class NativeMethod:
+    """The training method of `profile="native"`; see `Method`."""
+
     state_type = NativeState
 
     def __init__(self, dataset: Dataset, options: TrainingOptions, thread_count: int, monitor: Monitor) -> None:
@@ -48,55 +59,130 @@ class NativeMethod:
         self._geometry = geometry = derive_geometry(dataset, options)
         data = load_training_data(dataset, geometry, rng, thread_count, monitor)
         self.settings = settings = derive_settings(dataset, data, geometry, options)
-        training, validation = split_training_data(data, 0.1, rng)
-        if len(data.objects) < 300:
-            training = data
-        self._scenes = create_scenes(training, geometry, rng)
-        self._validation_scenes = create_scenes(validation, geometry, rng)
-        self._objects, self._rejected = training.objects, training.rejected
-        flips = settings.flip, settings.flip_vertical
-        for axis in np.flatnonzero(flips):
-            self._objects, self._rejected = self._objects.add_mirrored(axis), self._rejected.add_mirrored(axis)
-        scale = max(1, 1 / np.median(geometry.compute_scales(collect_object_sizes(dataset))))
-        self._policy = MiningPolicy(settings.mining_pixel_count, 30, scale, flips, SCORE_SCALE)
-        points = [*_MINING_POINTS, *range(1024, settings.weak_count, 512)]
-        self._points = [point for point in points if point < settings.weak_count] + [settings.weak_count]
+        self._augmentation = Augmentation(*(getattr(settings, name) for name in Augmentation._fields))
+        self._policy = MiningPolicy(
+            settings.mining_pixel_count,
+            _MAX_PASS_COUNT,
+            scale=max(1.0, 1 / float(np.median(geometry.compute_scales(collect_object_sizes(dataset))))),
+            flips=(settings.flip, settings.flip_vertical),
+        )
+        self._validation = Validation(data, geometry, self._policy, rng, thread_count, monitor)
+        self._plans, self._steps = create_plan(self._validation.training_parts, geometry, settings, rng)
 
     def create_state(self) -> NativeState:
-        return NativeState(Chain.create_empty(), np.empty((0, *self._geometry.sample_size[::-1]), np.uint8))
+        return NativeState([], np.empty((0, *self._geometry.sample_size[::-1]), np.uint8))
+
+    def _list_chains(self, state: NativeState, model_index: int) -> list[Chain]:
+        return [
+            chain for chain, plan in zip(state.chains, self._plans, strict=False) if plan.model_index == model_index
+        ]
+
+    def _collect_negatives(
+        self, chain: Chain, step: Step, kept: NDArray[np.uint8], rng: np.random.Generator, monitor: Monitor
+    ) -> NDArray[np.uint8]:
+        """Early stages learn from typical windows, to reject most of them; later ones favor the hardest."""
+        count, geometry = step.scale_count(self.settings.negative_count), self._geometry
+        kept = kept[: int(_MAX_KEPT_FRACTION * count)]
+        policy = self._policy._replace(
+            temperature=math.inf if step.is_early else self.settings.temperature * SCORE_SCALE,
+            max_visit_count=min(max(3 * step.start, 48), self._policy.max_visit_count),
+        )
+        cascade, scenes = join_chains([chain], geometry) if len(chain) else None, self._plans[step.chain_index].scenes
+        mined = mine_negatives(cascade, scenes, geometry, policy, count - len(kept), rng, self._thread_count, monitor)
+        return np.concatenate([kept, mined.samples])
+
+    def _extend_chain(
+        self, chain: Chain, step: Step, negatives: NDArray[np.uint8], rng: np.random.Generator, monitor: Monitor
+    ) -> tuple[Chain, NDArray[np.uint8]]:
+        """Return the longer chain, and the `negatives` that it still accepts."""
+        plan, settings, thread_count = self._plans[step.chain_index], self.settings, self._thread_count
+        rejected_count = min(_REJECTED_COPY_COUNT * len(plan.rejected), step.scale_count(settings.negative_count) // 2)
+        positives, rejected = (
+            sample_positives(patches, self._geometry, self._augmentation, count, rng, thread_count)
+            for patches, count in (
+                (plan.objects, step.scale_count(settings.positive_count)),
+                (plan.rejected, rejected_count),
+            )
+        )
+        samples = np.concatenate([positives, rejected, negatives])
+        booster = SoftBooster(chain, samples, len(positives), settings, rng, thread_count)
+        for length in booster.extend_chain(step.stop):
+            monitor.check()
+            monitor.report("boosting", 0.3 + 0.7 * (length - len(chain)) / (step.stop - len(chain)))
+        return booster.chain, negatives[
+            rng.permutation(np.flatnonzero(booster.is_active[len(samples) - len(negatives) :]))
+        ]
 
     def run_step(self, state: NativeState, rng: np.random.Generator, monitor: Monitor) -> NativeState:
-        settings, geometry, thread_count = self.settings, self._geometry, self._thread_count
-        weak_count = self._points[state.step_index]
-        divisor = 4 if weak_count <= _EARLY_WEAK_COUNT else 1
-        positive_count, negative_count = -(-settings.positive_count // divisor), -(-settings.negative_count // divisor)
-        kept = state.negatives[: int(_MAX_KEPT_FRACTION * negative_count)]
+        step = self._steps[state.step_index]
+        if step.chain_index < len(state.chains):
+            chain, kept = state.chains[-1], state.negatives
+        else:
+            trunks = self._list_chains(state, self._plans[step.chain_index].model_index)[:1]
+            chain, kept = trunks[0] if trunks else Chain.create_empty(), state.negatives[:0]
         monitor.report("mining")
-        cascade = join_chains(state.chain, [], geometry) if len(state.chain) else None
-        mined = mine_negatives(
-            cascade, self._scenes, geometry, self._policy, negative_count - len(kept), rng, thread_count, monitor
-        )
-        negatives = np.concatenate([kept, mined.samples])
-        rate = mined.accepted_count / max(mined.scanned_count, 1)
-        if len(negatives) < MIN_NEGATIVE_COUNT:
-            return msgspec.structs.replace(state, is_exhausted=True, false_positive_rate=rate)
-        augmentation = Augmentation(*(getattr(settings, name) for name in Augmentation._fields))
-        positives = sample_positives(self._objects, geometry, augmentation, positive_count, rng, thread_count)
-        booster = SoftBooster(
-            state.chain, np.concatenate([positives, negatives]), len(positives), settings, rng, thread_count
-        )
-        booster.extend_chain(weak_count, monitor.check)
-        kept = negatives[rng.permutation(np.flatnonzero(booster.is_active[len(positives) :]))]
-        return NativeState(booster.chain, kept, state.step_index + 1, False, rate)
+        negatives, next_index = self._collect_negatives(chain, step, kept, rng, monitor), state.step_index + 1
+        if len(negatives) >= (
+            min(MIN_NEGATIVE_COUNT, step.scale_count(self.settings.negative_count)) if len(chain) else 1
+        ):
+            chain, negatives = self._extend_chain(chain, step, negatives, rng, monitor)
+        else:
+            next_index = sum(other.chain_index <= step.chain_index for other in self._steps)
+        return NativeState([*state.chains[: step.chain_index], chain], negatives, next_index)
+
+    def _is_complete(self, state: NativeState) -> bool:
+        return state.step_index == len(self._steps)
+
+    def _join_model(self, state: NativeState, model_index: int) -> Cascade | None:
+        """Return the model so far. A branch with no stages of its own is left out."""
+        indices = [i for i in range(len(state.chains)) if self._plans[i].model_index == model_index]
+        if not indices or len(trunk := state.chains[indices[0]]) == 0:
+            return None
+        branches = [index for index in indices if len(state.chains[index]) > len(trunk)]
+        chains = [trunk, *(state.chains[index] for index in branches)]
+        return join_chains(chains, self._geometry, [self._plans[index].box_size for index in branches])
+
+    def _select_model(self, state: NativeState) -> int:
+        """The first model stands in until the last one is complete."""
+        return self._plans[-1].model_index if self._is_complete(state) else 0
 
     def get_status(self, state: NativeState) -> Status:
-        reason = "out of negatives" if state.is_exhausted else "done" if state.step_index == len(self._points) else None
-        return Status(len(state.chain), state.step_index / len(self._points), None, state.false_positive_rate, reason)
+        cascade = self._join_model(state, self._select_model(state))
+        weak_count, reason = 0 if cascade is None else len(cascade.classifiers), None
+        if self._is_complete(state):
+            reason = f"the model has weak_count={self.settings.weak_count} weak classifiers"
+            if self._steps[-1].chain_index and self._plans[-2].model_index == self._plans[-1].model_index:
+                reason += " along each branch"
+            if len(state.chains[-1]) < self.settings.weak_count:
+                reason = "the backgrounds have too few windows that the model accepts; more of them may improve it"
+            if weak_count == 0:
+                reason = f"no background has room for a window of {self._geometry.window_size} pixels between objects"
+        costs = np.cumsum([0, *(step.estimate_cost() for step in self._steps)])
+        fraction, next_fraction = (
+            costs.take([state.step_index, state.step_index + 1], mode="clip") / costs[-1]
+        ).tolist()
+        chains = self._list_chains(state, 0)
+        recall, false_positive_rate = self._validation.measure_rates(chains[1:] or chains)
+        return Status(weak_count, fraction, recall, false_positive_rate, reason, next_fraction)
+
+    def _finish_model(self, state: NativeState, model_index: int) -> Cascade | None:
+        if (cascade := self._join_model(state, model_index)) is None:
+            return None
+        scenes = next(plan.scenes for plan in self._plans if plan.model_index == model_index)
+        scenes, scale = select_subset(scenes, _THRESHOLD_PIXEL_COUNT), self._policy.scale
+        return raise_last_thresholds(cascade, scenes, self._geometry, scale, self.settings.hit_rate, self._thread_count)
 
     def build_cascade(self, state: NativeState) -> Cascade:
-        cascade = join_chains(state.chain, [], self._geometry)
-        groups = collect_groups(cascade, self._validation_scenes, self._geometry.object_size, 1.0, self._thread_count)
+        model_index = self._select_model(state)
+        cascade = self._finish_model(state, model_index)
+        assert cascade is not None
+        validated = (self._finish_model(state, 0) if model_index else None) or cascade
+        calibration = fit_calibration(validated, self._validation.scenes, self._policy.scale, self._thread_count)
         return cascade.replace(
-            classifiers=msgspec.structs.replace(cascade.classifiers, calibration=fit_calibration(*groups)),
-            defaults=Defaults(min_size=self.settings.min_size, scale_factor=REFERENCE_SCALE_FACTOR, min_confidence=0.5),
+            classifiers=msgspec.structs.replace(cascade.classifiers, calibration=calibration),
+            defaults=Defaults(
+                min_size=self.settings.min_size,
+                scale_factor=REFERENCE_SCALE_FACTOR,
+                min_confidence=_DEFAULT_MIN_CONFIDENCE,
+            ),
         )

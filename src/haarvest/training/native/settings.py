@@ -1,7 +1,6 @@
 """The settings of the native method, and the rules that derive them from the data."""
 
 import math
-from typing import Any
 
 import msgspec
 import numpy as np
@@ -11,15 +10,16 @@ from haarvest.datasets.model import Dataset
 from haarvest.errors import ParameterError
 from haarvest.imaging.channels import HALO
 from haarvest.training.data import Geometry, TrainingData, collect_object_sizes
+from haarvest.training.native.clustering import count_shapes
 from haarvest.training.options import TrainingOptions
 from haarvest.training.samples import is_flip_safe
+from haarvest.training.schedule import interpolate_schedule, select_given_options
 
 _OBJECT_SIDE_RANGE = (24, 32)  # pixels, for the geometric mean of the width and the height
 _CONTEXT_FRACTION = 0.2  # of that mean, added to the object's width and height
 _MAX_ASPECT_RATIO = 12
 
-# Each setting at 20, 500, 20,000 and 100,000 objects; it is interpolated over the logarithm of the count.
-_OBJECT_COUNTS = (20, 500, 20_000, 100_000)
+# Each setting at 20, 500, 20,000 and 100,000 objects.
 _SCHEDULE: dict[str, tuple[float, ...]] = {
     "weak_count": (256, 256, 1024, 2048),
     "positive_count": (4000, 6000, 48_000, 100_000),
@@ -65,9 +65,13 @@ class NativeSettings(msgspec.Struct, frozen=True, kw_only=True):
     jitter: float
     rotation: float
     lighting: float
+    finalist_count: int = 64
+    search_interval: int = 4
+    temperature: float = 2.0
+    hit_rate: float = 5e-4
     min_contrast: float = 1.0
     border_cut: float = 0.0
-    branch_count: int = 1
+    branch_count: int
     shared_weak_count: int = 32
 
 
@@ -80,7 +84,11 @@ def derive_geometry(dataset: Dataset, options: TrainingOptions) -> Geometry:
     if options.object_size is not None:
         object_size = np.array(options.object_size, np.float64)
     has_context = 2 * sum(image.is_crop for image in dataset) < len(sizes)
-    extent = object_size + has_context * _CONTEXT_FRACTION * math.sqrt(object_size.prod())
+    extent = object_size
+    if count_shapes(sizes) > 1:  # The window must hold the boxes of all branches.
+        shapes = sizes / Geometry((0, 0), tuple(object_size)).compute_scales(sizes)[:, None]
+        extent = np.quantile(shapes, 0.9, axis=0).clip(object_size, 0.9 * MAX_WINDOW_SIDE)
+    extent = extent + has_context * _CONTEXT_FRACTION * math.sqrt(object_size.prod())
     width, height = options.window_size or (CELL_SIZE * np.rint(extent / CELL_SIZE).astype(int)).tolist()
     if any(side % CELL_SIZE or not MIN_WINDOW_SIDE <= side <= MAX_WINDOW_SIDE for side in (width, height)):
         raise ParameterError(
@@ -100,18 +108,12 @@ def derive_settings(
     dataset: Dataset, data: TrainingData, geometry: Geometry, options: TrainingOptions
 ) -> NativeSettings:
     """Return the settings: the options that are given, and otherwise values that follow from the data."""
-    values: dict[str, Any] = {}
-    for name, points in _SCHEDULE.items():
-        value = float(np.interp(math.log(len(data.objects)), np.log(_OBJECT_COUNTS), points))
-        values[name] = 32 * round(value / 32) if min(points) > 32 else round(value, 4)
+    values = interpolate_schedule(_SCHEDULE, len(data.objects))
+    values["branch_count"] = count_shapes(data.objects.sizes)
     for axis, name in enumerate(("flip", "flip_vertical")):
         if getattr(options, name) is None:
             values[name] = is_flip_safe(data.objects, geometry, axis)
-    values |= {
-        name: value
-        for name in NativeSettings.__struct_fields__
-        if options.__struct_fields__.count(name) and (value := getattr(options, name)) is not None
-    }
+    values |= select_given_options(options, NativeSettings)
     # A stray tiny box must not make every scan enlarge its image, so the smallest 0.5% are left out.
     scale = float(
         np.quantile(geometry.compute_scales(collect_object_sizes(dataset)), 0.005, method="lower").clip(0.25, 1)

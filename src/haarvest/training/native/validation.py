@@ -1,0 +1,68 @@
+"""`Validation`: the held-out data of a run, and the figures that are measured on it."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from haarvest.training.data import Geometry, Scene, TrainingData, split_training_data
+from haarvest.training.mining import MiningPolicy, mine_negatives, transform_scene
+from haarvest.training.mosaics import create_scenes
+from haarvest.training.native.chain import Chain
+from haarvest.training.native.matrix import REJECTED, SampleMatrix
+from haarvest.training.progress import Monitor
+from haarvest.training.samples import Augmentation, sample_positives
+
+_MIN_SPARE_COUNT = 300  # With fewer objects, the final model needs all of them.
+_SMALL_FRACTION, _LARGE_FRACTION = 0.25, 0.08  # held out below and above that count
+_MAX_PIXEL_COUNT = 30e6
+_MIN_OBJECT_COUNT, _MAX_COPY_COUNT = 40, 4  # Scenes with fewer objects are repeated with distortions.
+_MAX_POSITIVE_COUNT, _NEGATIVE_COUNT = 2000, 4000
+
+
+def select_subset(scenes: Sequence[Scene], pixel_count: float) -> list[Scene]:
+    """Return evenly spaced scenes with about `pixel_count` pixels in total."""
+    return list(scenes[:: max(math.ceil(sum(scene.pixels.size for scene in scenes) / pixel_count), 1)])
+
+
+class Validation:
+    """Splits the data.
+
+    Attributes:
+        training_parts: The data of each model to train. The first part excludes the held-out data.
+        scenes: The scenes to calibrate on. They are held out, unless the data cannot be split.
+    """
+
+    def __init__(
+        self,
+        data: TrainingData,
+        geometry: Geometry,
+        policy: MiningPolicy,
+        rng: np.random.Generator,
+        thread_count: int,
+        monitor: Monitor,
+    ) -> None:
+        is_small = len(data.objects) < _MIN_SPARE_COUNT
+        training, held_out = split_training_data(data, _SMALL_FRACTION if is_small else _LARGE_FRACTION, rng)
+        if len(held_out.objects) == 0 or 2 * len(training.objects) < len(data.objects):
+            monitor.warn("The objects are in too few images to hold some out, so the confidence will be too high")
+            self.training_parts, self._matrix, held_out = [data], None, data
+        else:
+            self.training_parts = [training, data] if is_small else [training]
+            held_out = held_out._replace(scenes=held_out.scenes or data.scenes)
+        self.scenes = select_subset(create_scenes(held_out, geometry, rng), _MAX_PIXEL_COUNT)
+        if held_out is not data:
+            self._positive_count = min(len(held_out.objects), _MAX_POSITIVE_COUNT)
+            positives = sample_positives(held_out.objects, geometry, Augmentation(), self._positive_count, rng)
+            negatives = mine_negatives(None, self.scenes, geometry, policy, _NEGATIVE_COUNT, rng, thread_count, monitor)
+            self._matrix = SampleMatrix(np.concatenate([positives, negatives.samples]), thread_count)
+        copy_count = min(_MIN_OBJECT_COUNT // len(held_out.objects), _MAX_COPY_COUNT)
+        self.scenes += [transform_scene(scene, policy.flips, True, rng) for scene in self.scenes * copy_count]
+
+    def measure_rates(self, chains: Sequence[Chain]) -> tuple[float | None, float | None]:
+        """Return the fractions of the held-out objects and background windows that one of `chains` accepts."""
+        if self._matrix is None or not chains:
+            return None, None
+        scores = np.max([self._matrix.compute_scores(chain.classifiers, chain.stages) for chain in chains], axis=0)
+        positives, negatives = np.split(scores != REJECTED, [self._positive_count])
+        return float(positives.mean()), float(negatives.mean()) if len(negatives) else None
