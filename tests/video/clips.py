@@ -1,5 +1,8 @@
 """Video files for tests, encoded with PyAV alone."""
 
+import contextlib
+import socket
+import threading
 from fractions import Fraction
 
 import av
@@ -50,3 +53,18 @@ def encode_clip(
 def read_audio_packets(path):
     with av.open(path) as container:
         return [(float(item.pts * item.time_base), bytes(item)) for item in container.demux(audio=0) if item.size]
+
+
+@contextlib.contextmanager
+def serve_loopback_stream(send_content):
+    """Yield the URL of a TCP server that calls `send_content(connection)` for one client."""
+    with socket.create_server(("127.0.0.1", 0)) as server:
+
+        def serve_client():
+            with server.accept()[0] as connection:
+                send_content(connection)
+
+        thread = threading.Thread(target=serve_client, daemon=True)
+        thread.start()
+        yield f"tcp://127.0.0.1:{server.getsockname()[1]}"
+        thread.join()

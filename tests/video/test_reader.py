@@ -1,5 +1,3 @@
-import contextlib
-import socket
 import threading
 import time
 from fractions import Fraction
@@ -12,7 +10,7 @@ from haarvest.errors import ParameterError, VideoError
 from haarvest.video import Frame, read_video
 from haarvest.video.decoding import describe_source
 from haarvest.video.frame import Display
-from tests.video.clips import create_noise_frames, encode_clip
+from tests.video.clips import create_noise_frames, encode_clip, serve_loopback_stream
 
 RAMP = np.broadcast_to(np.linspace(0, 255, 64).astype(np.uint8)[None, :, None], (48, 64, 3))
 
@@ -124,21 +122,6 @@ def test_leaving_the_loop_stops_the_decoder_thread(tmp_path):
     for _ in read_video(encode_clip(tmp_path / "a.mp4", create_noise_frames(40))):
         break
     assert "haarvest-decoder" not in [thread.name for thread in threading.enumerate()]
-
-
-@contextlib.contextmanager
-def serve_loopback_stream(send_content):
-    """Yield the URL of a TCP server that calls `send_content(connection)` for one client."""
-    with socket.create_server(("127.0.0.1", 0)) as server:
-
-        def serve_client():
-            with server.accept()[0] as connection:
-                send_content(connection)
-
-        thread = threading.Thread(target=serve_client, daemon=True)
-        thread.start()
-        yield f"tcp://127.0.0.1:{server.getsockname()[1]}"
-        thread.join()
 
 
 def test_live_stream_drops_frames_for_a_slow_consumer(tmp_path):

@@ -2,6 +2,8 @@
 
 lazy from haarvest.video.frame import Frame
 lazy from haarvest.video.reader import VideoReader, read_video
+lazy from haarvest.video.redaction import RedactionResult, Redactor
+lazy from haarvest.video.tracker import Tracker
 lazy from haarvest.video.writer import VideoWriter, write_video
 
-__all__ = ["Frame", "VideoReader", "VideoWriter", "read_video", "write_video"]
+__all__ = ["Frame", "RedactionResult", "Redactor", "Tracker", "VideoReader", "VideoWriter", "read_video", "write_video"]

@@ -1,9 +1,14 @@
 """The interface of appearance models, which follow an object between detections."""
 
+import functools
 from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
+
+from haarvest.errors import ImageError
+from haarvest.imaging.files import convert_to_rgb
+from haarvest.imaging.grayscale import convert_to_gray
 
 
 class Pose(NamedTuple):
@@ -31,6 +36,15 @@ class Pose(NamedTuple):
         return type(self)(self.x + x_shift, self.y + y_shift, self.width * scale, self.height * scale, self.angle)
 
 
+def measure_overlap(first: Pose, second: Pose) -> float:
+    """Return the share of the smaller box that the other covers, ignoring angles."""
+    width = (first.width + second.width) / 2 - abs(first.x - second.x)
+    height = (first.height + second.height) / 2 - abs(first.y - second.y)
+    if width <= 0 or height <= 0:
+        return 0.0
+    return min(width / min(first.width, second.width), 1) * min(height / min(first.height, second.height), 1)
+
+
 class Pixels(Protocol):
     """A frame's uint8 (H, W) luma and (H, W, 3) colors. Reading `rgb` may cost a conversion."""
 
@@ -39,6 +53,21 @@ class Pixels(Protocol):
 
     @property
     def rgb(self) -> NDArray[np.uint8]: ...
+
+
+class ArrayPixels:
+    """The `Pixels` of an array."""
+
+    def __init__(self, array: NDArray[np.uint8]) -> None:
+        if not array.size:
+            raise ImageError(f"the frame has shape {array.shape}, which holds no pixel")
+        self.array = array
+        self.gray = np.ascontiguousarray(convert_to_gray(array))
+
+    @functools.cached_property
+    def rgb(self) -> NDArray[np.uint8]:
+        """The array as RGB."""
+        return self.array if self.array.shape[2:] == (3,) else convert_to_rgb(self.array)
 
 
 class Match(NamedTuple):

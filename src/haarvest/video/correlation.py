@@ -116,7 +116,7 @@ def _find_peak(response: NDArray[np.float32]) -> tuple[float, float]:
 class CorrelationFilter:
     """Follows an object by the orientations of its luma gradients; a template of them judges each match."""
 
-    min_similarity = 0.5
+    min_similarity = 0.45
 
     def __init__(self, pixels: Pixels, pose: Pose) -> None:
         self._numerator = np.zeros((_ROW_COUNT, 2 * GRID_SIZE, CHANNEL_COUNT), np.float32)
@@ -132,7 +132,7 @@ class CorrelationFilter:
         if not is_scale_known:
             # One other scale per frame: the same direction again after a success, else the opposite one.
             scaled = self._correlate(pixels, match.pose.transform(scale=self._trial_scale))
-            if scaled[0].part_similarity > match.part_similarity + 0.01:
+            if scaled[0].part_similarity > match.part_similarity + 0.002:
                 match, patch, spectrum = scaled
             else:
                 self._trial_scale = 1 / self._trial_scale

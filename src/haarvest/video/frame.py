@@ -88,6 +88,13 @@ class Frame:
         """The uint8 (H, W, 3) colors, converted on first use."""
         return self.convert_pixels("rgb24")
 
+    def convert_for_encoding(self) -> NDArray[np.uint8] | NDArray[np.uint16]:
+        """Return a new RGB array, rounded accurately, and uint16 if the source has more than 8 bits."""
+        flags = av.video.reformatter.Interpolation
+        is_deep = self.picture.format.components[0].bits > 8
+        interpolation = flags.BICUBIC | flags.ACCURATE_RND | flags.FULL_CHR_H_INT
+        return self.convert_pixels("rgb48le" if is_deep else "rgb24", interpolation=interpolation)
+
     def convert_pixels(
         self, pixel_format: str, *, reduction: int = 1, interpolation: int | None = None
     ) -> NDArray[Any]:

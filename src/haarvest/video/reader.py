@@ -56,12 +56,14 @@ class VideoReader:
         is_live: Whether frames are dropped when the caller is slower than the source.
         duration: The length in seconds that the source states, or `None`.
         frame_rate: The nominal frames per second; `Frame.time` has each frame's own time.
+        estimated_frame_count: The product of the two, or `None`.
     """
 
     def __init__(self, decoder: Decoder) -> None:
         self.is_live = decoder.is_live
         self.duration = decoder.duration
         self.frame_rate = decoder.frame_rate
+        self.estimated_frame_count = round(self.duration * self.frame_rate) if self.duration else None
         self._frames = _prefetch_frames(decoder)
 
     def close(self) -> None:

@@ -98,6 +98,7 @@ class VideoWriter:
         if encoder.pix_fmt == "pal8":
             picture = _quantize_colors(pixels, (encoder.width, encoder.height))
         else:
+            flags = av.video.reformatter.Interpolation
             picture = self._reformatter.reformat(
                 av.VideoFrame.from_ndarray(pixels, "rgb24" if pixels.dtype == np.uint8 else "rgb48le"),
                 encoder.width,
@@ -109,6 +110,7 @@ class VideoWriter:
                 if encoder.colorspace == 9
                 else "ITU601",
                 dst_color_range=_LIMITED_RANGE,
+                interpolation=flags.BILINEAR | flags.ACCURATE_RND,
             )
         # Muxers require increasing timestamps, which a damaged or concatenated source may lack.
         timestamp = round(frame.time / encoder.time_base)
