@@ -44,6 +44,8 @@ def test_byte_order_mark_and_crlf_change_nothing(tmp_path, name):
     ("layout", "source"),
     [
         (("photos", "photos", "photos/classes.txt"), "photos"),
+        (("photos", "photos/labels", "photos/labels/classes.txt"), "photos"),
+        (("photos", "photos/labels", "photos/labels/classes.txt"), "photos/labels"),
         (("images", "labels", "classes.txt"), "images"),
         (("images", "labels", "obj.names"), "obj.names"),
         (("images/train", "labels/train", "obj.names"), "images/train"),

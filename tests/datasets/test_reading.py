@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from haarvest.datasets import Dataset, LabelledImage, read_annotations, read_dataset, read_negatives
+from haarvest.datasets import Dataset, LabelledImage, read_annotations, read_dataset, read_negatives, write_dataset
 from haarvest.errors import DatasetError, ParameterError
 from tests.datasets import examples
 from tests.datasets.examples import get_boxes, write_blank_image, write_file
@@ -207,3 +207,24 @@ def test_decomposed_accents_in_names_and_labels(tmp_path):
     dataset = read_dataset(write_file(tmp_path / "a.xml", examples.format_voc("\u00e9.png", boxes)), "cafe\u0301")
     assert (dataset.labels, dataset.object_count) == (["caf\u00e9"], 2)
     assert "'Caf\u00e9' is not the class" in str(dataset.problems[0])
+
+
+@pytest.mark.parametrize("suffix", [".txt", ".xml"])
+def test_images_outside_any_split_are_only_for_training(tmp_path, suffix):
+    for path in (tmp_path / "a.png", tmp_path / "test/b.png"):
+        content = "0 0.5 0.5 1 1" if suffix == ".txt" else examples.format_voc("", [("cat", [1, 1, 9, 9])])
+        write_file(write_blank_image(path).with_suffix(suffix), content)
+    assert [list(get_boxes(read_dataset(tmp_path, split=split))) for split in ("train", "test")] == [
+        ["a.png"],
+        ["b.png"],
+    ]
+
+
+def test_studio_labels_count_only_without_other_annotations(tmp_path):
+    path = examples.write_coco_example(tmp_path)
+    for label in ("cat", "dog"):
+        write_dataset(read_dataset(path, label), tmp_path / "haarvest-studio" / label / "labels.json")
+    dataset = read_dataset(tmp_path, "dog")
+    assert (dataset.source_paths, len(dataset.problems)) == ([path], 2)
+    path.unlink()
+    assert read_dataset(tmp_path, "dog").source_paths == [tmp_path / "haarvest-studio/dog/labels.json"]

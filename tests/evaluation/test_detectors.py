@@ -1,5 +1,6 @@
 """`evaluate_detector` with a real model."""
 
+import distributed
 import pytest
 
 from haarvest import Detector, evaluate_detector
@@ -46,3 +47,12 @@ def test_crops_are_refused(tmp_path, portrait_path, detector):
     write_portraits(tmp_path, portrait_path).unlink()
     with pytest.raises(DatasetError, match="needs whole images with annotations"):
         evaluate_detector(detector, tmp_path)
+
+
+def test_cluster_gives_the_same_result(tmp_path, portrait_path, detector):
+    path = write_portraits(tmp_path, portrait_path)
+    options = {"n_workers": 1, "processes": False, "host": "127.0.0.1", "protocol": "tcp"}
+    with distributed.LocalCluster(**options, dashboard_address="127.0.0.1:0") as cluster:
+        remote = evaluate_detector(detector, path, scheduler=cluster.scheduler_address)
+    local = evaluate_detector(detector, path)
+    assert (remote.xyxy.tolist(), remote.metrics) == (local.xyxy.tolist(), local.metrics)

@@ -114,3 +114,11 @@ def test_invalid_arguments():
         score_detections(dataset, [create_detections()], min_iou=0)
     with pytest.raises(ParameterError, match="not finite"):
         score_detections(dataset, [create_detections((A, math.nan))])
+
+
+def test_intervals_of_identical_images_have_no_width():
+    found = create_detections((A, 0.9), (ELSEWHERE, 0.9), (ELSEWHERE, 0.6), (B, 0.4), (ELSEWHERE, 0.1))
+    dataset = Dataset([create_image([A, B, C])] * 5)
+    evaluation = score_detections(dataset, [found] * 5, min_confidence=0.5, false_positive_counts=[4, 5, 9, 10])
+    for name, value in evaluation.metrics.items():
+        assert evaluation.intervals[name] == pytest.approx((value, value))

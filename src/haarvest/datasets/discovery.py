@@ -2,9 +2,11 @@
 
 import dataclasses
 import functools
+import operator
 import os
 import re
 from collections.abc import Callable, Sequence
+from itertools import compress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -87,12 +89,17 @@ def _list_files(directory: Path, split: Split | None) -> tuple[list[Path], list[
     for root in [directory, *find_annotation_directories(directory)]:
         for path in iterate_image_files(root, suffixes=_SUFFIXES if root is directory else _SUFFIXES - IMAGE_SUFFIXES):
             groups.setdefault((root, os.path.dirname(path)), []).append(path)  # noqa: PTH120 (Path.parent is slow)
-    images: list[Path] = []
-    files: list[Path] = []
-    for key in select_split(list(groups), lambda key: get_directory_split(Path(key[1]).relative_to(key[0])), split):
-        for path in groups[key]:
-            (images if path.suffix.lower() in IMAGE_SUFFIXES else files).append(path)
-    return images, files
+    splits = {key: get_directory_split(Path(key[1]).relative_to(key[0])) for key in groups}
+    keys = select_split(list(groups), splits.get, split)
+    paths = [path for key in keys for path in groups[key]]
+    if split == "test" and any(splits[key] for key in keys):
+        # Training reads the images outside any split, so of those directories only shared files remain.
+        shared = [path for key in keys if splits[key] is None for path in groups[key]]
+        stems = {path.stem for path in shared if path.suffix.lower() in IMAGE_SUFFIXES}
+        excluded = {path for path in shared if path.stem in stems}
+        paths = [path for path in paths if path not in excluded]
+    is_image = [path.suffix.lower() in IMAGE_SUFFIXES for path in paths]
+    return list(compress(paths, is_image)), list(compress(paths, map(operator.not_, is_image)))
 
 
 def _read_directory(directory: Path, options: ReadOptions) -> Dataset:
@@ -102,7 +109,7 @@ def _read_directory(directory: Path, options: ReadOptions) -> Dataset:
         return _read_subdirectories(positives, negatives, options)
     images, files = _list_files(directory, options.split)
     if sources := _find_sources(directory, images, files, options):
-        dataset = _read_equivalent_sources(directory, sources)
+        dataset = _read_preferred_source(directory, sources, options.label)
         if dataset.format != "info list" or any(image.path.parent in negatives for image in dataset if image.path):
             return dataset
         return Dataset.concatenate([dataset, _read_subdirectories([], negatives, options)])
@@ -141,8 +148,7 @@ def _report_unread_files(files: list[Path], images: list[Path], options: ReadOpt
 
 
 def _find_sources(directory: Path, images: list[Path], files: list[Path], options: ReadOptions) -> list[_Source]:
-    """Return the sets of annotations among `files`. The studio's labels count only if there are no others."""
-    studio_directory = directory / STUDIO_DIRECTORY
+    """Return the sets of annotations among `files`."""
     label_files = _find_yolo_labels(directory, images) if any(path.suffix == ".txt" for path in files) else {}
     label_paths = set(filter(None, label_files.values()))
     formats = {path: _sniff_format(path) for path in files if path not in label_paths}
@@ -165,16 +171,30 @@ def _find_sources(directory: Path, images: list[Path], files: list[Path], option
             sources.append(_Source(voc_paths[0].parent, "voc", lambda: read_voc(voc_paths)))
     if label_paths and not any(source.format == "yolo" for source in sources):
         sources.append(_Source(min(label_paths).parent, "yolo", lambda: read_yolo(label_files)))
-    original = [source for source in sources if not source.path.is_relative_to(studio_directory)]
-    return original or [source for source in sources if source.path.parent.name == options.label] or sources
+    return sources
+
+
+def _read_preferred_source(directory: Path, sources: list[_Source], label: str | None) -> Dataset:
+    """The studio's labels count only if there are no others."""
+    edited = [source for source in sources if source.path.is_relative_to(directory / STUDIO_DIRECTORY)]
+    original = [source for source in sources if source not in edited]
+    if not original:
+        return _read_equivalent_sources(
+            directory, [each for each in edited if each.path.parent.name == label] or edited
+        )
+    dataset = _read_equivalent_sources(directory, original)
+    message = "was not read, because the directory has other annotations. Pass this file to use the studio's labels"
+    problems = [Problem(source.path, None, message) for source in edited]
+    return dataclasses.replace(dataset, problems=[*problems, *dataset.problems])
 
 
 def _find_yolo_labels(directory: Path, images: list[Path]) -> dict[Path, Path | None]:
     if images:
         return find_label_files(images)
+    parent = [directory.resolve().parent] if directory.resolve().name == "labels" else []
     return {
         path: find_file(str(path.relative_to(image_directory).with_suffix(".txt")), [directory])
-        for image_directory in find_image_directories(directory)[:1]
+        for image_directory in [*find_image_directories(directory), *parent][:1]
         for path in iterate_image_files(image_directory)
     }
 

@@ -34,8 +34,10 @@ class _Schema(NamedTuple):
 
 
 def find_label_files(image_paths: Iterable[Path]) -> dict[Path, Path | None]:
-    """Map each image to its label file, which is in a parallel `labels` directory or beside it."""
-    get_directories = functools.cache(lambda directory: [*find_annotation_directories(directory), directory])
+    """Map each image to its label file, which is in a parallel `labels` directory, beside it, or in ./labels."""
+    get_directories = functools.cache(
+        lambda directory: [*find_annotation_directories(directory), directory, *directory.glob("labels/")]
+    )
     return {path: find_file(f"{path.stem}.txt", get_directories(path.parent)) for path in image_paths}
 
 

@@ -1,6 +1,6 @@
 """The detection curve, which holds the counts of true and false positives at every confidence threshold."""
 
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,13 +15,11 @@ class Curve(NamedTuple):
     object_count: int
 
     @classmethod
-    def accumulate(
-        cls, confidence: NDArray[np.float32], is_match: NDArray[np.bool_], object_count: int, weights: Any = 1
-    ) -> Self:
-        """Count detections, given in order of decreasing `confidence`; each counts `weights` times."""
+    def accumulate(cls, confidence: NDArray[np.float32], is_match: NDArray[np.bool_], object_count: int) -> Self:
+        """Count detections, given in order of decreasing `confidence`."""
         # No threshold separates equal confidences, so only the last of them is a point.
         ends = np.flatnonzero(np.diff(confidence, append=-np.inf))
-        true, false = (np.append(0, np.cumsum(mask * weights)[ends]) for mask in (is_match, ~is_match))
+        true, false = (np.append(0, np.cumsum(mask)[ends]) for mask in (is_match, ~is_match))
         return cls(np.append(np.float32(np.inf), confidence[ends]), true, false, object_count)
 
     @property
@@ -41,9 +39,10 @@ class Curve(NamedTuple):
 
     def compute_recall_at(self, false_positive_count: int) -> float:
         """Return the highest recall of a threshold that allows at most `false_positive_count` false positives."""
-        return float(self.recall[np.searchsorted(self.false_positives, false_positive_count, side="right") - 1])
+        point = np.searchsorted(self.false_positives, false_positive_count, side="right") - 1
+        return float(self.true_positives[point] / (self.object_count or np.nan))
 
     def compute_average_precision(self) -> float:
         """Return the area under the interpolated precision-recall curve, as in Pascal VOC since 2010."""
-        interpolated = np.maximum.accumulate(np.nan_to_num(self.precision)[::-1])[::-1]
+        interpolated = np.fmax.accumulate(np.fmax(self.precision[::-1], 0))[::-1]
         return float(np.diff(self.recall, prepend=0) @ interpolated)

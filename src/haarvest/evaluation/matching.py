@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from haarvest.boxes import Boxes, compute_area, compute_intersection, compute_iou
+from haarvest.boxes import Boxes, compute_area, compute_intersection, compute_iou, convert_to_xywh, convert_to_xyxy
 from haarvest.datasets.model import LabelledImage
 
 # The outcome of a detection is the index of its object, or one of these.
@@ -34,6 +34,11 @@ def _split_boxes(xyxy: Boxes) -> tuple[Boxes, Boxes]:
     return (xyxy[:, :2] + xyxy[:, 2:]) / 2, xyxy[:, 2:] - xyxy[:, :2]
 
 
+def restore_decimals(xyxy: NDArray[np.float32]) -> Boxes:
+    """Undo the float32 rounding of labels with up to three decimals, which would decide an IoU of exactly 0.5."""
+    return convert_to_xyxy(convert_to_xywh(xyxy.astype(np.float64)).round(3))
+
+
 def fit_alignment(pairs: Iterable[tuple[Boxes, Boxes]]) -> Alignment:
     """Return the median alignment from each object's most confident overlapping detection to the object.
 
@@ -59,9 +64,9 @@ def match_detections(xyxy: Boxes, image: LabelledImage, min_iou: float = 0.5) ->
     false positive, unless more than half of it lies in one ignored region. In an image that is not complete, only
     a box on a rejected box or on an already matched object is a false positive.
     """
-    iou = compute_iou(xyxy, image.xyxy.astype(np.float64))
+    iou = compute_iou(xyxy, restore_decimals(image.xyxy))
     is_on_object = (iou >= min_iou).any(axis=1)
-    covered_areas = compute_intersection(xyxy, image.ignored.astype(np.float64))
+    covered_areas = compute_intersection(xyxy, restore_decimals(image.ignored))
     is_ignored = (covered_areas > _IGNORED_FRACTION * compute_area(xyxy)[:, None]).any(axis=1)
     if not image.is_complete:
         is_ignored |= ~is_on_object & ~(compute_iou(xyxy, image.rejected) >= min_iou).any(axis=1)

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from haarvest.boxes import Detections
 from haarvest.datasets.model import Dataset, Problem
 from haarvest.errors import ParameterError
 from haarvest.evaluation.curves import Curve
-from haarvest.evaluation.matching import IGNORED, Alignment, fit_alignment, match_detections
+from haarvest.evaluation.matching import IGNORED, Alignment, fit_alignment, match_detections, restore_decimals
 
 DEFAULT_FALSE_POSITIVE_COUNTS = (0, 5, 10, 50, 100)
 _RESAMPLE_COUNT = 1000
@@ -97,14 +97,8 @@ class Evaluation:
 
         Images are resampled, not objects, because the errors within an image are correlated.
         """
-        rng = np.random.default_rng(0)
-        object_counts = np.array([len(image.xyxy) for image in self.dataset], np.int64)
-        image_count, is_match = len(object_counts), self.object_indices >= 0
         samples: dict[str, list[float]] = {name: [] for name in self.metrics}
-        for _ in range(_RESAMPLE_COUNT if image_count else 0):
-            weights = np.bincount(rng.integers(image_count, size=image_count), minlength=image_count)
-            object_count = int(weights @ object_counts)
-            curve = Curve.accumulate(self.confidence, is_match, object_count, weights[self.image_indices])
+        for curve in self._resample_curves():
             for name, value in self._compute_metrics(curve).items():
                 if not math.isnan(value):
                     samples[name].append(value)
@@ -126,6 +120,22 @@ class Evaluation:
             "intervals": self.intervals,
             "seconds_per_image": self.seconds_per_image,
         }
+
+    def _resample_curves(self) -> Iterator[Curve]:
+        """Yield the curves of resampled images, at only the thresholds that a metric depends on."""
+        rng, is_match = np.random.default_rng(0), self.object_indices >= 0
+        object_counts = np.array([len(image.xyxy) for image in self.dataset], np.int64)
+        thresholds = np.unique(np.append(self.confidence[is_match], np.float32([self.min_confidence, np.inf])))[::-1]
+        groups = [
+            (self.image_indices[mask], np.searchsorted(-self.confidence[mask], -thresholds, side="right"))
+            for mask in (is_match, ~is_match)
+        ]
+        for _ in range(_RESAMPLE_COUNT if (count := len(object_counts)) else 0):
+            weights = np.bincount(rng.integers(count, size=count), minlength=count)
+            true, false = (
+                np.cumulative_sum(weights.take(images), include_initial=True)[ends] for images, ends in groups
+            )
+            yield Curve(thresholds, true, false, int(weights @ object_counts))
 
     def _compute_metrics(self, curve: Curve) -> dict[str, float]:
         point = curve.find_point(self.min_confidence)
@@ -179,7 +189,7 @@ def score_detections(
     boxes: list[NDArray[Any]] = [found.xyxy.astype(np.float64) for found in ranked]
     alignment = None
     if align_boxes:
-        alignment = fit_alignment(zip((image.xyxy.astype(np.float64) for image in dataset), boxes, strict=True))
+        alignment = fit_alignment(zip((restore_decimals(image.xyxy) for image in dataset), boxes, strict=True))
         boxes = [alignment.transform_boxes(xyxy) for xyxy in boxes]
     matches = (match_detections(xyxy, image, min_iou) for xyxy, image in zip(boxes, dataset, strict=True))
     outcomes = np.concatenate([np.empty(0, np.int64), *matches])
