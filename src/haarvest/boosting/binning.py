@@ -28,9 +28,9 @@ class BinnedColumns(NamedTuple):
 
 def compute_midpoints(lower: NDArray[np.float64], upper: NDArray[np.float64]) -> NDArray[np.float64]:
     """Return thresholds with `lower < threshold <= upper`, also between adjacent floats and beside infinities."""
-    with np.errstate(invalid="ignore"):
+    with np.errstate(invalid="ignore", over="ignore"):
         midpoints = lower / 2 + upper / 2
-    return np.where(midpoints > lower, midpoints, np.nextafter(lower, np.inf))
+        return np.where(midpoints > lower, midpoints, np.nextafter(lower, np.inf))
 
 
 def _find_quantile_edges(ordered: NDArray[Any], bin_count: int) -> NDArray[np.float64]:

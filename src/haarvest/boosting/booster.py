@@ -127,9 +127,7 @@ class Booster:
 
     def fit_output_rule(self, leaves: NDArray[np.uint32], class_weights: NDArray[np.float64]) -> OutputRule:
         """Return the rule for the outputs of a weak classifier that was fitted to the current `entries`."""
-        losses = np.ones(class_weights.shape)
-        losses[np.arange(len(losses)), find_majority(class_weights)] = 0
-        error = measure_error(self.entries, self.classes, leaves, losses)
+        error = measure_error(self.entries, self.classes, leaves, find_majority(class_weights))
         return OutputRule(self.rule, error, self.learning_rate, self._smoothing)
 
     def add_outputs(self, leaves: NDArray[Any], outputs: NDArray[np.float64]) -> None:

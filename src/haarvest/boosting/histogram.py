@@ -21,7 +21,7 @@ def split_columns(column_count: int, sample_count: int, thread_count: int, multi
 @subroutine
 def accumulate_histograms(
     bins: NDArray[Any],
-    first_column: int,
+    first_column: int | np.intp,
     samples: NDArray[np.uint32],
     weights: NDArray[np.float64],
     histograms: NDArray[np.float64],
@@ -39,11 +39,14 @@ def accumulate_histograms(
     column6, column7 = bins[min(first_column + 6, last)], bins[min(first_column + 7, last)]
     for index in range(len(samples)):
         sample, weight = samples[index], weights[index]
-        histograms[BLOCK_WIDTH * np.intp(column0[sample])] += weight
-        histograms[BLOCK_WIDTH * np.intp(column1[sample]) + 1] += weight
-        histograms[BLOCK_WIDTH * np.intp(column2[sample]) + 2] += weight
-        histograms[BLOCK_WIDTH * np.intp(column3[sample]) + 3] += weight
-        histograms[BLOCK_WIDTH * np.intp(column4[sample]) + 4] += weight
-        histograms[BLOCK_WIDTH * np.intp(column5[sample]) + 5] += weight
-        histograms[BLOCK_WIDTH * np.intp(column6[sample]) + 6] += weight
-        histograms[BLOCK_WIDTH * np.intp(column7[sample]) + 7] += weight
+        # All bins are loaded first: the compiler cannot move these loads above the stores, which might alias them.
+        bin0, bin1, bin2, bin3 = column0[sample], column1[sample], column2[sample], column3[sample]
+        bin4, bin5, bin6, bin7 = column4[sample], column5[sample], column6[sample], column7[sample]
+        histograms[BLOCK_WIDTH * np.intp(bin0)] += weight
+        histograms[BLOCK_WIDTH * np.intp(bin1) + 1] += weight
+        histograms[BLOCK_WIDTH * np.intp(bin2) + 2] += weight
+        histograms[BLOCK_WIDTH * np.intp(bin3) + 3] += weight
+        histograms[BLOCK_WIDTH * np.intp(bin4) + 4] += weight
+        histograms[BLOCK_WIDTH * np.intp(bin5) + 5] += weight
+        histograms[BLOCK_WIDTH * np.intp(bin6) + 6] += weight
+        histograms[BLOCK_WIDTH * np.intp(bin7) + 7] += weight

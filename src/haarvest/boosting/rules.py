@@ -5,6 +5,7 @@ classifier is seen as a partition: `leaves[sample]` indexes the rows of `class_w
 """
 
 import math
+import sys
 from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
@@ -44,21 +45,28 @@ def normalize_weights(weights: NDArray[Any] | None, sample_count: int) -> NDArra
     return result
 
 
+@kernel
 def find_majority(class_weights: NDArray[np.float64]) -> NDArray[np.intp]:
     """Return each leaf's heaviest class. Weights that differ only by rounding go to the first class."""
-    majority: NDArray[np.intp] = (class_weights * (1 - _TIE_TOLERANCE * np.arange(class_weights.shape[1]))).argmax(1)
+    majority = np.empty(len(class_weights), np.intp)
+    for leaf in range(len(class_weights)):
+        majority[leaf], limit = 0, 0.0
+        for class_index in range(class_weights.shape[1]):
+            if class_weights[leaf, class_index] > limit:
+                majority[leaf], limit = class_index, class_weights[leaf, class_index] * (1 + _TIE_TOLERANCE)
     return majority
 
 
 @kernel
 def measure_error(
-    entries: WeightedSamples, classes: NDArray[np.intp], leaves: NDArray[np.uint32], losses: NDArray[np.float64]
+    entries: WeightedSamples, classes: NDArray[np.intp], leaves: NDArray[np.uint32], predictions: NDArray[np.intp]
 ) -> float:
-    """Return the weighted sum of the samples' `losses[leaf, class]`."""
-    error = 0.0
+    """Return the weight of the samples whose class is not `predictions[leaf]`."""
+    error, losses = 0.0, np.empty(2)  # A comparison would compile to an unpredictable branch; a lookup does not.
+    losses[0], losses[1] = 0.0, 1.0
     for index in range(len(entries.samples)):
         sample = entries.samples[index]
-        error += entries.weights[index] * losses[leaves[sample], np.uintp(classes[sample])]
+        error += entries.weights[index] * losses[np.uintp(predictions[leaves[sample]] != classes[sample])]
     return error
 
 
@@ -94,12 +102,12 @@ class OutputRule(NamedTuple):
         if class_count > 2:
             logarithms = np.log(class_weights + self.smoothing)
             logarithms -= logarithms.mean(axis=1, keepdims=True)
-            return logarithms * (self.learning_rate * (class_count - 1))
+            return np.asarray(logarithms * (self.learning_rate * (class_count - 1)))
         negative, positive = class_weights[:, 0], class_weights[:, 1]
         if self.rule == "real":
             return self.learning_rate * compute_real_outputs(negative, positive, self.smoothing)
         scale = self.learning_rate * (1 if self.rule == "gentle" else MAX_RESPONSE / 2)
-        return scale * (positive - negative) / np.maximum(positive + negative, np.finfo(np.float64).tiny)
+        return scale * (positive - negative) / (positive + negative + sys.float_info.min)
 
 
 @kernel

@@ -55,7 +55,7 @@ class StumpSearch:
         self._bins, self._bin_count = np.ascontiguousarray(candidates.bins), candidates.bin_count
         self._thread_count = thread_count
         self._is_incremental = is_incremental and self._bins.shape[1] >= _MIN_SAMPLES_PER_BIN * self._bin_count
-        self._parts = split_columns(*self._bins.shape, thread_count, BLOCK_WIDTH)
+        self._parts = split_columns(len(self._bins), self._bins.shape[1], thread_count, BLOCK_WIDTH)
         self._workspaces: list[Workspace] = []
 
     def _allocate(self, entries: WeightedSamples) -> None:

@@ -78,7 +78,7 @@ def create_workspace(column_count: int, bin_count: int, scales: NDArray[np.float
         np.zeros(bin_count * _STATISTICS_SIZE),
         np.zeros(bin_count // 64 + 1, np.int64),
         np.empty(bin_count, np.intp),
-        np.full(column_count + BLOCK_WIDTH, np.inf),
+        np.empty(column_count + BLOCK_WIDTH),
         np.empty(column_count + BLOCK_WIDTH),
         np.zeros((-(-column_count // BLOCK_WIDTH), len(scales), bin_count * BLOCK_WIDTH)),
         scales,

@@ -66,8 +66,8 @@ def _partition_entries(
     for index in range(len(order)):
         position, gap = order[index], np.intp(column[samples[index]]) - last_left_bin - 1
         order[np.uintp(left_count)] = samples[np.uintp(right_count)] = position
-        left_count += gap < 0
-        right_count += gap >= 0
+        left_count += int(gap < 0)
+        right_count += int(gap >= 0)
         min_gap = min(min_gap, np.uintp(gap))  # A negative gap wraps around to a huge one.
     for index in range(right_count):
         order[np.uintp(left_count + index)] = samples[index]

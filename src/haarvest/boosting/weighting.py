@@ -45,4 +45,5 @@ def compute_logistic_weights(
 def sample_by_weight(weights: NDArray[Any], count: int, rng: np.random.Generator) -> NDArray[np.intp]:
     """Return `count` ascending indices, each drawn in proportion to its weight by systematic resampling."""
     cumulative = np.cumsum(weights, dtype=np.float64)
-    return np.searchsorted(cumulative, (np.arange(1, count + 1) - rng.random()) / count * cumulative[-1])
+    points: NDArray[np.float64] = (np.arange(1, count + 1) - rng.random()) / count * cumulative[-1]
+    return np.searchsorted(cumulative, points)

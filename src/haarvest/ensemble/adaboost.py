@@ -18,6 +18,8 @@ from haarvest.ensemble.base import POSITIVE_INTEGER, EnsembleClassifier, Trainin
 from haarvest.ensemble.rounds import Round, generate_rounds
 from haarvest.errors import ParameterError
 
+_SCORE_DECIMALS = 10  # So that rounding errors do not decide between classes whose scores are equal.
+
 
 class AdaBoostClassifier(EnsembleClassifier):
     """A weighted vote of weak classifiers, each fitted to the samples that the previous ones found difficult.
@@ -140,14 +142,14 @@ class AdaBoostClassifier(EnsembleClassifier):
 
     def _compute_scores(self, X: Any) -> NDArray[np.float64]:
         X = self._validate_samples(X)
-        return self._sum_votes(self._members, X, self._column_count)
+        return self._sum_votes(self._members, X, self._column_count).round(_SCORE_DECIMALS)
 
     def _generate_scores(self, X: Any) -> Iterator[NDArray[np.float64]]:
         X = self._validate_samples(X)
         scores, step = np.zeros((len(X), self._column_count)), self._members_per_round
         for start in range(0, self.n_estimators_ * step, step):
             self._members.select(start, start + step).add_votes(X, scores, self._thread_count)
-            yield scores
+            yield scores.round(_SCORE_DECIMALS)
 
     def _convert_to_probabilities(self, scores: NDArray[np.float64]) -> NDArray[np.float64]:
         if self.n_classes_ == 2:
@@ -160,7 +162,7 @@ class AdaBoostClassifier(EnsembleClassifier):
 
     def decision_function(self, X: Any) -> NDArray[np.float64]:
         """Return F, the sum of the outputs: one value per sample for two classes, and one per class for more."""
-        return _copy_decisions(self._compute_scores(X))
+        return _squeeze_scores(self._compute_scores(X))
 
     def predict(self, X: Any) -> NDArray[Any]:
         indices = _choose_classes(self._compute_scores(X))
@@ -172,7 +174,7 @@ class AdaBoostClassifier(EnsembleClassifier):
 
     def staged_decision_function(self, X: Any) -> Iterator[NDArray[np.float64]]:
         """Yield `decision_function(X)` after each round."""
-        return map(_copy_decisions, self._generate_scores(X))
+        return map(_squeeze_scores, self._generate_scores(X))
 
     def staged_predict(self, X: Any) -> Iterator[NDArray[Any]]:
         """Yield `predict(X)` after each round."""
@@ -211,5 +213,5 @@ def _choose_classes(scores: NDArray[np.float64]) -> NDArray[np.intp]:
     return np.asarray(scores[:, 0] > 0 if scores.shape[1] == 1 else scores.argmax(axis=1), np.intp)
 
 
-def _copy_decisions(scores: NDArray[np.float64]) -> NDArray[np.float64]:
-    return (scores[:, 0] if scores.shape[1] == 1 else scores).copy()
+def _squeeze_scores(scores: NDArray[np.float64]) -> NDArray[np.float64]:
+    return scores[:, 0] if scores.shape[1] == 1 else scores

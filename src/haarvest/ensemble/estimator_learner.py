@@ -10,7 +10,7 @@ from sklearn.dummy import DummyClassifier
 from sklearn.utils.validation import has_fit_parameter
 
 from haarvest.boosting.splitting import WeightedSamples
-from haarvest.ensemble.votes import VoteRule
+from haarvest.ensemble.votes import VoteRule, Votes
 
 
 class FittedEstimator(NamedTuple):
@@ -22,7 +22,7 @@ class FittedEstimator(NamedTuple):
 
     def compute_class_weights(self, X: NDArray[Any]) -> NDArray[np.float64]:
         if self.class_table is not None:
-            return self.class_table.take(self.estimator.predict(X), axis=0)
+            return self.class_table[np.asarray(self.estimator.predict(X), np.intp)]
         class_weights = np.zeros((len(X), self.class_count))
         class_weights[:, self.estimator.classes_] = self.estimator.predict_proba(X)
         return class_weights
@@ -57,7 +57,7 @@ class EstimatorFit(NamedTuple):
     class_weights: NDArray[np.float64]
     fitted: FittedEstimator
 
-    def create_member(self, vote_rule: VoteRule) -> Committee:
+    def create_member(self, vote_rule: VoteRule, votes: Votes | None = None) -> Committee:
         return Committee([(self.fitted, vote_rule)])
 
 

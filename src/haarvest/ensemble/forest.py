@@ -42,7 +42,7 @@ class Forest(NamedTuple):
 
     def add_votes(self, X: NDArray[Any], scores: NDArray[np.float64], thread_count: int) -> None:
         """Add every tree's votes for `X[sample, feature]` to `scores[sample, column]`."""
-        X = np.require(X, requirements="CAW")
+        X = np.require(X, requirements=["C", "A", "W"])
         step = max(-(-len(X) // thread_count), _MIN_VOTES_PER_THREAD // len(self.bounds), 1)
         parts = [slice(start, start + step) for start in range(0, len(X), step)]
         # Unpickling from a memory map gives read-only arrays, which would compile the kernel again.
@@ -60,27 +60,38 @@ def concatenate_forests(forests: Sequence[Forest]) -> Forest:
 
 
 @inline
-def _find_child(forest: Forest, node: int, value: float) -> int:
+def _find_child(forest: Forest, node: np.uintp, value: float) -> np.uintp:
     is_right = (value >= forest.thresholds[node]) | ((value != value) & forest.is_missing_right[node])
-    return np.uintp(node + forest.left_steps[node] + is_right)  # type: ignore[return-value]
+    return np.uintp(node + forest.left_steps[node] + is_right)
 
 
 @inline
 def _find_leaves(
-    forest: Forest, root: int, block: NDArray[Any], nodes: NDArray[np.uintp], pending: NDArray[np.uintp]
+    forest: Forest, root: np.uintp, block: NDArray[Any], nodes: NDArray[np.uintp], pending: NDArray[np.uintp]
 ) -> None:
     """Advance all rows one level at a time: their loads overlap, and no branch depends on a value."""
     pending_count = np.uintp(len(block) if forest.features[root] >= 0 else 0)
     for row in range(len(block)):
         nodes[row], pending[row] = root, row
     while pending_count:
-        kept_count = np.uintp(0)
         for index in range(pending_count):
             row = pending[index]
-            node = _find_child(forest, nodes[row], block[row, np.uintp(forest.features[nodes[row]])])
-            nodes[row], pending[kept_count] = node, row
-            kept_count += np.uintp(forest.features[node] >= 0)
+            nodes[row] = _find_child(forest, nodes[row], block[row, np.uintp(forest.features[nodes[row]])])
+        kept_count = np.uintp(0)
+        for index in range(pending_count):
+            row = pending[kept_count] = pending[index]
+            kept_count += np.uintp(forest.features[nodes[row]] >= 0)
         pending_count = kept_count
+
+
+@inline
+def _add_stump_votes(forest: Forest, root: np.uintp, block: NDArray[Any], scores: NDArray[np.float64]) -> None:
+    values, threshold = block[:, forest.features[root]], forest.thresholds[root]
+    votes, score_columns = forest.votes[root + 1 :], forest.score_columns[root + 1 :]
+    is_missing_right = forest.is_missing_right[root]
+    for row in range(len(values)):
+        side = np.uintp(not values[row] < threshold if is_missing_right else values[row] >= threshold)
+        scores[row, score_columns[side]] += votes[side, 0]
 
 
 @kernel
@@ -92,10 +103,7 @@ def _add_votes(forest: Forest, X: NDArray[Any], scores: NDArray[np.float64]) -> 
         for tree in range(len(forest.bounds) - 1):
             root = np.uintp(forest.bounds[tree])
             if width == 1 and forest.bounds[tree + 1] - forest.bounds[tree] == 3:
-                feature = np.uintp(forest.features[root])
-                for row in range(len(block)):
-                    leaf = _find_child(forest, root, block[row, feature])
-                    block_scores[row, forest.score_columns[leaf]] += forest.votes[leaf, 0]
+                _add_stump_votes(forest, root, block, block_scores)
                 continue
             _find_leaves(forest, root, block, nodes, pending)
             for row in range(len(block)):

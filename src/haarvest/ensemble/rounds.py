@@ -51,13 +51,15 @@ def generate_rounds(
         if rule == "logit" and class_count > 2:
             _couple_logit_boosters(boosters)
         members: list[Forest | Committee] = []
-        error = weight = 0.0
+        error, weight, seed = 0.0, 0.0, draw_seed(rng)
         for score_column, booster in enumerate(boosters):
-            fit = learner.fit(booster.entries, draw_seed(rng), score_column)
+            fit = learner.fit(booster.entries, seed, score_column)
             output_rule = booster.fit_output_rule(fit.leaves, fit.class_weights)
-            outputs = output_rule.compute_outputs(fit.class_weights)
+            vote_rule = functools.partial(cast_boosting_votes, output_rule, score_column)
+            votes = vote_rule(fit.class_weights)
+            outputs = votes.values[:, 0] if booster.class_count == 2 else output_rule.compute_outputs(fit.class_weights)
             booster.add_outputs(fit.leaves, outputs)
-            members.append(fit.create_member(functools.partial(cast_boosting_votes, output_rule, score_column)))
+            members.append(fit.create_member(vote_rule, votes))
             error += output_rule.error / len(boosters)
             weight = max(weight, float((np.abs(outputs) if outputs.ndim == 1 else np.ptp(outputs, axis=1)).max()))
         is_useless = rule == "discrete" and error > 1 - 1 / class_count - _CHANCE_TOLERANCE

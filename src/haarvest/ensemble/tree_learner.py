@@ -11,7 +11,7 @@ from haarvest.boosting.search import StumpSearch
 from haarvest.boosting.splitting import Criterion, WeightedSamples
 from haarvest.boosting.trees import Tree, grow_tree
 from haarvest.ensemble.forest import Forest, concatenate_forests
-from haarvest.ensemble.votes import VoteRule
+from haarvest.ensemble.votes import VoteRule, Votes
 from haarvest.jit import inline, kernel
 
 # Where a binned column puts the missing values of its feature.
@@ -51,7 +51,8 @@ class TreeFit(NamedTuple):
     tree: Tree
     column_table: NDArray[np.intp]
 
-    def create_member(self, vote_rule: VoteRule) -> Forest:
+    def create_member(self, vote_rule: VoteRule, votes: Votes | None = None) -> Forest:
+        """`votes` are `vote_rule(self.class_weights)`, if the caller has them."""
         count = len(self.class_weights)
         forest = Forest(
             np.array([0, count]),
@@ -60,7 +61,7 @@ class TreeFit(NamedTuple):
             np.empty(count, np.uint32),
             np.empty(count, np.bool_),
             np.empty(count),
-            *vote_rule(self.class_weights),
+            *(votes or vote_rule(self.class_weights)),
         )
         _convert_nodes(self.tree, self.column_table, forest)
         return forest
