@@ -10,7 +10,7 @@ from PIL import Image
 
 from benchmarks.processes import DETECT_COMMAND, MODEL, OPENCV_COMMAND, measure_process
 
-RUN_COUNT = 7
+RUN_COUNT = 5
 
 
 def main() -> None:
@@ -18,7 +18,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as directory:
         first_run = measure_process([*DETECT_COMMAND, portrait, "-m", MODEL], NUMBA_CACHE_DIR=directory)
         print(f"First run, which compiles: {first_run.seconds:.1f} s")
-        for size in ((256, 300), (512, 600), (1024, 1200)):
+        for size in ((256, 300), (512, 600)):
             photo = Path(directory, "photo.jpg")
             Image.open(portrait).resize(size).save(photo)
             commands = [[*DETECT_COMMAND, photo, "-m", MODEL], [*OPENCV_COMMAND, os.process_cpu_count(), photo]]

@@ -21,8 +21,9 @@ from tests.cascade.examples import NEW_XML, OLD_XML, list_values, load_text
         (b"<annotation></annotation>", "the root element is <annotation>"),
         (b"<opencv_storage></opencv_storage>", "the list is empty"),
         (gzip.compress(bytes(MAX_MODEL_BYTES + 1), 1), "exceeds the limit of 32 MiB"),
+        (b"<_/>" * 1_500_001, "exceeds the limit of 1,500,000 XML tags"),
     ],
-    ids=["empty", "html", "text", "other-xml", "no-model", "too-large"],
+    ids=["empty", "html", "text", "other-xml", "no-model", "too-large", "too-many-tags"],
 )
 def test_error_names_path_and_content(tmp_path, content, expected):
     with pytest.raises(ModelError, match=re.escape(f"{tmp_path / 'model.xml'}: ") + ".*" + expected):

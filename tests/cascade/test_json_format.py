@@ -5,6 +5,7 @@ import zlib
 import numpy as np
 import pytest
 
+from haarvest.cascade import json_format
 from haarvest.cascade.json_format import decode_json, encode_json
 from haarvest.errors import ModelError
 from tests.cascade.examples import LBP_XML, NEW_XML, create_native_cascade, list_values, load_text
@@ -37,6 +38,12 @@ def test_round_trip_is_exact(tmp_path):
         json.loads(content, parse_constant=pytest.fail)
         assert list_values(decode_json(content)) == list_values(cascade)
         assert encode_json(decode_json(content)) == content
+
+
+def test_model_too_large_to_load_is_not_saved(monkeypatch):
+    monkeypatch.setattr(json_format, "MAX_MODEL_BYTES", 1000)
+    with pytest.raises(ModelError, match="arrays exceed the limit"):
+        encode_json(create_native_cascade())
 
 
 def encode_bytes(content):

@@ -263,3 +263,11 @@ def test_full_disk_keeps_previous_output(arguments):
     assert result.status == 1
     assert result.stderr.startswith("error: cannot write ")
     assert {name: Path(name).read_bytes() for name in list_names(".") if "journal" not in name} == before
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
+def test_device_is_written_directly():
+    assert run_detect("photos", "--output", os.devnull).status == 0
+    result = run_detect("photos", "--output", "/dev/full")
+    assert result.status == 1
+    assert result.stderr.endswith("error: cannot write /dev/full: No space left on device\n")

@@ -14,6 +14,7 @@ lazy from haarvest.cascade.json_format import decode_json, encode_json
 lazy from haarvest.cascade.xml_reader import decode_xml
 lazy from haarvest.cascade.xml_writer import encode_xml
 
+MAX_TAG_COUNT = 1_500_000
 _BUNDLED_DIRECTORY = Path(__file__).parents[1] / "models"
 _GZIP_SIGNATURE = b"\x1f\x8b"
 _STOCK_LABELS = {
@@ -68,6 +69,8 @@ def _read_content(path: Path) -> bytes:
 def _check_size(content: bytes) -> None:
     if len(content) > MAX_MODEL_BYTES:
         raise ModelError(f"it exceeds the limit of {MAX_MODEL_BYTES >> 20} MiB")
+    if content.count(b"<") > MAX_TAG_COUNT:  # A parsed element takes 50 times the memory of its shortest tag.
+        raise ModelError(f"it exceeds the limit of {MAX_TAG_COUNT:,} XML tags")
 
 
 def read_cascade(source: PathLike) -> Cascade:

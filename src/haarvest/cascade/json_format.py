@@ -35,6 +35,11 @@ class _Header(msgspec.Struct):
     version: Any = None
 
 
+def _check_byte_count(byte_count: int) -> None:
+    if byte_count > MAX_MODEL_BYTES:
+        raise ModelError(f"its arrays exceed the limit of {MAX_MODEL_BYTES >> 20} MiB")
+
+
 def _encode_value(value: Any) -> Any:
     if isinstance(value, np.generic):
         return value.item()
@@ -65,8 +70,7 @@ class _ArrayDecoder:
         dtype = np.dtype(encoded.dtype).newbyteorder("<")
         byte_count = math.prod(encoded.shape) * dtype.itemsize
         self._byte_count += byte_count
-        if self._byte_count > MAX_MODEL_BYTES:
-            raise ValueError(f"the arrays exceed the limit of {MAX_MODEL_BYTES >> 20} MiB")
+        _check_byte_count(self._byte_count)
         if encoded.data is None:
             # The Cascade converts to the annotated dtype, and refuses values that change.
             return np.array(encoded.values or [], np.float64).reshape(encoded.shape)
@@ -80,7 +84,15 @@ class _ArrayDecoder:
 def encode_json(cascade: Cascade) -> bytes:
     """Return the JSON form of `cascade`. Equal models give equal bytes."""
     document = {"format": FORMAT_NAME, "version": FORMAT_VERSION, **msgspec.structs.asdict(cascade)}
-    return msgspec.json.format(msgspec.json.encode(document, enc_hook=_encode_value), indent=0) + b"\n"
+    sizes: list[int] = []
+
+    def encode_value(value: Any) -> Any:
+        sizes.append(value.nbytes)
+        return _encode_value(value)
+
+    content = msgspec.json.encode(document, enc_hook=encode_value)
+    _check_byte_count(sum(sizes))
+    return msgspec.json.format(content, indent=0) + b"\n"
 
 
 def decode_json(content: bytes) -> Cascade:

@@ -16,7 +16,7 @@ lazy from importlib import metadata
 import typer
 from typer.core import TyperCommand, TyperGroup
 
-from haarvest.cli.console import print_message
+from haarvest.cli.console import print_message, report_write_errors
 from haarvest.errors import HaarvestError, ParameterError, require_extra
 
 _STARTUP_SECONDS = 1.0
@@ -120,7 +120,8 @@ def _run_command(arguments: Sequence[str] | None) -> None:
 
 def _flush_output() -> None:
     try:
-        sys.stdout.flush()
+        with report_write_errors("standard output"):
+            sys.stdout.flush()
     except OSError:
         # Otherwise the interpreter flushes again at exit, and prints the exception.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

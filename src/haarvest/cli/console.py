@@ -1,10 +1,13 @@
 """Messages and progress bars, on standard error."""
 
+import contextlib
 import re
 import sys
 from collections.abc import Iterable, Iterator
 
 lazy from rich import console, progress
+
+from haarvest.errors import OutputError
 
 _CONTROL_PATTERN = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
@@ -17,6 +20,17 @@ def escape_control_characters(text: str) -> str:
 def print_message(text: str) -> None:
     """Print `text` literally on standard error, above any progress bar."""
     print(escape_control_characters(text), file=sys.stderr)
+
+
+@contextlib.contextmanager
+def report_write_errors(name: object) -> Iterator[None]:
+    """Turn an `OSError` into an `OutputError` that names the output. A closed pipe needs no message."""
+    try:
+        yield
+    except OutputError, BrokenPipeError:
+        raise
+    except OSError as error:
+        raise OutputError(f"cannot write {name}: {error.strerror or error}") from error
 
 
 def track_progress[T](items: Iterable[T], description: str, total: int | None, completed: int = 0) -> Iterator[T]:

@@ -40,6 +40,7 @@ lazy from haarvest.skin.prefilter import compute_search_mask
 OutputFormat = Literal["table", "jsonl", "csv", "coco", "yolo", "voc"]
 
 _FORMAT_OF_SUFFIX: dict[str, OutputFormat] = {".csv": "csv", ".json": "coco", ".txt": "table"}
+_FORMAT_HELP = "table, jsonl, csv, coco, yolo or voc. By default table, or what the extension of --output implies."
 _BOX_COLUMNS = ("label", "confidence", "x0", "y0", "x1", "y1")
 _JOURNAL_SUFFIX = ".haarvest-journal"
 
@@ -100,7 +101,7 @@ def _convert_to_records(results: Iterable[ImageResult]) -> Iterator[Record]:
         if error is None:
             yield {"image": str(image), "size": size, "detections": serialize_detections(detections)}
         else:
-            print_message(f"error: {error}")
+            print_message(f"error: {error}" if str(image) in error else f"error: {image}: {error}")
             yield {"image": str(image), "error": error}
 
 
@@ -150,7 +151,7 @@ def run(
     ] = None,
     output_format: Annotated[
         OutputFormat | None,
-        typer.Option("--format", "-f", help="By default table, or what the extension of --output implies."),
+        typer.Option("--format", "-f", metavar="FORMAT", help=_FORMAT_HELP),
     ] = None,
     draw: Annotated[Path | None, typer.Option(metavar="DIRECTORY", help="Save each image with its boxes.")] = None,
     crop: Annotated[Path | None, typer.Option(metavar="DIRECTORY", help="Save each detection as an image.")] = None,

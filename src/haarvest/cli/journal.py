@@ -10,9 +10,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from haarvest.cli.console import print_message
+from haarvest.cli.console import print_message, report_write_errors
 from haarvest.cli.results import Record
-from haarvest.errors import OutputError, ParameterError
+from haarvest.errors import ParameterError
 
 FORMAT_VERSION = 1
 
@@ -66,7 +66,7 @@ class Journal:
 
     def append(self, record: Record) -> None:
         """Pass `record` to the operating system, so that it outlives this process."""
-        with _report_errors(self._path):
+        with report_write_errors(self._path):
             self._file.write(json.dumps(record).encode() + b"\n")
             self._file.flush()
 
@@ -77,17 +77,9 @@ class Journal:
 
 
 @contextlib.contextmanager
-def _report_errors(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise OutputError(f"cannot write {path}: {error.strerror}") from error
-
-
-@contextlib.contextmanager
 def open_journal(path: Path, settings: Record, resume: bool) -> Iterator[Journal]:
     """Yield a new journal, or with `resume` the existing one. It is deleted when the block succeeds."""
-    with _report_errors(path):
+    with report_write_errors(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         if not resume:
             path.unlink(missing_ok=True)  # Not truncated: a process that still has it open keeps its own.

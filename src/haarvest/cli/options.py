@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
+from haarvest.detection.options import SCALINGS
 from haarvest.errors import ParameterError
 
 DEFAULT_MODEL = "face"
@@ -60,7 +61,9 @@ def _collect_detector_options(
     rotations: Annotated[
         str | None, _declare_flag("Angles to search, in degrees clockwise, such as 0,-30,30.", metavar="all|ANGLES")
     ] = None,
-    scaling: Annotated[str | None, _declare_flag("How the scan reaches each scale.", metavar="NAME")] = None,
+    scaling: Annotated[
+        str | None, _declare_flag("How the scan reaches each scale.", metavar="|".join(SCALINGS))
+    ] = None,
     verify: Annotated[bool | None, _declare_flag("Run the model's verifier network.", "--verify/--no-verify")] = None,
     threads: Annotated[int | None, _declare_flag("The number of threads; by default one per CPU.")] = None,
 ) -> DetectorOptions:

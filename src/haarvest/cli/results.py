@@ -17,7 +17,7 @@ from typing import Any, Literal, TextIO
 import numpy as np
 
 from haarvest.boxes import Detections
-from haarvest.cli.console import escape_control_characters
+from haarvest.cli.console import escape_control_characters, report_write_errors
 from haarvest.files import replace_atomically
 
 type Record = dict[str, Any]
@@ -64,18 +64,19 @@ def open_output(path: Path | None) -> Iterator[TextIO]:
     """Yield a UTF-8 stream to standard output if `path` is `None`, else to a file that is replaced atomically."""
     # In JSON, the escape of an undecodable byte of a file name reads back as the same name.
     options: dict[str, Any] = {"encoding": "utf-8", "errors": "backslashreplace", "newline": "\n"}
-    if path is None:
-        if isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(**options, line_buffering=True)
-        yield sys.stdout
-    elif is_device(path):
-        with path.open("w", **options) as stream:
-            yield stream
-    else:
+    if path is not None and not is_device(path):
         with replace_atomically(path) as temporary, temporary.open("w", **options) as stream:
             yield stream
             stream.flush()
             os.fsync(stream.fileno())
+        return
+    if path is None and isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(**options, line_buffering=True)
+    with (
+        report_write_errors(path or "standard output"),
+        path.open("w", **options) if path else contextlib.nullcontext(sys.stdout) as device,
+    ):
+        yield device
 
 
 def _flatten_records(records: Iterable[Record]) -> Iterator[Record]:
