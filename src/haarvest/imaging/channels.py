@@ -75,6 +75,13 @@ def _integrate_cells(planes: Any, index: int, row_stride: int, cells: Vector, ca
     return broadcast_last(row_sums)
 
 
+@inline
+def _clear_first_rows(planes: Any, column_count: int, plane_stride: int) -> None:
+    for channel in range(5):
+        for column in range(column_count + 1):
+            planes[channel * plane_stride + column] = 0
+
+
 @subroutine
 def fill_channel_integrals(
     pixels: Any, pixel_stride: int, row_count: int, column_count: int, planes: Any, row_stride: int, plane_stride: int
@@ -86,9 +93,7 @@ def fill_channel_integrals(
     Both must have `2 * LANE_COUNT` elements of padding after their last row.
     """
     zero = broadcast(np.int16(0))
-    for channel in range(5):
-        for column in range(column_count + 1):
-            planes[channel * plane_stride + column] = 0
+    _clear_first_rows(planes, column_count, plane_stride)
     for row in range(row_count):
         carries = zero, zero, zero, zero, zero
         start = (row + 1) * row_stride
@@ -103,3 +108,4 @@ def fill_channel_integrals(
             )
         for channel in range(5):
             planes[channel * plane_stride + start] = 0
+    _clear_first_rows(planes, column_count, plane_stride)  # A plane's last vector may have spilled into the next.

@@ -25,7 +25,7 @@ class Augmentation(NamedTuple):
         jitter: At 1, shifts of up to a pixel and scale changes of up to half a pyramid step, which cover the gaps
             between the scan's windows, and a slight stretch.
         rotation: The standard deviation of the angle, in degrees.
-        lighting: The strength of gamma changes, illumination gradients and noise; 1 is typical.
+        lighting: The strength of gamma changes and illumination gradients; 1 is typical.
         min_contrast: A fifth of the samples have their contrast scaled by a factor from this to 1.
         border_cut: The fraction of the samples that overhang the image's border.
     """
@@ -52,14 +52,13 @@ def _warp_patches(
     return warp_crops(patches.pixels, matrices, geometry.sample_size, patches.pixel_indices)
 
 
-def vary_lighting(samples: NDArray[np.uint8], strength: float, rng: np.random.Generator) -> NDArray[np.uint8]:
-    """Return `samples` with a random gamma, illumination gradient and noise each."""
+def _vary_lighting(samples: NDArray[np.uint8], strength: float, rng: np.random.Generator) -> NDArray[np.uint8]:
+    """Return `samples` with a random gamma and illumination gradient each."""
     count, height, width = samples.shape
-    gammas, x_slopes, y_slopes, noise = (strength * rng.standard_normal((4, count, 1, 1))).astype(np.float32)
+    gammas, x_slopes, y_slopes = (strength * rng.standard_normal((3, count, 1, 1))).astype(np.float32)
     values = np.exp(np.log((samples + np.float32(1)) / 256) * np.exp(0.25 * gammas))
     values *= 230 + 50 * x_slopes * np.linspace(-1, 1, width, dtype=np.float32)
     values *= 1 + 0.2 * y_slopes * np.linspace(-1, 1, height, dtype=np.float32)[:, None]
-    values += 2 * noise * rng.standard_normal((height, width), np.float32)
     result: NDArray[np.uint8] = values.clip(0, 255).astype(np.uint8)
     return result
 
@@ -94,7 +93,7 @@ def sample_positives(
         chunk, chunk_rng = slice(job[0], job[0] + _CHUNK_SIZE), np.random.default_rng(job[1])
         samples[chunk] = _warp_patches(objects[rows[chunk]], geometry, augmentation, chunk_rng)
         if augmentation.lighting > 0:
-            samples[chunk] = vary_lighting(samples[chunk], augmentation.lighting, chunk_rng)
+            samples[chunk] = _vary_lighting(samples[chunk], augmentation.lighting, chunk_rng)
         if augmentation.min_contrast < 1:
             _reduce_contrast(samples[chunk], augmentation.min_contrast, chunk_rng)
         _cut_by_border(samples[chunk], augmentation.border_cut, chunk_rng)

@@ -69,7 +69,7 @@ class SoftBooster:
         drawn = sample_by_weight(self._weights, settings.subsample_size, self._rng)
         rows, repeat_counts = np.unique(drawn, return_counts=True)
         matrix = SampleMatrix(self._samples[rows], self._thread_count)
-        candidates = propose_features(settings.window_size, self._parents, settings.candidate_count // 2, self._rng)
+        candidates = propose_features(settings.window_size, self._parents, settings.candidate_count // 2, settings.mixed, self._rng)
         candidates = matrix.fit_ranges(candidates)
         positive_count = int(rows.searchsorted(self._positive_count))
         z_scores = compute_z_scores(matrix.compute_bins(candidates), repeat_counts, positive_count, self._thread_count)

@@ -68,6 +68,7 @@ class NativeSettings(msgspec.Struct, frozen=True, kw_only=True):
     finalist_count: int = 64
     search_interval: int = 4
     temperature: float = 2.0
+    mixed: float = 0.0
     hit_rate: float = 5e-4
     min_contrast: float = 1.0
     border_cut: float = 0.0
