@@ -11,6 +11,15 @@ hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, 
 hypothesis.settings.load_profile("seeded")
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """With HAARVEST_FORBID_SKIPS set, a skipped test fails."""
+    report = yield
+    if report.skipped and "HAARVEST_FORBID_SKIPS" in os.environ:
+        report.outcome, report.longrepr = "failed", f"skipping is forbidden: {report.longrepr}"
+    return report
+
+
 @pytest.fixture(scope="session")
 def data_directory():
     """The directory of public data sets; the test is skipped without it."""

@@ -16,7 +16,7 @@ from typing import Any, cast
 
 import numba
 import numpy as np
-from numba.core import caching, serialize
+from numba.core import caching, codegen, compiler, serialize
 from numba.core.runtime import rtsys
 from numba.extending import overload
 from numpy.typing import NDArray
@@ -60,8 +60,8 @@ class _KernelCache(caching.NullCache):  # type: ignore[misc]
     def _serializer(self) -> Any:
         return caching.CompileResultCacheImpl(self._function)
 
-    def _get_path(self, signature: Any, codegen: Any) -> Path:
-        key = hashlib.sha256(repr((signature, codegen.magic_tuple(), numba.config.BOUNDSCHECK)).encode()).hexdigest()
+    def _get_path(self, signature: Any, generator: Any) -> Path:
+        key = hashlib.sha256(repr((signature, generator.magic_tuple(), numba.config.BOUNDSCHECK)).encode()).hexdigest()
         name = f"{self._function.__module__}.{self._function.__name__}-{key[:16]}.kernel"
         return Path(self._serializer.locator.get_cache_path(), name)
 
@@ -82,9 +82,35 @@ class _KernelCache(caching.NullCache):  # type: ignore[misc]
                     path.write_bytes(self._get_stamp(signature) + serialize.dumps(self._serializer.reduce(result)))
 
 
+class _LinkOnlyLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
+    """A subroutine's code, which is optimized and assembled once in the kernel, not again at each level of nesting."""
+
+    _final_module: Any
+
+    def _optimize_functions(self, _module: Any) -> None:
+        pass
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        module, self._final_module = self._final_module, self._final_module.clone()
+        for function in self._final_module.functions:
+            if not function.is_declaration:
+                function.linkage = "available_externally"
+        super()._finalize_final_module()
+        self._final_module = module
+
+
+class _SubroutineCompiler(compiler.Compiler):  # type: ignore[misc]
+    def define_pipelines(self) -> Any:
+        self.state.library = _LinkOnlyLibrary(self.state.targetctx.codegen(), "subroutine")
+        return super().define_pipelines()
+
+
 _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
 # Without Numba's runtime a function cannot allocate or return an array, and does no reference counting.
-SUBROUTINE_OPTIONS = {**_OPTIONS, "no_cpython_wrapper": True, "_nrt": False}
+SUBROUTINE_OPTIONS = {**_OPTIONS, "no_cpython_wrapper": True, "_nrt": False, "pipeline_class": _SubroutineCompiler}
 INLINE_OPTIONS = {**SUBROUTINE_OPTIONS, "forceinline": True}
 
 

@@ -157,6 +157,13 @@ def cast_pointer(emitter: _Emitter, array: _Value, _dtype: _Value) -> _Value:
     return emitter.get_address(array, _I64(0), emitter.context.get_data_type(emitter.signature.return_type.dtype))
 
 
+@_define(lambda dtype, _: types.CPointer(dtype.dtype))
+def allocate_vectors(emitter: _Emitter, _dtype: _Value, _count: _Value) -> _Value:
+    """Return a pointer to `count` uninitialized vectors on the stack, valid in the calling function."""
+    element = emitter.context.get_data_type(emitter.signature.return_type.dtype)
+    return cgutils.alloca_once(emitter.builder, element, emitter.signature.args[1].literal_value * LANE_COUNT)
+
+
 @_define(lambda array, _: _VectorType(array.dtype, LANE_COUNT))
 def load_vector(emitter: _Emitter, array: _Value, index: _Value) -> _Value:
     """Load `LANE_COUNT` elements from flat `index` of a contiguous array or a pointer."""
@@ -259,6 +266,15 @@ def widen_deinterleaved(emitter: _Emitter, vector: _Value) -> _Value:
     pairs = builder.bitcast(vector, ir.VectorType(_I32, count // 2))
     shift, upper_half = (ir.Constant(pairs.type, [value] * (count // 2)) for value in (16, -1 << 16))
     return emitter.concatenate([builder.shl(pairs, shift), builder.and_(pairs, upper_half)])
+
+
+@_define(lambda vector: _VectorType(types.int16, vector.count))
+def narrow_interleaved(emitter: _Emitter, vector: _Value) -> _Value:
+    """Return the upper halves of int32 lanes: the inverse of `widen_deinterleaved`."""
+    builder, half = emitter.builder, vector.type.count // 2
+    even, odd = (emitter.shuffle(vector, vector, range(start, start + half)) for start in (0, half))
+    shift, upper_half = (ir.Constant(even.type, [value] * half) for value in (16, -1 << 16))
+    return builder.bitcast(builder.or_(builder.lshr(even, shift), builder.and_(odd, upper_half)), emitter.result_type)
 
 
 # Lane permutations

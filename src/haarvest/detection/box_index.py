@@ -33,8 +33,9 @@ class BoxIndex(NamedTuple):
 
 
 @subroutine
-def build_index(index: BoxIndex, point_count: int) -> None:
-    """Index the first `point_count` points, splitting each node at the middle of its widest coordinate."""
+def build_index(index: BoxIndex) -> None:
+    """Index one or more points, splitting each node at the middle of its widest coordinate."""
+    point_count = len(index.points)
     points, order = get_pointer(index.points, 0), get_pointer(index.order, 0)
     for point in range(point_count):
         order[point] = point

@@ -9,7 +9,7 @@ from haarvest.cascade.tables import ChannelTables
 from haarvest.detection.pyramid import Pyramid
 from haarvest.detection.scan import HIT_SCORE, HIT_STAGE
 lazy from haarvest.detection.grouping import Clusters, group_boxes
-lazy from haarvest.detection.merging import compute_confidence, merge_hits
+lazy from haarvest.detection.merging import apply_branch_sizes, compute_confidence, merge_hits
 
 _EVEN_ODDS_NEIGHBOR_COUNT = 4
 
@@ -38,7 +38,9 @@ def create_candidates(
         return Detections.create_empty()
     if isinstance(cascade.classifiers, ChannelTables):
         margins = hits[:, HIT_SCORE] - cascade.stages.thresholds[hits[:, HIT_STAGE].astype(np.intp)]
-        groups = merge_hits(pyramid.compute_boxes(hits), margins, scale_factor)
+        groups = merge_hits(
+            apply_branch_sizes(cascade, pyramid.compute_boxes(hits), hits[:, HIT_STAGE]), margins, scale_factor
+        )
         is_kept = groups.hit_counts > min_neighbors
         xyxy = groups.xyxy[is_kept]
         confidence = compute_confidence(groups.scores[is_kept], cascade.classifiers.calibration)

@@ -42,7 +42,7 @@ def _group_boxes(
     index = BoxIndex(xyxy, nodes, lists[0], lists[1], stack[0])
     found, members, counts, is_nested = lists[2], lists[3], lists[4], lists[5]
     means, best_scores, sums = np.empty((box_count, 4), np.int64), np.empty(box_count), bounds[2]
-    build_index(index, box_count)
+    build_index(index)
 
     cluster_count = 0
     for seed in range(box_count):
@@ -79,9 +79,9 @@ def _group_boxes(
             cluster_count += 1
 
     # Remove a cluster that lies inside a slightly enlarged one with more members.
-    index = BoxIndex(means, nodes, lists[0], lists[1], stack[0])
+    index = BoxIndex(means[:cluster_count], nodes, lists[0], lists[1], stack[0])
     if cluster_count:
-        build_index(index, cluster_count)
+        build_index(index)
     for outer in range(cluster_count):
         for axis in range(2):
             margin = int(np.rint(min(tolerance * (means[outer, axis + 2] - means[outer, axis]), _UNBOUNDED)))

@@ -13,14 +13,15 @@ from numpy.typing import NDArray
 
 from haarvest.cascade.stages import Stages
 from haarvest.cascade.trees import HaarTrees
-from haarvest.detection.chains import IS_ROOT, create_chains, evaluate_tree_stage, sum_deltas
 from haarvest.detection.integrals import MAX_NARROW_AREA, integrate_tile, normalize_variance
 from haarvest.detection.layout import Layout, compute_offset
 from haarvest.detection.plan import Program, evaluate_stage, prepare_tile
-from haarvest.jit import implement
+from haarvest.detection.tree_stages import STACK_SIZE, apply_node, evaluate_tree_stage, order_nodes, sum_deltas
+from haarvest.jit import implement, inline
 from haarvest.simd import (
     Pointer,
     Vector,
+    allocate_vectors,
     broadcast,
     cast_pointer,
     convert,
@@ -38,7 +39,7 @@ _ROW_SIZE = _CORNERS + _CORNER_COUNT
 # Forms: the number of corners, or a term.
 _EDGE, _TWO_RECTANGLES, _THREE_RECTANGLES, _TERM, _LAST_TERM = 6, 8, 12, 1, 0
 
-_MAX_MEAN_ROWS = 3
+_MAX_MEAN_ROWS = 2
 _ROW_COST = 7.0
 _PASS_RATE = 0.5
 
@@ -109,7 +110,7 @@ def compile_haar(trees: HaarTrees, stages: Stages, layout: Layout) -> tuple[Haar
     is_single_row = is_regular & (_bound_values(trees, areas) < 2**15)
     is_narrow = (
         (is_exact | (term_counts <= 1).all(axis=1)).all()
-        and (line_areas <= MAX_NARROW_AREA).all()
+        and max(line_areas.max(), layout.step * layout.extent[0]) <= MAX_NARROW_AREA
         and np.where(is_single_row, 1, term_counts.sum(axis=1)).mean() <= _MAX_MEAN_ROWS
     )
     if not is_narrow:
@@ -118,40 +119,49 @@ def compile_haar(trees: HaarTrees, stages: Stages, layout: Layout) -> tuple[Haar
     term_counts[is_single_row] = [1, 0, 0]
 
     feature_rows = _create_feature_rows(trees, _locate_corners(layout, trees.rectangles, is_tilted))
-    chains = create_chains(trees, stages, feature_rows[:, _FORM] * is_single_row)
+    # A stage begins with its stumps of the two most common forms, which have their own loops.
+    roots = trees.node_starts[:-1]
+    tree_forms = np.where(
+        (np.diff(trees.node_starts) == 1) & is_single_row[roots], feature_rows[roots, _FORM], _ROW_SIZE
+    )
+    order = order_nodes(trees, stages, tree_forms)
     # The negation of `value < threshold` is `-value < nextafter(-threshold)`. Widening scales a 16-bit value.
     with np.errstate(over="ignore"):
-        thresholds = trees.thresholds[chains.nodes] * np.float32(2**16 if is_narrow else 1)
-        thresholds = np.where(chains.is_negated, np.nextafter(-thresholds, np.float32(np.inf)), thresholds)
-    rows = feature_rows[chains.nodes]
-    rows[:, :_FORM], rows[:, _THRESHOLD] = chains.columns, thresholds.view(np.int32)
-    rows[chains.is_negated, _CORNERS : _CORNERS + 4] = rows[chains.is_negated][:, np.array([1, 0, 3, 2]) + _CORNERS]
-    rows[chains.is_negated, _FACTOR] *= -1
+        thresholds = trees.thresholds[order.nodes] * np.float32(2**16 if is_narrow else 1)
+        thresholds = np.where(order.is_negated, np.nextafter(-thresholds, np.float32(np.inf)), thresholds)
+    rows = feature_rows[order.nodes]
+    rows[:, :_FORM], rows[:, _THRESHOLD] = order.columns, thresholds.view(np.int32)
+    rows[order.is_negated, _CORNERS : _CORNERS + 4] = rows[order.is_negated][:, np.array([1, 0, 3, 2]) + _CORNERS]
+    rows[order.is_negated, _FACTOR] *= -1
 
     # Expand each entry to its terms.
-    counts = term_counts[chains.nodes].ravel()
+    counts = term_counts[order.nodes].ravel()
     sources = np.arange(len(counts)).repeat(counts)
     strips = np.arange(len(sources)) - (counts.cumsum() - counts)[sources]
     entries, parts = np.divmod(sources, 3)
     rows = rows[entries]
-    is_term = ~is_single_row[chains.nodes[entries]]
-    nodes, parts, strips = chains.nodes[entries[is_term]], parts[is_term], strips[is_term]
+    is_term = ~is_single_row[order.nodes[entries]]
+    nodes, parts, strips = order.nodes[entries[is_term]], parts[is_term], strips[is_term]
     rectangles, tops = trees.rectangles[nodes, parts], strips * strip_heights[nodes, parts]
     rectangles[:, 0] -= tops * trees.is_tilted[nodes]
     rectangles[:, 1] += tops
     rectangles[:, 3] = np.minimum(rectangles[:, 3] - tops, strip_heights[nodes, parts])
     rows[is_term, _CORNERS : _CORNERS + 4] = _locate_corners(layout, rectangles, trees.is_tilted[nodes])
-    signs = np.where(chains.is_negated[entries[is_term]], np.float32(-1), np.float32(1))
+    signs = np.where(order.is_negated[entries[is_term]], np.float32(-1), np.float32(1))
     rows[is_term, _FACTOR] = (weights[nodes, parts] * signs).view(np.int32)
     rows[is_term, _FORM] = np.where(np.diff(entries, append=-1)[is_term] == 0, _TERM, _LAST_TERM)
 
-    row_starts = np.searchsorted(entries, chains.starts)
-    chains.set_row_starts(row_starts)
+    row_starts = np.searchsorted(entries, order.starts)
+    stump_ends = [
+        row_starts[:-1] + np.add.reduceat(tree_forms <= form, stages.weak_starts[:-1])
+        for form in (_EDGE, _TWO_RECTANGLES)
+    ]
+    order.set_row_ranges(row_starts[:-1], *stump_ends, row_starts[1:])
     has_tilted = bool(trees.is_tilted.any())
     accumulator = np.empty(0, np.int32 if layout.extent[0] * layout.extent[1] * 255**2 < 2**31 else np.int64)
     dtypes = (np.int16 if is_narrow else np.int32, np.float32, np.float64)
     return (
-        HaarEvaluator(chains.stage_rows, accumulator, has_tilted, 2**15 if is_narrow else 0),
+        HaarEvaluator(order.stage_rows, accumulator, has_tilted, 2**15 if is_narrow else 0),
         Program(rows, _CORNER_COUNT, row_starts, _ROW_COST, _PASS_RATE, layout.step**2 * (1 + has_tilted), dtypes),
     )
 
@@ -159,38 +169,52 @@ def compile_haar(trees: HaarTrees, stages: Stages, layout: Layout) -> tuple[Haar
 @implement(prepare_tile, HaarEvaluator)
 def _prepare_tile(evaluator: HaarEvaluator, layout: Layout, workspace: Any, column_count: int, row_count: int) -> None:
     integrate_tile(layout, workspace, column_count, row_count, evaluator.has_tilted)
-    normalize_variance(layout, workspace, column_count, row_count, evaluator.accumulator)
+    normalize_variance(layout, workspace, column_count, row_count, evaluator.accumulator, evaluator.bias)
+
+
+@inline
+def _subtract_corners(table: Pointer, row: Pointer, first: int, second: int) -> Vector:
+    return load_vector(table, row[_CORNERS + first]) - load_vector(table, row[_CORNERS + second])
 
 
 @implement(sum_deltas, HaarEvaluator)
 def _sum_deltas(
-    evaluator: Any, program: Pointer, rows: tuple[int, int], column: int, table: Pointer, norms: Pointer, total: Vector
+    evaluator: Any, program: Pointer, rows: Pointer, column: int, table: Pointer, norms: Pointer, total: Vector
 ) -> Vector:
     norm = deinterleave(load_vector(norms, 0))
-    chain_total, terms = total, broadcast(np.float32(0))
     for index in range(rows[0], rows[1]):
         row = get_pointer(program, index * _ROW_SIZE)
-        reals, corners = cast_pointer(row, np.float32), get_pointer(row, _CORNERS)
-        outer = load_vector(table, corners[0]) - load_vector(table, corners[1])
-        outer += load_vector(table, corners[3]) - load_vector(table, corners[2])
+        inner = _subtract_corners(table, row, 4, 5)
+        value = _subtract_corners(table, row, 0, 1) - _subtract_corners(table, row, 2, 3) + inner + inner
+        holds = convert(widen_deinterleaved(value), np.float32) * norm < cast_pointer(row, np.float32)[_THRESHOLD]
+        total = select(holds, total + row[column], total)
+    for index in range(rows[1], rows[2]):
+        row = get_pointer(program, index * _ROW_SIZE)
+        inner = _subtract_corners(table, row, 4, 5) + _subtract_corners(table, row, 6, 7)
+        value = _subtract_corners(table, row, 0, 1) - _subtract_corners(table, row, 2, 3) + inner * row[_FACTOR]
+        holds = convert(widen_deinterleaved(value), np.float32) * norm < cast_pointer(row, np.float32)[_THRESHOLD]
+        total = select(holds, total + row[column], total)
+
+    sums, terms, stack = (total, total), broadcast(np.float32(0)), allocate_vectors(np.int32, STACK_SIZE)
+    for index in range(rows[2], rows[3]):
+        row = get_pointer(program, index * _ROW_SIZE)
+        reals = cast_pointer(row, np.float32)
+        outer = _subtract_corners(table, row, 0, 1) - _subtract_corners(table, row, 2, 3)
         if row[_FORM] >= _EDGE:
-            inner = load_vector(table, corners[4]) - load_vector(table, corners[5])
+            inner = _subtract_corners(table, row, 4, 5)
             if row[_FORM] > _EDGE:
-                inner += load_vector(table, corners[6]) - load_vector(table, corners[7])
+                inner += _subtract_corners(table, row, 6, 7)
                 if row[_FORM] > _TWO_RECTANGLES:
-                    inner += load_vector(table, corners[8]) - load_vector(table, corners[9])
-                    inner += load_vector(table, corners[11]) - load_vector(table, corners[10])
-            value = convert(widen_deinterleaved(outer + inner * row[_FACTOR]), np.float32)
+                    inner += _subtract_corners(table, row, 8, 9) - _subtract_corners(table, row, 10, 11)
+            feature = convert(widen_deinterleaved(outer + inner * row[_FACTOR]), np.float32)
         else:
-            value = convert(widen_deinterleaved(outer - evaluator.bias), np.float32) + (evaluator.bias << 16)
-            terms += value * reals[_FACTOR]
+            term = convert(widen_deinterleaved(outer - evaluator.bias), np.float32) + (evaluator.bias << 16)
+            terms += term * reals[_FACTOR]
             if row[_FORM] == _TERM:
                 continue
-            value, terms = terms, broadcast(np.float32(0))
-        chain_total = select(value * norm < reals[_THRESHOLD], chain_total + row[column], total)
-        if row[IS_ROOT]:
-            total = chain_total
-    return total
+            feature, terms = terms, broadcast(np.float32(0))
+        sums = apply_node(row, column, feature * norm < reals[_THRESHOLD], sums, stack)
+    return sums[0]
 
 
 implement(evaluate_stage, HaarEvaluator)(evaluate_tree_stage.py_func)

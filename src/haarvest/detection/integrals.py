@@ -10,12 +10,14 @@ from haarvest.jit import inline
 from haarvest.simd import (
     LANE_COUNT,
     Pointer,
-    broadcast_like,
+    Vector,
     cast_pointer,
     compute_square_root,
     convert,
     get_pointer,
     load_vector,
+    multiply_pairs,
+    reinterpret,
     select,
     store_vector,
 )
@@ -69,46 +71,65 @@ def integrate_tile(layout: Layout, workspace: Any, column_count: int, row_count:
 
 
 @inline
-def normalize_variance(layout: Layout, workspace: Any, column_count: int, row_count: int, accumulator: Any) -> None:
+def _sum_strip(layout: Layout, table: Pointer, top: int, bottom: int, right: int, bias: int, dtype: Any) -> Vector:
+    """Return the sums of each window's inner columns over the rows `top:bottom`. `right` is the offset of their end."""
+    upper, lower = get_pointer(table, _locate_row(layout, top)), get_pointer(table, _locate_row(layout, bottom))
+    left = 1 if layout.step == 1 else layout.plane_size
+    total = load_vector(lower, right) - load_vector(lower, left) - load_vector(upper, right) + load_vector(upper, left)
+    return convert(total - bias, dtype) + bias
+
+
+@inline
+def normalize_variance(
+    layout: Layout, workspace: Any, column_count: int, row_count: int, accumulator: Any, bias: int
+) -> None:
     """Set each window's norm to `1 / (area * deviation)` of its inner pixels, or to 0 if the deviation is 10 or less.
 
+    Sums slide down the tile: those of pixels per window, from the table, and those of squares per column.
     `accumulator` is an array of an integer dtype that holds a window's sum of squares.
     """
     step, pixel_pitch = layout.step, workspace.pixels.shape[1]
     inner_width, inner_height = layout.extent[0] - 2, layout.extent[1] - 2
     area = float(inner_width * inner_height)
-    width = (column_count - 1) * step + layout.extent[0]
-    # Rows of scratch: zeros, two of column sums (pixels and squares), and their two prefix sums.
+    width, prefix_count = (column_count - 1) * step + layout.extent[0], column_count + layout.extent[0] // step
     zeros = cast_pointer(workspace.scratch, accumulator)
     sums, squares = get_pointer(zeros, pixel_pitch), get_pointer(zeros, 2 * pixel_pitch)
-    sum_prefixes, square_prefixes = get_pointer(zeros, 3 * pixel_pitch), get_pointer(zeros, 4 * pixel_pitch)
+    prefixes = get_pointer(zeros, 3 * pixel_pitch)
     for index in range(2 * pixel_pitch):
         sums[index] = 0
     first = 1 if step == 1 else layout.pitch
     last = (inner_width + 1) // step + (inner_width + 1) % step * layout.pitch
-    y = 1
-    for row in range(row_count):
-        while y <= row * step + inner_height:
-            entering = get_pointer(workspace.pixels, y * pixel_pitch)
-            leaving = get_pointer(entering, -inner_height * pixel_pitch)
-            if y <= inner_height:
-                leaving = cast_pointer(zeros, np.uint8)
+    right = _compute_offset(layout, inner_width + 1, 0)
+    for y in range(1, (row_count - 1) * step + inner_height + 1):
+        entering = get_pointer(workspace.pixels, y * pixel_pitch)
+        leaving = get_pointer(entering, -inner_height * pixel_pitch)
+        if y <= inner_height:
+            leaving = cast_pointer(zeros, np.uint8)
+        x = 0
+        while x < width:
+            new, old = convert(load_vector(entering, x), np.int32), convert(load_vector(leaving, x), np.int32)
+            new, old = reinterpret(new, np.int16), reinterpret(old, np.int16)
+            store_vector(squares, x, load_vector(squares, x) + convert(multiply_pairs(new + old, new - old), squares))
+            x += LANE_COUNT
+        top = y - inner_height
+        if top <= 0:
             x = 0
-            while x < width:
-                new, old = convert(load_vector(entering, x), np.uint16), convert(load_vector(leaving, x), np.uint16)
-                store_vector(sums, x, load_vector(sums, x) + convert(convert(new - old, np.int16), sums))
-                store_vector(squares, x, load_vector(squares, x) + convert(new * new, sums) - convert(old * old, sums))
+            while x < column_count:
+                strip = _sum_strip(layout, get_pointer(workspace.table, x), y, y + 1, right, bias, sums)
+                store_vector(sums, x, load_vector(sums, x) + strip)
                 x += LANE_COUNT
-            y += 1
-        count = column_count + layout.extent[0] // step
-        for part in range(2):
-            source, target = get_pointer(sums, part * pixel_pitch), get_pointer(sum_prefixes, part * pixel_pitch)
-            _integrate_row(step, source, count, zeros, target, layout.pitch)
+        if top < 0 or top & (step - 1):
+            continue
+        _integrate_row(step, squares, prefix_count, zeros, prefixes, layout.pitch)
+        norms, stride = get_pointer(workspace.norms, (top >> step - 1) * layout.pitch), min(top, step)
         x = 0
         while x < column_count:
-            total = convert(load_vector(sum_prefixes, x + last) - load_vector(sum_prefixes, x + first), np.float64)
-            square = load_vector(square_prefixes, x + last) - load_vector(square_prefixes, x + first)
-            norm = convert(1 / compute_square_root(area * convert(square, np.float64) - total * total), np.float32)
-            is_varied = area * convert(norm, np.float64) < _MAX_RECIPROCAL_DEVIATION
-            store_vector(workspace.norms, row * layout.pitch + x, select(is_varied, norm, broadcast_like(norm, 0)))
+            table = get_pointer(workspace.table, x)
+            total = load_vector(sums, x) + _sum_strip(layout, table, y + 1 - stride, y + 1, right, bias, sums)
+            total -= _sum_strip(layout, table, top + 1 - stride, top + 1, right, bias, sums)
+            store_vector(sums, x, total)
+            square = convert(load_vector(prefixes, x + last) - load_vector(prefixes, x + first), np.float64)
+            mean = convert(total, np.float64)
+            norm = convert(1 / compute_square_root(area * square - mean * mean), np.float32)
+            store_vector(norms, x, select(area * convert(norm, np.float64) < _MAX_RECIPROCAL_DEVIATION, norm, 0))
             x += LANE_COUNT

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from haarvest.simd import LANE_COUNT
 
-TILE_COLUMNS = 128
+TILE_COLUMNS = 256
 TILE_ROWS = 64
 _ALIGNMENT_BYTES = 64
 

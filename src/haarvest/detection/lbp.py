@@ -11,17 +11,18 @@ from numpy.typing import NDArray
 
 from haarvest.cascade.stages import Stages
 from haarvest.cascade.trees import LbpTrees
-from haarvest.detection.chains import IS_ROOT, create_chains, evaluate_tree_stage, sum_deltas
 from haarvest.detection.integrals import MAX_NARROW_AREA, integrate_tile
 from haarvest.detection.layout import Layout, compute_offset
 from haarvest.detection.plan import Program, evaluate_stage, prepare_tile
+from haarvest.detection.tree_stages import STACK_SIZE, apply_node, evaluate_tree_stage, order_nodes, sum_deltas
 from haarvest.jit import implement, inline
 from haarvest.simd import (
-    BLOCK_BYTES,
     Pointer,
     Vector,
+    allocate_vectors,
     broadcast,
-    cast_pointer,
+    broadcast_like,
+    convert,
     get_pointer,
     load_lanes,
     load_vector,
@@ -33,6 +34,7 @@ from haarvest.simd import (
 
 _SUBSET, _CORNERS, _CORNER_COUNT = 3, 11, 16
 _ROW_SIZE = _CORNERS + _CORNER_COUNT
+_POWERS_OF_TWO = 0x8040201008040201 - 2**64
 _ROW_COST = 16.0
 _PASS_RATE = 0.4
 
@@ -45,19 +47,19 @@ class LbpEvaluator(NamedTuple):
 
 def compile_lbp(trees: LbpTrees, stages: Stages, layout: Layout) -> tuple[LbpEvaluator, Program]:
     """Translate `trees` to a program for tiles of `layout`."""
-    chains = create_chains(trees, stages, np.zeros(len(trees.cells)))
-    chains.set_row_starts(chains.starts)
-    x, y, width, height = trees.cells[chains.nodes].T[..., None]
+    order = order_nodes(trees, stages, np.zeros(len(trees)))
+    order.set_row_ranges(order.starts[:-1], order.starts[1:])
+    x, y, width, height = trees.cells[order.nodes].T[..., None]
     grid_rows, grid_columns = np.divmod(np.arange(_CORNER_COUNT, dtype=np.int32), 4)
     corners = compute_offset(layout, x + grid_columns * width, y + grid_rows * height)
     # The kernel tests `cell < center` and whether a bit is clear, so reverse and invert the subsets.
-    bits = np.unpackbits(trees.subsets[chains.nodes].view(np.uint8), axis=1, bitorder="little")
-    subsets = np.packbits(bits[:, ::-1] == chains.is_negated[:, None], axis=1, bitorder="little")
-    rows = np.c_[chains.columns, np.ascontiguousarray(subsets).view(np.int32), corners].astype(np.int32)
+    bits = np.unpackbits(trees.subsets[order.nodes].view(np.uint8), axis=1, bitorder="little")
+    subsets = np.packbits(bits[:, ::-1] == order.is_negated[:, None], axis=1, bitorder="little")
+    rows = np.c_[order.columns, np.ascontiguousarray(subsets).view(np.int32), corners].astype(np.int32)
     is_narrow = (width * height).max() <= MAX_NARROW_AREA
     dtypes = (np.int16 if is_narrow else np.int32, np.int16, np.float64)
-    program = Program(rows, _CORNER_COUNT, chains.starts, _ROW_COST, _PASS_RATE, layout.step**2, dtypes)
-    return LbpEvaluator(chains.stage_rows, 2**15 if is_narrow else 0), program
+    program = Program(rows, _CORNER_COUNT, order.starts, _ROW_COST, _PASS_RATE, layout.step**2, dtypes)
+    return LbpEvaluator(order.stage_rows, 2**15 if is_narrow else 0), program
 
 
 @implement(prepare_tile, LbpEvaluator)
@@ -75,11 +77,17 @@ def _subtract_neighbors(table: Pointer, corners: Pointer, bias: int) -> tuple[Ve
     return second - load_vector(table, corners[0]), third - second, load_vector(table, corners[3]) + bias - third
 
 
+@inline
+def _append_bit(bits: Vector, condition: Vector) -> Vector:
+    return bits + bits + convert(condition, np.int16)
+
+
 @implement(sum_deltas, LbpEvaluator)
 def _sum_deltas(
-    evaluator: Any, program: Pointer, rows: tuple[int, int], column: int, table: Pointer, norms: Pointer, total: Vector
+    evaluator: Any, program: Pointer, rows: Pointer, column: int, table: Pointer, norms: Pointer, total: Vector
 ) -> Vector:
-    chain_total, zero = total, broadcast(np.int16(0))
+    sums, zero, stack = (total, total), broadcast(np.int16(0)), allocate_vectors(np.int32, STACK_SIZE)
+    powers_of_two = reinterpret(broadcast_like(load_lanes(rows, 0, 2), _POWERS_OF_TWO), np.int8)
     for index in range(rows[0], rows[1]):
         row = get_pointer(program, index * _ROW_SIZE)
         first = _subtract_neighbors(table, get_pointer(row, _CORNERS), 0)
@@ -87,23 +95,20 @@ def _sum_deltas(
         third = _subtract_neighbors(table, get_pointer(row, _CORNERS + 8), 0)
         fourth = _subtract_neighbors(table, get_pointer(row, _CORNERS + 12), evaluator.bias)
         center = third[1] - second[1]
-        # Bits 7 to 0 of the pattern go clockwise from the top left. Both bytes of a lane hold the same value.
+        # Bits 7 to 0 of the pattern go clockwise from the top left.
         is_upper_block = second[0] - first[0] < center
-        byte_index = select(second[1] - first[1] < center, 0x0808, zero)
-        byte_index |= select(second[2] - first[2] < center, 0x0404, zero)
-        byte_index |= select(third[2] - second[2] < center, 0x0202, zero)
-        byte_index |= select(fourth[2] - third[2] < center, 0x0101, zero)
-        bit = select(fourth[1] - third[1] < center, -1, zero) ^ 0x0F0F
-        bit &= select(fourth[0] - third[0] < center, -1, zero) ^ 0x3333
-        bit &= select(third[0] - second[0] < center, -1, zero) ^ 0x5555
-        subset, selector = cast_pointer(get_pointer(row, _SUBSET), np.uint8), reinterpret(byte_index, np.uint8)
-        lower = reinterpret(shuffle_bytes(load_lanes(subset, 0, BLOCK_BYTES), selector), np.int16)
-        upper = reinterpret(shuffle_bytes(load_lanes(subset, BLOCK_BYTES, BLOCK_BYTES), selector), np.int16)
-        holds = widen_deinterleaved(select(is_upper_block, upper, lower) & bit) == 0
-        chain_total = select(holds, chain_total + row[column], total)
-        if row[IS_ROOT]:
-            total = chain_total
-    return total
+        byte_index = _append_bit(_append_bit(zero, second[1] - first[1] < center), second[2] - first[2] < center)
+        byte_index = _append_bit(_append_bit(byte_index, third[2] - second[2] < center), fourth[2] - third[2] < center)
+        bit_index = _append_bit(_append_bit(zero, fourth[1] - third[1] < center), fourth[0] - third[0] < center)
+        bit_index = _append_bit(bit_index, third[0] - second[0] < center)
+        subset, selector = get_pointer(row, _SUBSET), reinterpret(byte_index, np.int8)
+        lower = shuffle_bytes(reinterpret(load_lanes(subset, 0, 4), np.int8), selector)
+        upper = shuffle_bytes(reinterpret(load_lanes(subset, 4, 4), np.int8), selector)
+        bit = reinterpret(shuffle_bytes(powers_of_two, reinterpret(bit_index, np.int8)), np.int16)
+        bit &= select(is_upper_block, reinterpret(upper, np.int16), reinterpret(lower, np.int16))
+        holds = widen_deinterleaved(bit & 0xFF) == 0
+        sums = apply_node(row, column, holds, sums, stack)
+    return sums[0]
 
 
 implement(evaluate_stage, LbpEvaluator)(evaluate_tree_stage.py_func)

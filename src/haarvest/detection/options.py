@@ -74,14 +74,14 @@ def resolve_options(cascade: Cascade, requested: dict[str, Any]) -> DetectorOpti
         raise ParameterError(f"scaling={values['scaling']!r} must be one of {', '.join(map(repr, SCALINGS))}")
     if values["verify"] not in (True, False):
         raise ParameterError(f"verify={values['verify']!r} must be True or False")
-    angles = resolve_angles(values["rotations"]) if "rotations" in values else (0.0,)
+    angles = resolve_angles(values["rotations"]) if "rotations" in values else ()
     return DetectorOptions(
         min_size=min_size,
         max_size=max_size,
         scale_factor=check_scale_factor("scale_factor", values["scale_factor"]),
         min_confidence=float(confidence),
         min_neighbors=int(neighbors),
-        rotations=None if angles == (0.0,) else angles,
+        rotations=None if angles in ((), (0.0,)) else angles,
         scaling=values["scaling"],
         verify=bool(values["verify"]) and cascade.verifier is not None,
         threads=resolve_thread_count(values.get("threads")),

@@ -14,11 +14,13 @@ from haarvest.detection.layout import Layout
 from haarvest.jit import interface
 from haarvest.simd import BLOCK_BYTES, LANE_COUNT, Pointer
 
+FIRST_STAGE, END_STAGE, SOURCE_SLOT, SLOT, IS_REPORTED = range(5)
+"""The columns of a segment."""
+
 # The cost model, in cycles.
 _BLOCK_COST = 13.0 * LANE_COUNT / 16
 _BATCH_COST = 100.0
 _STAGE_COST = 20.0
-_UNALIGNED_FACTOR = 1.3
 _REPACK_FACTOR = 1.5
 _LOOKAHEAD = 32
 
@@ -92,10 +94,10 @@ def _list_segments(parents: list[int], reports_every_stage: bool) -> NDArray[np.
     for stage, parent in enumerate(parents):
         slots[stage] = slots[parent] + (last_children[parent] != stage)
         if stage > 0 and parent == stage - 1 and last_children[parent] == stage and not reports_every_stage:
-            segments[-1][1] = stage + 1
+            segments[-1][END_STAGE] = stage + 1
         else:
             segments.append([stage, stage + 1, slots[parent], slots[stage], 0])
-        segments[-1][4] = reports_every_stage or stage not in last_children
+        segments[-1][IS_REPORTED] = reports_every_stage or stage not in last_children
     return np.array(segments, np.int64)
 
 
@@ -110,7 +112,7 @@ def _plan_packing(
     against_packing_later = (batch_costs - pass_rate * np.r_[batch_costs[1:], 0]) / costs
     totals = np.r_[0, costs.cumsum()]
     ends = np.searchsorted(totals, totals[:-1] + _REPACK_FACTOR * packing_costs).clip(max=len(costs))
-    return np.maximum(against_never_packing, against_packing_later) / _UNALIGNED_FACTOR, ends
+    return np.maximum(against_never_packing, against_packing_later), ends
 
 
 def create_schedule(

@@ -12,15 +12,35 @@ from haarvest.cascade.trees import HaarTrees, LbpTrees
 from haarvest.detection.layout import Layout, create_layout
 from haarvest.detection.plan import Program, create_schedule
 from haarvest.detection.survivors import Workspace, create_workspace
-from haarvest.detection.tiles import COLUMN_COUNT, END_ROW, FIRST_ROW, scan_bands
+from haarvest.detection.tiles import (
+    COLUMN_COUNT,
+    END_ROW,
+    FIRST_ROW,
+    HIT_COLUMN,
+    HIT_LEVEL,
+    HIT_ROW,
+    HIT_SCORE,
+    HIT_SIZE,
+    HIT_STAGE,
+    scan_bands,
+)
 from haarvest.jit import make_read_only
 from haarvest.parallel import map_in_threads
 lazy from haarvest.detection.haar import compile_haar
 lazy from haarvest.detection.lbp import compile_lbp
 lazy from haarvest.detection.tables import compile_tables
 
-HIT_LEVEL, HIT_ROW, HIT_COLUMN, HIT_STAGE, HIT_SCORE = range(5)
-"""The columns of a hit. The window's extent starts at `(column, row) * step - border` on its level."""
+__all__ = [
+    "HIT_COLUMN",
+    "HIT_LEVEL",
+    "HIT_ROW",
+    "HIT_SCORE",
+    "HIT_STAGE",
+    "ScanJob",
+    "count_windows",
+    "get_scanner",
+    "run_scan",
+]
 
 _NO_MASK = make_read_only(np.empty((0, 0), np.bool_))
 _MIN_WINDOWS_PER_THREAD = 10_000
@@ -101,7 +121,7 @@ def run_scan(
         if len(levels)
     ]
     if not calls:
-        return np.empty((0, 5))
+        return np.empty((0, HIT_SIZE))
     if thread_count > 1:
         thread_count = min(thread_count, sum(count_windows(job.levels) for job in jobs) // _MIN_WINDOWS_PER_THREAD + 1)
 

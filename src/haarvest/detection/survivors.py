@@ -12,15 +12,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from haarvest.detection.layout import Layout, allocate_aligned
-from haarvest.detection.plan import Program, Schedule, evaluate_stage
+from haarvest.detection.plan import END_STAGE, FIRST_STAGE, SLOT, SOURCE_SLOT, Program, Schedule, evaluate_stage
 from haarvest.jit import inline
 from haarvest.simd import (
     BLOCK_BYTES,
     LANE_COUNT,
     Pointer,
+    broadcast,
     count_set_bits,
     count_trailing_zeros,
     get_pointer,
+    load_vector,
+    store_vector,
     transpose_blocks,
 )
 
@@ -47,7 +50,7 @@ class Workspace(NamedTuple):
 def create_workspace(layout: Layout, program: Program, schedule: Schedule) -> Workspace:
     """Allocate the memory for scanning tiles of `layout`."""
     table_dtype, norm_dtype, score_dtype = map(np.dtype, program.dtypes)
-    slot_count = schedule.segments[:, 3].max() + 1
+    slot_count = schedule.segments[:, SLOT].max() + 1
     position_count = layout.tile_rows * layout.pitch + 2 * LANE_COUNT
     pixel_shape = (layout.plane_size // layout.pitch * layout.step, (layout.pitch + LANE_COUNT) * layout.step)
     packed_size = len(schedule.block_offsets) * BLOCK_BYTES // table_dtype.itemsize * LANE_COUNT
@@ -66,7 +69,7 @@ def create_workspace(layout: Layout, program: Program, schedule: Schedule) -> Wo
 
 
 @inline
-def regroup(groups: Pointer, group_count: int) -> tuple[int, int]:
+def _regroup(groups: Pointer, group_count: int) -> tuple[int, int]:
     """Cover the survivors greedily, in place and without branches. Return the numbers of groups and of windows."""
     last_index, last_position, last_mask, window_count = 0, -LANE_COUNT, 0, 0
     for index in range(group_count):
@@ -77,8 +80,8 @@ def regroup(groups: Pointer, group_count: int) -> tuple[int, int]:
         mask &= ~(ALL_LANES >> gap)
         groups[2 * last_index], groups[2 * last_index + 1] = last_position, last_mask
         shift = count_trailing_zeros(mask) & 63
-        starts_group = -np.int64(mask != 0)
-        last_index -= starts_group & -np.int64(last_mask != 0)
+        starts_group = -int(mask != 0)
+        last_index -= starts_group & -int(last_mask != 0)
         last_position += (position + shift - last_position) & starts_group
         last_mask = last_mask & ~starts_group | mask >> shift
     groups[2 * last_index], groups[2 * last_index + 1] = last_position, last_mask
@@ -108,81 +111,84 @@ def _find_skipped(rejected: int, is_first_skipped: int) -> int:
 
 
 @inline
-def run_segment(evaluator: Any, layout: Layout, schedule: Schedule, workspace: Workspace, segment: int) -> None:
-    """Run a segment's stages on the groups in its slot."""
-    stage, end, slot = schedule.segments[segment, 0], schedule.segments[segment, 1], schedule.segments[segment, 3]
-    groups = get_pointer(workspace.groups, slot * workspace.groups.shape[1])
-    scores = get_pointer(workspace.scores, slot * workspace.scores.shape[1])
-    table, packed_table = get_pointer(workspace.table, 0), get_pointer(workspace.packed_table, 0)
-    norms, positions = get_pointer(workspace.norms, 0), get_pointer(workspace.positions, 0)
-    batch_position = len(workspace.norms) - LANE_COUNT
-    group_count = workspace.group_counts[slot]
-    batch_count = 0
-    for index in range(group_count):
-        batch_count += count_set_bits(groups[2 * index + 1])
-    batch_count = (batch_count + LANE_COUNT - 1) // LANE_COUNT
+def get_slot(workspace: Workspace, slot: int) -> tuple[Pointer, Pointer]:
+    """Return the groups and the scores of `slot`."""
+    groups, scores = workspace.groups, workspace.scores
+    return get_pointer(groups, slot * groups.shape[1]), get_pointer(scores, slot * scores.shape[1])
 
-    while stage < end and group_count:
-        if group_count < schedule.pack_ratios[stage] * batch_count:
-            program = get_pointer(schedule.programs, 0)
-            skips = stage == 0 and schedule.skips_after_rejection
-            row = 0
-            for index in range(group_count):
-                position, mask = groups[2 * index], groups[2 * index + 1]
-                passed = evaluate_stage(
-                    evaluator,
-                    stage,
-                    program,
-                    get_pointer(table, position),
-                    get_pointer(norms, position),
-                    get_pointer(scores, position),
-                    mask,
-                )
-                if skips:
-                    while position >= (row + 1) * layout.pitch:
-                        row += 1
-                    skip_position = get_pointer(workspace.skip_positions, row)
-                    skipped = _find_skipped(mask & ~passed, np.int64(skip_position[0] == position))
-                    skip_position[0] = position + LANE_COUNT if skipped >> LANE_COUNT else -1
-                    passed &= ~skipped
-                groups[2 * index + 1] = passed
+
+@inline
+def _run_adjacent(evaluator: Any, pitch: int, schedule: Schedule, workspace: Workspace, slot: int, stage: int) -> None:
+    """Run one stage on each group, in place."""
+    groups, scores = get_slot(workspace, slot)
+    program, skips, row = get_pointer(schedule.programs, 0), stage == 0 and schedule.skips_after_rejection, 0
+    for index in range(workspace.group_counts[slot]):
+        position, mask = groups[2 * index], groups[2 * index + 1]
+        table, norms = get_pointer(workspace.table, position), get_pointer(workspace.norms, position)
+        passed = evaluate_stage(evaluator, stage, program, table, norms, get_pointer(scores, position), mask)
+        if skips:
+            while position >= (row + 1) * pitch:
+                row += 1
+            skip_position = get_pointer(workspace.skip_positions, row)
+            skipped = _find_skipped(mask & ~passed, int(skip_position[0] == position))
+            skip_position[0] = (position + LANE_COUNT + 1) * (skipped >> LANE_COUNT) - 1
+            passed &= ~skipped
+        groups[2 * index + 1] = passed
+
+
+@inline
+def _run_packed(evaluator: Any, schedule: Schedule, workspace: Workspace, slot: int, stages: tuple[int, int]) -> None:
+    """Run the range `stages` on batches of the survivors, and leave a group per window that passes."""
+    groups, scores = get_slot(workspace, slot)
+    norms, positions = get_pointer(workspace.norms, 0), get_pointer(workspace.positions, 0)
+    batch_start = len(workspace.norms) - LANE_COUNT
+    batch_norms, batch_scores = get_pointer(norms, batch_start), get_pointer(scores, batch_start)
+    program, table = get_pointer(schedule.programs, schedule.programs.size // 2), get_pointer(workspace.packed_table, 0)
+    packed_block_size = LANE_COUNT * BLOCK_BYTES // workspace.table.itemsize
+    window_count, group_count = list_positions(groups, workspace.group_counts[slot], positions), 0
+    store_vector(positions, window_count, broadcast(positions[window_count - 1]))
+    for first in range(0, window_count, LANE_COUNT):
+        starts = get_pointer(positions, first)
+        for lane in range(LANE_COUNT):
+            batch_norms[lane], batch_scores[lane] = norms[starts[lane]], scores[starts[lane]]
+        for block in range(schedule.block_counts[stages[1]]):
+            source = get_pointer(workspace.table, get_pointer(schedule.block_offsets, block)[0])
+            transpose_blocks(source, starts, get_pointer(table, block * packed_block_size))
+        stage, mask = stages[0], (1 << min(window_count - first, LANE_COUNT)) - 1
+        while stage < stages[1] and mask:
+            mask = evaluate_stage(evaluator, stage, program, table, batch_norms, batch_scores, mask)
+            stage += 1
+        while mask:
+            lane = count_trailing_zeros(mask)
+            scores[starts[lane]] = batch_scores[lane]
+            groups[2 * group_count], groups[2 * group_count + 1] = starts[lane], 1
+            group_count += 1
+            mask &= mask - 1
+    workspace.group_counts[slot] = group_count
+
+
+@inline
+def run_segment(evaluator: Any, pitch: int, schedule: Schedule, workspace: Workspace, segment: Pointer) -> None:
+    """Run a segment's stages on the survivors in its source slot. Those that pass are left in its own slot."""
+    stage, slot = segment[FIRST_STAGE], segment[SLOT]
+    groups, scores = get_slot(workspace, slot)
+    source_groups, source_scores = get_slot(workspace, segment[SOURCE_SLOT])
+    group_count, window_count = workspace.group_counts[segment[SOURCE_SLOT]], 0
+    for index in range(group_count):
+        position, mask = source_groups[2 * index], source_groups[2 * index + 1]
+        window_count += count_set_bits(mask)
+        if slot != segment[SOURCE_SLOT]:
+            groups[2 * index], groups[2 * index + 1] = position, mask
+            store_vector(scores, position, load_vector(source_scores, position))
+    workspace.group_counts[slot] = group_count
+
+    while stage < segment[END_STAGE] and window_count:
+        batch_count = (window_count + LANE_COUNT - 1) // LANE_COUNT
+        if workspace.group_counts[slot] < schedule.pack_ratios[stage] * batch_count:
+            _run_adjacent(evaluator, pitch, schedule, workspace, slot, stage)
             stage += 1
         else:
-            program = get_pointer(schedule.programs, schedule.programs.size // 2)
-            batch_end = end if batch_count == 1 else schedule.pack_ends[stage]
-            window_count = list_positions(groups, group_count, positions)
-            for lane in range(LANE_COUNT):
-                positions[window_count + lane] = positions[window_count - 1]
-            group_count = 0
-            for batch in range(batch_count):
-                starts = get_pointer(positions, batch * LANE_COUNT)
-                for lane in range(LANE_COUNT):
-                    norms[batch_position + lane] = norms[starts[lane]]
-                    scores[batch_position + lane] = scores[starts[lane]]
-                for block in range(schedule.block_counts[batch_end]):
-                    source = get_pointer(table, get_pointer(schedule.block_offsets, block)[0])
-                    target = get_pointer(packed_table, block * LANE_COUNT * (BLOCK_BYTES // workspace.table.itemsize))
-                    transpose_blocks(source, starts, target)
-                mask = (1 << min(window_count - batch * LANE_COUNT, LANE_COUNT)) - 1
-                batch_stage = stage
-                while batch_stage < batch_end and mask:
-                    mask = evaluate_stage(
-                        evaluator,
-                        batch_stage,
-                        program,
-                        packed_table,
-                        get_pointer(norms, batch_position),
-                        get_pointer(scores, batch_position),
-                        mask,
-                    )
-                    batch_stage += 1
-                while mask:
-                    lane = count_trailing_zeros(mask)
-                    scores[starts[lane]] = scores[batch_position + lane]
-                    groups[2 * group_count], groups[2 * group_count + 1] = starts[lane], 1
-                    group_count += 1
-                    mask &= mask - 1
-            stage = batch_end
-        group_count, window_count = regroup(groups, group_count)
-        batch_count = (window_count + LANE_COUNT - 1) // LANE_COUNT
-    workspace.group_counts[slot] = group_count
+            end = segment[END_STAGE] if batch_count == 1 else schedule.pack_ends[stage]
+            _run_packed(evaluator, schedule, workspace, slot, (stage, end))
+            stage = end
+        workspace.group_counts[slot], window_count = _regroup(groups, workspace.group_counts[slot])

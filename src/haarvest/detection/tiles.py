@@ -1,19 +1,33 @@
 """The scan's outer loop: threads take *bands* of levels from a shared counter, and cut each into tiles."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from haarvest.detection.layout import Layout
-from haarvest.detection.plan import Schedule, prepare_tile
-from haarvest.detection.survivors import Workspace, list_positions, run_segment
+from haarvest.detection.plan import END_STAGE, IS_REPORTED, SLOT, Schedule, prepare_tile
+from haarvest.detection.survivors import Workspace, get_slot, list_positions, run_segment
 from haarvest.imaging.resize import resize_region
 from haarvest.jit import inline, kernel
-from haarvest.simd import LANE_COUNT, Pointer, get_pointer, increment_atomically, load_vector, pack_bits, store_vector
+from haarvest.simd import LANE_COUNT, Pointer, get_pointer, increment_atomically, load_vector, pack_bits
 
 LEVEL_INDEX, LEVEL_WIDTH, LEVEL_HEIGHT, COLUMN_COUNT, FIRST_ROW, END_ROW = range(6)
 """The columns of a level: its index for the caller, its size in pixels, and the windows to scan."""
+
+
+HIT_LEVEL, HIT_ROW, HIT_COLUMN, HIT_STAGE, HIT_SCORE = range(5)
+"""The columns of a hit. The window's extent starts at `(column, row) * step - border` on its level."""
+HIT_SIZE = 5
+
+
+class _Tile(NamedTuple):
+    """A rectangle of windows."""
+
+    left: int
+    top: int
+    column_count: int
+    row_count: int
 
 
 @inline
@@ -24,36 +38,60 @@ def _locate_center(index: int, layout: Layout, axis: int, level_length: int, mas
 
 @inline
 def _select_windows(
-    layout: Layout,
-    level: Pointer,
-    mask: NDArray[np.bool_],
-    tile: tuple[int, int, int, int],
-    groups: Pointer,
-    mask_columns: Pointer,
-) -> tuple[int, tuple[int, int, int, int]]:
-    """Make groups of the windows whose centers are in `mask`. Return their number, and `tile` trimmed to them."""
-    left, top, column_count, row_count = tile
-    if mask.size:
-        for column in range(column_count):
-            mask_columns[column] = _locate_center(left + column, layout, 0, level[LEVEL_WIDTH], mask.shape[1])
-    group_count, first_column, end_column, first_row, end_row = 0, column_count, 0, row_count, 0
-    for row in range(row_count):
-        mask_row = _locate_center(top + row, layout, 1, level[LEVEL_HEIGHT], mask.shape[0]) if mask.size else 0
-        column = 0
-        while column < column_count:
-            lane_count = min(column_count - column, LANE_COUNT)
+    layout: Layout, workspace: Workspace, level: Pointer, mask: NDArray[np.bool_], tile: _Tile
+) -> _Tile:
+    """Make groups of the windows whose centers are in `mask`, and return `tile` trimmed to them."""
+    groups, mask_columns = get_pointer(workspace.groups, 0), get_pointer(workspace.positions, 0)
+    for column in range(tile.column_count if mask.size else 0):
+        mask_columns[column] = _locate_center(tile.left + column, layout, 0, level[LEVEL_WIDTH], mask.shape[1])
+    group_count, first_column, end_column, first_row, end_row = 0, tile.column_count, 0, tile.row_count, 0
+    for row in range(tile.row_count):
+        mask_row = _locate_center(tile.top + row, layout, 1, level[LEVEL_HEIGHT], mask.shape[0]) if mask.size else 0
+        for column in range(0, tile.column_count, LANE_COUNT):
+            lane_count = min(tile.column_count - column, LANE_COUNT)
             bits = (1 << lane_count) - 1
             if mask.size:
                 values, bits = get_pointer(mask, mask_row * mask.shape[1]), 0
                 for lane in range(lane_count):
-                    bits |= np.int64(values[mask_columns[column + lane]]) << lane
+                    bits |= int(values[mask_columns[column + lane]]) << lane
             if bits:
                 groups[2 * group_count], groups[2 * group_count + 1] = row * layout.pitch + column, bits
                 group_count += 1
                 first_column, end_column = min(first_column, column), max(end_column, column + lane_count)
                 first_row, end_row = min(first_row, row), row + 1
-            column += LANE_COUNT
-    return group_count, (left + first_column, top + first_row, end_column - first_column, end_row - first_row)
+    for index in range(group_count):
+        groups[2 * index] -= first_row * layout.pitch + first_column
+    workspace.group_counts[0] = group_count
+    return _Tile(tile.left + first_column, tile.top + first_row, end_column - first_column, end_row - first_row)
+
+
+@inline
+def _start_tile(workspace: Workspace, tile: _Tile, previous: _Tile) -> None:
+    """Reject the windows whose norm is 0, and carry the skips over from the `previous` tile of the band."""
+    groups, kept_count = get_pointer(workspace.groups, 0), 0
+    for index in range(workspace.group_counts[0]):
+        position = groups[2 * index]
+        bits = groups[2 * index + 1] & pack_bits(load_vector(workspace.norms, position) != 0)
+        groups[2 * kept_count], groups[2 * kept_count + 1] = position, bits
+        kept_count += bits != 0
+    workspace.group_counts[0] = kept_count
+    skips = get_pointer(workspace.skip_positions, 0)
+    for row in range(len(workspace.skip_positions)):
+        skips[row] = skips[row] + previous.left - tile.left if tile.top == previous.top else -1
+
+
+@inline
+def _write_hits(workspace: Workspace, pitch: int, level: Pointer, tile: _Tile, segment: Pointer, hit: Pointer) -> int:
+    """Write a row per survivor of `segment`, and return their number."""
+    groups, scores = get_slot(workspace, segment[SLOT])
+    positions = get_pointer(workspace.positions, 0)
+    count = list_positions(groups, workspace.group_counts[segment[SLOT]], positions)
+    for index in range(count):
+        row, column = divmod(positions[index], pitch)
+        hit[HIT_LEVEL], hit[HIT_ROW], hit[HIT_COLUMN] = level[LEVEL_INDEX], tile.top + row, tile.left + column
+        hit[HIT_STAGE], hit[HIT_SCORE] = segment[END_STAGE] - 1, scores[positions[index]]
+        hit = get_pointer(hit, HIT_SIZE)
+    return count
 
 
 @kernel
@@ -67,78 +105,42 @@ def scan_bands(
     mask: NDArray[np.bool_],
     counter: NDArray[np.int64],
 ) -> NDArray[np.float64]:
-    """Scan bands until `counter` passes the last one. Return rows of (level index, row, column, stage, score)."""
-    hits, hit_count = np.empty((256, 5)), 0
-    groups, positions = get_pointer(workspace.groups, 0), get_pointer(workspace.positions, 0)
-    level_index, first_band = 0, 0
-    while level_index < len(levels):
-        band = increment_atomically(counter, 0)
-        level, band_count, level_rows = get_pointer(levels, 0), 1, 0
-        while level_index < len(levels):
-            level = get_pointer(levels, level_index * levels.shape[1])
-            level_rows = level[END_ROW] - level[FIRST_ROW]
-            band_count = (level_rows + layout.tile_rows - 1) // layout.tile_rows
-            if band < first_band + band_count:
-                break
-            level_index, first_band = level_index + 1, first_band + band_count
-        if level_index == len(levels):
-            break
-        band_top = level[FIRST_ROW] + (band - first_band) * level_rows // band_count
-        band_rows = level[FIRST_ROW] + (band - first_band + 1) * level_rows // band_count - band_top
-
-        previous_left, previous_top = -1, -1
-        for tile_left in range(0, level[COLUMN_COUNT], layout.tile_columns):
-            tile = (tile_left, band_top, min(level[COLUMN_COUNT] - tile_left, layout.tile_columns), band_rows)
-            group_count, tile = _select_windows(layout, level, mask, tile, groups, positions)
-            if group_count == 0:
-                continue
-            left, top, column_count, row_count = tile
-            region = (
-                left * layout.step - layout.border[0],
-                top * layout.step - layout.border[1],
-                (column_count - 1) * layout.step + layout.extent[0],
-                (row_count - 1) * layout.step + layout.extent[1],
-            )
-            resize_region(image, (level[LEVEL_WIDTH], level[LEVEL_HEIGHT]), region, workspace.pixels)
-            prepare_tile(evaluator, layout, workspace, column_count, row_count)
-
-            shift, kept_count = (top - band_top) * layout.pitch + left - tile_left, 0
-            for index in range(group_count):
-                position = groups[2 * index] - shift
-                bits = groups[2 * index + 1] & pack_bits(load_vector(workspace.norms, position) != 0)
-                groups[2 * kept_count], groups[2 * kept_count + 1] = position, bits
-                kept_count += bits != 0
-            workspace.group_counts[0] = kept_count
-            for row in range(layout.tile_rows):  # A skip carries over from the previous tile.
-                is_adjacent = previous_left >= 0 and top == previous_top
-                workspace.skip_positions[row] = (
-                    workspace.skip_positions[row] + previous_left - left if is_adjacent else -1
-                )
-            previous_left, previous_top = left, top
-
-            for segment in range(len(schedule.segments)):
-                source, slot = schedule.segments[segment, 2], schedule.segments[segment, 3]
-                slot_groups = get_pointer(workspace.groups, slot * workspace.groups.shape[1])
-                scores = get_pointer(workspace.scores, slot * workspace.scores.shape[1])
-                if slot != source:
-                    source_groups = get_pointer(workspace.groups, source * workspace.groups.shape[1])
-                    source_scores = get_pointer(workspace.scores, source * workspace.scores.shape[1])
-                    workspace.group_counts[slot] = workspace.group_counts[source]
-                    for index in range(workspace.group_counts[slot]):
-                        position = source_groups[2 * index]
-                        slot_groups[2 * index], slot_groups[2 * index + 1] = position, source_groups[2 * index + 1]
-                        store_vector(scores, position, load_vector(source_scores, position))
-                run_segment(evaluator, layout, schedule, workspace, segment)
-                if not schedule.segments[segment, 4]:
+    """Scan the bands whose numbers this thread draws from `counter`, and return their hits."""
+    hits, hit_count = np.empty((256, HIT_SIZE)), 0
+    band, first_band = increment_atomically(counter, 0), 0
+    for level_index in range(len(levels)):
+        level = get_pointer(levels, level_index * levels.shape[1])
+        row_count = level[END_ROW] - level[FIRST_ROW]
+        band_count = (row_count + layout.tile_rows - 1) // layout.tile_rows
+        while band < first_band + band_count:
+            top = level[FIRST_ROW] + (band - first_band) * row_count // band_count
+            bottom = level[FIRST_ROW] + (band - first_band + 1) * row_count // band_count
+            tile = _Tile(0, -1, 0, 0)
+            for left in range(0, level[COLUMN_COUNT], layout.tile_columns):
+                previous, column_count = tile, min(level[COLUMN_COUNT] - left, layout.tile_columns)
+                tile = _select_windows(layout, workspace, level, mask, _Tile(left, top, column_count, bottom - top))
+                if workspace.group_counts[0] == 0:
                     continue
-                window_count = list_positions(slot_groups, workspace.group_counts[slot], positions)
-                if hit_count + window_count > len(hits):
-                    previous_hits, hits = hits, np.empty((2 * (hit_count + window_count), 5))
-                    for index in range(5 * hit_count):
-                        get_pointer(hits, index)[0] = previous_hits.flat[index]
-                for index in range(window_count):
-                    hit, row = get_pointer(hits, 5 * hit_count), positions[index] // layout.pitch
-                    hit[0], hit[1], hit[2] = level[LEVEL_INDEX], top + row, left + positions[index] - row * layout.pitch
-                    hit[3], hit[4] = schedule.segments[segment, 1] - 1, scores[positions[index]]
-                    hit_count += 1
+                region = (
+                    tile.left * layout.step - layout.border[0],
+                    tile.top * layout.step - layout.border[1],
+                    (tile.column_count - 1) * layout.step + layout.extent[0],
+                    (tile.row_count - 1) * layout.step + layout.extent[1],
+                )
+                resize_region(image, (level[LEVEL_WIDTH], level[LEVEL_HEIGHT]), region, workspace.pixels)
+                prepare_tile(evaluator, layout, workspace, tile.column_count, tile.row_count)
+                _start_tile(workspace, tile, previous)
+                for segment_index in range(len(schedule.segments)):
+                    segment = get_pointer(schedule.segments, segment_index * schedule.segments.shape[1])
+                    run_segment(evaluator, layout.pitch, schedule, workspace, segment)
+                    if segment[IS_REPORTED]:
+                        capacity = hit_count + LANE_COUNT * workspace.group_counts[segment[SLOT]]
+                        if capacity > len(hits):
+                            previous_hits, hits = hits, np.empty((2 * capacity, HIT_SIZE))
+                            for index in range(HIT_SIZE * hit_count):
+                                get_pointer(hits, index)[0] = previous_hits.flat[index]
+                        first_hit = get_pointer(hits, HIT_SIZE * hit_count)
+                        hit_count += _write_hits(workspace, layout.pitch, level, tile, segment, first_hit)
+            band = increment_atomically(counter, 0)
+        first_band += band_count
     return hits[:hit_count]
