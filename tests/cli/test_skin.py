@@ -32,7 +32,7 @@ def test_masks_and_overlays_mirror_the_inputs(tmp_path):
 
 def test_each_setting_changes_the_mask():
     masks = []
-    for options in [], ["--no-adapt"], ["--no-adapt", "--method", "range"], ["--threshold", 0.9]:
+    for options in [], ["--no-adapt"], ["--method", "range"], ["--threshold", 0.9]:
         assert run_command("skin", "photos/a.png", "-o", "out", *options).status == 0
         masks.append(read_mask("out/a.png.mask.png").tobytes())
     assert len(set(masks)) == 4
@@ -43,12 +43,12 @@ def test_fitted_model_is_saved_and_reused(tmp_path):
     red, _, blue = np.moveaxis(read_image("photos/a.png").astype(int), 2, 0)
     is_blue = blue > red + 40
     Image.fromarray(is_blue).save("masks/a.bmp")
-    fit = run_command("skin", "photos/a.png", "-o", "fitted", "--fit", "masks", "--method", "histogram", "--no-adapt")
-    reuse = run_command("skin", "photos/a.png", "-o", "reused", "--skin-model", "fitted/skin-model.json", "--no-adapt")
+    fit = run_command("skin", "photos/a.png", "-o", "fitted", "--fit", "masks", "--method", "histogram")
+    reuse = run_command("skin", "photos/a.png", "-o", "reused", "--skin-model", "fitted/skin-model.json")
     assert (fit.status, reuse.status) == (0, 0)
     assert (read_mask("fitted/a.png.mask.png") == is_blue).mean() > 0.95
     np.testing.assert_array_equal(read_mask("reused/a.png.mask.png"), read_mask("fitted/a.png.mask.png"))
-    assert "no mask for" in run_command("skin", "photos", "-o", "out", "--fit", "masks", "--no-adapt").stderr
+    assert "no mask for" in run_command("skin", "photos", "-o", "out", "--fit", "masks").stderr
 
 
 @pytest.mark.parametrize("options", [["--method", "histogram"], ["--skin-model", "a.json", "--method", "range"]])

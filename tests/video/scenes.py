@@ -20,7 +20,8 @@ class Actor(NamedTuple):
 
 def cut_head(photo, xyxy):
     """Return the head around the face box `xyxy` as a square RGBA image, faded out toward an ellipse."""
-    x, y, radius = (xyxy[0] + xyxy[2]) / 2, (xyxy[1] + xyxy[3]) / 2, (xyxy[3] - xyxy[1]) * _HEAD_EXTENT / 2
+    left, top, right, bottom = map(float, xyxy)
+    x, y, radius = (left + right) / 2, (top + bottom) / 2, (bottom - top) * _HEAD_EXTENT / 2
     head = Image.fromarray(photo).crop((x - radius, y - radius, x + radius, y + radius)).resize((256, 256))
     axis = np.linspace(-1, 1, 256)
     alpha = np.clip((1 - np.hypot(axis / 0.8, axis[:, None])) * 6, 0, 1)

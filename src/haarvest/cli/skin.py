@@ -104,7 +104,10 @@ def run(
         typer.Option(metavar="DIRECTORY", help="Fit to the inputs' masks here (white is skin); saves skin-model.json."),
     ] = None,
     skin_model: Annotated[Path | None, typer.Option(metavar="FILE", help="A saved skin model.")] = None,
-    adapt: Annotated[bool, typer.Option(help="Refit the colors to the faces detected in each image.")] = True,
+    adapt: Annotated[
+        bool | None,
+        typer.Option(show_default="on, unless a color model is chosen", help="Refit to each image's detected faces."),
+    ] = None,
     threshold: Annotated[float, typer.Option(min=0, max=1, help="The probability above which a pixel is skin.")] = 0.5,
     output_format: Annotated[
         Literal["table", "jsonl", "csv"], typer.Option("--format", "-f", help="jsonl includes the regions.")
@@ -122,6 +125,7 @@ def run(
     paths = list(images)
     if not paths:
         raise ImageError(f"no image files in {', '.join(map(str, inputs))}")
+    adapt = not (method or fit or skin_model) if adapt is None else adapt
     detector = Detector(model, **detector_options).replace(threads=1) if adapt else None
     images.prepare_mirror(output, _find_source_name)
     if fit:

@@ -67,8 +67,8 @@ def run(
     output = None if output == Path("-") else output
     if output and output.suffix.lower() in WRITABLE_SUFFIXES:
         raise ParameterError(f"--output {output} has a video's extension, but results are text; see --draw")
-    if output:
-        refuse_overwriting_inputs(output, [source, resolve_model_path(model)])
+    for path in filter(None, (output, draw)):
+        refuse_overwriting_inputs(path, [source, resolve_model_path(model)])
     suffix_formats: dict[str, TextFormat] = {".csv": "csv", ".txt": "table"}
     text_format = output_format or (suffix_formats.get(output.suffix.lower(), "jsonl") if output else "table")
     source_path = Path(source) if Path(source).is_file() else None
@@ -109,7 +109,8 @@ def run(
         stack.enter_context(video)
         if video.is_live:
             stack.enter_context(_catch_interrupt(stop))
-        writer = stack.enter_context(write_video(draw, video.frame_rate, source_path)) if draw else None
+        audio_path = None if max_frames else source_path
+        writer = stack.enter_context(write_video(draw, video.frame_rate, audio_path)) if draw else None
         columns = [*_COLUMNS, *["angle"] * (detector.options.rotations is not None)]
         write_records(generate_records(), text_format, columns, stack.enter_context(open_output(output)))
     print_message(f"Frames: {frame_count:,}. Tracks: {len(track_ids):,}.")

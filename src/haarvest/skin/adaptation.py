@@ -69,7 +69,7 @@ def _remove_outliers(pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
 
 def fit_face_colors(
     rgb: NDArray[np.uint8], faces: Detections, initial: NDArray[np.float32]
-) -> NDArray[np.float32] | None:
+) -> NDArray[np.floating] | None:
     """Return the probability of skin for each cell of `TABLE_SHAPE`, or `None` if no face covers a sampled pixel.
 
     Args:
@@ -87,12 +87,14 @@ def fit_face_colors(
 
     cells = compute_cells(sampled, TABLE_SHAPE)
     prior = compute_spatial_prior(rgb.shape, faces)
-    skin = 0.9 * face_density + 0.1 * estimate_density(cells, TABLE_SHAPE, _BANDWIDTHS, initial * prior)
-    posterior = prior
+    skin: NDArray[np.floating] = 0.9 * face_density + 0.1 * estimate_density(
+        cells, TABLE_SHAPE, _BANDWIDTHS, initial * prior
+    )
+    posterior: NDArray[np.floating] = prior
     for _ in range(_ITERATION_COUNT):
         background = estimate_density(cells, TABLE_SHAPE, _BANDWIDTHS, 1 - posterior) + 0.01 / skin.size
         joint = prior * np.take(skin, cells)
         posterior = joint / (joint + (1 - prior) * np.take(background, cells))
         skin = 0.5 * face_density + 0.5 * estimate_density(cells, TABLE_SHAPE, _BANDWIDTHS, posterior)
-    probabilities: NDArray[np.float32] = BASE_PRIOR * skin / (BASE_PRIOR * skin + (1 - BASE_PRIOR) * background)
+    probabilities: NDArray[np.floating] = BASE_PRIOR * skin / (BASE_PRIOR * skin + (1 - BASE_PRIOR) * background)
     return probabilities

@@ -14,7 +14,7 @@ NEUTRAL_CHROMA = 128
 def _compute_cells(pixels: NDArray[np.uint8], shape: TableShape, cells: NDArray[np.int32]) -> None:
     """The conversion is JPEG's (full-range BT.601), in 14-bit fixed point."""
     for index in range(len(cells)):
-        red, green, blue = np.int32(pixels[3 * index]), np.int32(pixels[3 * index + 1]), np.int32(pixels[3 * index + 2])
+        red, green, blue = pixels[3 * index], pixels[3 * index + 1], pixels[3 * index + 2]
         luma = (4899 * red + 9617 * green + 1868 * blue + 8192) >> 14
         cr = min(max((((red - luma) * 11682 + 8192) >> 14) + NEUTRAL_CHROMA, 0), 255)
         cb = min(max((((blue - luma) * 9241 + 8192) >> 14) + NEUTRAL_CHROMA, 0), 255)
@@ -38,7 +38,7 @@ def estimate_density(
     cells: NDArray[np.int32],
     shape: TableShape,
     bandwidths: tuple[float, float, float],
-    weights: NDArray[np.float32] | None = None,
+    weights: NDArray[np.floating] | None = None,
 ) -> NDArray[np.float32]:
     """Return the histogram of `cells`, smoothed by a Gaussian of `bandwidths` (in 8-bit levels), with a sum of 1."""
     flat_weights = None if weights is None else weights.reshape(-1)

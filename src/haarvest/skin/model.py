@@ -140,7 +140,7 @@ class SkinModel:
 
     def compute_probability(self, image: ImageLike) -> NDArray[np.float32]:
         """Return the (H, W) probabilities of skin."""
-        return self._look_up_colors(image) / np.float32(255)
+        return np.divide(self._look_up_colors(image), 255, dtype=np.float32)
 
     def compute_mask(self, image: ImageLike, faces: Faces = (), *, threshold: float = 0.5) -> NDArray[np.bool_]:
         """Return the (H, W) mask of pixels whose probability of skin exceeds `threshold`.

@@ -71,8 +71,8 @@ def _label_components(
         if count == len(rows):
             rows = np.concatenate((rows, rows))
         # The pixel above a component's first pixel belongs to the component that encloses it.
-        parent = labels[top - 1, seed_x] if top else -1
-        for index, item in enumerate((area, np.int64(parent), left, top, right + 1, bottom + 1)):
+        parent: int = labels[top - 1, seed_x] if top else -1
+        for index, item in enumerate((area, parent, left, top, right + 1, bottom + 1)):
             rows[count, index] = item
         count += 1
     return rows[:count]

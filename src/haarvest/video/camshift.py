@@ -21,8 +21,8 @@ class _Samples(NamedTuple):
     """Histogram bins on a grid, and the grid's coordinates in the image."""
 
     bins: NDArray[np.int32]
-    x: NDArray[np.float64]
-    y: NDArray[np.float64]
+    x: NDArray[np.floating]
+    y: NDArray[np.floating]
 
     def select_window(self, pose: Pose) -> _Samples:
         columns, rows = abs(self.x - pose.x) <= pose.width / 2, abs(self.y - pose.y) <= pose.height / 2

@@ -3,34 +3,51 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from haarvest.video.sampling import sample_region
+from haarvest.jit import kernel, make_read_only
 
-_THUMBNAIL_SIZE = (16, 12)
+_THUMBNAIL_SHAPE = (12, 16)
+_SAMPLES_PER_SIDE = 4  # of a thumbnail pixel
 _NOISE_VARIANCE = 8.0
 _MIN_CHANGE = 0.3
 _MOTION_FACTOR = 3.0
 
 
+@kernel
+def _update_thumbnail(gray: NDArray[np.uint8], thumbnail: NDArray[np.float64]) -> float:
+    """Replace the zero-mean `thumbnail` by that of `gray`. Return the change: 0 if equal, about 1 if unrelated."""
+    current = np.zeros(_THUMBNAIL_SHAPE)
+    row_count, column_count = _THUMBNAIL_SHAPE[0] * _SAMPLES_PER_SIDE, _THUMBNAIL_SHAPE[1] * _SAMPLES_PER_SIDE
+    mean = 0.0
+    for row in range(row_count):
+        line = gray[(2 * row + 1) * gray.shape[0] // (2 * row_count)]
+        for column in range(_THUMBNAIL_SHAPE[1]):
+            total = 0
+            for sample in range(column * _SAMPLES_PER_SIDE, (column + 1) * _SAMPLES_PER_SIDE):
+                total += line[(2 * sample + 1) * len(line) // (2 * column_count)]
+            current[row // _SAMPLES_PER_SIDE, column] += total / _SAMPLES_PER_SIDE**2
+            mean += total / (row_count * column_count)
+    difference = energy = 0.0
+    for row, column in np.ndindex(*_THUMBNAIL_SHAPE):
+        old, new = float(thumbnail[row, column]), float(current[row, column] - mean)
+        difference, energy = difference + (new - old) ** 2, energy + old**2 + new**2 + _NOISE_VARIANCE
+        thumbnail[row, column] = new
+    return difference / energy
+
+
 class CutDetector:
-    """A cut is a change far above the recent ones. Change is 0 for equal thumbnails and 1 for unrelated ones."""
+    """A cut is a change far above the recent ones."""
 
     def __init__(self) -> None:
         self._shape: tuple[int, ...] = ()
-        self._thumbnail = np.empty(0, np.float32)
+        self._thumbnail = np.zeros(_THUMBNAIL_SHAPE)
         self._typical_change = 0.0
 
     def update(self, gray: NDArray[np.uint8]) -> bool:
         """Return whether `gray` starts a scene. The first frame does, and so does a frame of a new size."""
-        height, width = gray.shape
-        steps = width / _THUMBNAIL_SIZE[0], height / _THUMBNAIL_SIZE[1]
-        current = sample_region(gray, (width / 2, height / 2), steps, _THUMBNAIL_SIZE).pixels.ravel().astype(np.float32)
-        current -= current.sum() / current.size
-        previous, self._thumbnail = self._thumbnail, current
+        change = _update_thumbnail(make_read_only(gray), self._thumbnail)
         if gray.shape != self._shape:
             self._shape = gray.shape
             return True
-        energy = float(current @ current + previous @ previous)
-        change = (energy - 2 * float(current @ previous)) / (energy + _NOISE_VARIANCE * current.size)
         is_cut = change > _MIN_CHANGE + _MOTION_FACTOR * self._typical_change
         self._typical_change += 0.2 * (min(change, _MIN_CHANGE) - self._typical_change)
         return is_cut

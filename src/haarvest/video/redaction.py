@@ -7,7 +7,6 @@ import math
 import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator
-from numbers import Real
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,7 +17,7 @@ from PIL import ExifTags, Image, ImageColor, ImageSequence
 from haarvest.cascade.model import Cascade
 from haarvest.detection.detector import Detector
 from haarvest.detection.executors import map_batch
-from haarvest.errors import HaarvestError, ImageError, OutputError, ParameterError
+from haarvest.errors import HaarvestError, ImageError, OutputError, ParameterError, VideoError
 from haarvest.files import PathLike, refuse_overwriting_inputs
 from haarvest.imaging.files import (
     IMAGE_SUFFIXES,
@@ -30,7 +29,7 @@ from haarvest.imaging.files import (
 )
 from haarvest.video.appearance import Pose
 from haarvest.video.search import check_scan_period, convert_to_observations, relax_thresholds
-from haarvest.video.writer import WRITABLE_SUFFIXES, check_video_suffix, write_video
+from haarvest.video.writer import WRITABLE_SUFFIXES, write_video
 lazy from haarvest.video.coverage import compute_coverage
 lazy from haarvest.video.reader import read_video
 
@@ -74,7 +73,7 @@ class Redactor:
         scan_period: int = 3,
         **detector_options: Any,
     ) -> None:
-        if not (isinstance(margin, Real) and 0 <= margin < math.inf):
+        if not 0 <= margin < math.inf:
             raise ParameterError(f"margin={margin!r} must be a non-negative number")
         try:
             self._color = ImageColor.getrgb(color)[:3]
@@ -133,7 +132,8 @@ class Redactor:
         return sum(counts)
 
     def _redact_video(self, source: Path, output: Path, progress: Progress) -> int:
-        check_video_suffix(output)
+        if source.exists() and not source.is_file():
+            raise VideoError(f"cannot redact {source}: it must be a regular file, because it is read twice")
         threads = self.detector.options.threads
         with read_video(source, threads=threads) as video, write_video(output, video.frame_rate, source) as writer:
             frames = progress(video, "Finding faces", video.estimated_frame_count)
@@ -190,7 +190,7 @@ def _select_metadata(image: Image.Image) -> dict[str, Any]:
     if image.info.get("icc_profile") and image.mode in ("RGB", "RGBA", "P", "L"):
         options["icc_profile"] = image.info["icc_profile"]
     tags = image.getexif().get_ifd(ExifTags.IFD.Exif)
-    if dates := {tag: tags[tag] for tag in _DATE_TAGS if isinstance(tags.get(tag), str)}:
+    if dates := {int(tag): tags[tag] for tag in _DATE_TAGS if isinstance(tags.get(tag), str)}:
         exif = Image.Exif()
         exif.get_ifd(ExifTags.IFD.Exif).update(dates)
         options["exif"] = exif.tobytes()

@@ -1,7 +1,6 @@
 """The tracker's uses of a `Detector`: a search near a known box, and one part of the full scan per frame."""
 
 import math
-from numbers import Integral
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,7 +24,7 @@ _MAX_SCAN_PERIOD = 1000
 
 def check_scan_period(period: int) -> None:
     """Raise `ParameterError` unless `period` is a valid `scan_period`."""
-    if not (isinstance(period, Integral) and 1 <= period <= _MAX_SCAN_PERIOD):
+    if not (isinstance(period, int | np.integer) and 1 <= period <= _MAX_SCAN_PERIOD):
         raise ParameterError(f"scan_period={period!r} must be an integer from 1 to {_MAX_SCAN_PERIOD}")
 
 

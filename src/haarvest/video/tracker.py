@@ -2,7 +2,6 @@
 
 import itertools
 import math
-from numbers import Integral
 from typing import Literal
 
 import numpy as np
@@ -64,7 +63,7 @@ class Tracker:
             raise ParameterError(f"detector={detector!r} must be a Detector")
         if appearance not in ("correlation", "camshift"):
             raise ParameterError(f"appearance={appearance!r} must be 'correlation' or 'camshift'")
-        if not (isinstance(max_missed_frames, Integral) and max_missed_frames >= 0):
+        if not (isinstance(max_missed_frames, int | np.integer) and max_missed_frames >= 0):
             raise ParameterError(f"max_missed_frames={max_missed_frames!r} must be a non-negative integer")
         self.is_cut = False
         self._detector = detector

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from fractions import Fraction
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,10 +17,12 @@ from haarvest.files import PathLike, refuse_overwriting_inputs, replace_atomical
 from haarvest.video.decoding import open_source
 from haarvest.video.frame import Frame
 
+type AudioEncoder = Literal["aac", "libopus"]
+
 _H264 = "libx264", {"crf": "18", "preset": "veryfast"}
 _VP9 = "libvpx-vp9", {"crf": "24", "b": "0", "deadline": "realtime", "cpu-used": "6", "row-mt": "1"}
 # File extension -> muxer, video encoder, its options, and the encoder for audio that the muxer cannot hold.
-_FORMATS: dict[str, tuple[str, str, dict[str, str], str | None]] = {
+_FORMATS: dict[str, tuple[str, str, dict[str, str], AudioEncoder | None]] = {
     ".mp4": ("mp4", *_H264, "aac"),
     ".m4v": ("mp4", *_H264, "aac"),
     ".mov": ("mov", *_H264, "aac"),
@@ -41,10 +43,11 @@ _LIMITED_RANGE = 1
 class _AudioCopier:
     """Copies every audio stream of `source` to `output`, re-encoding only what `output` cannot hold."""
 
-    def __init__(self, source: InputContainer, output: OutputContainer, encoder_name: str) -> None:
+    def __init__(self, source: InputContainer, output: OutputContainer, encoder_name: AudioEncoder) -> None:
         self._output = output
         self._streams: dict[int, tuple[av.AudioStream, bool]] = {}
-        for stream in source.streams.audio:
+        streams = tuple(stream for stream in source.streams.audio if stream.cctx is not None)  # FFmpeg knows these.
+        for stream in streams:
             is_copied = stream.cctx.codec.canonical_name in output.supported_codecs
             if is_copied:
                 target = output.add_stream_from_template(stream)
@@ -54,7 +57,7 @@ class _AudioCopier:
             if stream.language:
                 target.metadata["language"] = stream.language
             self._streams[stream.index] = target, is_copied
-        self._packets = source.demux(source.streams.audio) if self._streams else iter(())
+        self._packets = source.demux(streams) if streams else iter(())
         self._start_time = Fraction(source.start_time or 0, av.time_base)
         self._time = -np.inf
 
@@ -154,19 +157,14 @@ def _quantize_colors(pixels: NDArray[Any], size: tuple[int, int]) -> av.VideoFra
     return av.VideoFrame.from_ndarray((np.asarray(image), palette), "pal8")
 
 
-def check_video_suffix(path: PathLike) -> None:
-    """Raise `OutputError` unless the extension of `path` names a format that `write_video` writes."""
-    if Path(path).suffix.lower() not in _FORMATS:
-        raise OutputError(f"cannot write {path}: a video's extension must be one of {', '.join(_FORMATS)}")
-
-
 @contextlib.contextmanager
 def write_video(path: PathLike, frame_rate: float, source_path: PathLike | None = None) -> Iterator[VideoWriter]:
     """Yield a `VideoWriter`. The file at `path` appears only if the block succeeds.
 
     The audio and the creation time of the file `source_path` are copied.
     """
-    check_video_suffix(path)
+    if Path(path).suffix.lower() not in _FORMATS:
+        raise OutputError(f"cannot write {path}: a video's extension must be one of {', '.join(_FORMATS)}")
     muxer, encoder_name, options, audio_encoder_name = _FORMATS[Path(path).suffix.lower()]
     refuse_overwriting_inputs(path, [] if source_path is None else [source_path])
     try:
