@@ -8,12 +8,11 @@ from pathlib import Path
 
 from haarvest.cascade.model import MAX_LABEL_LENGTH
 from haarvest.datasets.model import DEFAULT_LABEL, Dataset, LabelledImage, Problem
-from haarvest.datasets.reading import read_dataset, read_negatives, select_class
+from haarvest.datasets.reading import read_dataset, read_negatives, select_backgrounds, select_class
 from haarvest.errors import ImageError, OutputError, ParameterError
 from haarvest.files import PathLike, refuse_overwriting_inputs
 from haarvest.parallel import map_in_threads
 from haarvest.training.options import Profile
-lazy from haarvest.datasets.reading import select_backgrounds
 
 type Sources = PathLike | Dataset | Iterable[PathLike | Dataset]
 

@@ -57,7 +57,7 @@ class TrainingOptions(msgspec.Struct, frozen=True, kw_only=True):
     ] = None
     lighting: Annotated[
         Annotated[float, msgspec.Meta(ge=0, le=3)] | None,
-        _describe("Strength of random gamma, illumination gradients and noise; 0 is none."),
+        _describe("Strength of random gamma changes and illumination gradients; 0 is none."),
     ] = None
 
     object_size: Annotated[
@@ -98,6 +98,9 @@ class TrainingOptions(msgspec.Struct, frozen=True, kw_only=True):
         _describe("histogram: binned values of a subsample. exact: sorted values of all samples.", "opencv"),
     ] = None
     stage_detection_rate: Annotated[Rate | None, _describe("d: minimum detection rate per stage.", "opencv")] = None
+    first_detection_rate: Annotated[
+        Rate | None, _describe("d of the first stage; the next ones approach the common d. Lower is faster.", "opencv")
+    ] = None
     stage_false_positive_rate: Annotated[
         Annotated[float, msgspec.Meta(gt=0, lt=1)] | None,
         _describe("f: maximum false positive rate per stage.", "opencv"),
@@ -105,6 +108,16 @@ class TrainingOptions(msgspec.Struct, frozen=True, kw_only=True):
     false_positive_rate: Annotated[
         Rate | None, _describe("F: stop when at most this fraction of background windows passes.", "opencv")
     ] = None
+    final_stage_rate: Annotated[
+        Fraction | None,
+        _describe(
+            "When at most this fraction of windows passes, all further trees join one stage; 0: never.", "opencv"
+        ),
+    ] = None
+    final_depth: Annotated[
+        Annotated[int, msgspec.Meta(ge=1, le=8)] | None, _describe("Depth of the trees of that final stage.", "opencv")
+    ] = None
+    final_learning_rate: Annotated[Rate | None, _describe("Learning rate of that final stage.", "opencv")] = None
     stage_count: Annotated[Count | None, _describe("Maximum number of stages.", "opencv")] = None
     validation_fraction: Annotated[
         Annotated[float, msgspec.Meta(ge=0, le=0.5)] | None,
@@ -139,6 +152,14 @@ def _convert_numpy_value(value: object) -> object:
     return value.tolist() if isinstance(value, np.ndarray | np.generic) else repr(value)
 
 
+def _explain_error(option_type: Any, error: msgspec.ValidationError) -> str:
+    details: Any = msgspec.inspect.type_info(option_type)
+    details = details.type.types[0] if hasattr(details, "extra") else details
+    if isinstance(details, msgspec.inspect.LiteralType):
+        return f"expected one of {', '.join(map(str, details.values))}"
+    return str(error).replace("`", "").replace(" | null", "").replace("Expected", "expected").split(" - at ")[0]
+
+
 def create_options(values: Mapping[str, Any]) -> TrainingOptions:
     """Return validated options. One `ParameterError` lists every invalid, unknown or inapplicable entry."""
     types = {field.name: field.type for field in msgspec.structs.fields(TrainingOptions)}
@@ -151,7 +172,7 @@ def create_options(values: Mapping[str, Any]) -> TrainingOptions:
             plain = msgspec.to_builtins(value, enc_hook=_convert_numpy_value)
             converted[name] = msgspec.convert(plain, types[name])
         except msgspec.ValidationError as error:
-            messages.append(f"{name}={value!r} is invalid: {str(error).replace('`', '')}")
+            messages.append(f"{name}={value!r} is invalid: {_explain_error(types[name], error)}")
     options = TrainingOptions(**converted)
     for name, _, _, scope in describe_options():
         if getattr(options, name) is not None and scope not in ("common", options.profile):

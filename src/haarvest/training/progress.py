@@ -77,12 +77,16 @@ class Monitor:
         """The seconds until the time limit, or `None` without one."""
         return None if self._time_limit is None else self._time_limit - self.elapsed_seconds
 
+    @property
+    def is_cancelled(self) -> bool:
+        return self._is_cancelled or (self._cancel is not None and self._cancel.is_set())
+
     def cancel(self) -> None:
         self._is_cancelled = True
 
     def check(self, time_share: float = 1.0) -> None:
         """Raise `TrainingInterrupted` if the run is cancelled, or has used `time_share` of its time limit."""
-        if self._is_cancelled or (self._cancel is not None and self._cancel.is_set()):
+        if self.is_cancelled:
             raise TrainingInterrupted("training was cancelled")
         if self._time_limit is not None and self.elapsed_seconds >= time_share * self._time_limit:
             raise TrainingInterrupted(f"training reached time_limit={self._time_limit:g} s")

@@ -1,5 +1,6 @@
 """`train_cascade`: check the input, run a training method step by step, and keep a checkpoint."""
 
+import itertools
 import math
 import threading
 from collections.abc import Callable
@@ -13,7 +14,7 @@ import numpy as np
 from haarvest.cascade.model import Cascade
 from haarvest.datasets.model import Dataset, format_problems, raise_fatal_problems
 from haarvest.errors import DatasetError, ImageError, OutputError, ParameterError, require_extra
-from haarvest.files import PathLike
+from haarvest.files import PathLike, write_atomically
 from haarvest.parallel import resolve_thread_count
 from haarvest.training.checkpoint import CheckpointFile
 from haarvest.training.inputs import (
@@ -111,6 +112,7 @@ def train_cascade(
     if settings.verifier:
         cascade = run.add_verifier(cascade, dataset, thread_count)
     if output is not None:
+        run.preserve_earlier_model(Path(output))
         cascade.save(output)
     run.finish()
     return cascade
@@ -139,6 +141,7 @@ class _Run:
         self._is_complete = True
         restored = checkpoint.restore(method.settings, method.state_type) if checkpoint else None
         self._last_step: tuple[Any, int] = restored or (method.create_state(), 0)
+        self._is_resumed = restored is not None
         if checkpoint and restored:
             monitor.update(message=f"Resuming after step {restored[1]} from {checkpoint.path}")
 
@@ -219,6 +222,14 @@ class _Run:
             self._record_interruption(interruption)
             self._monitor.warn("The model has no verifier")
             return cascade
+
+    def preserve_earlier_model(self, output: Path) -> None:
+        """Copy the file at `output` if a cancelled run would replace it: it may be cancelled for that very reason."""
+        if self._monitor.is_cancelled and not self._is_complete and not self._is_resumed and output.exists():
+            candidates = (output.with_name(f"{output.name}.{index}.bak") for index in itertools.count(1))
+            backup = next(path for path in candidates if not path.exists())
+            write_atomically(backup, output.read_bytes())
+            self._monitor.warn(f"The earlier {output} is kept as {backup}")
 
     def finish(self) -> None:
         message = None

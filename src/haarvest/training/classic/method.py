@@ -1,54 +1,57 @@
-"""`ClassicMethod`: add stages until at most the fraction F of the background windows passes them all.
+"""`ClassicMethod`: add trees until at most the fraction F of the background windows passes the cascade.
 
-Each step mines the false positives of the cascade so far with the real scan, draws positives that the cascade accepts,
-and trains one stage to separate them.
+A step mines the false positives of the cascade so far, draws positives that it accepts, and trains a stage that keeps
+the fraction d of those positives and at most f of those negatives.
+
+A new stage starts from a sum of zero, and spends trees on learning again what the earlier stages knew. That buys
+speed only while many windows pass. Below `final_stage_rate`, each step therefore extends one final stage instead.
 """
 
 import math
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from haarvest.cascade.model import Cascade
 from haarvest.cascade.stages import Stages
 from haarvest.cascade.trees import HaarTrees
-from haarvest.cascade.windows import compute_norms
 from haarvest.datasets.model import Dataset
-from haarvest.detection.windows import classify_windows
 from haarvest.training.classic.settings import derive_geometry, derive_settings
-from haarvest.training.classic.stage import StageTarget, join_trees, train_stage
-from haarvest.training.data import Patches, load_training_data
+from haarvest.training.classic.stage import StageBooster, join_trees
+from haarvest.training.classic.supply import MIN_DEVIATION, Negatives, SampleSupply
+from haarvest.training.data import load_training_data
 from haarvest.training.method import Status
-from haarvest.training.mining import MiningPolicy, mine_negatives
-from haarvest.training.mosaics import create_scenes
 from haarvest.training.options import TrainingOptions
 from haarvest.training.progress import Monitor
-from haarvest.training.samples import Augmentation, sample_positives
 
-_MIN_DEVIATION = 10  # OpenCV rejects a window with less contrast.
 _MIN_NEGATIVE_COUNT = 50
-_MAX_PASS_COUNT = 30
 _MAX_STAGE_WEAK_COUNT = 400
 _MAX_USEFUL_PASSING_RATE = 0.95
-_MIN_SURVIVAL_RATE = 0.25  # At most the inverse of this times `positive_count` samples are drawn.
-_REJECTED_COPY_COUNT = 30
-_TIME_EXPONENT = 2.5  # Late stages take longer: they are larger, and their negatives are rare.
+_INITIAL_FINAL_WEAK_COUNT = 64
+_FINAL_GROWTH_FACTOR = 1.6
+_MIN_MINED_QUANTILE = 0.1  # The final stage is mined at a threshold that at least this much of its negatives reaches.
+_OPEN_THRESHOLD = -(2.0**16)  # below any sum
+_TIME_EXPONENT = 2.5  # Late steps take longer: they add more trees, and their negatives are rare.
+_NO_POSITIVES = f"no positive sample passes; OpenCV needs a standard deviation above {MIN_DEVIATION} gray levels"
 
 
 class ClassicState(msgspec.Struct, frozen=True, eq=False, kw_only=True):
     """The stages so far.
 
     Attributes:
-        negatives: The negative samples of the last stage that passed it.
-        survival_rate: The fraction of the positive samples that passed the stages before the last one.
-        false_positive_rate: Measured by the last mining, times the passing rate of a stage that was added since.
+        negatives: The negative samples that the next step may reuse, in order of preference.
+        final_step_count: The number of steps that have built the final stage.
+        mining_threshold: The final stage's threshold during mining, low enough to find new negatives quickly.
+        false_positive_rate: Measured by the last mining, times the passing rate of the trees that were added since.
     """
 
     stage_trees: list[HaarTrees] = []
     thresholds: list[float] = []
     negatives: NDArray[np.uint8]
-    survival_rate: float = 1.0
+    final_step_count: int = 0
+    mining_threshold: float | None = None
     false_positive_rate: float = 1.0
     recall: float | None = None
     stop_reason: str | None = None
@@ -64,126 +67,132 @@ class ClassicMethod:
     state_type = ClassicState
 
     def __init__(self, dataset: Dataset, options: TrainingOptions, thread_count: int, monitor: Monitor) -> None:
-        rng = np.random.default_rng(options.seed)
-        self._thread_count = thread_count
-        self._geometry = geometry = derive_geometry(dataset, options)
+        rng, geometry = np.random.default_rng(options.seed), derive_geometry(dataset, options)
         data = load_training_data(dataset, geometry, rng, thread_count, monitor)
-        self.settings = settings = derive_settings(data.objects, geometry, options)
-        self._augmentation = Augmentation(settings.jitter, settings.rotation, settings.lighting)
-        is_held_out = rng.permutation(len(data.objects)) < int(settings.validation_fraction * len(data.objects))
-        held_out, data = data.objects[is_held_out], data._replace(objects=data.objects[~is_held_out])
-        self._validation_windows = sample_positives(held_out, geometry, Augmentation(), len(held_out), rng)
-        self._scenes = create_scenes(data, geometry, rng)
-        self._objects, self._rejected = data.objects, data.rejected
-        flips = settings.flip, settings.flip_vertical
-        for axis in np.flatnonzero(flips):
-            self._objects, self._rejected = self._objects.add_mirrored(axis), self._rejected.add_mirrored(axis)
-        # Scanning more windows than this would find enough negatives even at the rate F.
-        pixel_count = min(settings.mining_pixel_count, 2 * settings.negative_count / settings.false_positive_rate)
-        self._policy = MiningPolicy(pixel_count, _MAX_PASS_COUNT, flips=flips)
+        self.settings = derive_settings(data.objects, geometry, options)
+        self._supply = SampleSupply(data, self.settings, rng, thread_count)
+        self._thread_count = thread_count
 
     def create_state(self) -> ClassicState:
         return ClassicState(negatives=np.empty((0, *self.settings.window_size[::-1]), np.uint8))
 
-    def build_cascade(self, state: ClassicState) -> Cascade:
-        stages = Stages.create_chain([len(trees) for trees in state.stage_trees], state.thresholds)
+    def build_cascade(self, state: ClassicState, last_threshold: float | None = None) -> Cascade:
+        thresholds = state.thresholds if last_threshold is None else [*state.thresholds[:-1], last_threshold]
+        stages = Stages.create_chain([len(trees) for trees in state.stage_trees], thresholds)
         return Cascade(window_size=self.settings.window_size, classifiers=join_trees(state.stage_trees), stages=stages)
 
     def get_status(self, state: ClassicState) -> Status:
-        settings, stage_count = self.settings, len(state.stage_trees)
-        reason = state.stop_reason
-        if reason is None and stage_count >= settings.stage_count:
-            reason = f"the model has stage_count={settings.stage_count} stages"
-        elif reason is None and state.weak_count >= settings.weak_count:
+        settings, stage_count, reason = self.settings, len(state.stage_trees), state.stop_reason
+        if reason is None and state.weak_count >= settings.weak_count:
             reason = f"the model has weak_count={settings.weak_count} weak classifiers"
+        elif reason is None and stage_count >= settings.stage_count and not state.final_step_count:
+            reason = f"the model has stage_count={settings.stage_count} stages"
 
-        def estimate_fraction(extra_stage_count: int) -> float:
-            rate = max(state.false_positive_rate * settings.stage_false_positive_rate**extra_stage_count, 1e-30)
+        def estimate_fraction(step_count: int) -> float:
+            rate = max(state.false_positive_rate * settings.stage_false_positive_rate**step_count, 1e-30)
             by_rate = math.log(rate) / min(math.log(settings.false_positive_rate), -1e-9)
-            by_count = (stage_count + extra_stage_count) / settings.stage_count
-            return min(max(max(by_rate, by_count) ** _TIME_EXPONENT, state.weak_count / settings.weak_count), 1.0)  # type: ignore[no-any-return]
+            by_stages = math.pow(max(by_rate, (stage_count + step_count) / settings.stage_count), _TIME_EXPONENT)
+            return min(max(by_stages, state.weak_count / settings.weak_count), 1.0)
 
         rate = state.false_positive_rate
         return Status(state.weak_count, estimate_fraction(0), state.recall, rate, reason, estimate_fraction(1))
 
-    def _select_accepted(self, cascade: Cascade | None, windows: NDArray[np.uint8]) -> NDArray[np.uint8]:
-        if cascade is not None:
-            return windows[classify_windows(cascade, windows, self._thread_count).margins >= 0]
-        norms = compute_norms(windows) * (windows.shape[1] - 2) * (windows.shape[2] - 2)
-        return windows[(norms > 0) & (norms < 1 / _MIN_DEVIATION)]
-
-    def _draw_accepted(
-        self, cascade: Cascade | None, patches: Patches, count: int, rng: np.random.Generator
-    ) -> NDArray[np.uint8]:
-        windows = sample_positives(patches, self._geometry, self._augmentation, count, rng, self._thread_count)
-        return self._select_accepted(cascade, windows)
-
     def run_step(self, state: ClassicState, rng: np.random.Generator, monitor: Monitor) -> ClassicState:
         settings = self.settings
-        cascade = self.build_cascade(state) if state.stage_trees else None
-
         monitor.report("mining")
-        count = settings.negative_count - min(len(state.negatives), settings.negative_count // 2)
-        mined = mine_negatives(
-            cascade, self._scenes, self._geometry, self._policy, count, rng, self._thread_count, monitor
-        )
-        rate = mined.accepted_count / max(mined.scanned_count, 1)
-        state = msgspec.structs.replace(state, false_positive_rate=rate)
-        if cascade is not None and rate <= settings.false_positive_rate:
-            return _stop(
-                state, f"{rate:.2g} of the background windows pass; the target is {settings.false_positive_rate:g}"
+        cascade = self.build_cascade(state, state.mining_threshold) if state.stage_trees else None
+        negatives = self._supply.mine_negatives(cascade, state.negatives, state.false_positive_rate, rng, monitor)
+        rate = negatives.acceptance_ratio
+        if state.final_step_count and negatives.mined_count:
+            mined = negatives.windows[: negatives.mined_count]
+            rate *= len(self._supply.select_accepted(self.build_cascade(state), mined)) / len(mined)
+        state = replace(state, false_positive_rate=rate)
+
+        if cascade is not None and max(rate, 1 / max(negatives.scanned_count, 1)) <= settings.false_positive_rate:
+            reason = f"{rate:.2g} of the background windows pass, and the target is {settings.false_positive_rate:g}"
+            return replace(state, stop_reason=reason)
+        min_count = 1 if cascade is None else min(_MIN_NEGATIVE_COUNT, settings.negative_count)
+        if len(negatives.windows) < min_count or rate == 0:
+            reason = (
+                f"the negatives are exhausted: {round(rate * negatives.scanned_count):,} of "
+                f"{negatives.scanned_count:,} background windows pass. More background images allow a better model"
             )
-        fresh = mined.samples if cascade is not None else self._select_accepted(None, mined.samples)
-        negatives = _remove_duplicates(np.concatenate([fresh, state.negatives]))[: settings.negative_count]
-        if (
-            len(negatives) < (_MIN_NEGATIVE_COUNT if cascade is not None else 1)
-            and len(negatives) < settings.negative_count
-        ):
-            return _stop(
-                state,
-                f"only {len(negatives)} distinct negatives were found in {mined.scanned_count:,} background windows; "
-                "more or larger background images would allow more stages",
-            )
-        if len(self._rejected):
-            copy_count = min(_REJECTED_COPY_COUNT * len(self._rejected), settings.negative_count)
-            negatives = np.concatenate([negatives, self._draw_accepted(cascade, self._rejected, copy_count, rng)])
+            return replace(state, stop_reason=reason)
 
         monitor.report("sampling", 0.4)
-        count = round(settings.positive_count / max(state.survival_rate, _MIN_SURVIVAL_RATE))
-        positives = self._draw_accepted(cascade, self._objects, count, rng)
+        if state.final_step_count or (cascade is not None and rate <= settings.final_stage_rate):
+            state = self._extend_final_stage(state, negatives, rng, monitor)
+        else:
+            state = self._add_stage(state, cascade, negatives.windows, rng, monitor)
+        if state.stop_reason is not None:
+            return state
+        return replace(state, recall=self._supply.measure_recall(self.build_cascade(state)))
+
+    def _add_stage(
+        self,
+        state: ClassicState,
+        cascade: Cascade | None,
+        negatives: NDArray[np.uint8],
+        rng: np.random.Generator,
+        monitor: Monitor,
+    ) -> ClassicState:
+        settings, positives = self.settings, self._supply.draw_positives(cascade, rng)
         if len(positives) == 0:
-            return _stop(state, f"no positive sample passes; OpenCV needs a standard deviation above {_MIN_DEVIATION}")
-
+            return replace(state, stop_reason=_NO_POSITIVES)
+        booster = StageBooster(positives, negatives, settings, rng, self._thread_count, monitor)
         max_weak_count = min(settings.weak_count - state.weak_count, _MAX_STAGE_WEAK_COUNT)
-        target = self.select_target(state, max_weak_count)
-        stage = train_stage(positives, negatives, target, settings, rng, self._thread_count, monitor)
-        passing_rate = float(stage.is_false_positive.mean())
+        # A miss buys the most speed where the most windows pass.
+        early_rate = 1 - (1 - settings.first_detection_rate) * math.sqrt(state.false_positive_rate)
+        detection_rate = min(early_rate, settings.stage_detection_rate) if cascade else settings.first_detection_rate
+        threshold, passing_rate = 0.0, 1.0
+        while passing_rate > settings.stage_false_positive_rate and len(booster.trees) < max_weak_count:
+            monitor.report("boosting", 0.5 + 0.5 * (1 - passing_rate) / (1 - settings.stage_false_positive_rate))
+            if not booster.add_tree(settings.depth):
+                break
+            threshold = booster.compute_threshold(detection_rate)
+            passing_rate = float(np.mean(booster.negative_scores >= threshold))
         if passing_rate > max(_MAX_USEFUL_PASSING_RATE, settings.stage_false_positive_rate):
-            return _stop(state, f"a new stage rejects only {1 - passing_rate:.0%} of its negatives")
-        state = ClassicState(
-            stage_trees=[*state.stage_trees, join_trees(stage.trees)],
-            thresholds=[*state.thresholds, stage.threshold],
-            negatives=rng.permutation(negatives[stage.is_false_positive]),
-            survival_rate=len(positives) / count,
-            false_positive_rate=rate * max(passing_rate, 1 / len(negatives)),
-        )
-        return msgspec.structs.replace(state, recall=self._measure_recall(self.build_cascade(state)))
-
-    def select_target(self, state: ClassicState, max_weak_count: int) -> StageTarget:
-        settings = self.settings
-        return StageTarget(
-            settings.stage_detection_rate, settings.stage_false_positive_rate, settings.depth, max_weak_count
+            rejected = f"rejects only {1 - passing_rate:.0%} of the negatives"
+            return replace(state, stop_reason=f"a new stage of {len(booster.trees)} weak classifiers {rejected}")
+        return ClassicState(
+            stage_trees=[*state.stage_trees, join_trees(booster.trees)],
+            thresholds=[*state.thresholds, threshold],
+            negatives=rng.permutation(negatives[booster.negative_scores >= threshold]),
+            false_positive_rate=state.false_positive_rate * max(passing_rate, 1 / len(negatives)),
         )
 
-    def _measure_recall(self, cascade: Cascade) -> float | None:
-        windows = self._validation_windows
-        return len(self._select_accepted(cascade, windows)) / len(windows) if len(windows) else None
+    def _extend_final_stage(
+        self, state: ClassicState, negatives: Negatives, rng: np.random.Generator, monitor: Monitor
+    ) -> ClassicState:
+        settings, supply, is_started = self.settings, self._supply, state.final_step_count > 0
+        # No test inside the stage rejects a window, so it trains on all the positives that reach it.
+        cascade = self.build_cascade(state, _OPEN_THRESHOLD if is_started else None)
+        positives = supply.draw_positives(cascade, rng)
+        if len(positives) == 0:
+            return replace(state, stop_reason=_NO_POSITIVES)
+        windows = np.concatenate([positives, negatives.windows])
+        scores = supply.compute_margins(cascade, windows) + _OPEN_THRESHOLD if is_started else np.zeros(len(windows))
+        booster = StageBooster(positives, negatives.windows, settings, rng, self._thread_count, monitor, scores)
 
+        stage_count = len(state.stage_trees) - is_started
+        old_trees = state.stage_trees[stage_count:]
+        size = round(_INITIAL_FINAL_WEAK_COUNT * _FINAL_GROWTH_FACTOR**state.final_step_count)
+        added_count = min(size - sum(map(len, old_trees)), settings.weak_count - state.weak_count)
+        while len(booster.trees) < added_count:
+            monitor.report("boosting", 0.5 + 0.5 * len(booster.trees) / added_count)
+            if not booster.add_tree(settings.final_depth):
+                return replace(state, stop_reason="no feature separates the remaining samples")
 
-def _stop(state: ClassicState, reason: str) -> ClassicState:
-    return msgspec.structs.replace(state, stop_reason=reason)
-
-
-def _remove_duplicates(windows: NDArray[np.uint8]) -> NDArray[np.uint8]:
-    first_rows = {window.tobytes(): row for row, window in reversed(list(enumerate(windows)))}
-    return windows[sorted(first_rows.values())]
+        threshold = booster.compute_threshold(settings.stage_detection_rate ** (state.final_step_count + 1))
+        mined_scores = booster.negative_scores[: max(negatives.mined_count, 1)]
+        needed_ratio = settings.negative_count / settings.mining_pixel_count
+        quantile = min(max(needed_ratio / negatives.acceptance_ratio, _MIN_MINED_QUANTILE), 1)
+        passing_rate = max(float(np.mean(mined_scores >= threshold)), 1 / len(mined_scores))
+        return ClassicState(
+            stage_trees=[*state.stage_trees[:stage_count], join_trees([*old_trees, *booster.trees])],
+            thresholds=[*state.thresholds[:stage_count], threshold],
+            negatives=negatives.windows[np.argsort(-booster.negative_scores, kind="stable")],
+            final_step_count=state.final_step_count + 1,
+            mining_threshold=min(threshold, float(np.quantile(mined_scores, 1 - quantile))),
+            false_positive_rate=negatives.acceptance_ratio * passing_rate,
+        )

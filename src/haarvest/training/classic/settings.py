@@ -17,6 +17,7 @@ from haarvest.training.schedule import interpolate_schedule, select_given_option
 _WINDOW_SIDE_RANGE = (16, 24)  # pixels, for the geometric mean of the width and the height
 _MAX_ASPECT_RATIO = 7
 _MAX_INTEGRAL_BYTES = 400_000_000  # of the samples of a stage, unless their counts are given
+_INTEGRAL_BYTE_LIMIT = 16e9
 _MIN_VALIDATED_COUNT = 50
 
 _SCHEDULE: dict[str, tuple[float, ...]] = {
@@ -25,7 +26,8 @@ _SCHEDULE: dict[str, tuple[float, ...]] = {
     "candidate_count": (500, 600, 1200, 1600),
     "subsample_size": (1024, 1536, 4096, 6144),
     "weak_count": (1024, 1024, 2048, 4096),
-    "depth": (1, 1.6, 3, 3),
+    "depth": (1, 1, 2, 2),
+    "final_depth": (2, 2, 3, 3),
     "stage_detection_rate": (1, 0.998, 0.995, 0.995),
     "threshold_margin": (1.5, 0.3, 0, 0),
     "jitter": (1, 0.8, 0.6, 0.6),
@@ -48,9 +50,13 @@ class ClassicSettings(msgspec.Struct, frozen=True, kw_only=True):
     candidate_count: int
     subsample_size: int
     stage_detection_rate: float
+    first_detection_rate: float
     stage_false_positive_rate: float = 0.4
     false_positive_rate: float = 2e-6
     threshold_margin: float
+    final_stage_rate: float = 1e-3
+    final_depth: int
+    final_learning_rate: float = 0.4
     stage_count: int = 40
     weak_count: int
     positive_count: int
@@ -81,7 +87,9 @@ def derive_geometry(dataset: Dataset, options: TrainingOptions) -> Geometry:
 def derive_settings(objects: Patches, geometry: Geometry, options: TrainingOptions) -> ClassicSettings:
     """Return the settings: the options that are given, and otherwise values that follow from the data."""
     values = interpolate_schedule(_SCHEDULE, len(objects))
-    values["depth"] = round(values["depth"])
+    values |= {name: options.depth or round(values[name]) for name in ("depth", "final_depth")}
+    if options.stage_count is not None or options.stage_false_positive_rate is not None:
+        values["final_stage_rate"] = 0.0  # The caller expects every stage to be trained to d and f.
     values["validation_fraction"] = round(min(0.1, 500 / len(objects)), 4) * (len(objects) >= _MIN_VALIDATED_COUNT)
     plane_count = 2 if options.feature_set in ("lienhart", "all") else 1
     sample_bytes = 4 * plane_count * (geometry.window_size[0] + 1) * (geometry.window_size[1] + 1)
@@ -92,4 +100,11 @@ def derive_settings(objects: Patches, geometry: Geometry, options: TrainingOptio
         if getattr(options, name) is None:
             values[name] = is_flip_safe(objects, geometry, axis)
     values |= select_given_options(options, ClassicSettings)
+    if (stage_bytes := sample_bytes * (values["positive_count"] + values["negative_count"])) > _INTEGRAL_BYTE_LIMIT:
+        raise ParameterError(
+            f"positive_count={values['positive_count']} and negative_count={values['negative_count']} need "
+            f"{stage_bytes / 1e9:,.0f} GB at window_size={geometry.window_size}; the limit is "
+            f"{_INTEGRAL_BYTE_LIMIT / 1e9:.0f} GB"
+        )
+    values.setdefault("first_detection_rate", values["stage_detection_rate"])
     return ClassicSettings(**values | {"window_size": geometry.window_size, "object_size": geometry.object_size})

@@ -1,13 +1,13 @@
-"""One stage: add weak classifiers until a threshold keeps d of the positives and at most f of the negatives."""
+"""One stage: boosted trees over Haar features, and the threshold on their sum."""
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from haarvest.boosting.booster import Booster, WeakClassifier
+from haarvest.boosting.weighting import compute_logistic_weights
 from haarvest.cascade.features import convert_to_rectangles
 from haarvest.cascade.trees import HaarTrees
 from haarvest.training.classic.search import FeatureSearch
@@ -15,23 +15,6 @@ from haarvest.training.classic.settings import ClassicSettings
 from haarvest.training.progress import Monitor
 
 _SCORE_TOLERANCE = 2e-5  # The scan passes a sum that is up to 1e-5 below the threshold, and rounds leaves to float32.
-
-
-class StageTarget(NamedTuple):
-    """The goal of one stage, and the limits on its size."""
-
-    detection_rate: float
-    false_positive_rate: float
-    depth: int
-    max_weak_count: int
-
-
-class Stage(NamedTuple):
-    """The trees and the threshold of a stage, and which of its negative samples pass it."""
-
-    trees: list[HaarTrees]
-    threshold: float
-    is_false_positive: NDArray[np.bool_]
 
 
 def convert_tree(weak: WeakClassifier, features: NDArray[np.int32]) -> HaarTrees:
@@ -61,42 +44,56 @@ def join_trees(parts: Sequence[HaarTrees]) -> HaarTrees:
     return HaarTrees(**arrays | {"node_starts": np.cumsum([0, *node_counts], dtype=np.int32)})
 
 
-def compute_threshold(scores: NDArray[np.float64], detection_rate: float, margin: float) -> float:
-    """Return the highest threshold that `detection_rate` of `scores` reach, less `margin` standard deviations."""
-    miss_count = len(scores) - math.ceil(detection_rate * len(scores) - 1e-9)
-    return float(np.partition(scores, miss_count)[miss_count] - margin * scores.std())
+class StageBooster:
+    """Boosts trees on uint8 (N, H, W) positive and negative windows.
 
+    `initial_scores`, of the positives and then the negatives, continue a stage that already has trees.
+    """
 
-def train_stage(
-    positives: NDArray[np.uint8],
-    negatives: NDArray[np.uint8],
-    target: StageTarget,
-    settings: ClassicSettings,
-    rng: np.random.Generator,
-    thread_count: int,
-    monitor: Monitor,
-) -> Stage:
-    """Boost until `target` is met, its size limit is reached, or no feature splits the samples."""
-    counts = [len(positives), len(negatives)]
-    booster = Booster(
-        np.repeat([True, False], counts),
-        settings.boosting,
-        weights=np.repeat(1 / np.array(counts), counts),
-        learning_rate=settings.learning_rate,
-    )
-    search = FeatureSearch(np.concatenate([positives, negatives]), booster, settings, rng, thread_count, monitor)
-    positive_scores, negative_scores = np.split(booster.scores, counts[:1])
-    trees: list[HaarTrees] = []
-    threshold, passing_rate = 0.0, 1.0
-    while passing_rate > target.false_positive_rate and len(trees) < target.max_weak_count:
-        monitor.check()
-        monitor.report("boosting", 0.5 + 0.5 * (1 - passing_rate) / (1 - target.false_positive_rate))
-        features, columns = search.find_candidates(target.depth)
-        weak = booster.add_tree(lambda columns=columns: columns, max_depth=target.depth)  # type: ignore[misc]
+    def __init__(
+        self,
+        positives: NDArray[np.uint8],
+        negatives: NDArray[np.uint8],
+        settings: ClassicSettings,
+        rng: np.random.Generator,
+        thread_count: int,
+        monitor: Monitor,
+        initial_scores: NDArray[np.float64] | None = None,
+    ) -> None:
+        counts = [len(positives), len(negatives)]
+        self.trees: list[HaarTrees] = []
+        self._positive_count, self._margin, self._monitor = len(positives), settings.threshold_margin, monitor
+        self._booster = Booster(
+            np.repeat([True, False], counts),
+            settings.boosting,
+            weights=np.repeat(1 / np.array(counts), counts),
+            learning_rate=settings.learning_rate if initial_scores is None else settings.final_learning_rate,
+        )
+        self._intercept = 0.0  # the part of the stage's sum that the booster does not see
+        if initial_scores is not None:  # New negatives score higher than the old ones: balance the classes again.
+            self._intercept = compute_logistic_weights(initial_scores, len(positives))[1]
+            self._booster.add_outputs(np.arange(len(initial_scores)), initial_scores - self._intercept)
+        windows = np.concatenate([positives, negatives])
+        self._search = FeatureSearch(windows, self._booster, settings, rng, thread_count, monitor)
+
+    def add_tree(self, depth: int) -> bool:
+        """Run one boosting round. Return false, and add nothing, if no feature splits the samples."""
+        self._monitor.check()
+        features, columns = self._search.find_candidates(depth)
+        weak = self._booster.add_tree(lambda: columns, max_depth=depth)
         if weak.tree.columns[0] < 0:
-            negative_scores = negative_scores - weak.outputs[0]
-            break
-        trees.append(convert_tree(weak, features))
-        threshold = compute_threshold(positive_scores, target.detection_rate, settings.threshold_margin)
-        passing_rate = float(np.mean(negative_scores >= threshold - _SCORE_TOLERANCE))
-    return Stage(trees, threshold, negative_scores >= threshold - _SCORE_TOLERANCE)
+            self._intercept -= weak.outputs[0]
+            return False
+        self.trees.append(convert_tree(weak, features))
+        return True
+
+    def compute_threshold(self, detection_rate: float) -> float:
+        """Return the highest threshold that `detection_rate` of the positives reach, less the margin."""
+        scores = self._booster.scores[: self._positive_count]
+        miss_count = min(len(scores) - math.ceil(detection_rate * len(scores) - 1e-9), len(scores) - 1)
+        return float(np.partition(scores, miss_count)[miss_count] - self._margin * scores.std() + self._intercept)
+
+    @property
+    def negative_scores(self) -> NDArray[np.float64]:
+        """The stage's sum for each negative, raised so that one that the scan accepts reaches the threshold."""
+        return self._booster.scores[self._positive_count :] + (self._intercept + _SCORE_TOLERANCE)
