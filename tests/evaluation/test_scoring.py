@@ -122,3 +122,14 @@ def test_intervals_of_identical_images_have_no_width():
     evaluation = score_detections(dataset, [found] * 5, min_confidence=0.5, false_positive_counts=[4, 5, 9, 10])
     for name, value in evaluation.metrics.items():
         assert evaluation.intervals[name] == pytest.approx((value, value))
+
+
+def test_causes_of_misses_consider_only_reported_boxes():
+    dataset = Dataset([create_image([A, [1, 0, 11, 10], B, C])])
+    detections = create_detections((A, 0.9), ([20, 0, 26, 20], 0.9), ([50, 0, 53, 10], 0.1))
+    misses = find_worst_misses(score_detections(dataset, [detections], min_confidence=0.5), 9)
+    assert [miss.description for miss in misses] == [
+        "inaccurate box, IoU 0.30",
+        "merged with a neighbor",
+        "no candidate",
+    ]

@@ -46,10 +46,11 @@ def find_worst_misses(evaluation: Evaluation, count: int) -> list[Mistake]:
     mistakes = []
     for row in order[confidence[order] < np.float32(evaluation.min_confidence)][:count]:
         image_index = int(np.searchsorted(starts, row, side="right")) - 1
-        is_unmatched = (evaluation.image_indices == image_index) & ~is_match
-        iou = compute_iou(evaluation.xyxy[is_unmatched], boxes[[row]]).max(initial=0)
+        iou = compute_iou(select_detections(evaluation, image_index), boxes[[row]]).max(initial=0)
         if np.isfinite(confidence[row]):
             description = f"low confidence, {confidence[row]:.3f}"
+        elif iou >= evaluation.min_iou:
+            description = "merged with a neighbor"
         else:
             description = f"inaccurate box, IoU {iou:.2f}" if iou >= _RELATED_IOU else "no candidate"
         mistakes.append(Mistake(image_index, boxes[row], description))

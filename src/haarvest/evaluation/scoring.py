@@ -125,7 +125,9 @@ class Evaluation:
         """Yield the curves of resampled images, at only the thresholds that a metric depends on."""
         rng, is_match = np.random.default_rng(0), self.object_indices >= 0
         object_counts = np.array([len(image.xyxy) for image in self.dataset], np.int64)
-        thresholds = np.unique(np.append(self.confidence[is_match], np.float32([self.min_confidence, np.inf])))[::-1]
+        thresholds = np.unique(
+            np.append(self.confidence[is_match], np.array([self.min_confidence, np.inf], np.float32))
+        )[::-1]
         groups = [
             (self.image_indices[mask], np.searchsorted(-self.confidence[mask], -thresholds, side="right"))
             for mask in (is_match, ~is_match)
