@@ -1,7 +1,11 @@
-"""Time `haarvest detect` on one photo as a process, beside an OpenCV script: python -m benchmarks.startup"""
+"""Time `haarvest detect` on one photo as a process, beside an OpenCV script.
+
+Usage: python -m benchmarks.startup [MODEL]. OpenCV, and by default haarvest, use frontalface_alt2.
+"""
 
 import os
 import statistics
+import sys
 import tempfile
 from pathlib import Path
 
@@ -13,15 +17,15 @@ from benchmarks.processes import DETECT_COMMAND, MODEL, OPENCV_COMMAND, measure_
 RUN_COUNT = 5
 
 
-def main() -> None:
+def main(model: str = str(MODEL)) -> None:
     portrait = matplotlib.cbook.get_sample_data("grace_hopper.jpg", asfileobj=False)
     with tempfile.TemporaryDirectory() as directory:
-        first_run = measure_process([*DETECT_COMMAND, portrait, "-m", MODEL], NUMBA_CACHE_DIR=directory)
+        first_run = measure_process([*DETECT_COMMAND, portrait, "-m", model], NUMBA_CACHE_DIR=directory)
         print(f"First run, which compiles: {first_run.seconds:.1f} s")
         for size in ((256, 300), (512, 600)):
             photo = Path(directory, "photo.jpg")
             Image.open(portrait).resize(size).save(photo)
-            commands = [[*DETECT_COMMAND, photo, "-m", MODEL], [*OPENCV_COMMAND, os.process_cpu_count(), photo]]
+            commands = [[*DETECT_COMMAND, photo, "-m", model], [*OPENCV_COMMAND, os.process_cpu_count(), photo]]
             runs = [
                 [measure_process(command, NUMBA_CACHE_DIR=directory).seconds for command in commands]
                 for _ in range(RUN_COUNT)
@@ -31,4 +35,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

@@ -54,7 +54,8 @@ def _draw_shape(draw: ImageDraw.ImageDraw, detection: Detection, line_width: int
 
 def _draw_caption(draw: ImageDraw.ImageDraw, detection: Detection, font_size: int, image_size: tuple[int, int]) -> None:
     corners = _compute_corners(detection)
-    left, top = corners.min(axis=0)
+    top = corners[:, 1].min()
+    left = corners[corners[:, 1] <= top + font_size, 0].min()  # The caption touches a rotated box too.
     font = _load_font(font_size, detection.label.isascii())
     prefix = "" if detection.track_id is None else f"#{detection.track_id} "
     score = "" if np.isnan(detection.confidence) else f"{detection.confidence:.2f}"
