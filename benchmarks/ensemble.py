@@ -82,8 +82,11 @@ def measure_sizes():
     """Default options on 100 rows, and the growth of time and memory up to 1,000,000 rows."""
     letter = [array[:100] for array in load_table("letter-recognition.data")]
     for title, (X, y) in (("2 classes", create_samples(100)), ("26 classes", letter)):
-        for name, model in (("AdaBoost", AdaBoostClassifier()), ("Bagging", BaggingClassifier())):
-            models = model, getattr(peer, f"{name}Classifier")()
+        for name, *models in (
+            ("Gentle AdaBoost", AdaBoostClassifier(), peer.AdaBoostClassifier()),
+            ("Discrete AdaBoost", AdaBoostClassifier(algorithm="discrete"), peer.AdaBoostClassifier()),
+            ("Bagging", BaggingClassifier(), peer.BaggingClassifier()),
+        ):
             print_ratio(
                 f"{name}, fit 100 rows, {title}", *(measure_seconds(m.fit, X, y, repeat_count=7) for m in models)
             )
@@ -91,7 +94,7 @@ def measure_sizes():
     X, y = create_samples(1_000_000, 20)
     for model in (AdaBoostClassifier(), BaggingClassifier(n_estimators=1)):
         for row_count in (10_000, 100_000, 1_000_000):
-            seconds = measure_seconds(model.fit, X[:row_count], y[:row_count], repeat_count=2)
+            seconds = measure_seconds(model.fit, X[:row_count], y[:row_count], repeat_count=1)
             tracemalloc.start()
             model.fit(X[:row_count], y[:row_count])
             peak = tracemalloc.get_traced_memory()[1]

@@ -40,9 +40,11 @@ def test_bins_have_equal_sizes():
     assert np.ptp(np.bincount(bin_by_quantiles(values**3.0, 64).bins[0])) <= 2
 
 
-def test_sparse_column_uses_most_bins():
-    values = np.concatenate([np.zeros(9000), np.arange(1, 1001)])[None]
-    assert bin_by_quantiles(values).bin_count > 200
+@pytest.mark.parametrize("frequent_value", [-np.inf, 0, 700, 5000])
+def test_frequent_value_has_its_own_bin_and_leaves_most_bins_to_the_others(frequent_value):
+    columns = bin_by_quantiles(np.concatenate([np.full(9000, frequent_value), np.arange(2000) + 0.5])[None])
+    assert (columns.bins == columns.bins[0, 0]).sum() == 9000
+    assert columns.bin_count > 200
 
 
 def test_invalid_bin_count_is_refused():

@@ -36,10 +36,14 @@ def compute_midpoints(lower: NDArray[np.float64], upper: NDArray[np.float64]) ->
 def _find_quantile_edges(ordered: NDArray[Any], bin_count: int) -> NDArray[np.float64]:
     boundaries = np.flatnonzero(ordered[1:] != ordered[:-1]) + 1
     if len(boundaries) >= bin_count:
-        # A value that fills several quantiles counts as one, so that a sparse column still uses most bins.
-        ranks = np.minimum(np.diff(boundaries, prepend=0), len(ordered) // bin_count).cumsum()
-        quantiles = np.arange(1, bin_count) * (ranks[-1] / bin_count)
-        boundaries = np.unique(boundaries[np.searchsorted(ranks, np.ceil(quantiles).astype(np.intp))])
+        # A value that fills many quantiles counts as two, so that a sparse column still uses most bins.
+        # Each quantile takes the nearest boundary, which gives such a value a bin of its own.
+        counts = np.diff(boundaries, prepend=0, append=len(ordered))
+        ranks = np.minimum(counts, 2 * len(ordered) // bin_count).cumsum()
+        quantiles = np.arange(1, bin_count) * ranks[-1] // bin_count
+        above = np.searchsorted(ranks, quantiles)
+        nearest = above - (quantiles - ranks[above - 1] < ranks[above] - quantiles)
+        boundaries = np.unique(boundaries[nearest.clip(0, len(boundaries) - 1)])
     return compute_midpoints(ordered[boundaries - 1].astype(np.float64), ordered[boundaries].astype(np.float64))
 
 
