@@ -12,7 +12,7 @@ import cv2
 import numpy as np
 
 from benchmarks.common import create_mosaic, describe_machine, list_cascades, read_photos, time_functions
-from haarvest import Detector
+from haarvest import Cascade, Detector
 
 FACE_MODEL = Path(cv2.data.haarcascades, "haarcascade_frontalface_default.xml")
 
@@ -28,6 +28,10 @@ def add_rgb(images: list[np.ndarray]) -> list[tuple[np.ndarray, np.ndarray]]:
     return [(image.copy(), image[..., ::-1].copy()) for image in images]
 
 
+def summarize_ratios(ratios: list[float]) -> str:
+    return f"geometric mean {statistics.geometric_mean(ratios):.1f}x, lowest {min(ratios):.1f}x"
+
+
 def compare_cascades(title: str, images: list[np.ndarray], repeat_count: int) -> None:
     print(f"{title:42} OpenCV ms  haarvest ms  ratio")
     ratios, inputs = [], add_rgb(images)
@@ -35,7 +39,7 @@ def compare_cascades(title: str, images: list[np.ndarray], repeat_count: int) ->
         peer, own = time_functions(create_pair(path), inputs, repeat_count)
         ratios.append(peer / own)
         print(f"{path.name:42} {peer:9.1f} {own:12.2f} {peer / own:6.1f}", flush=True)
-    print(f"Geometric mean {statistics.geometric_mean(ratios):.1f}x, lowest {min(ratios):.1f}x")
+    print(summarize_ratios(ratios))
 
 
 def measure_photos(repeat_count: int) -> None:
@@ -53,15 +57,15 @@ def measure_threads(repeat_count: int) -> None:
 
 
 def measure_crops(repeat_count: int) -> None:
-    inputs, ratios = add_rgb([photo[100:164, 100:164] for photo in read_photos(20)]), {}
+    inputs, ratios = add_rgb([photo[100:164, 100:164] for photo in read_photos(20)]), []
     for path in list_cascades():
+        if max(Cascade.load(path).window_size) > 64:
+            continue
         peer, own = time_functions(create_pair(path), inputs, 3 * repeat_count)
-        ratios[path] = peer / own
+        ratios.append(peer / own)
         if path == FACE_MODEL:
             print(f"64x64 crop, {path.name}: OpenCV {peer:.3f} ms, haarvest {own:.3f} ms, {peer / own:.1f}x")
-    print(
-        f"All cascades: geometric mean {statistics.geometric_mean(ratios.values()):.1f}x, lowest {min(ratios.values()):.1f}x"
-    )
+    print(f"Cascades whose window fits: {summarize_ratios(ratios)}")
 
 
 def measure_new_sizes(repeat_count: int) -> None:

@@ -138,12 +138,14 @@ def interface[F: Callable[..., Any]](function: F) -> F:
 
 
 def implement[F: Callable[..., Any]](declaration: Callable[..., Any], cls: type) -> Callable[[F], F]:
-    """Register an inlined function as the `interface` function `declaration` for the `NamedTuple` class `cls`."""
+    """Register a plain or an `inline` function as the `interface` function `declaration` for the `NamedTuple` class `cls`."""
 
     def register(function: F) -> F:
-        @functools.wraps(function)
-        def select(first: Any, *_: Any) -> F | None:
-            return function if getattr(first, "instance_class", None) is cls else None
+        source = getattr(function, "py_func", function)
+
+        @functools.wraps(source)
+        def select(first: Any, *_: Any) -> Any:
+            return source if getattr(first, "instance_class", None) is cls else None
 
         overload(declaration, jit_options=INLINE_OPTIONS)(select)
         _implementation_stamps[cls] = _compute_source_stamp(cls.__module__)
@@ -154,6 +156,6 @@ def implement[F: Callable[..., Any]](declaration: Callable[..., Any], cls: type)
 
 def make_read_only[T: np.generic](array: NDArray[T]) -> NDArray[T]:
     """Return a C-contiguous, read-only view or copy. Each layout and writability would compile a kernel again."""
-    view = np.ascontiguousarray(array).view()
+    view = np.ascontiguousarray(array)[...]
     view.setflags(write=False)
     return view

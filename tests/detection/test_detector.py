@@ -104,7 +104,14 @@ def test_a_higher_confidence_threshold_only_removes_boxes(detector, portrait):
 
 @pytest.mark.parametrize(
     "options",
-    [{"min_size": 260}, {"max_size": 100}, {"scale_factor": 1.3}, {"min_neighbors": 0}, {"rotations": [90]}],
+    [
+        {"min_size": 260},
+        {"max_size": 100},
+        {"scale_factor": 1.3},
+        {"min_neighbors": 0},
+        {"rotations": [90]},
+        {"scaling": "window"},
+    ],
 )
 def test_each_option_changes_the_result(detector, portrait, options):
     assert detector.replace(**options).detect(portrait) != detector.detect(portrait)

@@ -38,7 +38,7 @@ class Detector:
         min_confidence: Drop detections below this confidence; 0 returns every grouped candidate.
         min_neighbors: Drop groups with this many windows or fewer. For an OpenCV model, 0 turns grouping off.
         rotations: `"all"`, or the angles to search, in degrees clockwise.
-        scaling: How sizes are covered.
+        scaling: `"image"` resizes the image for each size. `"window"` only halves it, and enlarges the window.
         verify: Whether to run the model's verifier, if it has one.
         threads: The number of threads; by default, one per CPU. It never changes a result.
     """
@@ -119,7 +119,9 @@ class Detector:
 
         def find_candidates(gray: NDArray[np.uint8], gray_mask: NDArray[np.bool_] | None) -> Detections:
             size = (gray.shape[1], gray.shape[0])
-            pyramid = create_pyramid(self._cascade, size, options.scale_factor, options.min_size, options.max_size)
+            pyramid = create_pyramid(
+                self._cascade, size, options.scale_factor, options.min_size, options.max_size, options.scaling
+            )
             if part is not None:
                 pyramid = pyramid.select_part(*part)
             hits = pyramid.scan(self._cascade, gray, gray_mask, options.threads)
@@ -131,7 +133,7 @@ class Detector:
         else:
             detections = detect_rotated(gray, options.rotations, find_candidates, window_mask)
         if left or top:
-            detections = dataclasses.replace(detections, xyxy=detections.xyxy + np.float32([left, top, left, top]))
+            detections = dataclasses.replace(detections, xyxy=detections.xyxy + np.array([left, top] * 2, np.float32))
         if options.verify and self._cascade.verifier is not None:
             detections = verify_detections(self._cascade.verifier, pixels, detections, options.threads)
         elif options.rotations is not None:

@@ -57,11 +57,11 @@ def _locate_corners(layout: Layout, rectangles: NDArray[np.int32], is_tilted: ND
     x, y, width, height = np.moveaxis(rectangles, -1, 0)
     rise, run = width * is_tilted, height * is_tilted
     corners = [(x, y), (x + width, y + rise), (x - run, y + height), (x + width - run, y + rise + height)]
-    offsets = np.stack([compute_offset(layout, *corner) for corner in corners], axis=-1)
-    return (offsets + (is_tilted * layout.step**2 * layout.plane_size)[..., None]).astype(np.int32)
+    table_start = is_tilted * layout.step**2 * layout.plane_size
+    return np.stack([table_start + compute_offset(layout, *corner) for corner in corners], axis=-1, dtype=np.int32)
 
 
-def _bound_values(trees: HaarTrees, areas: NDArray[np.int64]) -> NDArray[np.float64]:
+def _bound_values(trees: HaarTrees, areas: NDArray[Any]) -> NDArray[np.float64]:
     """Return an upper bound on the magnitude of each feature's value."""
     x, y, width, height = np.moveaxis(trees.rectangles, -1, 0)
     is_tilted = trees.is_tilted[:, None]
@@ -217,4 +217,4 @@ def _sum_deltas(
     return sums[0]
 
 
-implement(evaluate_stage, HaarEvaluator)(evaluate_tree_stage.py_func)
+implement(evaluate_stage, HaarEvaluator)(evaluate_tree_stage)

@@ -111,4 +111,4 @@ def _sum_deltas(
     return sums[0]
 
 
-implement(evaluate_stage, LbpEvaluator)(evaluate_tree_stage.py_func)
+implement(evaluate_stage, LbpEvaluator)(evaluate_tree_stage)

@@ -13,7 +13,7 @@ from haarvest.errors import ParameterError
 from haarvest.parallel import resolve_thread_count
 lazy from haarvest.detection.rotation import resolve_angles
 
-SCALINGS = ("image",)
+SCALINGS = ("image", "window")
 _OPENCV_DEFAULTS = {"scale_factor": 1.1, "min_neighbors": 3, "min_confidence": 0.0}
 _NATIVE_DEFAULTS = {"scale_factor": 1.2, "min_neighbors": 0, "min_confidence": 0.5}
 

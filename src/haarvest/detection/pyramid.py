@@ -32,23 +32,29 @@ class Pyramid(abc.ABC):
         levels: Rows of (index, width, height, column count, first row, end row).
         steps: Level pixels between adjacent windows.
         octaves: A level is resized from the image after this many halvings.
+        window_sizes: (L, 2): the window on each level. It differs from the model's only for `scaling="window"`.
+        scales: (L, 2) image pixels per level pixel, in x and y.
     """
 
     levels: NDArray[np.int64]
     steps: NDArray[np.int64]
     octaves: NDArray[np.int64]
+    window_sizes: NDArray[np.int64]
+    scales: NDArray[Any]
 
     @abc.abstractmethod
     def compute_boxes(self, hits: NDArray[np.float64]) -> NDArray[Any]:
         """Return the unclipped (x0, y0, x1, y1) of `hits`, whose rows start with (level, row, column)."""
 
     @functools.cached_property
-    def _runs(self) -> list[tuple[int, int, NDArray[np.int64]]]:
-        """The (step, octave, levels) of each run of levels that share both."""
-        keys = list(zip(self.steps.tolist(), self.octaves.tolist(), strict=True))
+    def _runs(self) -> list[tuple[int, int, tuple[int, int], NDArray[np.int64]]]:
+        """The (step, octave, window size, levels) of each run of levels that share the first three."""
+        keys = list(
+            zip(self.steps.tolist(), self.octaves.tolist(), map(tuple, self.window_sizes.tolist()), strict=True)
+        )
         starts = [index for index, key in enumerate(keys) if index == 0 or key != keys[index - 1]]
         runs = [(*keys[start], self.levels[start:end]) for start, end in zip(starts, [*starts[1:], None], strict=False)]
-        return [run for run in runs if (run[2][:, END_ROW] > run[2][:, FIRST_ROW]).any()]
+        return [run for run in runs if (run[3][:, END_ROW] > run[3][:, FIRST_ROW]).any()]
 
     def select_part(self, index: int, count: int) -> Self:
         """Return the `index`-th of `count` runs of window rows with about equal numbers of windows."""
@@ -79,8 +85,8 @@ class Pyramid(abc.ABC):
         """Return the hits of `cascade` on `gray`, as `run_scan` does."""
         images = self.create_octaves(gray)
         jobs = [
-            ScanJob(get_scanner(cascade, step, reports_every_stage=reports_every_stage), images[octave], levels)
-            for step, octave, levels in self._runs
+            ScanJob(get_scanner(cascade, step, size, reports_every_stage=reports_every_stage), images[octave], levels)
+            for step, octave, size, levels in self._runs
         ]
         return run_scan(jobs, mask, thread_count)
 
@@ -89,15 +95,13 @@ class Pyramid(abc.ABC):
 class OpenCvPyramid(Pyramid):
     """The levels of `detectMultiScale`. Boxes are integers, rounded from float32 products with `scales`."""
 
-    scales: NDArray[np.float32]
-    window_size: tuple[int, int]
-
     @override
     def compute_boxes(self, hits: NDArray[np.float64]) -> NDArray[np.int64]:
         levels = hits[:, HIT_LEVEL].astype(np.intp)
         xywh = np.empty((len(hits), 4), np.float32)
-        xywh[:, :2], xywh[:, 2:] = hits[:, HIT_COLUMN:HIT_LEVEL:-1] * self.steps[levels, None], self.window_size
-        boxes = np.rint(xywh * self.scales[levels, None]).astype(np.int64)
+        xywh[:, :2] = hits[:, HIT_COLUMN:HIT_LEVEL:-1] * self.steps[levels, None]
+        xywh[:, 2:] = self.window_sizes[levels]
+        boxes: NDArray[np.int64] = np.rint(xywh * self.scales[levels, :1]).astype(np.int64)
         boxes[:, 2:] += boxes[:, :2]
         return boxes
 
@@ -107,18 +111,16 @@ class NativePyramid(Pyramid):
     """The levels of a native model, whose windows overhang the image and contain the reported box.
 
     Attributes:
-        scales: (L, 2) image pixels per level pixel, in x and y.
-        first_box: The (x0, y0, x1, y1) of a level's first window, in level pixels.
+        first_boxes: (L, 2, 2): the corners of the box of each level's first window, in level pixels.
     """
 
-    scales: NDArray[np.float64]
-    first_box: NDArray[np.float64]
+    first_boxes: NDArray[np.float64]
 
     @override
     def compute_boxes(self, hits: NDArray[np.float64]) -> NDArray[np.float64]:
-        origins = hits[:, None, HIT_COLUMN:HIT_LEVEL:-1] * CELL_SIZE
-        scales = self.scales[hits[:, HIT_LEVEL].astype(np.intp), None]
-        return ((origins + self.first_box.reshape(2, 2)) * scales).reshape(-1, 4)
+        levels, origins = hits[:, HIT_LEVEL].astype(np.intp), hits[:, None, HIT_COLUMN:HIT_LEVEL:-1] * CELL_SIZE
+        boxes: NDArray[np.float64] = (origins + self.first_boxes[levels]) * self.scales[levels, None]
+        return boxes.reshape(-1, 4)
 
 
 def _count_levels(size_ratio: float, scale_factor: float) -> int:
@@ -137,9 +139,31 @@ def _create_levels(sizes: NDArray[np.int64], window_counts: NDArray[np.int64]) -
     return levels
 
 
+def _split_scales(
+    scales: NDArray[Any], window_size: tuple[int, int], unit: int, scaling: str
+) -> tuple[NDArray[Any], NDArray[np.int64]]:
+    """Return each level's scale, and its window size in multiples of `unit`, whose product covers `scales`."""
+    if scaling == "image" or not len(scales):
+        return scales, np.tile(window_size, (len(scales), 1))
+    base = min(scales[0], 1)
+    level_scales = base * 2 ** np.floor(np.log2(scales / base))
+    return level_scales, np.rint(np.outer(scales / level_scales, window_size) / unit).astype(np.int64) * unit
+
+
+def _find_octaves(scales: NDArray[Any]) -> NDArray[np.int64]:
+    """Choose the halvings that leave a reduction below 2, which bilinear interpolation does without aliasing."""
+    octaves: NDArray[np.int64] = np.log2(np.maximum(scales, 1)).astype(np.int64)
+    return octaves
+
+
 @functools.lru_cache(256)
 def _create_opencv_pyramid(
-    window_size: tuple[int, int], image_size: tuple[int, int], scale_factor: float, min_size: Size, max_size: Size
+    window_size: tuple[int, int],
+    image_size: tuple[int, int],
+    scale_factor: float,
+    min_size: Size,
+    max_size: Size,
+    scaling: str,
 ) -> OpenCvPyramid:
     (width, height), (window_width, window_height) = image_size, window_size
     _count_levels(min((width + 1) / window_width, (height + 1) / window_height), scale_factor)
@@ -152,16 +176,17 @@ def _create_opencv_pyramid(
     is_kept = ((box_sizes >= min_size) & (box_sizes <= np.minimum(max_size, image_size))).all(axis=1)
     if len(scales) and not is_kept.any():
         is_kept[np.square(box_sizes - min_size).sum(axis=1).argmin()] = True
-    scales = scales[is_kept]
+    scales, window_sizes = _split_scales(scales[is_kept], window_size, 1, scaling)
 
-    steps = 2 - (scales >= 2)
+    steps = 2 - ((scales >= 2) & (scaling == "image"))
     sizes = np.rint(np.array(image_size, np.float32) / scales[:, None]).astype(np.int64)
-    spans = sizes - window_size
+    spans = sizes - window_sizes
     window_counts = spans // steps[:, None] + 1
-    if len(scales):  # OpenCV's division into stripes loses the last row when they fit exactly.
+    if len(scales) and scaling == "image":  # OpenCV's division into stripes loses the last row when they fit exactly.
         stripe_count = max(-(-(spans[0, 0] + 1) // _STRIPE_WIDTH), 1)
         window_counts[:, 1] -= (steps == 2) & (spans[:, 1] > 0) & (spans[:, 1] % (2 * stripe_count) == 0)
-    return OpenCvPyramid(_create_levels(sizes, window_counts), steps, np.zeros_like(steps), scales, window_size)
+    octaves = np.zeros_like(steps) if scaling == "image" else _find_octaves(scales)
+    return OpenCvPyramid(_create_levels(sizes, window_counts), steps, octaves, window_sizes, np.c_[scales, scales])
 
 
 @functools.lru_cache(256)
@@ -172,9 +197,9 @@ def _create_native_pyramid(
     scale_factor: float,
     min_size: Size,
     max_size: Size,
+    scaling: str,
 ) -> NativePyramid:
-    overhang = np.array(compute_overhang(window_size))
-    fitting_scale = (np.divide(image_size, window_size - 2 * overhang)).min()
+    fitting_scale = np.divide(image_size, window_size - 2 * np.array(compute_overhang(window_size))).min()
     last_scale = np.divide(max_size, object_size).min()
     first_scale = min(np.divide(min_size, object_size).max(), last_scale)
     if image_size[0] * image_size[1] > MAX_LEVEL_PIXELS * first_scale**2:
@@ -182,16 +207,19 @@ def _create_native_pyramid(
             f"min_size={min_size} enlarges the {image_size[0]}x{image_size[1]} image past {MAX_LEVEL_PIXELS} pixels"
         )
     level_count = _count_levels(min(last_scale, fitting_scale) / first_scale, scale_factor) if fitting_scale else 0
-    scales = first_scale * scale_factor ** np.arange(level_count)
-    sizes = np.rint(image_size / scales[:, None]).astype(np.int64)
-    window_counts = (sizes + 2 * overhang - window_size) // CELL_SIZE + 1
-    center = np.divide(window_size, 2) - overhang
+    box_scales = first_scale * scale_factor ** np.arange(level_count)
+    scales, window_sizes = _split_scales(box_scales, window_size, CELL_SIZE, scaling)
+    overhangs = np.array([compute_overhang(size) for size in window_sizes.tolist()], np.int64).reshape(-1, 2)
+    sizes = np.rint(image_size / scales[:, None]).astype(np.int64).clip(1)
+    window_counts = (sizes + 2 * overhangs - window_sizes) // CELL_SIZE + 1
+    centers, half_sizes = window_sizes / 2 - overhangs, window_sizes / window_size * object_size / 2
     return NativePyramid(
         _create_levels(sizes, window_counts),
         np.full(level_count, CELL_SIZE),
-        np.log2(np.maximum(scales, 1)).astype(np.int64),  # Bilinear reduction by less than 2 does not alias.
+        _find_octaves(scales),
+        window_sizes,
         image_size / sizes,
-        np.concatenate([center - np.divide(object_size, 2), center + np.divide(object_size, 2)]),
+        np.stack([centers - half_sizes, centers + half_sizes], axis=1),
     )
 
 
@@ -201,12 +229,13 @@ def create_pyramid(
     scale_factor: float,
     min_size: Size,
     max_size: Size = (math.inf, math.inf),
+    scaling: str = "image",
 ) -> Pyramid:
     """Return the levels whose boxes are from `min_size` to `max_size`, or else the nearest one.
 
     Sizes are (width, height). A native model's first level has boxes of exactly `min_size`, and may enlarge the image.
     """
+    request = (image_size, scale_factor, min_size, max_size, scaling)
     if isinstance(cascade.classifiers, ChannelTables):
-        object_size = cascade.classifiers.object_size
-        return _create_native_pyramid(cascade.window_size, object_size, image_size, scale_factor, min_size, max_size)
-    return _create_opencv_pyramid(cascade.window_size, image_size, scale_factor, min_size, max_size)
+        return _create_native_pyramid(cascade.window_size, cascade.classifiers.object_size, *request)
+    return _create_opencv_pyramid(cascade.window_size, *request)

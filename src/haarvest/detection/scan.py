@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from haarvest.cascade.model import Cascade
-from haarvest.cascade.trees import HaarTrees, LbpTrees
+from haarvest.cascade.trees import HaarTrees, LbpTrees, Trees
 from haarvest.detection.layout import Layout, create_layout
 from haarvest.detection.plan import Program, create_schedule
 from haarvest.detection.survivors import Workspace, create_workspace
@@ -29,6 +29,7 @@ from haarvest.parallel import map_in_threads
 lazy from haarvest.detection.haar import compile_haar
 lazy from haarvest.detection.lbp import compile_lbp
 lazy from haarvest.detection.tables import compile_tables
+lazy from haarvest.detection.window_scaling import EnlargedTableEvaluator, enlarge_haar, enlarge_lbp, enlarge_tables
 
 __all__ = [
     "HIT_COLUMN",
@@ -46,24 +47,30 @@ _NO_MASK = make_read_only(np.empty((0, 0), np.bool_))
 _MIN_WINDOWS_PER_THREAD = 10_000
 
 
-class Scanner:
-    """A cascade compiled for one step, with the memory of the threads that run it."""
+def _compile_cascade(cascade: Cascade, step: int, window_size: tuple[int, int]) -> tuple[Layout, Any, Program]:
+    classifiers, sizes = cascade.classifiers, (cascade.window_size, window_size)
+    is_enlarged, layout = window_size != cascade.window_size, create_layout(step, window_size)
+    if isinstance(classifiers, HaarTrees):
+        haar_trees = enlarge_haar(classifiers, *sizes) if is_enlarged else classifiers
+        return layout, *compile_haar(haar_trees, cascade.stages, layout)
+    if isinstance(classifiers, LbpTrees):
+        lbp_trees = enlarge_lbp(classifiers, *sizes) if is_enlarged else classifiers
+        return layout, *compile_lbp(lbp_trees, cascade.stages, layout)
+    layout, evaluator, program = compile_tables(cascade, window_size)
+    if is_enlarged:
+        return layout, EnlargedTableEvaluator(evaluator), enlarge_tables(classifiers, *sizes, layout, program)
+    return layout, evaluator, program
 
-    def __init__(self, cascade: Cascade, step: int, reports_every_stage: bool) -> None:
-        classifiers = cascade.classifiers
-        self.evaluator: Any
-        self.program: Program
-        self.layout: Layout = create_layout(step, cascade.window_size)
-        if isinstance(classifiers, HaarTrees):
-            self.evaluator, self.program = compile_haar(classifiers, cascade.stages, self.layout)
-        elif isinstance(classifiers, LbpTrees):
-            self.evaluator, self.program = compile_lbp(classifiers, cascade.stages, self.layout)
-        else:
-            self.layout, self.evaluator, self.program = compile_tables(cascade, step)
+
+class Scanner:
+    """A cascade compiled for one step and window size, with the memory of the threads that run it."""
+
+    def __init__(self, cascade: Cascade, step: int, window_size: tuple[int, int], reports_every_stage: bool) -> None:
+        self.layout, self.evaluator, self.program = _compile_cascade(cascade, step, window_size)
         self.schedule = create_schedule(
             self.program,
             cascade.stages.parents,
-            skips_after_rejection=isinstance(classifiers, HaarTrees | LbpTrees),
+            skips_after_rejection=isinstance(cascade.classifiers, Trees),
             reports_every_stage=reports_every_stage,
         )
         self._idle_workspaces: list[Workspace] = []
@@ -79,15 +86,19 @@ class Scanner:
         return hits
 
 
-_scanners: weakref.WeakKeyDictionary[Cascade, dict[tuple[int, bool], Scanner]] = weakref.WeakKeyDictionary()
+_scanners: weakref.WeakKeyDictionary[Cascade, dict[object, Scanner]] = weakref.WeakKeyDictionary()
 
 
-def get_scanner(cascade: Cascade, step: int, *, reports_every_stage: bool = False) -> Scanner:
-    """Return the cached scanner. With `reports_every_stage`, a window is a hit once per stage that it passes."""
-    scanners, key = _scanners.setdefault(cascade, {}), (step, reports_every_stage)
-    if key not in scanners:
-        scanners[key] = Scanner(cascade, step, reports_every_stage)
-    return scanners[key]
+def get_scanner(
+    cascade: Cascade, step: int, window_size: tuple[int, int] | None = None, *, reports_every_stage: bool = False
+) -> Scanner:
+    """Return the cached scanner. With `reports_every_stage`, a window is a hit once per stage that it passes.
+
+    `window_size` enlarges the model's window, by a factor of up to 2.
+    """
+    key = (step, window_size or cascade.window_size, reports_every_stage)
+    scanners = _scanners.get(cascade) or _scanners.setdefault(cascade, {})
+    return scanners.get(key) or scanners.setdefault(key, Scanner(cascade, *key))
 
 
 class ScanJob(NamedTuple):
@@ -128,7 +139,6 @@ def run_scan(
     def scan_jobs(_: int) -> list[NDArray[np.float64]]:
         return [scanner.scan_bands(*arguments) for scanner, *arguments in calls]
 
-    hits = np.concatenate(
-        [hits for parts in map_in_threads(scan_jobs, range(thread_count), thread_count) for hits in parts]
-    )
+    parts = map_in_threads(scan_jobs, range(thread_count), thread_count) if thread_count > 1 else [scan_jobs(0)]
+    hits = np.concatenate([job_hits for part in parts for job_hits in part])
     return hits[np.lexsort(hits.T[HIT_STAGE::-1])] if len(hits) > 1 else hits

@@ -50,7 +50,7 @@ class Workspace(NamedTuple):
 def create_workspace(layout: Layout, program: Program, schedule: Schedule) -> Workspace:
     """Allocate the memory for scanning tiles of `layout`."""
     table_dtype, norm_dtype, score_dtype = map(np.dtype, program.dtypes)
-    slot_count = schedule.segments[:, SLOT].max() + 1
+    slot_count = int(schedule.segments[:, SLOT].max()) + 1
     position_count = layout.tile_rows * layout.pitch + 2 * LANE_COUNT
     pixel_shape = (layout.plane_size // layout.pitch * layout.step, (layout.pitch + LANE_COUNT) * layout.step)
     packed_size = len(schedule.block_offsets) * BLOCK_BYTES // table_dtype.itemsize * LANE_COUNT

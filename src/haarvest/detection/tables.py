@@ -99,15 +99,15 @@ def compute_overhang(window_size: tuple[int, int]) -> tuple[int, int]:
     return window_size[0] // (4 * CELL_SIZE) * CELL_SIZE, window_size[1] // (4 * CELL_SIZE) * CELL_SIZE
 
 
-def compile_tables(cascade: Cascade, step: int) -> tuple[Layout, TableEvaluator, Program]:
-    """Translate a native model to a program for the scan, whose `step` is one cell."""
-    assert step == CELL_SIZE and isinstance(cascade.classifiers, ChannelTables)
-    (width, height), (x, y) = cascade.window_size, compute_overhang(cascade.window_size)
-    layout = create_layout(step, (width + 2 * HALO, height + 2 * HALO), (x + HALO, y + HALO))
+def compile_tables(cascade: Cascade, window_size: tuple[int, int]) -> tuple[Layout, TableEvaluator, Program]:
+    """Translate a native model to a program for the scan, whose step is one cell, with norms for `window_size`."""
+    assert isinstance(cascade.classifiers, ChannelTables)
+    (width, height), (x, y) = window_size, compute_overhang(window_size)
+    layout = create_layout(CELL_SIZE, (width + 2 * HALO, height + 2 * HALO), (x + HALO, y + HALO))
     strides = layout.plane_size, layout.pitch, 1
     rows, dtypes = create_program_rows(cascade.classifiers, strides), (np.int16, np.int16, np.int16)
     program = Program(rows, 8, cascade.stages.weak_starts, _ROW_COST, _PASS_RATE, CHANNEL_COUNT, dtypes)
-    return layout, create_evaluator(cascade.stages, cascade.window_size, strides), program
+    return layout, create_evaluator(cascade.stages, window_size, strides), program
 
 
 @inline
@@ -165,7 +165,7 @@ def evaluate_table_stage(
     return mask & passed
 
 
-implement(evaluate_stage, TableEvaluator)(evaluate_table_stage.py_func)  # type: ignore[attr-defined]
+implement(evaluate_stage, TableEvaluator)(evaluate_table_stage)
 
 
 @implement(prepare_tile, TableEvaluator)

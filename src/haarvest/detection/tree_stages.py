@@ -182,7 +182,7 @@ def evaluate_tree_stage(
         total = sum_deltas(evaluator, program, rows, DELTA + word, table, norms, total)
         if word == 1:
             break
-        mask &= pack_bits(narrow_interleaved(total) >= 0)
+        mask &= int(pack_bits(narrow_interleaved(total) >= 0))
         even, odd = split_halves(reinterpret(total, np.uint32))
         if not (pack_bits(minimum(even, odd) < constants[_TREE_COUNT]) | mask & -constants[_IS_LEAF]):
             return mask
@@ -192,5 +192,4 @@ def evaluate_tree_stage(
     sums = convert(coarse, np.float64) + reals[_OFFSET] + convert(total, np.float64) * reals[_RESIDUAL_SCALE]
     sums *= reals[_SCALE]
     store_vector(scores, 0, select(sums > reals[_FINITE_LIMIT], np.nan, sums))
-    passed: int = pack_bits(sums >= reals[_THRESHOLD])
-    return mask & passed
+    return mask & int(pack_bits(sums >= reals[_THRESHOLD]))

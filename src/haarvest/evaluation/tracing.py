@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 
 from haarvest.boxes import Detections
 from haarvest.cascade.model import Cascade
-from haarvest.cascade.stages import Stages
 from haarvest.cascade.trees import HaarTrees
 from haarvest.detection.detector import Detector
 from haarvest.detection.pyramid import Pyramid, create_pyramid
 from haarvest.detection.scan import HIT_COLUMN, HIT_LEVEL, HIT_ROW, HIT_STAGE, count_windows
+from haarvest.detection.windows import compute_stage_depths
 from haarvest.imaging.files import ImageLike, convert_to_array
 from haarvest.imaging.grayscale import convert_to_gray
 
@@ -58,14 +58,6 @@ class Trace:
         return self.entered_counts - self.passed_counts
 
 
-def compute_stage_depths(stages: Stages) -> NDArray[np.int64]:
-    """Return the number of stages on the path from a root to each stage, inclusive."""
-    depths = [0] * (len(stages) + 1)  # The last entry is the depth of parent -1.
-    for stage, parent in enumerate(stages.parents.tolist()):
-        depths[stage] = depths[parent] + 1
-    return np.array(depths[:-1], np.int64)
-
-
 def _scan_in_parts(
     cascade: Cascade, pyramid: Pyramid, gray: NDArray[np.uint8], thread_count: int
 ) -> Iterator[NDArray[np.float64]]:
@@ -102,7 +94,9 @@ def trace_detector(detector: Detector, image: ImageLike) -> Trace:
     cascade, options, pixels = detector.cascade, detector.options, convert_to_array(image)
     gray, parents = convert_to_gray(pixels), cascade.stages.parents
     height, width = gray.shape
-    pyramid = create_pyramid(cascade, (width, height), options.scale_factor, options.min_size, options.max_size)
+    pyramid = create_pyramid(
+        cascade, (width, height), options.scale_factor, options.min_size, options.max_size, options.scaling
+    )
     window_count = textured_count = count_windows(pyramid.levels)
     if isinstance(cascade.classifiers, HaarTrees):
         textured_count = _count_textured_windows(cascade, pyramid, gray, options.threads)

@@ -17,7 +17,8 @@ from haarvest.imaging.files import convert_to_rgb
 from haarvest.reports.features import FeatureShape, compute_coverage, list_feature_shapes
 from haarvest.reports.page import embed_image, write_page
 from haarvest.reports.plots import create_plot, embed_plot, format_log_axis
-lazy from haarvest.evaluation.tracing import Trace, compute_stage_depths
+lazy from haarvest.detection.windows import compute_stage_depths
+lazy from haarvest.evaluation.tracing import Trace
 lazy from haarvest.reports.drawing import draw_detections
 
 _MAX_UNMERGED_STAGES = 64
