@@ -11,6 +11,7 @@ from PIL import Image
 
 from haarvest import Cascade, Detector, read_image
 from haarvest.boxes import compute_iou
+from haarvest.cascade.stages import Stages
 from haarvest.errors import ImageError, ParameterError
 from haarvest.imaging import convert_to_gray
 from tests.detection.random_cascades import create_accepting_cascade
@@ -168,7 +169,7 @@ def test_a_mask_keeps_the_windows_whose_centers_it_covers():
     expected = everything[mask[rows // 4, columns // 4]]
     assert detector.detect(image, mask=mask) == expected
     assert detector.detect(image, mask=mask.repeat(4, 0).repeat(4, 1) * np.uint8(255)) == expected
-    assert detector.detect(image, mask=mask, region=(40, 20, 700, 204)) == expected
+    assert detector.detect(image, mask=mask, region=(40, 24, 700, 204)) == expected
 
 
 def test_the_parts_of_a_scan_add_up_to_the_whole(detector, portrait):
@@ -206,7 +207,9 @@ def test_crops_of_the_object_score_above_other_crops(detector, portrait, model):
         detector.score_windows(crops[1])
 
 
-def test_a_tree_of_stages_finds_faces(data_directory, portrait):
-    cascade = Cascade.load(data_directory / "cascades/haarcascade_frontalface_cbcl1.xml")
-    assert not cascade.stages.is_chain
-    assert compute_iou(Detector(cascade, min_neighbors=1).detect(portrait).xyxy, FACE).max() > 0.4
+def test_a_tree_of_stages_accepts_windows_that_its_stages_in_a_chain_reject(data_directory):
+    tree = Cascade.load(data_directory / "cascades/haarcascade_frontalface_cbcl1.xml")
+    chain = tree.replace(stages=Stages.create_chain(np.diff(tree.stages.weak_starts), tree.stages.thresholds))
+    paths = sorted((data_directory / "formats/dlib").glob("*.jpg"))
+    counts = [sum(len(Detector(model, min_neighbors=0).detect(path)) for path in paths) for model in (tree, chain)]
+    assert counts[0] > 20 and counts[1] == 0
