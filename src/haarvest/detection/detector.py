@@ -18,7 +18,7 @@ from haarvest.files import PathLike
 from haarvest.imaging.files import ImageLike, convert_to_array
 from haarvest.imaging.grayscale import convert_to_gray
 lazy from haarvest.detection.batch import ImageResult, detect_many
-lazy from haarvest.detection.rotation import detect_rotated
+lazy from haarvest.detection.rotation import detect_rotated, split_hits
 lazy from haarvest.detection.suppression import suppress_duplicates
 lazy from haarvest.detection.verifier import verify_detections
 lazy from haarvest.detection.windows import score_crops
@@ -117,21 +117,26 @@ class Detector:
             columns = (np.arange(left, right) + 0.5) * (window_mask.shape[1] / width)
             window_mask = window_mask[rows.astype(np.intp)][:, columns.astype(np.intp)]
 
-        def find_candidates(gray: NDArray[np.uint8], gray_mask: NDArray[np.bool_] | None) -> Detections:
+        def find_candidates(
+            scanned: Cascade, gray: NDArray[np.uint8], gray_mask: NDArray[np.bool_] | None
+        ) -> list[Detections]:
             size = (gray.shape[1], gray.shape[0])
             pyramid = create_pyramid(
                 self._cascade, size, options.scale_factor, options.min_size, options.max_size, options.scaling
             )
             if part is not None:
                 pyramid = pyramid.select_part(*part)
-            hits = pyramid.scan(self._cascade, gray, gray_mask, options.threads)
-            return create_candidates(self._cascade, pyramid, hits, size, options.scale_factor, options.min_neighbors)
+            hits = pyramid.scan(scanned, gray, gray_mask, options.threads)
+            return [
+                create_candidates(self._cascade, pyramid, rows, size, options.scale_factor, options.min_neighbors)
+                for rows in ([hits] if scanned is self._cascade else split_hits(hits, self._cascade, scanned))
+            ]
 
         gray = convert_to_gray(pixels[top:bottom, left:right])
         if options.rotations is None:
-            detections = find_candidates(gray, window_mask)
+            (detections,) = find_candidates(self._cascade, gray, window_mask)
         else:
-            detections = detect_rotated(gray, options.rotations, find_candidates, window_mask)
+            detections = detect_rotated(self._cascade, gray, options.rotations, find_candidates, window_mask)
         if left or top:
             detections = dataclasses.replace(detections, xyxy=detections.xyxy + np.array([left, top] * 2, np.float32))
         if options.verify and self._cascade.verifier is not None:

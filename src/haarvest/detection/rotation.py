@@ -1,6 +1,7 @@
 """Detection of rotated objects with an upright model, by scanning rotated copies of the image.
 
-Angles that differ by quarter turns share one interpolated copy and its mask. An angle is in degrees clockwise.
+Angles that differ by quarter turns share one interpolated copy and its mask. If the model can be turned instead of
+the image, they share the pyramid and the channel integrals too. An angle is in degrees clockwise.
 """
 
 import dataclasses
@@ -12,11 +13,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from haarvest.boxes import Detections
+from haarvest.cascade.model import Cascade
+from haarvest.cascade.turning import combine_turns, is_turnable
+from haarvest.detection.scan import HIT_STAGE
 from haarvest.errors import ParameterError
 from haarvest.imaging.warp import create_crop_matrices, warp_crops
 
 type Mask = NDArray[np.bool_]
-type CandidateFinder = Callable[[NDArray[np.uint8], Mask | None], Detections]
+type CandidateFinder = Callable[[Cascade, NDArray[np.uint8], Mask | None], list[Detections]]
 
 ALL_ANGLES = tuple(float(angle) for angle in range(0, 360, 30))
 MAX_ANGLE_COUNT = 360
@@ -43,6 +47,12 @@ def resolve_angles(rotations: str | Iterable[float] | None) -> tuple[float, ...]
     return tuple(dict.fromkeys(wrap_angles(float(angle)) for angle in angles))
 
 
+def split_hits(hits: NDArray[np.float64], cascade: Cascade, scanned: Cascade) -> list[NDArray[np.float64]]:
+    """Return the hits of each copy of `cascade` in the model `scanned`, with the stage indices of `cascade`."""
+    copies, hits[:, HIT_STAGE] = np.divmod(hits[:, HIT_STAGE], len(cascade.stages))
+    return [hits[copies == index] for index in range(len(scanned.stages) // len(cascade.stages))]
+
+
 def _rotate_image(gray: NDArray[np.uint8], mask: Mask | None, angle: float) -> tuple[NDArray[np.uint8], Mask | None]:
     """Return the image turned counterclockwise by `angle` (0 to 90) on a larger canvas, and the mask of its content."""
     if angle == 0:
@@ -61,34 +71,56 @@ def _rotate_image(gray: NDArray[np.uint8], mask: Mask | None, angle: float) -> t
 
 
 def _map_to_image(
-    detections: Detections, angle: float, canvas_shape: Sequence[int], shape: Sequence[int]
+    detections: Detections, canvas_angle: float, canvas_shape: Sequence[int], shape: Sequence[int]
 ) -> Detections:
+    """Move the boxes' centers from an image that was turned counterclockwise by `canvas_angle` to the original."""
+    if canvas_angle == 0:
+        return detections
     corner, opposite = detections.xyxy[:, :2], detections.xyxy[:, 2:]
-    cosine, sine = math.cos(math.radians(angle)), math.sin(math.radians(angle))
-    centers = (corner + opposite - canvas_shape[::-1]) / 2 @ [[cosine, sine], [-sine, cosine]] + np.divide(
-        shape[::-1], 2
+    cosine, sine = math.cos(math.radians(canvas_angle)), math.sin(math.radians(canvas_angle))
+    offsets = (corner + opposite - canvas_shape[::-1]) / 2
+    centers, half_sizes = (
+        offsets @ [[cosine, sine], [-sine, cosine]] + np.divide(shape[::-1], 2),
+        (opposite - corner) / 2,
     )
-    xyxy = np.hstack([centers - (opposite - corner) / 2, centers + (opposite - corner) / 2]).astype(np.float32)
-    return dataclasses.replace(detections, xyxy=xyxy, angle=np.full(len(xyxy), angle, np.float32))
+    return dataclasses.replace(
+        detections, xyxy=np.hstack([centers - half_sizes, centers + half_sizes], dtype=np.float32)
+    )
 
 
 def detect_rotated(
-    gray: NDArray[np.uint8], angles: Sequence[float], find_candidates: CandidateFinder, mask: Mask | None = None
+    cascade: Cascade,
+    gray: NDArray[np.uint8],
+    angles: Sequence[float],
+    find_candidates: CandidateFinder,
+    mask: Mask | None = None,
 ) -> Detections:
     """Return the candidates at all `angles`, in the image's coordinates; an object may appear at several angles.
 
     Args:
+        cascade: The model.
         gray: The image.
         angles: From `resolve_angles`.
-        find_candidates: Maps an image and a mask to its upright candidates.
+        find_candidates: Scans an image under a mask with `cascade`, or with several turned copies of it in one
+            model, and returns the candidates of each copy.
         mask: Where a candidate's center may lie; of any resolution, stretched over the image.
     """
+    turns_by_base: dict[float, dict[int, float]] = {}
+    for angle in angles:
+        turns_by_base.setdefault(angle % 90, {})[int(angle // 90) % 4] = angle
     parts = []
-    for base_angle in dict.fromkeys(angle % 90 for angle in angles):
+    for base_angle, turns in turns_by_base.items():
         canvas, canvas_mask = _rotate_image(gray, mask, base_angle)
-        for angle in (angle for angle in angles if angle % 90 == base_angle):
-            turn_count = int(angle // 90)
-            turned = np.ascontiguousarray(np.rot90(canvas, turn_count))
-            turned_mask = None if canvas_mask is None else np.ascontiguousarray(np.rot90(canvas_mask, turn_count))
-            parts.append(_map_to_image(find_candidates(turned, turned_mask), angle, turned.shape, gray.shape))
+        if is_turnable(cascade):
+            found = find_candidates(combine_turns(cascade, tuple(turns)), canvas, canvas_mask)
+            found = [_map_to_image(candidates, base_angle, canvas.shape, gray.shape) for candidates in found]
+        else:
+            found = []
+            for turn_count, angle in turns.items():
+                turned = np.rot90(canvas, turn_count).copy()
+                turned_mask = None if canvas_mask is None else np.rot90(canvas_mask, turn_count)
+                (candidates,) = find_candidates(cascade, turned, turned_mask)
+                found.append(_map_to_image(candidates, angle, turned.shape, gray.shape))
+        for candidates, angle in zip(found, turns.values(), strict=True):
+            parts.append(dataclasses.replace(candidates, angle=np.full(len(candidates), angle, np.float32)))
     return Detections.concatenate(parts)
