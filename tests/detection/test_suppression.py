@@ -13,7 +13,9 @@ def create_detections(xyxy, confidence, angle=None):
 @pytest.mark.parametrize("seed", range(5))
 def test_suppression_matches_reference(seed):
     rng = np.random.default_rng(seed)
-    detections = create_detections(convert_to_xyxy(rng.uniform([0, 0, 5, 5], [80, 80, 40, 40], (60, 4))), rng.random(60))
+    detections = create_detections(
+        convert_to_xyxy(rng.uniform([0, 0, 5, 5], [80, 80, 40, 40], (60, 4))), rng.random(60)
+    )
     xyxy = detections.xyxy
     smaller_areas = np.minimum.outer(compute_area(xyxy), compute_area(xyxy))
     overlaps = (compute_iou(xyxy, xyxy) > MAX_IOU) | (compute_intersection(xyxy, xyxy) > MAX_COVERAGE * smaller_areas)

@@ -112,7 +112,7 @@ def standardize_crops(crops: Floats, inputs: Floats) -> None:
         for row in range(size // 4, size - size // 4):
             for column in range(size // 4, size - size // 4):
                 luma = _compute_luma(crop, row * size + column)
-                total, square_total, count = total + luma, square_total + luma * luma, count + 1
+                total, square_total, count = total + float(luma), square_total + float(luma * luma), count + 1
         deviation = math.sqrt(max(square_total / count - (total / count) ** 2, 0.0))
         mean, luma_gain = np.float32(total / count), np.float32(1 / (deviation + _DEVIATION_FLOOR))
         chroma_gain, limit = np.float32(_CHROMA_GAIN / (mean + _MEAN_FLOOR)), np.float32(_MAX_LUMA)

@@ -64,7 +64,7 @@ def _augment(
 
 def augment_crops(crops: Floats, is_object: NDArray[np.bool_], is_color: bool, rng: np.random.Generator) -> None:
     """Randomly occlude, blur, recolor and truncate `crops` in place, as an image border would."""
-    count, size = crops.shape[:2]
+    count, size = len(crops), int(crops.shape[1])
 
     def draw_mask(rate: float) -> NDArray[np.bool_]:
         return rng.random(count) < rate
@@ -75,9 +75,8 @@ def augment_crops(crops: Floats, is_object: NDArray[np.bool_], is_color: bool, r
     occlusions = np.column_stack([rectangles, rng.choice(np.flatnonzero(~is_object), count)])
 
     margins = np.zeros((count, 4), np.int64)
-    margins[np.arange(count), rng.integers(4, size=count)] = draw_mask(_TRUNCATION_RATE) * rng.uniform(
-        0, 0.42 * size, count
-    )
+    depths = draw_mask(_TRUNCATION_RATE) * rng.uniform(0, 0.42 * size, count)
+    margins[np.arange(count), rng.integers(4, size=count)] = depths
     bounds = np.hstack([margins[:, :2], size - 1 - margins[:, 2:]])
 
     blurs = np.where(draw_mask(_BLUR_RATE), rng.exponential(0.5, count).clip(0, 2.5), rng.uniform(-0.2, 0.05, count))
@@ -91,5 +90,5 @@ def augment_crops(crops: Floats, is_object: NDArray[np.bool_], is_color: bool, r
     gains = rng.lognormal(0, 0.06, (count, PIXEL_LANES)) * rng.lognormal(-0.1, 0.25, (count, 1))
     gains = np.vstack([gains, [0.299, 0.587, 0.114, 0]])
     noise_starts = rng.integers(len(_NOISE) - size * size, size=count)
-    floats = (array.astype(np.float32) for array in (blurs, tones, gains))
-    _augment(crops, occlusions, bounds, *floats, _NOISE, noise_starts)
+    blurs32, tones32, gains32 = (array.astype(np.float32) for array in (blurs, tones, gains))
+    _augment(crops, occlusions, bounds, blurs32, tones32, gains32, _NOISE, noise_starts)

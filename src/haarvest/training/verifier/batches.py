@@ -96,7 +96,8 @@ class BatchSampler:
         floor, cap = _PRIORITY_RANGES[is_object]
         cumulative = np.cumsum(floor + np.minimum(errors, cap))
         quantiles = self._rng.random((_DRAWN_BATCH_COUNT, np.count_nonzero(self._is_object == is_object)))
-        return np.searchsorted(cumulative, quantiles * cumulative[-1])
+        indices: NDArray[np.intp] = np.searchsorted(cumulative, quantiles * cumulative[-1])
+        return indices
 
     def draw_batch(self) -> Batch:
         """Return a batch whose objects come first."""

@@ -39,8 +39,9 @@ def calibrate_verifier(cascade: Cascade, images: Iterable[LabelledImage], thread
         pixels = pixels[..., 0] if pixels.shape[2:] == (1,) else pixels
         estimates = estimate_objects(uncalibrated, pixels, detector.detect(pixels))
         outcomes = match_detections(estimates.detections.xyxy, image)
-        columns = [estimates.network_logits, estimates.cascade_logits, np.ones(len(outcomes)), outcomes >= 0]
-        return np.column_stack(columns)[outcomes != IGNORED]
+        rows = np.ones((len(outcomes), 4))
+        rows[:, 0], rows[:, 1], rows[:, 3] = estimates.network_logits, estimates.cascade_logits, outcomes >= 0
+        return rows.compress(outcomes != IGNORED, axis=0)
 
     rows = np.concatenate([np.empty((0, 4)), *map_in_threads(label_detections, images, resolve_thread_count(threads))])
     weights = fit_logistic_regression(rows[:, :3], rows[:, 3] > 0, DEFAULT_CALIBRATION, _PRIOR_PRECISIONS)

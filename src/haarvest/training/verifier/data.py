@@ -81,7 +81,9 @@ def load_verifier_data(
         scenes = []
         if factor := reductions.get(index):
             reduced = _reduce_pixels(pixels, factor)
-            scenes.append(_create_image(reduced, image.xyxy / factor, ignored=image.ignored / factor))
+            scenes.append(
+                _create_image(reduced, image.xyxy / np.float32(factor), ignored=image.ignored / np.float32(factor))
+            )
         return VerifierData(patches, [_cut_patch(pixels, box, None, False) for box in image.rejected], scenes)
 
     def draw_indices(count: int, limit: float) -> set[int]:

@@ -46,7 +46,7 @@ class Network(nn.Module):
         nn.init.zeros_(self.head.bias)
         self.output_scales = torch.full((self.head.out_features,), _REGRESSION_SCALE)
         self.output_scales[LOGIT_COLUMN] = 1
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def forward(self, inputs: Floats) -> torch.Tensor:
         outputs: torch.Tensor = self.head(self.body(torch.from_numpy(inputs).permute(0, 3, 1, 2)).flatten(1))
@@ -78,7 +78,7 @@ def _orthogonalize(update: torch.Tensor) -> torch.Tensor:
 
     `torch.optim.Muon` takes only matrices, and iterates in bfloat16, which most CPUs emulate slowly.
     """
-    matrix = update.flatten(1) / (update.norm() + 1e-12)
+    matrix: torch.Tensor = update.flatten(1) / (update.norm() + 1e-12)
     for _ in range(4):
         gram = matrix @ matrix.T
         matrix = torch.addmm(matrix, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), matrix, beta=3.4445)

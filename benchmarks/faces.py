@@ -1,0 +1,218 @@
+"""Measure the `face` model beside YuNet and OpenCV, on one thread: python -m benchmarks.faces SECTION...
+
+It reads the data under `HAARVEST_DATA`. Recall is in percent, after the boxes are aligned to each set's convention.
+"""
+
+import argparse
+import dataclasses
+import itertools
+import os
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+import haarvest
+from haarvest.boxes import Detections, compute_iou, convert_to_xyxy
+from haarvest.datasets import Dataset, LabelledImage
+from haarvest.evaluation import Evaluation, score_detections
+from recipes.face import KEYPOINT_TEST_SHEET
+
+type Pixels = NDArray[np.uint8]
+type Detect = Callable[[Pixels], Detections]
+
+FALSE_POSITIVE_COUNTS = (10, 31, 100)
+
+
+def create_detections(xywh: object, confidence: object) -> Detections:
+    xyxy = convert_to_xyxy(np.asarray(xywh, np.float32).reshape(-1, 4))
+    return Detections(xyxy, np.asarray(confidence, np.float32).ravel(), np.full(len(xyxy), "face"))
+
+
+def create_yunet(path: Path, min_confidence: float) -> Detect:
+    detector = cv2.FaceDetectorYN.create(str(path), "", (320, 320), min_confidence, nms_threshold=0.3)
+
+    def detect_faces(pixels: Pixels) -> Detections:
+        detector.setInputSize(pixels.shape[1::-1])
+        _, rows = detector.detect(cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR))
+        return Detections.create_empty() if rows is None else create_detections(rows[:, :4], rows[:, -1])
+
+    return detect_faces
+
+
+def create_opencv_cascade() -> Detect:
+    classifier = cv2.CascadeClassifier(str(Path(cv2.data.haarcascades, "haarcascade_frontalface_alt2.xml")))
+    return lambda pixels: create_detections(
+        *classifier.detectMultiScale2(cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY), 1.1, 1, minSize=(24, 24))
+    )
+
+
+def add_resizing(detect: Detect, factor: float) -> Detect:
+    def detect_resized(pixels: Pixels) -> Detections:
+        detections = detect(cv2.resize(pixels, None, fx=factor, fy=factor))
+        return dataclasses.replace(detections, xyxy=detections.xyxy / factor)
+
+    return detect_resized
+
+
+def rotate_image(image: LabelledImage, pixels: Pixels, angle: float) -> LabelledImage:
+    """Return the whole image turned on a black canvas. A box keeps its size, as a rotated detection does."""
+    matrix = cv2.getRotationMatrix2D(np.divide(image.size, 2).tolist(), angle, 1)
+    size = np.ceil(np.abs(matrix[:, :2]) @ image.size).astype(int)
+    matrix[:, 2] += (size - image.size) / 2
+    centers = (image.xyxy[:, :2] + image.xyxy[:, 2:]) / 2 @ matrix[:, :2].T + matrix[:, 2]
+    half_sizes = (image.xyxy[:, 2:] - image.xyxy[:, :2]) / 2
+    xyxy = np.hstack([centers - half_sizes, centers + half_sizes])
+    return LabelledImage.create(cv2.warpAffine(pixels, matrix, size.tolist()), xyxy)
+
+
+def create_frame(photos: Sequence[Pixels]) -> Pixels:
+    """Return a 1920x1080 mosaic of photos, which has detail and faces everywhere."""
+    tiles = [cv2.resize(photo, (384, 360)) for photo in photos[:15]]
+    return np.vstack([np.hstack(row) for row in itertools.batched(tiles, 5, strict=True)])
+
+
+def print_times(title: str, detectors: dict[str, Detect], images: Sequence[Pixels], repeat_count: int = 3) -> None:
+    """Print the mean over `images` of the best time of interleaved runs, and its ratio to the first detector's."""
+    seconds = np.empty((repeat_count, len(images), len(detectors)))
+    for repeat, index, column in np.ndindex(seconds.shape):
+        start = time.perf_counter()
+        list(detectors.values())[column](images[index])
+        seconds[repeat, index, column] = time.perf_counter() - start
+    means = seconds.min(axis=0).mean(axis=0)
+    print(title)
+    for name, mean in zip(detectors, means, strict=True):
+        print(f"  {name:32} {1000 * mean:7.2f} ms  {mean / means[0]:5.2f}x")
+
+
+def print_recalls(name: str, dataset: Dataset, detect: Detect, min_confidence: float | None = None) -> Evaluation:
+    detections = [detect(image.read_pixels()) for image in dataset]
+    evaluation = score_detections(dataset, detections, min_confidence=min_confidence or 0, align_boxes=True)
+    figures = [f"{100 * evaluation.compute_recall_at(count):.1f} at {count}" for count in FALSE_POSITIVE_COUNTS]
+    if min_confidence is not None:
+        figures.append(f"by default recall {100 * evaluation.recall:.1f}, precision {100 * evaluation.precision:.1f}")
+    print(f"  {name:32} {', '.join(figures)}", flush=True)
+    return evaluation
+
+
+def print_breakdown(evaluation: Evaluation) -> None:
+    """Print the recall at the default threshold by the labelled box's height, and by its mean gray value."""
+    is_kept = evaluation.confidence >= evaluation.min_confidence
+    found = set(zip(evaluation.image_indices[is_kept], evaluation.object_indices[is_kept], strict=True))
+    rows = []
+    for image_index, image in enumerate(evaluation.dataset):
+        gray = image.read_gray()
+        for index, box in enumerate(image.xyxy):
+            x0, y0, x1, y1 = box.clip(0).astype(int)
+            rows.append((box[3] - box[1], gray[y0:y1, x0:x1].mean(), (image_index, index) in found))
+    heights, brightness, is_found = np.array(rows).T
+    for name, values, edges in (
+        ("height", heights, (0, 32, 48, 96, 192, np.inf)),
+        ("brightness", brightness, (0, 60, 90, 120, 150, 256)),
+    ):
+        for low, high in itertools.pairwise(edges):
+            selected = is_found[(low <= values) & (values < high)]
+            print(f"    {name} {low} to {high}: {100 * selected.mean():.1f} of {len(selected)} faces")
+
+
+class Benchmark:
+    """Each `measure_` method is a section."""
+
+    def __init__(self, model: str, yunet_path: Path | None, has_peers: bool) -> None:
+        self.directory = Path(os.environ["HAARVEST_DATA"], "faces")
+        self.detector = haarvest.Detector(model, threads=1)
+        self.yunet_path, self.has_peers = yunet_path, has_peers
+
+    def read_set(self, name: str, step: int = 1) -> Dataset:
+        """Return every `step`-th image of a set, decoded to RGB."""
+        images = haarvest.read_dataset(self.directory / name / "truth.json").images[::step]
+        return Dataset([dataclasses.replace(image, pixels=haarvest.read_image(image.path)) for image in images])
+
+    def create_scorer(self, **options: object) -> Detect:
+        return self.detector.replace(min_confidence=0, **options).detect
+
+    def print_peer_recalls(self, dataset: Dataset, opencv_factor: float = 1) -> None:
+        if self.yunet_path and self.has_peers:
+            print_recalls("YuNet", dataset, create_yunet(self.yunet_path, 0.3))
+        if self.has_peers:
+            print_recalls(
+                f"OpenCV alt2 at {opencv_factor}x", dataset, add_resizing(create_opencv_cascade(), opencv_factor)
+            )
+
+    def measure_fddb(self) -> None:
+        dataset, threshold = self.read_set("fddb"), self.detector.options.min_confidence
+        detect = self.create_scorer()
+        print_breakdown(print_recalls("face", dataset, detect, threshold))
+        print_recalls("face, verify=False", dataset, self.create_scorer(verify=False), threshold)
+        print_recalls("face, min_size=48", dataset, self.create_scorer(min_size=48))
+        print_recalls("face, gray input", dataset, lambda pixels: detect(cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)))
+        self.print_peer_recalls(dataset)
+
+    def measure_cmu(self) -> None:
+        dataset = self.read_set("cmu")
+        print_recalls("face, min_size=16", dataset, self.create_scorer(min_size=16))
+        self.print_peer_recalls(dataset, opencv_factor=1.5)
+
+    def measure_validation(self) -> None:
+        dataset = self.read_set("validation")
+        print_breakdown(print_recalls("face", dataset, self.create_scorer(), self.detector.options.min_confidence))
+        self.print_peer_recalls(dataset)
+
+    def read_rotated_set(self, step: int = 1) -> Dataset:
+        dataset = self.read_set("fddb", step)
+        angles = np.random.default_rng(0).uniform(0, 360, len(dataset))
+        return Dataset([rotate_image(image, image.pixels, angle) for image, angle in zip(dataset, angles, strict=True)])
+
+    def measure_rotations(self) -> None:
+        print_recalls("face, rotations=all", self.read_rotated_set(), self.create_scorer(rotations="all"))
+
+    def measure_keypoints(self) -> None:
+        sheets = haarvest.read_dataset(self.directory / "crops/mtfl.json")
+        (sheet,) = (image for image in sheets if image.path.name == KEYPOINT_TEST_SHEET)
+        detections = self.detector.detect(sheet.path)
+        iou = compute_iou(sheet.xyxy, detections.xyxy)
+        is_found = iou.max(axis=1) >= 0.5
+        expected, actual = sheet.keypoints[is_found], detections.keypoints[iou.argmax(axis=1)[is_found]]
+        eye_distances = np.linalg.norm(expected[:, 0] - expected[:, 1], axis=1)
+        errors = np.linalg.norm(actual - expected, axis=2).mean(axis=1) / eye_distances
+        print(f"  mean error {100 * errors.mean():.2f}% of the eye distance; {len(errors)} of {len(iou)} faces found")
+
+    def measure_speed(self) -> None:
+        if self.yunet_path is None:
+            raise SystemExit("the speed section needs --yunet")
+        photos = [image.pixels for image in self.read_set("fddb", step=10)]
+        yunet, opencv = create_yunet(self.yunet_path, 0.9), create_opencv_cascade()
+        detectors = {"face": self.detector.detect, "face, verify=False": self.detector.replace(verify=False).detect}
+        print_times("FDDB", detectors | {"YuNet": yunet}, photos)
+        print_times("FDDB, every fourth of those", detectors | {"OpenCV alt2": opencv}, photos[::4], repeat_count=2)
+        detectors = {"face": self.detector.replace(min_size=48).detect, "YuNet": yunet}
+        detectors["YuNet, half size"] = add_resizing(create_yunet(self.yunet_path, 0.9), 0.5)
+        print_times("FDDB, min_size=48", detectors, photos)
+        print_times("1080p, min_size=48", detectors, [create_frame(photos), create_frame(photos[15:])])
+
+    def measure_rotation_speed(self) -> None:
+        detectors = {"face": self.detector.detect, "face, rotations=all": self.detector.replace(rotations="all").detect}
+        print_times("rotated FDDB", detectors, [image.pixels for image in self.read_rotated_set(step=25)], 2)
+        print_times("FDDB", detectors, [image.pixels for image in self.read_set("fddb", step=25)], 2)
+
+
+def main() -> None:
+    sections = [name.removeprefix("measure_") for name in vars(Benchmark) if name.startswith("measure_")]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sections", nargs="+", choices=sections)
+    parser.add_argument("--model", default="face")
+    parser.add_argument("--yunet", type=Path, help="yunet_s_640_640.onnx from ShiqiYu/libfacedetection.train")
+    parser.add_argument("--peers", action="store_true", help="also measure the recall of OpenCV, and of YuNet if given")
+    arguments = parser.parse_args()
+    cv2.setNumThreads(1)
+    benchmark = Benchmark(arguments.model, arguments.yunet, arguments.peers)
+    for section in arguments.sections:
+        print(f"{section}:")
+        getattr(benchmark, f"measure_{section}")()
+
+
+if __name__ == "__main__":
+    main()
