@@ -56,6 +56,7 @@ class Pyramid(abc.ABC):
         runs = [(*keys[start], self.levels[start:end]) for start, end in zip(starts, [*starts[1:], None], strict=False)]
         return [run for run in runs if (run[3][:, END_ROW] > run[3][:, FIRST_ROW]).any()]
 
+    @functools.lru_cache(256)  # noqa: B019 (pyramids are small, and cached themselves)
     def select_part(self, index: int, count: int) -> Self:
         """Return the `index`-th of `count` runs of window rows with about equal numbers of windows."""
         levels = self.levels.copy()
