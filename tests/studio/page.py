@@ -22,7 +22,7 @@ def launch_browser():
 
 def wait_for_image(page, name):
     expect(page.locator("#image-name")).to_have_text(name)
-    expect(page.locator("#mark-complete")).to_be_enabled()
+    expect(page.locator("#editor image[href]")).to_have_count(1)
 
 
 def convert_to_screen(page, x, y):

@@ -2,7 +2,7 @@
 
 import math
 import urllib.parse
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -127,20 +127,26 @@ class Project:
         return self.store.update_labels(compute_changes)
 
     def create_dataset(self) -> Dataset:
-        """Return the labelled images that are still in the directory."""
-        labels_by_name = self.store.labels
-        return Dataset(
-            [
-                labels_by_name[name].create_image(path, self.label)
-                for name in self.names
-                if name in labels_by_name and self._contains_path(path := self.directory / name)
-            ]
-        )
+        """Return the labelled images. One that is unreadable, or has changed size, is skipped and reported."""
+        labels_by_name, images, problems = self.store.labels, [], []
+        for index, name in enumerate(self.names):
+            if labels := labels_by_name.get(name):
+                try:
+                    path = self.get_image_path(index)
+                    if (size := read_image_size(path)) != labels.size:
+                        raise ImageError(f"it was labelled at the size {labels.size}, but now has {size}")
+                    images.append(labels.create_image(path, self.label))
+                except ImageError as error:
+                    problems.append(Problem(Path(name), None, f"skipped: {error}"))
+        return Dataset(images, problems)
 
     def _contains_path(self, path: Path) -> bool:
         return path.resolve().is_relative_to(self.directory)
 
-    def _iterate_names(self, directory: PathLike) -> Iterable[str]:
+    def _is_studio_file(self, path: Path) -> bool:
+        return path.is_relative_to(self.directory / STUDIO_DIRECTORY)
+
+    def _iterate_names(self, directory: PathLike) -> Iterator[str]:
         for path in iterate_image_files(directory):
             name = path.relative_to(directory).as_posix()
             if not self._contains_path(path):
@@ -156,11 +162,11 @@ class Project:
         fatal_problems = [problem for problem in dataset.problems if problem.is_fatal]
         if fatal_problems:
             self.problems += [*fatal_problems, Problem(self.directory, None, "no labels imported; see --annotations")]
-        is_studio_file = any(path.is_relative_to(self.directory / STUDIO_DIRECTORY) for path in dataset.source_paths)
+        is_studio_file = any(map(self._is_studio_file, dataset.source_paths))
         return Dataset([]) if fatal_problems or is_studio_file or dataset.format == "crops" else dataset
 
     def _import_labels(self, dataset: Dataset) -> None:
-        self.problems += dataset.problems
+        self.problems += [problem for problem in dataset.problems if not self._is_studio_file(problem.path)]
         # A format without class names has only the default one.
         source_label = DEFAULT_LABEL if dataset.labels == [DEFAULT_LABEL] else self.label
         if source_label not in dataset.labels:

@@ -6,9 +6,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
+import numpy as np
 
 from haarvest.datasets import Dataset, LabelledImage
-from haarvest.errors import DatasetError, ParameterError
+from haarvest.errors import DatasetError, ImageError, ParameterError
 from haarvest.files import write_atomically
 from haarvest.training.progress import Monitor, Progress
 lazy from haarvest.detection.detector import Detector
@@ -69,7 +70,7 @@ def split_dataset(dataset: Dataset) -> tuple[Dataset, Dataset]:
         images = [image for image in dataset if image.is_complete and bool(image.labels) == has_objects]
         validation += sorted(images, key=hash_name)[: len(images) // _VALIDATION_PERIOD]
     held_out = set(validation)
-    return Dataset([image for image in dataset if image not in held_out]), Dataset(validation)
+    return Dataset([image for image in dataset if image not in held_out], dataset.problems), Dataset(validation)
 
 
 def run_round(
@@ -88,13 +89,17 @@ def run_round(
     training, validation = split_dataset(dataset)
     cascade = train_cascade(training, time_limit=time_limit, threads=threads, on_progress=on_progress, cancel=cancel)
     detector = Detector(cascade, min_confidence=0, threads=threads)
-    on_progress(Progress(phase="validating", fraction=1.0))
-    monitor, detections = Monitor(cancel=cancel), []
+    monitor, detections = Monitor(on_progress, cancel), {}
+    monitor.update(phase="validating", fraction=1.0)
     for image in validation:
         monitor.check()
-        detections.append(detector.detect(image.read_pixels()))
+        try:
+            detections[image] = detector.detect(image.read_pixels())
+        except ImageError as error:
+            monitor.warn(f"skipped: {error}")
     monitor.check()  # A cancelled `train_cascade` returns its unfinished model.
-    average_precision = score_detections(validation, detections).average_precision
+    validation = Dataset(list(detections))
+    average_precision = score_detections(validation, list(detections.values())).average_precision
     return detector, Round(
         object_count=dataset.object_count,
         rejected_count=sum(len(image.rejected) for image in dataset),
@@ -102,3 +107,11 @@ def run_round(
         validation_object_count=validation.object_count,
         average_precision=average_precision if validation.object_count else None,
     )
+
+
+def compile_kernels(cancel: threading.Event) -> None:
+    """Train and run a tiny model on noise, so that the first round finds its kernels compiled and loaded."""
+    images = np.random.default_rng(0).integers(256, size=(4, 160, 160, 3), dtype=np.uint8)
+    dataset = Dataset([LabelledImage.create(pixels, [(8, 8, 40, 40), (60, 60, 140, 140)]) for pixels in images])
+    cascade = train_cascade(dataset, weak_count=16, positive_count=256, negative_count=512, threads=1, cancel=cancel)
+    Detector(cascade, threads=1).detect(images[0])

@@ -29,8 +29,9 @@ def create_proposals(index: int, detections: Detections) -> list[Proposal]:
 
 
 def _is_labelled(proposal: Proposal, labels: ImageLabels) -> bool:
-    overlaps = compute_iou(np.array([proposal.xyxy]), labels.get_xyxy())
-    return labels.is_complete or bool((overlaps > MAX_DISTINCT_IOU).any())
+    if labels.is_complete:
+        return True
+    return bool((compute_iou(np.array([proposal.xyxy]), labels.get_xyxy()) > MAX_DISTINCT_IOU).any())
 
 
 def select_proposals(candidates: Iterable[Proposal], labels: Mapping[int, ImageLabels]) -> list[Proposal]:

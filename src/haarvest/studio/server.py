@@ -81,6 +81,7 @@ def run_studio(
             on_message(format_problems(project.problems))
         on_message(f"Labelling {project.label!r} in {len(project.names):,} images. Labels: {project.store.path}")
         on_message(f"Open {server.url} (Ctrl-C stops the studio)")
+        session.start_warm_up()
         if open_browser:
             threading.Thread(target=webbrowser.open, args=[server.launch_url], daemon=True).start()
         with contextlib.suppress(KeyboardInterrupt):

@@ -15,7 +15,7 @@ from haarvest.errors import HaarvestError, ImageError, ParameterError
 from haarvest.imaging.files import ImageLike
 from haarvest.parallel import resolve_thread_count
 from haarvest.studio.project import Project
-from haarvest.studio.rounds import check_trainable, read_rounds, run_round, write_rounds
+from haarvest.studio.rounds import check_trainable, compile_kernels, read_rounds, run_round, write_rounds
 from haarvest.studio.selection import Proposal, create_proposals, select_proposals
 from haarvest.training.progress import Progress
 lazy from haarvest.detection.detector import Detector
@@ -39,6 +39,7 @@ class Session:
         self._proposal_round = 0
         self._progress: Progress | None = None  # Set from the start of training until proposals are published.
         self._error: str | None = None
+        self._warnings: list[str] = []
         self._cancel = threading.Event()
         self._lock = threading.Lock()
         self._executor = ThreadPoolExecutor(1, thread_name_prefix="haarvest-studio")
@@ -49,6 +50,10 @@ class Session:
     def close(self) -> None:
         self._cancel.set()
         self._executor.shutdown()
+
+    def start_warm_up(self) -> None:
+        """Compile kernels while the user draws the first boxes. Training supersedes it."""
+        self._executor.submit(self._run_job, compile_kernels, self._cancel)
 
     def get_status(self) -> dict[str, Any]:
         project = self.project
@@ -65,6 +70,7 @@ class Session:
             "rejected_count": sum(image.count_boxes("rejected") for image in labels),
             "progress": self._progress,
             "error": self._error,
+            "warnings": self._warnings,
             "rounds": self._rounds,
             "model_round": len(self._rounds) if self._detector else 0,
             "proposal_round": self._proposal_round,
@@ -107,6 +113,7 @@ class Session:
             if self._progress is None:
                 self._cancel.set()  # Stops the previous round's scan.
                 self._cancel, self._error, self._progress = threading.Event(), None, Progress(phase=phase)
+                self._warnings = []
                 self._executor.submit(self._run_job, job, self._cancel)
 
     def _run_job(self, job: Callable[[threading.Event], None], cancel: threading.Event) -> None:
@@ -125,6 +132,8 @@ class Session:
         with self._lock:
             if cancel is self._cancel:
                 self._progress = progress
+                if progress and progress.is_warning and progress.message and not cancel.is_set():
+                    self._warnings.append(progress.message)
 
     def _train_and_scan(self, dataset: Dataset, cancel: threading.Event) -> None:
         detector, record = run_round(

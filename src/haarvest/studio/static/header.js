@@ -17,7 +17,7 @@ function renderSaveState() {
 }
 
 function renderStatus() {
-  const { label, image_count, complete_count, object_count, progress, error } = state.status;
+  const { label, image_count, complete_count, object_count, progress, error, warnings } = state.status;
   document.title = `${label} · haarvest studio`;
   getElement("totals").textContent =
     `${label} · ${formatCount(object_count, "box", "boxes")} · ${complete_count.toLocaleString("en")} of ${formatCount(image_count, "image")} complete`;
@@ -27,8 +27,8 @@ function renderStatus() {
     const remaining = progress.remaining_seconds === null ? "" : `, ${Math.ceil(progress.remaining_seconds)} s left`;
     getElement("training-phase").textContent = progress.phase[0].toUpperCase() + progress.phase.slice(1) + remaining;
     getElement("training-progress").value = progress.fraction;
-  } else if (wasTraining && error) {
-    showNotice(`Training failed: ${error}`, true);
+  } else if (wasTraining && (error || warnings.length)) {
+    showNotice(error ? `Training failed: ${error}` : warnings.join("\n"), Boolean(error));
   }
   wasTraining = Boolean(progress);
 }
@@ -44,7 +44,8 @@ async function startTraining() {
 
 export function initializeHeader() {
   getElement("train").addEventListener("click", startTraining);
-  getElement("cancel").addEventListener("click", () => sendRequest("training", "DELETE").then(refreshStatus));
+  // Cancel replaces Train, so it ignores the second click of a double click.
+  getElement("cancel").addEventListener("click", (event) => event.detail < 2 && sendRequest("training", "DELETE"));
   getElement("retry").addEventListener("click", saveEdits);
   getElement("dismiss").addEventListener("click", () => showNotice(""));
   addListener("save", renderSaveState);

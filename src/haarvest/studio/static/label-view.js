@@ -36,7 +36,7 @@ export function createLabelView() {
   function getHint() {
     const { label, complete_count, rounds } = state.status;
     if (labels?.is_complete) return "Complete: everything outside the boxes counts as background.";
-    if (getProposals().length) return "Click a dashed proposal to accept it. Complete discards the others.";
+    if (getProposals().length) return "Click a dashed proposal to accept it. Complete makes the others background.";
     const instruction = `Drag a box around every ${label}, then press Complete.`;
     if (rounds.length) return instruction;
     return `${instruction} ${complete_count < 5 ? "Start with five to ten images." : "You can press Train now."}`;
@@ -50,7 +50,8 @@ export function createLabelView() {
     getElement("accept-proposals").firstChild.textContent = `Accept ${formatCount(proposals.length, "proposal")}`;
     getElement("delete").disabled = !editor.selected;
     getElement("mark-empty").disabled = !labels || countObjects(labels.boxes) > 0;
-    getElement("mark-complete").disabled = !labels;
+    // An image without boxes needs the explicit "No objects": completing it by mistake teaches the model to miss.
+    getElement("mark-complete").disabled = !labels || !(labels.is_complete || countObjects(labels.boxes));
     getElement("mark-complete").ariaPressed = Boolean(labels?.is_complete);
     getElement("mark-complete").firstChild.textContent = labels?.is_complete ? "✓ Complete" : "Complete";
   }
@@ -118,8 +119,7 @@ export function createLabelView() {
   });
 
   return {
-    openImage,
-    show: () => openImage(index ?? list.findIncomplete(-1) ?? 0),
+    show: (newIndex) => openImage(newIndex ?? index ?? list.findIncomplete(-1) ?? 0),
     revealEdit: (edit) => openImage(edit.index),
     shortcuts: {
       ArrowLeft: "previous",

@@ -26,16 +26,16 @@ const views = { label: createLabelView(), review: createReviewView(openImage), t
 const getViewName = () => Object.keys(views).find((name) => location.hash === `#${name}`) ?? "label";
 
 function openImage(index) {
-  location.hash = "label";
-  views.label.openImage(index);
+  history.pushState(null, "", "#label");
+  showView(index);
 }
 
-function showView() {
+function showView(imageIndex) {
   for (const name of Object.keys(views)) {
     getElement(`${name}-view`).hidden = name !== getViewName();
     document.querySelector(`nav a[href="#${name}"]`).ariaCurrent = name === getViewName();
   }
-  views[getViewName()].show();
+  views[getViewName()].show(imageIndex);
 }
 
 /** Run `undoEdits` or `redoEdits`, and show what it changed. */
@@ -69,7 +69,7 @@ addEventListener("keydown", (event) => {
 });
 // A clicked control gives up the focus, so that Enter stays a shortcut.
 addEventListener("click", (event) => event.detail && event.target.closest("a, button")?.blur(), true);
-addEventListener("hashchange", showView);
+addEventListener("hashchange", () => showView());
 for (const button of document.querySelectorAll(".undo")) button.addEventListener("click", () => revertEdits(undoEdits));
 showView();
 

@@ -6,6 +6,7 @@ import { renderQuality } from "./quality.js";
 import { addListener, isSameBox, saveEdits, state, submitEdits } from "./store.js";
 
 const COLUMN_COUNT = 6;
+const IDLE_TIME = 3000; // milliseconds
 const CROP_SIDE = 320;
 const CROP_EXTENT = 1.9; // The side of a crop, relative to the longer side of its box.
 const CAPTIONS = { object: "✓ Accepted", rejected: "✕ Rejected", ignored: "? Unsure" };
@@ -25,8 +26,10 @@ function createCrop({ index, xyxy }) {
 
 export function createReviewView(openImage) {
   let cards = []; // proposals with `element`, and `kind` once decided
+  let previousCards = []; // the last page with decisions, which undo can return to
   let cursor = 0;
   let pageRound = 0;
+  let decisionTime = -Infinity;
   let isLoading = false;
   const getUndecided = () => cards.filter((card) => !card.kind);
 
@@ -48,8 +51,8 @@ export function createReviewView(openImage) {
   }
 
   function getEmptyText() {
-    const { rounds, progress, complete_count, image_count } = state.status;
-    if (progress || isLoading) return "Proposals will appear here in a moment.";
+    const { rounds, progress, proposal_round, complete_count, image_count } = state.status;
+    if (progress || pageRound !== proposal_round) return "Proposals will appear here in a moment.";
     if (!rounds.length) return "Label five to ten images and press Train. The model's least certain proposals then appear here.";
     if (complete_count === image_count) return "Every image is complete, so there is nothing to propose.";
     return "No proposals are left. Press Train for the next round.";
@@ -78,17 +81,16 @@ export function createReviewView(openImage) {
     getElement("cards").replaceChildren(...cards.map((card) => card.element));
   }
 
-  let previousCards = [];
-
   async function loadPage() {
     if (isLoading) return;
     isLoading = true;
     render();
     try {
       await saveEdits();
-      if (state.saveError) return;
-      pageRound = state.status.proposal_round;
+      if (state.saveError) return; // The server would propose the unsaved ones again.
+      const round = state.status.proposal_round;
       const proposals = await sendRequest("proposals");
+      pageRound = round;
       if (cards.some((card) => card.kind)) previousCards = cards;
       showCards(proposals.map(createCard));
     } finally {
@@ -105,6 +107,7 @@ export function createReviewView(openImage) {
   }
 
   function decideCards(chosen, kind) {
+    decisionTime = performance.now();
     const changed = chosen.filter((card) => card.kind !== kind);
     const createEdit = ({ index, xyxy, kind: oldKind }) => ({ index, add: [{ xyxy, kind }], remove: oldKind ? [{ xyxy, kind: oldKind }] : [] });
     if (changed.length) submitEdits(changed.map(createEdit));
@@ -132,16 +135,19 @@ export function createReviewView(openImage) {
     render();
   });
   addListener("status", () => {
-    if (getElement("review-view").hidden) return;
+    const isHidden = getElement("review-view").hidden;
+    getElement("review-badge").hidden = !isHidden || pageRound === state.status.proposal_round;
+    if (isHidden) return;
     renderQuality(state.status.rounds);
-    // A page that is partly decided stays: replacing it would redirect the next key to another proposal.
-    const isOutdated = pageRound !== state.status.proposal_round && getUndecided().length === cards.length;
+    // While the user is deciding, replacing the page would redirect the next key to another proposal.
+    const isOutdated = pageRound !== state.status.proposal_round && performance.now() - decisionTime > IDLE_TIME;
     if (isOutdated || (state.status.proposal_round && !getUndecided().length)) loadPage();
     else render();
   });
 
   return {
     show() {
+      getElement("review-badge").hidden = true;
       renderQuality(state.status.rounds);
       return loadPage();
     },

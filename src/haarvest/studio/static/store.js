@@ -5,7 +5,7 @@
 
 import { sendRequest } from "./api.js";
 
-const INVALID_REQUEST = 400;
+const INVALID_REQUEST = 400; // HTTP status
 
 export const state = {
   status: null,
@@ -19,6 +19,7 @@ const events = new EventTarget();
 export const addListener = (type, listener) => events.addEventListener(type, (event) => listener(event.detail));
 const emitEvent = (type, detail) => events.dispatchEvent(new CustomEvent(type, { detail }));
 
+const editLog = []; // every edit of this tab, in order
 const unsavedBatches = [];
 const undoStack = [];
 const redoStack = [];
@@ -37,9 +38,9 @@ export function applyEdit(labels, { add, remove, is_complete }) {
 
 /** Return the labels of an image, including the edits that the response may have missed. */
 export async function fetchLabels(index) {
-  const pendingEdits = unsavedBatches.flat();
+  const firstUnsaved = editLog.length - unsavedBatches.flat().length;
   const labels = await sendRequest(`images/${index}/labels`);
-  return [...pendingEdits, ...unsavedBatches.flat()].filter((edit) => edit.index === index).reduce(applyEdit, labels);
+  return editLog.slice(firstUnsaved).filter((edit) => edit.index === index).reduce(applyEdit, labels);
 }
 
 export async function refreshStatus() {
@@ -54,10 +55,11 @@ export async function refreshStatus() {
 }
 
 async function sendUnsavedBatches() {
+  let maxBatchCount = Infinity;
   while (hasUnsavedEdits()) {
-    const batchCount = unsavedBatches.length;
+    const batchCount = Math.min(unsavedBatches.length, maxBatchCount);
     try {
-      const result = await sendRequest("edits", "POST", unsavedBatches.flat());
+      const result = await sendRequest("edits", "POST", unsavedBatches.slice(0, batchCount).flat());
       // A gap in the revisions means that another tab saved too; `refreshStatus` then reloads.
       if (result.revision === revision + 1) revision = result.revision;
       Object.assign(state.summaries, result.summaries);
@@ -66,6 +68,11 @@ async function sendUnsavedBatches() {
       if (error.status !== INVALID_REQUEST) {
         state.saveError = error.message;
         return;
+      }
+      // Send the batches one by one, so that only the invalid one is dropped.
+      if (batchCount > 1) {
+        maxBatchCount = 1;
+        continue;
       }
       revision = null;
       reportError(error);
@@ -86,6 +93,7 @@ export function saveEdits() {
 }
 
 function queueEdits(edits) {
+  editLog.push(...edits);
   unsavedBatches.push(edits);
   for (const edit of edits) emitEvent("edit", edit);
   saveEdits();
