@@ -8,27 +8,30 @@ from haarvest.detection.detector import Detector
 from haarvest.video.appearance import ArrayPixels, Pose
 from haarvest.video.correlation import CorrelationFilter
 from haarvest.video.frame import Frame
-from haarvest.video.search import LocalSearch
+from haarvest.video.local import LocalSearch, create_local_search
 from haarvest.video.track import Observation, Track
 from haarvest.video.tracker import MAX_MISSED_FRAMES, Tracker
 
 type Trajectory = dict[int, Pose]  # by frame index
 
 _MAX_BUFFER_BYTES = 256 * 2**20
+_BACKWARD_EVIDENCE = 30.0  # enough for `MAX_MISSED_FRAMES`
 _HOLD_FRAMES = 15
 _BORDER_HOLD_FRAMES = 60  # A face that is mostly outside the frame cannot be tracked.
 _VELOCITY_FRAMES = 5
 
 
 def _follow_backward(
-    search: LocalSearch, frames: Iterator[tuple[int, ArrayPixels]], trajectory: Trajectory, start: int
+    search: LocalSearch, frames: Iterator[tuple[int, ArrayPixels]], forward: Track, trajectory: Trajectory, start: int
 ) -> None:
-    """Track the object from frame `start` into the gap before it. `frames` runs from newest to oldest."""
+    """Follow the object of `forward` from frame `start` into the gap before it. `frames` runs from newest to oldest."""
     track = None
     for index, pixels in frames:
         if index == start:
-            track = Track(pixels, Observation(trajectory[start], 1.0), CorrelationFilter)
-            track.hit_count = MAX_MISSED_FRAMES  # The forward pass has established it.
+            track = Track(
+                pixels, Observation(trajectory[start], forward.confidence, _BACKWARD_EVIDENCE), CorrelationFilter
+            )
+            track.hit_count = forward.hit_count
         elif track is not None:
             track.predict(pixels)
             costs = {item: track.measure_cost(pixels, item.pose) for item in search.search_track(pixels.gray, track)}
@@ -73,7 +76,7 @@ def compute_coverage(
     frames: Iterable[Frame], detector: Detector, scan_period: int
 ) -> tuple[dict[int, list[Pose]], int]:
     """Return the boxes to cover by frame index, and the number of tracks."""
-    tracker, search = Tracker(detector, scan_period=scan_period), LocalSearch(detector)
+    tracker, search = Tracker(detector, scan_period=scan_period), create_local_search(detector)
     trajectories: dict[Track, Trajectory] = {}
     gap_ends: dict[Track, int] = {}  # The frame from which a track is still to be followed backward.
     recent: deque[tuple[int, ArrayPixels]] = deque()
@@ -101,7 +104,7 @@ def compute_coverage(
                 if frame.index - 1 not in trajectory:
                     gap_ends.setdefault(track, frame.index)
                 if track.is_established and track in gap_ends:
-                    _follow_backward(search, iter(recent), trajectory, gap_ends.pop(track))
+                    _follow_backward(search, iter(recent), track, trajectory, gap_ends.pop(track))
         for track in trajectories.keys() - set(tracker.tracks):
             finish_track(track)
     for track in list(trajectories):

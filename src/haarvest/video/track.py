@@ -24,32 +24,49 @@ _MAX_ASSIGNED_ERROR = 0.75
 _MIN_VISIBLE_SHARE = 0.4
 
 # The rates of exponential averages.
-_ERROR_RATE = 0.3
+_ERROR_RATE = 0.35
 _VELOCITY_RATE = 0.3
 _CROWDED_VELOCITY_RATE = 0.05
 _DETECTED_LEARNING_RATE = 0.15
 _UNDETECTED_LEARNING_RATE = 0.08
 _ANCHOR_LEARNING_RATE = 0.15
-_ANCHOR_LEARNING_PERIOD = 4
+_ANCHOR_LEARNING_PERIOD = 3
 
 # Occlusion leaves one part unchanged and changes the whole; a turn changes every part.
 _MIN_UNCHANGED_SIMILARITY = 0.85
 _MIN_OCCLUSION_GAP = 0.2
 _RECOGNITION_MARGIN = 0.15
-_MAX_DRIFT = 12.0  # The sum, over undetected frames, of the anchor's shortfall in similarity.
+_MAX_SIMILARITY_DROP = 0.35  # between two frames
+_MAX_DRIFT = 12.0  # The sum, over doubtful frames, of the anchor's shortfall in similarity.
 
 # A track without an appearance match is reported for `_COAST_FRAMES`, and searched for until `_SEARCH_FRAMES`.
 _COAST_FRAMES = 2
 _SEARCH_FRAMES = 20
+_WIDE_SEARCH_PERIOD = 4
+# While appearance stays this similar, an established track is searched for only once per period.
+_MIN_STEADY_SIMILARITY = 0.8
+_STEADY_SEARCH_PERIOD = 3
+
+# Detections add evidence and misses use it up. A track is reported once it has enough, and ends when it has none.
+CONFIRMING_EVIDENCE = 3.0
+_MIN_EVIDENCE, _MAX_EVIDENCE = -0.5, 60.0
+_MISS_COST = 0.2
+_MIN_CLEAR_EVIDENCE = 1.0  # A frame is *doubtful* unless it has a detection with this much evidence.
 _MIN_ESTABLISHED_HITS = 4
-_MISSED_FRAMES_PER_HIT = 15
+_MAX_TENTATIVE_MISSES = 3
 
 
 class Observation(NamedTuple):
-    """One detection. A weak one passed relaxed thresholds: it can continue a track, but not start one."""
+    """One detection.
+
+    Attributes:
+        evidence: What it adds to its track's evidence.
+        is_weak: It passed only relaxed thresholds, so it can continue a track but not start one.
+    """
 
     pose: Pose
     confidence: float
+    evidence: float = 0.0
     is_weak: bool = False
 
 
@@ -73,13 +90,18 @@ class Track:
         estimate: The box in the current frame, from `predict`.
         match: The appearance match in the current frame, if it is good enough.
         track_id: Assigned by the tracker when the track is first reported.
-        hit_count: The frames with a detection.
+        evidence: That the object is real; see `CONFIRMING_EVIDENCE`.
+        hit_count: The number of detections.
         missed_count: The frames since the last detection.
         hidden_count: The frames since the last detection or appearance match.
     """
 
     def __init__(self, pixels: Pixels, observation: Observation, model: type[AppearanceModel]) -> None:
-        self.pose, self.confidence, _ = observation
+        self.pose, self.confidence, self.evidence, _ = observation
+        self.is_confirmed = self.evidence >= CONFIRMING_EVIDENCE
+        self._last_evidence = self.evidence
+        self._skipped_count = self._doubtful_count = 0
+        self._last_similarity = 0.0
         self.estimate = self._last_seen = self.pose
         self.match: Match | None = None
         self.track_id: int | None = None
@@ -97,7 +119,21 @@ class Track:
     @property
     def is_established(self) -> bool:
         """Whether it was detected often enough to continue by appearance alone."""
-        return self.hit_count >= _MIN_ESTABLISHED_HITS
+        return self.is_confirmed and self.hit_count >= _MIN_ESTABLISHED_HITS
+
+    @property
+    def can_skip_search(self) -> bool:
+        """Whether a recent detection still holds for `estimate`, because the object has hardly changed."""
+        is_recent = self._doubtful_count == 0 and self._skipped_count < _STEADY_SEARCH_PERIOD - 1
+        is_steady = self.match is not None and self.match.similarity >= _MIN_STEADY_SIMILARITY
+        return is_recent and is_steady and self.is_established
+
+    @property
+    def needs_wide_search(self) -> bool:
+        """Whether to search beyond `estimate` in this frame."""
+        return self.match is None and (
+            self.hidden_count <= _COAST_FRAMES or self.hidden_count % _WIDE_SEARCH_PERIOD == 0
+        )
 
     @property
     def is_dormant(self) -> bool:
@@ -127,8 +163,10 @@ class Track:
         if self.hidden_count > _COAST_FRAMES:
             match = self._anchor.locate(pixels, self.estimate, is_scale_known=True)
             return match if match.part_similarity >= threshold + _RECOGNITION_MARGIN else None
-        if self.missed_count:
-            match = self._anchor.locate(pixels, self.estimate, is_scale_known=not self._is_occluded)
+        if self._doubtful_count:
+            match = self._anchor.locate(
+                pixels, self.estimate, is_scale_known=not (self._is_occluded and self.missed_count)
+            )
             gap = match.part_similarity - match.similarity
             if match.part_similarity >= _MIN_UNCHANGED_SIMILARITY:
                 self._is_occluded = gap >= _MIN_OCCLUSION_GAP
@@ -136,7 +174,13 @@ class Track:
                 return match if match.part_similarity >= threshold else None
             self._drift = max(self._drift + threshold - match.part_similarity, 0.0)
         match = self._adaptive.locate(pixels, self.estimate, is_scale_known=self.missed_count == 0)
-        return match if match.part_similarity >= threshold and self._drift <= _MAX_DRIFT else None
+        if (
+            match.part_similarity < max(threshold, self._last_similarity - _MAX_SIMILARITY_DROP)
+            or self._drift > _MAX_DRIFT
+        ):
+            return None
+        self._last_similarity = match.part_similarity
+        return match
 
     def discard_match(self) -> None:
         """Estimate the box from velocity alone."""
@@ -144,9 +188,9 @@ class Track:
         self.estimate = _shift_pose(self.pose, self._velocity)
 
     def abandon_drift(self) -> None:
-        """Hide the track, and continue the motion that it had at its last detection."""
+        """Hide the track, and continue the motion that it had at its last clear detection."""
         last_pose, self._velocity = self._last_detected
-        self.pose = self._last_seen = _shift_pose(last_pose, self._velocity * self.missed_count)
+        self.pose = self._last_seen = _shift_pose(last_pose, self._velocity * self._doubtful_count)
         self.hidden_count = _COAST_FRAMES + 1
         self.discard_match()
 
@@ -171,14 +215,17 @@ class Track:
         )
         if self.match is not None and max(distance, scale_error) < _MAX_ASSIGNED_ERROR:
             return distance + scale_error
-        if self.match is not None and self.missed_count <= _COAST_FRAMES:
+        if self.match is not None and self._doubtful_count <= _COAST_FRAMES:
             return math.inf
-        # Since its last detection the object may have stopped, or kept its velocity.
+        # Since its last clear detection the object may have stopped, or kept its velocity.
         last_pose, velocity = self._last_detected
-        guesses = last_pose, _shift_pose(last_pose, velocity * (self.missed_count + 1))
+        guesses = last_pose, _shift_pose(last_pose, velocity * (self._doubtful_count + 1))
         distance = min(distance, *(_measure_distance(guess, pose) for guess in guesses))
         scale_error = min(scale_error, abs(math.log(pose.height / last_pose.height)))
-        if scale_error > _MAX_ASSIGNED_ERROR or distance > 1.5 + abs(velocity) / pose.height + 0.05 * self.missed_count:
+        if (
+            scale_error > _MAX_ASSIGNED_ERROR
+            or distance > 1.5 + abs(velocity) / pose.height + 0.05 * self._doubtful_count
+        ):
             return math.inf
         is_expected = (
             self.match is None and not self.is_dormant and (distance < 0.75 or self.missed_count <= _COAST_FRAMES)
@@ -189,37 +236,63 @@ class Track:
         """Finish the frame. `is_crowded` means that another track overlaps this one, and may be in front of it."""
         elapsed = self.hidden_count + 1
         if self.hidden_count > _COAST_FRAMES and (observation or self.match):
-            self._adaptive, self._drift = copy.deepcopy(self._anchor), 0.0
+            self._adaptive, self._drift, self._last_similarity = copy.deepcopy(self._anchor), 0.0, 0.0
         if observation is None:
             self._accept_estimate(pixels, is_crowded)
         else:
             self._accept_detection(pixels, observation, is_crowded)
         if self.hidden_count == 0:
-            motion = complex(self.pose.x - self._last_seen.x, self.pose.y - self._last_seen.y) / elapsed
             rate = _CROWDED_VELOCITY_RATE if is_crowded else max(_VELOCITY_RATE, 1 / self.hit_count)
-            self._velocity += rate * (motion - self._velocity)
-            self._last_seen = self.pose
+            self._update_velocity(elapsed, rate)
         elif self.is_dormant:
             self._velocity = 0j
-        if observation is not None:
+        if self._doubtful_count == 0:
             self._last_detected = self.pose, self._velocity
+
+    def skip_search(self) -> None:
+        """Finish the frame instead of `correct`, as if the last detection had been repeated."""
+        self.pose = self.estimate
+        self._skipped_count += 1
+        self.evidence = min(self.evidence + self._last_evidence, _MAX_EVIDENCE)
+        self._update_velocity(1, _VELOCITY_RATE)
+        self._last_detected = self.pose, self._velocity
+
+    def _update_velocity(self, elapsed: int, rate: float) -> None:
+        motion = complex(self.pose.x - self._last_seen.x, self.pose.y - self._last_seen.y) / elapsed
+        self._velocity += rate * (motion - self._velocity)
+        self._last_seen = self.pose
 
     def _accept_estimate(self, pixels: Pixels, is_crowded: bool) -> None:
         self.pose, self._position_error, self._scale_error = self.estimate, 0j, 0.0
         self.missed_count += 1
+        self._doubtful_count += 1
+        self.evidence -= 0 if self._is_occluded and self.match else _MISS_COST
         self.hidden_count = 0 if self.match else self.hidden_count + 1
         if self.match and not is_crowded and not self._is_occluded:
             self._adaptive.learn(pixels, self.pose, _UNDETECTED_LEARNING_RATE)
 
     def _accept_detection(self, pixels: Pixels, observation: Observation, is_crowded: bool) -> None:
-        detected, self.confidence, _ = observation
+        detected, self.confidence, self._last_evidence, _ = observation
+        self.evidence = min(self.evidence + self._last_evidence, _MAX_EVIDENCE)
+        self.is_confirmed |= self.evidence >= CONFIRMING_EVIDENCE
+        frame_count, self._skipped_count = self._skipped_count + 1, 0
         estimate = self.estimate
         scale_error = math.log(detected.height / estimate.height)
         distance = max(_measure_distance(estimate, detected), abs(scale_error))
         # One odd detection must not move the box, but after a gap appearance is the more likely to be wrong.
-        is_jump = self.match is None or (self.missed_count > _COAST_FRAMES and distance > _MAX_SMOOTHED_ERROR)
+        is_clear = self._last_evidence >= _MIN_CLEAR_EVIDENCE
+        is_after_gap = is_clear and self._doubtful_count > _COAST_FRAMES
+        is_jump = self.match is None or distance > (_MAX_SMOOTHED_ERROR if is_after_gap else _MAX_ASSIGNED_ERROR)
         self.hit_count += 1
-        self.missed_count, self.hidden_count, self._drift, self._is_occluded = 0, 0, 0.0, False
+        self.missed_count = self.hidden_count = 0
+        self._doubtful_count += 1
+        if is_clear or is_jump:
+            self._doubtful_count, self._drift, self._is_occluded, self._last_similarity = (
+                0,
+                0.0,
+                False,
+                self._last_similarity * (not is_jump),
+            )
         if is_jump:
             self.pose, self._position_error, self._scale_error = detected, 0j, 0.0
             if self.match is not None:
@@ -237,19 +310,18 @@ class Track:
         scale_change = _shrink(self._scale_error, _SCALE_TOLERANCE)
         self._scale_error -= scale_change
         self.pose = estimate.transform(x_shift, y_shift, math.exp(scale_change))._replace(angle=detected.angle)
-        if not is_crowded:
-            self._adaptive.learn(pixels, self.pose, _DETECTED_LEARNING_RATE)
-            if self.hit_count % _ANCHOR_LEARNING_PERIOD == 0:
+        if not is_crowded and not self._is_occluded:
+            self._adaptive.learn(pixels, self.pose, 1 - (1 - _DETECTED_LEARNING_RATE) ** frame_count)
+            if self.hit_count % _ANCHOR_LEARNING_PERIOD == 0 and self._drift == 0:
                 self._anchor.learn(pixels, self.pose, _ANCHOR_LEARNING_RATE)
 
     def has_ended(self, shape: tuple[int, ...], max_missed_frames: int) -> bool:
-        """Return whether the object left a frame of `shape`, or was missed for longer than its detections justify."""
+        """Return whether the object left a frame of `shape`, or its evidence is used up."""
+        if self.evidence < _MIN_EVIDENCE:
+            return True
         if self.missed_count == 0:
             return False
         left, top, right, bottom = self.pose.xyxy
         visible_area = max(min(right, shape[1]) - max(left, 0), 0) * max(min(bottom, shape[0]) - max(top, 0), 0)
-        limit = self.hit_count * (_MISSED_FRAMES_PER_HIT if self.is_established else 2)
-        return (
-            self.missed_count > min(limit, max_missed_frames)
-            or visible_area < _MIN_VISIBLE_SHARE * self.pose.width * self.pose.height
-        )
+        limit = max_missed_frames if self.is_confirmed else min(max_missed_frames, _MAX_TENTATIVE_MISSES)
+        return self.missed_count > limit or visible_area < _MIN_VISIBLE_SHARE * self.pose.width * self.pose.height

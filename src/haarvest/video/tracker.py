@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Iterable, Iterator
 from typing import Literal
 
 import numpy as np
@@ -16,7 +17,8 @@ from haarvest.video.correlation import CorrelationFilter
 from haarvest.video.cuts import CutDetector
 from haarvest.video.frame import Frame
 from haarvest.video.history import History
-from haarvest.video.search import LocalSearch, SpreadScan, convert_to_observations
+from haarvest.video.local import create_local_search
+from haarvest.video.search import SpreadScan, convert_to_observations
 from haarvest.video.track import Observation, Track
 lazy from haarvest.skin import prefilter
 lazy from haarvest.video.camshift import CamShift
@@ -30,8 +32,27 @@ _SAME_MATCH_OVERLAP = 0.75
 _CROWDED_OVERLAP = 0.2
 
 
-def _is_duplicate(pose: Pose, observations: list[Observation]) -> bool:
-    return any(measure_overlap(pose, item.pose) > _DUPLICATE_OVERLAP for item in observations)
+def _is_duplicate(pose: Pose, others: Iterable[Pose]) -> bool:
+    return any(measure_overlap(pose, other) > _DUPLICATE_OVERLAP for other in others)
+
+
+def _assign_observations(
+    pixels: Pixels, tracks: list[Track], observations: list[Observation]
+) -> dict[Track, Observation]:
+    """Pair tracks and observations, cheapest first. A confirmed track takes precedence over a tentative one."""
+    pairs = [
+        ((not track.is_confirmed, cost), track, item)
+        for track in tracks
+        for item in observations
+        if (cost := track.measure_cost(pixels, item.pose)) < math.inf
+    ]
+    assigned: dict[Track, Observation] = {}
+    used: set[Observation] = set()
+    for _, track, item in sorted(pairs, key=lambda pair: pair[0]):
+        if track not in assigned and item not in used:
+            assigned[track] = item
+            used.add(item)
+    return assigned
 
 
 class Tracker:
@@ -70,7 +91,7 @@ class Tracker:
         self._model: type[AppearanceModel] = CamShift if appearance == "camshift" else CorrelationFilter
         self._max_missed_frames = max_missed_frames
         self._has_skin_filter = skin_filter
-        self._local_search = LocalSearch(detector)
+        self._local_search = create_local_search(detector)
         self._spread_scan = SpreadScan(detector, scan_period)
         self._cut_detector = CutDetector()
         self._history = History()
@@ -90,15 +111,21 @@ class Tracker:
                 track.abandon_drift()
         crowded = self._resolve_overlaps(pixels)
 
-        observations: list[Observation] = []
-        for track in sorted(self.tracks, key=lambda track: track.match is None):
-            if not track.is_dormant:
-                found = self._local_search.search_track(gray, track)
-                observations += [item for item in found if not _is_duplicate(item.pose, observations)]
-        self._discover_objects(pixels, observations)
-
-        assigned = self._assign_observations(pixels, observations)
+        searched, taken = [], []  # `taken` holds the boxes of the objects that are already accounted for.
         for track in self.tracks:
+            if track.can_skip_search and track not in crowded:
+                track.skip_search()
+                taken.append(track.pose)
+            else:
+                searched.append(track)
+        observations = []
+        for observation in self._find_objects(pixels, searched, taken):
+            if not _is_duplicate(observation.pose, taken):
+                observations.append(observation)
+                taken.append(observation.pose)
+
+        assigned = _assign_observations(pixels, searched, observations)
+        for track in searched:
             track.correct(pixels, assigned.get(track), is_crowded=track in crowded)
         self.tracks = [track for track in self.tracks if not track.has_ended(gray.shape, self._max_missed_frames)]
         self._start_tracks(pixels, [item for item in observations if item not in assigned.values()])
@@ -121,47 +148,33 @@ class Tracker:
                     min(first, second, key=lambda track: track.rate_match(pixels)).discard_match()
         return crowded
 
-    def _discover_objects(self, pixels: Frame | ArrayPixels, observations: list[Observation]) -> None:
-        """Add to `observations` from the full scan: all of it after a cut, else its next part."""
-        gray, mask = pixels.gray, _compute_skin_mask(pixels) if self._has_skin_filter else None
+    def _find_objects(
+        self, pixels: Frame | ArrayPixels, tracks: list[Track], taken: list[Pose]
+    ) -> Iterator[Observation]:
+        """Search near `tracks`, and then the next part of the frame, or all of it after a cut."""
+        gray, search = pixels.gray, self._local_search
+        found = [item for track in tracks if not track.is_dormant for item in search.search_track(gray, track)]
+        yield from sorted(found, key=lambda item: -item.confidence)
+        mask = _compute_skin_mask(pixels) if self._has_skin_filter else None
         if self.is_cut:
-            proposals = convert_to_observations(self._detector.detect(gray, mask=mask))
+            for detection in convert_to_observations(self._detector.detect(gray, mask=mask)):
+                yield search.adopt_detection(gray, detection)
         else:
-            proposals = self._spread_scan.scan_next_part(gray, mask)
-        for proposal in proposals:
-            if not _is_duplicate(proposal.pose, observations):
-                # Later frames measure the box by the local search, so the first one does too.
-                found = self._local_search.search(gray, proposal.pose, is_relaxed=self.is_cut)[:1]
-                if self.is_cut:
-                    found = [proposal._replace(pose=(found or [proposal])[0].pose)]
-                observations += [item for item in found if not _is_duplicate(item.pose, observations)]
-
-    def _assign_observations(self, pixels: Pixels, observations: list[Observation]) -> dict[Track, Observation]:
-        """Pair tracks and observations, cheapest first."""
-        pairs = [
-            (cost, track, index)
-            for track in self.tracks
-            for index, item in enumerate(observations)
-            if (cost := track.measure_cost(pixels, item.pose)) < math.inf
-        ]
-        assigned: dict[Track, Observation] = {}
-        used_indices: set[int] = set()
-        for _, track, index in sorted(pairs, key=lambda pair: pair[0]):
-            if track not in assigned and index not in used_indices:
-                assigned[track] = observations[index]
-                used_indices.add(index)
-        return assigned
+            for proposal in self._spread_scan.scan_next_part(gray, mask, taken):
+                if not _is_duplicate(proposal.pose, taken):
+                    yield from search.confirm_proposal(gray, proposal)
 
     def _start_tracks(self, pixels: Pixels, observations: list[Observation]) -> None:
         for item in observations:
-            seen = (track for track in self.tracks if track.hidden_count == 0)
-            if not item.is_weak and all(measure_overlap(item.pose, track.pose) <= _DUPLICATE_OVERLAP for track in seen):
+            seen = (
+                track.pose for track in self.tracks if track.missed_count == 0 or (track.match and track.is_established)
+            )
+            if not item.is_weak and not _is_duplicate(item.pose, seen):
                 self.tracks.append(Track(pixels, item, self._model))
 
     def _report_tracks(self, shape: tuple[int, ...]) -> Detections:
-        # A track needs a second detection before it is reported, except after a cut, where nothing came before.
         for track in self.tracks:
-            if track.track_id is None and (track.hit_count > 1 or self.is_cut):
+            if track.track_id is None and track.is_confirmed:
                 track.track_id = next(self._track_ids)
         tracks = [track for track in self.tracks if track.track_id is not None and track.is_visible]
         tracks.sort(key=lambda track: track.track_id or 0)

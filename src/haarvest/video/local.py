@@ -1,0 +1,168 @@
+"""The search near a known box. Its cost does not depend on the size of the frame or of the object.
+
+A model with a verifier needs no scan for that: one pass of the network scores the box and corrects it. Any other
+model scans a small patch.
+"""
+
+import math
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from haarvest.cascade.tables import ChannelTables
+from haarvest.cascade.verifier import Verifier
+from haarvest.detection.detector import Detector
+from haarvest.video.appearance import Pose
+from haarvest.video.sampling import Sample, sample_region
+from haarvest.video.search import RELAXED_ODDS, convert_to_observations, create_proposer, relax_thresholds
+from haarvest.video.track import CONFIRMING_EVIDENCE, Observation, Track
+lazy from haarvest.detection.crops import prepare_pixels
+lazy from haarvest.detection.verifier import run_pass
+lazy from haarvest.imaging.warp import create_crop_matrices, warp_crops
+
+type Gray = NDArray[np.uint8]
+
+# The sizes scanned, as a ratio to the known box in both directions, and the margin around it in units of its size.
+_NARROW = (1.22, 0.3)
+_WIDE = (1.44, 1.0)
+_MAX_IGNORED_ANGLE = 15.0
+_MAX_WIDE_PROPOSALS = 2
+_SCAN_EVIDENCE = 2 / 3 * CONFIRMING_EVIDENCE
+# A video gives a false positive many chances, so a logit counts as evidence only this far above the threshold's.
+_EVIDENCE_MARGIN = 1.0
+_EVIDENCE_RANGE = (-0.2, 4.0)
+
+
+class LocalSearch(Protocol):
+    """How a track finds its object, and how a proposal of the full scan is checked."""
+
+    def search_track(self, gray: Gray, track: Track) -> list[Observation]:
+        """Return the objects near `track.estimate`."""
+        ...
+
+    def confirm_proposal(self, gray: Gray, proposal: Observation) -> list[Observation]:
+        """Return the object at a result of `create_proposer`'s detector, if there is one."""
+        ...
+
+    def adopt_detection(self, gray: Gray, detection: Observation) -> Observation:
+        """Return a result of the detector itself, with its evidence and the box that this search gives it."""
+        ...
+
+
+def create_local_search(detector: Detector) -> LocalSearch:
+    """Return the search that suits `detector`."""
+    verifier = detector.cascade.verifier
+    return VerifierSearch(detector, verifier) if verifier and detector.options.verify else ScanSearch(detector)
+
+
+class _PatchScan:
+    """Detects in a patch in which the known box is upright and has a fixed size."""
+
+    def __init__(self, detector: Detector, size_ratio: float, margin: float) -> None:
+        classifiers = detector.cascade.classifiers
+        is_native = isinstance(classifiers, ChannelTables)
+        width, height = (
+            classifiers.object_size if isinstance(classifiers, ChannelTables) else detector.cascade.window_size
+        )
+        self._model_area = width * height
+        # OpenCV's step halves from scale 2 on, which changes the neighbor counts that its thresholds rely on.
+        self._plans = []
+        for first_scale in (1,) if is_native else (1, 2):
+            scale, last_scale = first_scale * size_ratio, first_scale * size_ratio**2
+            limited = detector.replace(
+                min_size=(width * first_scale, height * first_scale),
+                max_size=(width * last_scale, height * last_scale),
+                scale_factor=min(detector.options.scale_factor, 1.2),
+                rotations=[0],
+                threads=1,
+            )
+            extent = scale * (1 + 2 * margin)
+            self._plans.append((limited, scale, (round(width * extent), round(height * extent))))
+
+    def scan(self, gray: Gray, pose: Pose) -> list[Observation]:
+        scale = math.sqrt(pose.width * pose.height / self._model_area)
+        detector, patch_scale, size = self._plans[0 if scale < 2 else -1]
+        step, center = scale / patch_scale, (pose.x, pose.y)
+        angle = pose.angle if abs(pose.angle) >= _MAX_IGNORED_ANGLE else 0.0
+        if angle:
+            pixels = warp_crops(gray, create_crop_matrices(center, step, angle, size), size)[0]
+            sample = Sample(pixels, *center, step, step)
+        else:
+            sample = sample_region(gray, center, (step, step), size)
+        found = convert_to_observations(detector.detect(sample.pixels))
+        return [Observation(_map_to_frame(item.pose, sample, angle), item.confidence, _SCAN_EVIDENCE) for item in found]
+
+
+def _map_to_frame(pose: Pose, sample: Sample, angle: float) -> Pose:
+    height, width = sample.pixels.shape
+    offset = complex((pose.x - width / 2) * sample.x_step, (pose.y - height / 2) * sample.y_step)
+    offset *= complex(math.cos(math.radians(angle)), math.sin(math.radians(angle)))
+    return Pose(
+        sample.x + offset.real, sample.y + offset.imag, pose.width * sample.x_step, pose.height * sample.y_step, angle
+    )
+
+
+class ScanSearch:
+    """The `LocalSearch` of any cascade."""
+
+    def __init__(self, detector: Detector) -> None:
+        self._strict = _PatchScan(detector, *_NARROW)
+        self._relaxed = _PatchScan(relax_thresholds(detector), *_NARROW)
+        self._wide = _PatchScan(detector, *_WIDE)
+
+    def search_track(self, gray: Gray, track: Track) -> list[Observation]:
+        if track.match is None:
+            return self._wide.scan(gray, track.estimate) if track.needs_wide_search else []
+        if track.is_established:
+            return [item._replace(is_weak=True) for item in self._relaxed.scan(gray, track.estimate)]
+        return self._strict.scan(gray, track.estimate)
+
+    def confirm_proposal(self, gray: Gray, proposal: Observation) -> list[Observation]:
+        return self._strict.scan(gray, proposal.pose)[:1]
+
+    def adopt_detection(self, gray: Gray, detection: Observation) -> Observation:
+        pose = [*self._relaxed.scan(gray, detection.pose), detection][0].pose
+        return Observation(pose, detection.confidence, CONFIRMING_EVIDENCE)
+
+
+def _compute_logit(probability: float) -> float:
+    return math.log((probability + 1e-7) / (1 - probability + 1e-7))
+
+
+class VerifierSearch:
+    """The `LocalSearch` of a model with a verifier."""
+
+    def __init__(self, detector: Detector, verifier: Verifier) -> None:
+        self._verifier = verifier
+        self._threshold = _compute_logit(detector.options.min_confidence)
+        self._wide = _PatchScan(create_proposer(detector), *_WIDE)
+
+    def _verify(self, gray: Gray, pose: Pose, cascade_logit: float = 0.0) -> list[Observation]:
+        frames = np.array([[pose.x, pose.y, math.sqrt(pose.width * pose.height), math.radians(pose.angle)]], np.float32)
+        x, y, width, height, radians, logit = run_pass(self._verifier, prepare_pixels(gray), frames, 1)[0, :6].tolist()
+        network_weight, cascade_weight, intercept = self._verifier.calibration
+        logit = network_weight * logit + cascade_weight * cascade_logit + intercept
+        if logit < self._threshold + math.log(RELAXED_ODDS) or min(width, height) < 1:
+            return []
+        found = Pose(x, y, width, height, (math.degrees(radians) + 180) % 360 - 180)
+        return [Observation(found, 1 / (1 + math.exp(-logit)), self._weigh_logit(logit), logit < self._threshold)]
+
+    def _weigh_logit(self, logit: float) -> float:
+        return min(max(logit - self._threshold - _EVIDENCE_MARGIN, _EVIDENCE_RANGE[0]), _EVIDENCE_RANGE[1])
+
+    def search_track(self, gray: Gray, track: Track) -> list[Observation]:
+        # The network is trained on boxes that the cascade accepts, so on any other it needs appearance's support.
+        if track.match:
+            return self._verify(gray, track.estimate)
+        proposals = self._wide.scan(gray, track.estimate)[:_MAX_WIDE_PROPOSALS] if track.needs_wide_search else []
+        return [item for proposal in proposals for item in self.confirm_proposal(gray, proposal)]
+
+    def confirm_proposal(self, gray: Gray, proposal: Observation) -> list[Observation]:
+        # The proposal may hold only some of the object's windows, and the next frames check it again: be lenient.
+        found = self._verify(gray, proposal.pose, _compute_logit(proposal.confidence))
+        return [item._replace(is_weak=False) for item in found]
+
+    def adopt_detection(self, gray: Gray, detection: Observation) -> Observation:
+        pose = [*self._verify(gray, detection.pose), detection][0].pose
+        return Observation(pose, detection.confidence, self._weigh_logit(_compute_logit(detection.confidence)))
