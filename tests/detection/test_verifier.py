@@ -43,4 +43,6 @@ def test_result_depends_on_neither_threads_nor_pixel_format():
     assert verify_detections(verifier, gray, candidates, thread_count=3) == expected
     assert verify_detections(verifier, np.dstack([gray] * 3), candidates) == expected
     assert verify_detections(verifier, np.dstack([gray] * 3 + [PIXELS[..., 1]]), candidates) == expected
-    assert verify_detections(verifier, PIXELS, candidates) != expected
+    in_color = verify_detections(verifier, PIXELS, candidates)
+    assert in_color != expected
+    assert verify_detections(verifier, PIXELS[..., ::-1].copy()[..., ::-1], candidates) == in_color

@@ -74,7 +74,8 @@ def resolve_options(cascade: Cascade, requested: dict[str, Any]) -> DetectorOpti
         raise ParameterError(f"scaling={values['scaling']!r} must be one of {', '.join(map(repr, SCALINGS))}")
     if values["verify"] not in (True, False):
         raise ParameterError(f"verify={values['verify']!r} must be True or False")
-    angles = resolve_angles(values["rotations"]) if "rotations" in values else ()
+    is_verified = bool(values["verify"]) and cascade.verifier is not None
+    angles = resolve_angles(values["rotations"], is_verified=is_verified) if "rotations" in values else ()
     return DetectorOptions(
         min_size=min_size,
         max_size=max_size,
@@ -83,6 +84,6 @@ def resolve_options(cascade: Cascade, requested: dict[str, Any]) -> DetectorOpti
         min_neighbors=int(neighbors),
         rotations=None if angles in ((), (0.0,)) else angles,
         scaling=values["scaling"],
-        verify=bool(values["verify"]) and cascade.verifier is not None,
+        verify=is_verified,
         threads=resolve_thread_count(values.get("threads")),
     )

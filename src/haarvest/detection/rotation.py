@@ -22,8 +22,8 @@ from haarvest.imaging.warp import create_crop_matrices, warp_crops
 type Mask = NDArray[np.bool_]
 type CandidateFinder = Callable[[Cascade, NDArray[np.uint8], Mask | None], list[Detections]]
 
-ALL_ANGLES = tuple(float(angle) for angle in range(0, 360, 30))
 MAX_ANGLE_COUNT = 360
+_ANGLE_STEP, _VERIFIED_ANGLE_STEP = 30, 45  # A verifier turns each candidate upright, so it needs fewer angles.
 _MASK_CELL_SIZE = 4  # pixels per side of a cell of a rotated copy's mask
 
 
@@ -32,14 +32,15 @@ def wrap_angles[T: (float, NDArray[np.float32])](angles: T) -> T:
     return (angles + 180) % 360 - 180
 
 
-def resolve_angles(rotations: str | Iterable[float] | None) -> tuple[float, ...]:
+def resolve_angles(rotations: str | Iterable[float] | None, *, is_verified: bool = False) -> tuple[float, ...]:
     """Return the distinct angles of `rotations`: "all", a list of angles, or `None` for none."""
     if rotations is None:
         return ()
+    angles: list[float] = []
     if isinstance(rotations, str):
-        angles = list(ALL_ANGLES) if rotations == "all" else []
-    else:
-        angles = list(rotations) if isinstance(rotations, Iterable) else []
+        angles += range(0, 360, _VERIFIED_ANGLE_STEP if is_verified else _ANGLE_STEP) if rotations == "all" else []
+    elif isinstance(rotations, Iterable):
+        angles += rotations
     if not 0 < len(angles) <= MAX_ANGLE_COUNT or not all(isinstance(a, Real) and math.isfinite(a) for a in angles):
         raise ParameterError(
             f"rotations={rotations!r} must be 'all' or a list of 1 to {MAX_ANGLE_COUNT} finite angles in degrees"

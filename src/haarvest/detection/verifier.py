@@ -37,7 +37,7 @@ _MIN_SECOND_PASS_LOGIT = -4.5  # a confidence of 1%
 _MAX_LOG_SIZE = 3.0
 
 # The result of a pass has rows of (center x, center y, width, height, angle in radians, logit, keypoint coordinates).
-_CENTER, _SIZE, _ANGLE, _LOGIT, _KEYPOINTS = slice(0, 2), slice(2, 4), 4, 5, slice(6, None)
+CENTER, SIZE, ANGLE, LOGIT, KEYPOINTS = slice(0, 2), slice(2, 4), 4, 5, slice(6, None)
 
 
 class Estimates(NamedTuple):
@@ -48,10 +48,12 @@ class Estimates(NamedTuple):
     cascade_logits: Floats
 
 
-def _run_pass(verifier: Verifier, pixels: NDArray[np.uint8], frames: Floats, thread_count: int) -> Floats:
-    """Run the network on each frame, and map its outputs to the image."""
+def run_pass(
+    verifier: Verifier, pixels: NDArray[np.uint8], frames: Floats, thread_count: int, is_bgr: bool = False
+) -> Floats:
+    """Run the network on each frame of `pixels`, from `prepare_pixels`, and map its outputs to the image."""
     count, size, keypoint_count = len(frames), verifier.input_size, verifier.keypoint_count
-    rows = np.empty((count, _KEYPOINTS.start + 2 * keypoint_count), np.float32)
+    rows = np.empty((count, KEYPOINTS.start + 2 * keypoint_count), np.float32)
     if count == 0:
         return rows
     centers, axes = frames[:, :2].copy(), compute_axes(frames)
@@ -62,16 +64,18 @@ def _run_pass(verifier: Verifier, pixels: NDArray[np.uint8], frames: Floats, thr
         crops = np.empty((len(centers[batch]), size, size, PIXEL_LANES), np.float32)
         inputs = np.empty((len(crops), size, size, INPUT_CHANNEL_COUNT), np.float32)
         sample_crops(pixels, centers[batch], spans[batch], crops)
+        if is_bgr:
+            crops[..., 0], crops[..., 2] = crops[..., 2], crops[..., 0].copy()
         standardize_crops(crops, inputs)
         return run_network(verifier, inputs)
 
     outputs = np.concatenate(map_in_threads(run_batch, range(0, count, _BATCH_SIZE), thread_count))
     keypoints = outputs[:, KEYPOINT_COLUMN : KEYPOINT_COLUMN + 2 * keypoint_count].reshape(count, keypoint_count, 2)
-    rows[:, _CENTER] = centers + (outputs[:, None, OFFSET_COLUMNS] @ axes)[:, 0]
-    rows[:, _SIZE] = frames[:, 2:3] * np.exp(np.minimum(outputs[:, LOG_SIZE_COLUMNS], _MAX_LOG_SIZE))
-    rows[:, _ANGLE] = frames[:, 3] + outputs[:, ANGLE_COLUMN]
-    rows[:, _LOGIT] = outputs[:, LOGIT_COLUMN]
-    rows[:, _KEYPOINTS] = (centers[:, None] + keypoints @ axes).reshape(count, 2 * keypoint_count)
+    rows[:, CENTER] = centers + (outputs[:, None, OFFSET_COLUMNS] @ axes)[:, 0]
+    rows[:, SIZE] = frames[:, 2:3] * np.exp(np.minimum(outputs[:, LOG_SIZE_COLUMNS], _MAX_LOG_SIZE))
+    rows[:, ANGLE] = frames[:, 3] + outputs[:, ANGLE_COLUMN]
+    rows[:, LOGIT] = outputs[:, LOGIT_COLUMN]
+    rows[:, KEYPOINTS] = (centers[:, None] + keypoints @ axes).reshape(count, 2 * keypoint_count)
     return rows
 
 
@@ -79,31 +83,33 @@ def estimate_objects(
     verifier: Verifier, pixels: NDArray[np.uint8], candidates: Detections, thread_count: int = 1
 ) -> Estimates:
     """Like `verify_detections`, with the logits that calibration needs."""
-    pixels, confidence, epsilon = prepare_pixels(pixels), candidates.confidence, np.float32(1e-7)
+    is_bgr = pixels.shape[2:] == (3,) and pixels.strides[2] < 0  # A reversed view of BGR is read without a copy.
+    pixels = prepare_pixels(pixels[..., ::-1] if is_bgr else pixels)
+    confidence, epsilon = candidates.confidence, np.float32(1e-7)
     cascade_logits = np.log((confidence + epsilon) / (1 - confidence + epsilon))
     network_weight, cascade_weight, intercept = verifier.calibration
     priors = cascade_weight * cascade_logits + intercept
-    rows = _run_pass(verifier, pixels, convert_to_frames(candidates.xyxy, candidates.angle), thread_count)
-    logits = network_weight * rows[:, _LOGIT] + priors
+    rows = run_pass(verifier, pixels, convert_to_frames(candidates.xyxy, candidates.angle), thread_count, is_bgr)
+    logits = network_weight * rows[:, LOGIT] + priors
 
     plausible = np.flatnonzero(logits > _MIN_SECOND_PASS_LOGIT)
     first = rows[plausible]
-    frames = np.column_stack([first[:, _CENTER], np.sqrt(first[:, _SIZE].prod(axis=1)), first[:, _ANGLE]])
-    rows[plausible] = _run_pass(verifier, pixels, frames, thread_count)
-    rows[plausible, _LOGIT] = (rows[plausible, _LOGIT] + first[:, _LOGIT]) / 2
-    logits = network_weight * rows[:, _LOGIT] + priors
+    frames = np.column_stack([first[:, CENTER], np.sqrt(first[:, SIZE].prod(axis=1)), first[:, ANGLE]])
+    rows[plausible] = run_pass(verifier, pixels, frames, thread_count, is_bgr)
+    rows[plausible, LOGIT] = (rows[plausible, LOGIT] + first[:, LOGIT]) / 2
+    logits = network_weight * rows[:, LOGIT] + priors
 
     kept = find_distinct_rows(rows, logits)
     rows = rows[kept]
-    centers, half_sizes = rows[:, _CENTER], rows[:, _SIZE] / 2
+    centers, half_sizes = rows[:, CENTER], rows[:, SIZE] / 2
     detections = Detections(
         xyxy=np.concatenate([centers - half_sizes, centers + half_sizes], axis=1),
         confidence=np.exp(-np.logaddexp(0, -logits[kept])),
         label=candidates.label[kept],
-        angle=None if candidates.angle is None else wrap_angles(np.degrees(rows[:, _ANGLE])),
-        keypoints=rows[:, _KEYPOINTS].reshape(-1, verifier.keypoint_count, 2) if verifier.keypoint_count else None,
+        angle=None if candidates.angle is None else wrap_angles(np.degrees(rows[:, ANGLE])),
+        keypoints=rows[:, KEYPOINTS].reshape(-1, verifier.keypoint_count, 2) if verifier.keypoint_count else None,
     )
-    return Estimates(detections, rows[:, _LOGIT], cascade_logits[kept])
+    return Estimates(detections, rows[:, LOGIT], cascade_logits[kept])
 
 
 def verify_detections(
