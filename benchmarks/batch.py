@@ -98,9 +98,11 @@ def measure_dask(directory: Path, count: int = 3000) -> None:
             print(f"{worker_count} workers: {count / durations[-1]:.1f} photos/s")
         if (directory / "1.jsonl").read_bytes() != (directory / "2.jsonl").read_bytes():
             raise RuntimeError("the results differ")
+        startup = measure_process(create_command(paths[0], output, "--scheduler", address)).seconds
         print(f"Two workers against one: {durations[0] / durations[1]:.2f}x")
+        print(f"Without {startup:.1f} s of client start-up: {(durations[0] - startup) / (durations[1] - startup):.2f}x")
 
-        start, task_count, executor = sum(scheduler.cpu_times()[:2]), 500, client.get_executor(pure=False)
+        start, task_count, executor = sum(scheduler.cpu_times()[:2]), 200, client.get_executor(pure=False)
         for _ in range(task_count):
             executor.submit(len, list(map(str, paths[:64]))).result()
         print(f"Scheduler: {(sum(scheduler.cpu_times()[:2]) - start) / task_count * 1e3:.1f} ms of CPU time per task")

@@ -19,6 +19,7 @@ CONNECTION_TIMEOUT_SECONDS = 10
 WORKER_TIMEOUT_SECONDS = 120
 MAX_CHUNK_SIZE = 64
 _MAX_CHUNKED_BYTES = 2**16
+_CHUNKS_PER_THREAD = 8  # A thread's share of the items so far is at least this many chunks.
 _PENDING_CHUNKS_PER_THREAD = 4
 _MIN_PENDING_CHUNKS = 32  # More workers may join later.
 
@@ -39,12 +40,13 @@ def _process_chunk(plugin_name: str, chunk: list[Any]) -> list[Any]:
     return [plugin.function(item) for item in chunk]
 
 
-def _split_into_chunks[T](items: Iterable[T], depth: int) -> Iterator[list[T]]:
+def _split_into_chunks[T](items: Iterable[T], thread_count: int) -> Iterator[list[T]]:
     """Chunks start at one item and grow, so that a few items still spread over all workers."""
     chunk: list[T] = []
     for index, item in enumerate(items):
         chunk.append(item)
-        if len(chunk) >= min(1 + index // depth, MAX_CHUNK_SIZE) or getattr(item, "nbytes", 0) > _MAX_CHUNKED_BYTES:
+        size = min(1 + index // (_CHUNKS_PER_THREAD * thread_count), MAX_CHUNK_SIZE)
+        if len(chunk) >= size or getattr(item, "nbytes", 0) > _MAX_CHUNKED_BYTES:
             yield chunk
             chunk = []
     if chunk:
@@ -71,8 +73,9 @@ def map_on_cluster[T, R](function: Callable[[T], R], items: Iterable[T], address
             raise ClusterError(f"no worker joined {address} in {WORKER_TIMEOUT_SECONDS} s") from error
         try:
             client.register_plugin(_FunctionPlugin(function), name=plugin_name)
-            depth = max(_MIN_PENDING_CHUNKS, _PENDING_CHUNKS_PER_THREAD * sum(client.nthreads().values()))
-            chunks = _split_into_chunks(items, depth)
+            thread_count = max(1, sum(client.nthreads().values()))
+            depth = max(_MIN_PENDING_CHUNKS, _PENDING_CHUNKS_PER_THREAD * thread_count)
+            chunks = _split_into_chunks(items, thread_count)
             executor = client.get_executor(pure=False)
             for results in map_ordered(executor, functools.partial(_process_chunk, plugin_name), chunks, depth):
                 yield from results
