@@ -20,7 +20,7 @@ def run(
     model: ModelOption = DEFAULT_MODEL,
     margin: Annotated[float, typer.Option(help="Enlarge each side of a box by this fraction of its size.")] = 0.3,
     color: Annotated[str, typer.Option(help="The fill, as a CSS color.")] = "black",
-    scan_period: Annotated[int, typer.Option(help="In video, spread each full scan over this many frames.")] = 3,
+    scan_period: Annotated[int, typer.Option(help="In video, spread each full scan over this many frames.")] = 2,
     scheduler: SchedulerOption = None,
     *,
     detector_options: DetectorOptions,

@@ -17,6 +17,7 @@ type Trajectory = dict[int, Pose]  # by frame index
 _MAX_BUFFER_BYTES = 256 * 2**20
 _BACKWARD_EVIDENCE = 30.0  # enough for `MAX_MISSED_FRAMES`
 _HOLD_FRAMES = 15
+_MIN_HELD_HITS = 4
 _BORDER_HOLD_FRAMES = 60  # A face that is mostly outside the frame cannot be tracked.
 _VELOCITY_FRAMES = 5
 
@@ -86,7 +87,7 @@ def compute_coverage(
     def finish_track(track: Track) -> None:
         trajectory = trajectories.pop(track)
         gap_ends.pop(track, None)
-        hold_count = scan_period + _HOLD_FRAMES * track.is_established
+        hold_count = scan_period + _HOLD_FRAMES * (track.is_confirmed or track.hit_count >= _MIN_HELD_HITS)
         extension = _extend_ends(trajectory, hold_count, recent[0][1].gray.shape)
         for index, pose in itertools.chain(_fill_gaps(trajectory), extension):
             coverage[index].append(pose)

@@ -28,10 +28,10 @@ _NARROW = (1.22, 0.3)
 _WIDE = (1.44, 1.0)
 _MAX_IGNORED_ANGLE = 15.0
 _MAX_WIDE_PROPOSALS = 2
-_SCAN_EVIDENCE = 2 / 3 * CONFIRMING_EVIDENCE
-# A video gives a false positive many chances, so a logit counts as evidence only this far above the threshold's.
+_SCAN_EVIDENCE = 0.75 * CONFIRMING_EVIDENCE
+# A logit counts as evidence by its excess over the threshold's, less this margin.
 _EVIDENCE_MARGIN = 1.0
-_EVIDENCE_RANGE = (-0.2, 4.0)
+_EVIDENCE_RANGE = (-0.2, CONFIRMING_EVIDENCE)
 
 
 class LocalSearch(Protocol):

@@ -70,7 +70,7 @@ class Redactor:
         *,
         margin: float = 0.3,
         color: str = "black",
-        scan_period: int = 3,
+        scan_period: int = 2,
         **detector_options: Any,
     ) -> None:
         if not 0 <= margin < math.inf:

@@ -1,7 +1,5 @@
 """The search of whole frames for new objects, and the thresholds that the tracker derives from a `Detector`."""
 
-import math
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -52,13 +50,15 @@ def convert_to_observations(detections: Detections) -> list[Observation]:
 
 
 class SpreadScan:
-    """The full scan in `period` parts of equal cost. An object's windows may fall in several parts."""
+    """The full scan in at most `period` parts of equal cost. An object's windows may fall in several parts."""
 
     def __init__(self, detector: Detector, period: int) -> None:
         check_scan_period(period)
         # Angles that differ by quarter turns share a rotated copy of the frame, so they stay in one group.
         angles = sorted(detector.options.rotations or (0.0,), key=lambda angle: angle % 90)
-        group_count = math.gcd(len(angles), period)
+        group_count = max(
+            count for count in range(1, len(angles) + 1) if len(angles) % count == 0 and period % count <= period / 8
+        )
         group_size, part_count = len(angles) // group_count, period // group_count
         proposer = create_proposer(detector)
         self._parts = [

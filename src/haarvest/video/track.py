@@ -48,7 +48,10 @@ _MIN_STEADY_SIMILARITY = 0.8
 _STEADY_SEARCH_PERIOD = 3
 
 # Detections add evidence and misses use it up. A track is reported once it has enough, and ends when it has none.
-CONFIRMING_EVIDENCE = 3.0
+# A video gives a false positive many chances, so each detection of a tentative track is discounted.
+_MIN_CONFIRMED_EVIDENCE, _TENTATIVE_DISCOUNT = 3.0, 1.5
+CONFIRMING_EVIDENCE = _MIN_CONFIRMED_EVIDENCE + _TENTATIVE_DISCOUNT
+"""One detection with this much evidence confirms a track."""
 _MIN_EVIDENCE, _MAX_EVIDENCE = -0.5, 60.0
 _MISS_COST = 0.2
 _MIN_CLEAR_EVIDENCE = 1.0  # A frame is *doubtful* unless it has a detection with this much evidence.
@@ -90,16 +93,17 @@ class Track:
         estimate: The box in the current frame, from `predict`.
         match: The appearance match in the current frame, if it is good enough.
         track_id: Assigned by the tracker when the track is first reported.
-        evidence: That the object is real; see `CONFIRMING_EVIDENCE`.
+        is_confirmed: Whether it has had enough evidence to be reported.
         hit_count: The number of detections.
         missed_count: The frames since the last detection.
         hidden_count: The frames since the last detection or appearance match.
     """
 
     def __init__(self, pixels: Pixels, observation: Observation, model: type[AppearanceModel]) -> None:
-        self.pose, self.confidence, self.evidence, _ = observation
-        self.is_confirmed = self.evidence >= CONFIRMING_EVIDENCE
-        self._last_evidence = self.evidence
+        self.pose, self.confidence, self._last_evidence, _ = observation
+        self.is_confirmed = False
+        self._evidence = 0.0
+        self._add_evidence()
         self._skipped_count = self._doubtful_count = 0
         self._last_similarity = 0.0
         self.estimate = self._last_seen = self.pose
@@ -253,9 +257,14 @@ class Track:
         """Finish the frame instead of `correct`, as if the last detection had been repeated."""
         self.pose = self.estimate
         self._skipped_count += 1
-        self.evidence = min(self.evidence + self._last_evidence, _MAX_EVIDENCE)
+        self._add_evidence()
         self._update_velocity(1, _VELOCITY_RATE)
         self._last_detected = self.pose, self._velocity
+
+    def _add_evidence(self) -> None:
+        gain = self._last_evidence if self.is_confirmed else max(self._last_evidence - _TENTATIVE_DISCOUNT, -_MISS_COST)
+        self._evidence = min(self._evidence + gain, _MAX_EVIDENCE)
+        self.is_confirmed |= self._evidence >= _MIN_CONFIRMED_EVIDENCE
 
     def _update_velocity(self, elapsed: int, rate: float) -> None:
         motion = complex(self.pose.x - self._last_seen.x, self.pose.y - self._last_seen.y) / elapsed
@@ -266,15 +275,14 @@ class Track:
         self.pose, self._position_error, self._scale_error = self.estimate, 0j, 0.0
         self.missed_count += 1
         self._doubtful_count += 1
-        self.evidence -= 0 if self._is_occluded and self.match else _MISS_COST
+        self._evidence -= 0 if self._is_occluded and self.match else _MISS_COST
         self.hidden_count = 0 if self.match else self.hidden_count + 1
         if self.match and not is_crowded and not self._is_occluded:
             self._adaptive.learn(pixels, self.pose, _UNDETECTED_LEARNING_RATE)
 
     def _accept_detection(self, pixels: Pixels, observation: Observation, is_crowded: bool) -> None:
         detected, self.confidence, self._last_evidence, _ = observation
-        self.evidence = min(self.evidence + self._last_evidence, _MAX_EVIDENCE)
-        self.is_confirmed |= self.evidence >= CONFIRMING_EVIDENCE
+        self._add_evidence()
         frame_count, self._skipped_count = self._skipped_count + 1, 0
         estimate = self.estimate
         scale_error = math.log(detected.height / estimate.height)
@@ -317,7 +325,7 @@ class Track:
 
     def has_ended(self, shape: tuple[int, ...], max_missed_frames: int) -> bool:
         """Return whether the object left a frame of `shape`, or its evidence is used up."""
-        if self.evidence < _MIN_EVIDENCE:
+        if self._evidence < _MIN_EVIDENCE:
             return True
         if self.missed_count == 0:
             return False
