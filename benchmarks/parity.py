@@ -27,7 +27,8 @@ def main() -> None:
             raw = [c.detectMultiScale3(photo, minNeighbors=0, outputRejectLevels=True, **options) for c in classifiers]
             options["minNeighbors"] = int(rng.integers(1, 5))
             grouped = [classifier.detectMultiScale2(photo, **options) for classifier in classifiers]
-            is_equal = all(map(np.array_equal, raw[0] + grouped[0], raw[1] + grouped[1], strict=True))
+            pairs = zip(raw[0] + grouped[0], raw[1] + grouped[1], strict=True)
+            is_equal = all(np.array_equal(*pair, equal_nan=True) for pair in pairs)  # A stage sum can be NaN.
             counts += [len(raw[1][0]), len(grouped[1][0]), not is_equal]
         print("{:42} {:6} raw {:4} grouped {:2} photos differ".format(path.name, *counts), flush=True)
         totals += counts

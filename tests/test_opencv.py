@@ -1,5 +1,7 @@
 """The drop-in classes against OpenCV itself."""
 
+import gzip
+
 import cv2
 import numpy as np
 import pytest
@@ -131,6 +133,15 @@ def test_convert_writes_only_old_files(stock_directory, tmp_path):
     assert cv2.CascadeClassifier(tmp_path / "new.xml").getOriginalWindowSize() == (64, 16)
     assert not opencv.CascadeClassifier.convert(tmp_path / "new.xml", tmp_path / "other.xml")
     assert not (tmp_path / "other.xml").exists()
+    (tmp_path / "old.xml.gz").write_bytes(gzip.compress(old_path.read_bytes()))
+    assert opencv.CascadeClassifier.convert(tmp_path / "old.xml.gz", tmp_path / "other.xml")
+
+
+def test_none_means_the_default_and_a_umat_is_an_image(stock_directory, portrait_path):
+    classifier, image = opencv.CascadeClassifier(stock_directory / FACE_MODEL), cv2.imread(portrait_path)
+    expected = classifier.detectMultiScale(image)
+    assert len(expected) > 0
+    np.testing.assert_array_equal(classifier.detectMultiScale(cv2.UMat(image), None, None), expected)
 
 
 @pytest.mark.parametrize(

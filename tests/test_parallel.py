@@ -1,4 +1,6 @@
 import itertools
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -16,6 +18,15 @@ def test_nested_maps_keep_their_order():
 def test_an_exception_reaches_the_caller():
     with pytest.raises(ZeroDivisionError):
         map_in_threads(lambda value: 1 / value, range(-50, 50), 2)
+
+
+def test_a_thread_can_map_after_the_main_thread_has_ended():
+    script = """
+import threading
+from haarvest.parallel import map_in_threads
+threading.Thread(target=lambda: (threading.main_thread().join(), print(map_in_threads(abs, [-1, -2], 2)))).start()
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[1, 2]"
 
 
 def test_an_ordered_map_reads_at_most_its_depth_ahead():

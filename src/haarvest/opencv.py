@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from haarvest.boxes import convert_to_xywh, convert_to_xyxy
-from haarvest.cascade.files import resolve_model_path
+from haarvest.cascade.files import read_model_content, resolve_model_path
 from haarvest.cascade.model import Cascade
 from haarvest.cascade.trees import LbpTrees, Trees
 from haarvest.detection.candidates import group_opencv_hits
@@ -106,8 +106,8 @@ class CascadeClassifier:
         """Write an old XML file in the new schema. Return `False` if the input is missing or not old."""
         if not Path(oldcascade).is_file():
             return False
-        cascade = Cascade.load(Path(oldcascade))
-        if not is_old_schema(parse_storage(Path(oldcascade).read_bytes())):
+        cascade, content = Cascade.load(Path(oldcascade)), read_model_content(Path(oldcascade))
+        if content.lstrip().startswith(b"{") or not is_old_schema(parse_storage(content)):
             return False
         refuse_overwriting_inputs(newcascade, [oldcascade])
         cascade.save(newcascade)
@@ -161,11 +161,13 @@ class CascadeClassifier:
         return self._cascade
 
     def _find_clusters(
-        self, image: _Image, scale_factor: float, min_neighbors: int, min_size: _Size, max_size: _Size
+        self, image: Any, scale_factor: float | None, min_neighbors: int | None, min_size: _Size, max_size: _Size
     ) -> Clusters | None:
-        cascade, scale_factor = self._get_cascade(), check_scale_factor("scaleFactor", scale_factor)
-        min_neighbors = _check_integer("minNeighbors", min_neighbors)
+        cascade = self._get_cascade()
+        scale_factor = check_scale_factor("scaleFactor", 1.1 if scale_factor is None else scale_factor)
+        min_neighbors = _check_integer("minNeighbors", 3 if min_neighbors is None else min_neighbors)
         lower, upper = _check_size("minSize", min_size), _check_size("maxSize", max_size)
+        image = image.get() if type(image).__name__ == "UMat" else image
         if image is None or np.size(image) == 0:
             return None
         gray = convert_to_gray(convert_to_array(np.asarray(image)), is_bgr=True)

@@ -1,11 +1,12 @@
 """Ordered maps over executors, and the thread pool that kernels share."""
 
+import contextlib
 import functools
 import itertools
 import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from numbers import Integral
 
 from haarvest.errors import ParameterError
@@ -48,7 +49,9 @@ def map_in_threads[T, R](function: Callable[[T], R], items: Iterable[T], thread_
             pending.clear()  # After an exception, the other threads stop at their next item.
 
     pool = _get_thread_pool(os.getpid())
-    futures = [pool.submit(consume_items) for _ in range(min(thread_count, len(pending)) - 1)]
+    futures: list[Future[None]] = []
+    with contextlib.suppress(RuntimeError):  # Once the main thread has ended, the pool refuses work.
+        futures.extend(pool.submit(consume_items) for _ in range(min(thread_count, len(pending)) - 1))
     try:
         consume_items()
     finally:

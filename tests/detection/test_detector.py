@@ -50,6 +50,7 @@ def test_every_kind_of_input_gives_the_same_result(detector, portrait, portrait_
         Image.fromarray(portrait),
         read_only,
         np.asfortranarray(portrait),
+        portrait[..., ::-1].copy()[..., ::-1],
         np.dstack([portrait, np.full_like(gray, 255)]),
         gray,
         gray[..., None],
@@ -144,7 +145,14 @@ def test_limits_and_bad_arguments_are_refused(detector, portrait):
         detector.replace(scale_factor=1 + 1e-9).detect(portrait)
     with pytest.raises(ImageError, match="float32"):
         detector.detect(portrait.astype(np.float32))
-    for arguments in ({"region": (9, 9, 1, 1)}, {"region": (0, 0, np.nan, 9)}, {"mask": np.ones((512, 600))}):
+    for arguments in (
+        {"region": (9, 9, 1, 1)},
+        {"region": (0, 0, np.nan, 9)},
+        {"region": (0, (1, 2))},
+        {"part": 1},
+        {"part": (0.5, 2)},
+        {"mask": np.ones((512, 600))},
+    ):
         with pytest.raises(ParameterError, match=next(iter(arguments))):
             detector.detect(portrait, **arguments)
     with pytest.raises(AttributeError):
@@ -158,6 +166,7 @@ def test_a_region_is_searched_like_its_crop(detector, portrait):
         detector.detect(portrait, region=(100, 50, 900, 400)).xyxy - [100, 50] * 2, expected.xyxy
     )
     assert len(detector.detect(portrait, region=(600, 0, 700, 50))) == 0
+    assert Detector("face").detect(portrait, region=(0, 0, 0, 0)).keypoints.shape == (0, 5, 2)
 
 
 def test_a_mask_keeps_the_windows_whose_centers_it_covers():

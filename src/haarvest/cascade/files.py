@@ -50,7 +50,7 @@ def derive_label(path: Path) -> str:
     return next(labels, os.fsencode(name).decode(errors="replace")[:MAX_LABEL_LENGTH] or "object")
 
 
-def _read_content(path: Path) -> bytes:
+def read_model_content(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
             is_compressed = file.peek(2).startswith(_GZIP_SIGNATURE)
@@ -77,7 +77,7 @@ def read_cascade(source: PathLike) -> Cascade:
     """Return the model with the bundled name or path `source`. The content decides the format."""
     path = resolve_model_path(source)
     try:
-        content = _read_content(path)
+        content = read_model_content(path)
         # The pattern skips whitespace, byte order marks and the zero bytes of UTF-16.
         start = re.sub(rb"[\s\0\xef\xbb\xbf\xfe\xff]", b"", content[:4096]).lower()
         if not start:

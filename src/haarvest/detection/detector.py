@@ -2,7 +2,9 @@
 
 import dataclasses
 import math
+import os
 from collections.abc import Generator, Iterable, Sequence
+from numbers import Integral, Real
 from typing import Any, Literal
 
 import numpy as np
@@ -59,6 +61,8 @@ class Detector:
         verify: bool | None = None,
         threads: int | None = None,
     ) -> None:
+        if not isinstance(model, Cascade | str | os.PathLike):
+            raise ParameterError(f"model={model!r} must be a bundled model's name, a path or a Cascade")
         self._cascade = model if isinstance(model, Cascade) else Cascade.load(model)
         self._requested: dict[str, Any] = {
             "min_size": min_size,
@@ -108,10 +112,10 @@ class Detector:
         height, width = pixels.shape[:2]
         left, top, right, bottom = (0, 0, width, height) if region is None else _clip_region(region, width, height)
         window_mask = None if mask is None else _check_mask(mask, width, height)
-        if part is not None and not (len(part) == 2 and 0 <= part[0] < part[1]):
-            raise ParameterError(f"part={part!r} must be (index, count) with 0 <= index < count")
-        if right <= left or bottom <= top:
-            return Detections.create_empty()
+        if part is not None:
+            _check_part(part)
+        if right <= left or bottom <= top:  # One pixel gives no rows, and the same arrays as any other result.
+            return self.replace(min_size=2**30, max_size=math.inf).detect(np.zeros((1, 1), np.uint8))
         if window_mask is not None and region is not None:
             rows = (np.arange(top, bottom) + 0.5) * (window_mask.shape[0] / height)
             columns = (np.arange(left, right) + 0.5) * (window_mask.shape[1] / width)
@@ -179,9 +183,16 @@ def _restore_detector(cascade: Cascade, options: dict[str, Any]) -> Detector:
     return Detector(cascade, **options)
 
 
+def _check_part(part: Any) -> None:
+    match part:
+        case [Integral(), Integral()] if 0 <= part[0] < part[1] < 2**20:
+            return
+    raise ParameterError(f"part={part!r} must be two integers (index, count) with 0 <= index < count < {2**20}")
+
+
 def _clip_region(region: ArrayLike, width: int, height: int) -> tuple[int, int, int, int]:
-    corners = np.asarray(region)
-    is_numeric = corners.shape == (4,) and corners.dtype.kind in "iuf"
+    corners = np.asarray(region, object)
+    is_numeric = corners.shape == (4,) and all(isinstance(value, Real) for value in corners)
     if not (is_numeric and corners[0] <= corners[2] and corners[1] <= corners[3]):
         raise ParameterError(f"region={region!r} must be (x0, y0, x1, y1) with x0 <= x1 and y0 <= y1")
     x0, y0, x1, y1 = (

@@ -62,8 +62,8 @@ def resolve_options(cascade: Cascade, requested: dict[str, Any]) -> DetectorOpti
         values |= {name: value for name, value in overrides.items() if value is not None}
 
     min_size, max_size = _check_size("min_size", values["min_size"]), _check_size("max_size", values["max_size"])
-    if math.inf in min_size:
-        raise ParameterError(f"min_size={values['min_size']!r} must be finite")
+    if max(min_size) >= 2**31:
+        raise ParameterError(f"min_size={values['min_size']!r} must be below {2**31}")
     if requested.get("min_size") is not None and (min_size[0] > max_size[0] or min_size[1] > max_size[1]):
         raise ParameterError(f"min_size={values['min_size']!r} exceeds max_size={values['max_size']!r}")
     if not (isinstance(confidence := values["min_confidence"], Real) and 0 <= float(confidence) <= 1):

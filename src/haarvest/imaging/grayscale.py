@@ -57,6 +57,8 @@ def convert_to_gray(image: NDArray[np.uint8], *, is_bgr: bool = False) -> NDArra
         raise ImageError(f"image must be uint8 with 1, 3 or 4 channels, not {image.dtype} of shape {image.shape}")
     if image.ndim == 2 or image.shape[2] == 1:
         return np.ascontiguousarray(image if image.ndim == 2 else image[..., 0])
+    if image.shape[2] == 3 and image.strides[2] < 0:  # `bgr[..., ::-1]` needs no copy.
+        image, is_bgr = image[..., ::-1], not is_bgr
     gray = np.empty(image.shape[:2], np.uint8)
     first_weight, last_weight = (_BLUE, _RED) if is_bgr else (_RED, _BLUE)
     _convert_pixels(make_read_only(image), first_weight, last_weight, gray)
