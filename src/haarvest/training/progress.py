@@ -32,6 +32,7 @@ class Progress(msgspec.Struct, frozen=True, kw_only=True):
         recall: The fraction of the validation objects that pass; `None` if not measured.
         false_positive_rate: The fraction of the background windows that pass; `None` if not measured.
         message: Text for the user, in one report only: input problems, the settings, the reason for stopping.
+        is_warning: Whether `message` describes a problem.
     """
 
     phase: str = "reading"
@@ -43,6 +44,7 @@ class Progress(msgspec.Struct, frozen=True, kw_only=True):
     recall: float | None = None
     false_positive_rate: float | None = None
     message: str | None = None
+    is_warning: bool = False
 
 
 class Monitor:
@@ -104,7 +106,14 @@ class Monitor:
                 start, end = self._step_range
                 self.update(phase=phase, fraction=start + (end - start) * min(fraction, 1.0))
 
-    def update(self, *, fraction: float = 0.0, message: str | None = None, **fields: str | float | None) -> None:
+    def update(
+        self,
+        *,
+        fraction: float = 0.0,
+        message: str | None = None,
+        is_warning: bool = False,
+        **fields: str | float | None,
+    ) -> None:
         """Report new values of `Progress` fields."""
         with self._lock:
             self._report_time = elapsed = self.elapsed_seconds
@@ -115,6 +124,7 @@ class Monitor:
                 elapsed_seconds=elapsed,
                 remaining_seconds=self._estimate_remaining_seconds(elapsed, fraction),
                 message=message,
+                is_warning=is_warning,
                 **fields,
             )
             if self._on_progress is not None:
@@ -124,7 +134,7 @@ class Monitor:
         """Report `message`, or issue it as a warning if there is no callback."""
         if self._on_progress is None:
             warnings.warn(message, skip_file_prefixes=(_PACKAGE_DIRECTORY,), stacklevel=2)
-        self.update(message=message)
+        self.update(message=message, is_warning=True)
 
     def _estimate_remaining_seconds(self, elapsed: float, fraction: float) -> float | None:
         if fraction >= 1:

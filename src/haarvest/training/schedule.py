@@ -13,11 +13,13 @@ OBJECT_COUNTS = (20, 500, 20_000, 100_000)
 _COUNT_MULTIPLE = 32
 
 
-def interpolate_schedule(schedule: Mapping[str, tuple[float, ...]], object_count: int) -> dict[str, Any]:
-    """Return each setting, given at `OBJECT_COUNTS`, interpolated over the logarithm of `object_count`."""
+def interpolate_schedule(
+    schedule: Mapping[str, tuple[float, ...]], object_count: int, counts: tuple[int, ...] = OBJECT_COUNTS
+) -> dict[str, Any]:
+    """Return each setting, given at the object `counts`, interpolated over the logarithm of `object_count`."""
     values: dict[str, Any] = {}
     for name, points in schedule.items():
-        value = float(np.interp(math.log(object_count), np.log(OBJECT_COUNTS), points))
+        value = float(np.interp(math.log(object_count), np.log(counts), points))
         is_count = min(points) > _COUNT_MULTIPLE
         values[name] = _COUNT_MULTIPLE * round(value / _COUNT_MULTIPLE) if is_count else round(value, 4)
     return values

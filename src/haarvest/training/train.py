@@ -32,7 +32,8 @@ lazy from haarvest.training.native.method import NativeMethod
 lazy from haarvest.training.verifier import train_verifier
 
 CHECKPOINT_SUFFIX = ".checkpoint"
-_CASCADE_SHARE_WITH_VERIFIER = 0.4  # of the progress, and of a time limit
+# With a verifier, the cascade's shares of the progress and of a time limit.
+_CASCADE_PROGRESS_SHARE, _CASCADE_TIME_SHARE = 0.1, 0.4
 
 
 def train_cascade(
@@ -137,7 +138,7 @@ class _Run:
         self, method: Method[Any], options: TrainingOptions, monitor: Monitor, checkpoint: CheckpointFile | None
     ) -> None:
         self._method, self._options, self._monitor, self._checkpoint = method, options, monitor, checkpoint
-        self._share = _CASCADE_SHARE_WITH_VERIFIER if options.verifier else 1.0
+        self._share = _CASCADE_PROGRESS_SHARE if options.verifier else 1.0
         self._is_complete = True
         restored = checkpoint.restore(method.settings, method.state_type) if checkpoint else None
         self._last_step: tuple[Any, int] = restored or (method.create_state(), 0)
@@ -170,7 +171,7 @@ class _Run:
             state, step_count = self._last_step
             if self._checkpoint is not None and self._checkpoint.is_due:
                 self._save_checkpoint()
-            self._monitor.check(self._share if step_count else 1.0)
+            self._monitor.check(_CASCADE_TIME_SHARE if self._options.verifier and step_count else 1.0)
             next_fraction = status.next_fraction or status.fraction
             self._monitor.begin_step(self._share * status.fraction, self._share * next_fraction)
             rng = np.random.default_rng([self._options.seed, step_count, 1])

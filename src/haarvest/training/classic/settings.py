@@ -25,12 +25,12 @@ _SCHEDULE: dict[str, tuple[float, ...]] = {
     "negative_count": (2000, 4000, 20_000, 30_000),
     "candidate_count": (500, 600, 1200, 1600),
     "subsample_size": (1024, 1536, 4096, 6144),
-    "weak_count": (1024, 1024, 2048, 4096),
-    "depth": (1, 1, 2, 2),
+    "weak_count": (512, 512, 1280, 2560),
     "final_depth": (2, 2, 3, 3),
-    "stage_detection_rate": (1, 0.998, 0.995, 0.995),
-    "threshold_margin": (1.5, 0.3, 0, 0),
-    "jitter": (1, 0.8, 0.6, 0.6),
+    "stage_detection_rate": (0.997, 0.997, 0.98, 0.98),
+    "threshold_margin": (0.5, 0.2, 0, 0),
+    "final_stage_rate": (0.03, 0.01, 0.0025, 0.0025),
+    "jitter": (1.5, 1.2, 0.7, 0.7),  # OpenCV reports an object only if several adjacent windows pass.
     "rotation": (5, 2, 3, 3),
     "lighting": (1, 0, 0, 0),
     "mining_pixel_count": (30e6, 40e6, 400e6, 800e6),
@@ -42,8 +42,8 @@ class ClassicSettings(msgspec.Struct, frozen=True, kw_only=True):
 
     window_size: tuple[int, int]
     object_size: tuple[float, float]
-    boosting: Rule = "gentle"
-    depth: int
+    boosting: Rule = "logit"
+    depth: int = 2
     learning_rate: float = 1.0
     feature_set: FeatureSet = "upright"
     split_search: Literal["histogram", "exact"] = "histogram"
@@ -52,11 +52,11 @@ class ClassicSettings(msgspec.Struct, frozen=True, kw_only=True):
     stage_detection_rate: float
     first_detection_rate: float
     stage_false_positive_rate: float = 0.4
-    false_positive_rate: float = 2e-6
+    false_positive_rate: float = 1e-5
     threshold_margin: float
-    final_stage_rate: float = 1e-3
+    final_stage_rate: float
     final_depth: int
-    final_learning_rate: float = 0.4
+    final_learning_rate: float = 0.5
     stage_count: int = 40
     weak_count: int
     positive_count: int
@@ -87,7 +87,7 @@ def derive_geometry(dataset: Dataset, options: TrainingOptions) -> Geometry:
 def derive_settings(objects: Patches, geometry: Geometry, options: TrainingOptions) -> ClassicSettings:
     """Return the settings: the options that are given, and otherwise values that follow from the data."""
     values = interpolate_schedule(_SCHEDULE, len(objects))
-    values |= {name: options.depth or round(values[name]) for name in ("depth", "final_depth")}
+    values["final_depth"] = options.depth or round(values["final_depth"])
     if options.stage_count is not None or options.stage_false_positive_rate is not None:
         values["final_stage_rate"] = 0.0  # The caller expects every stage to be trained to d and f.
     values["validation_fraction"] = round(min(0.1, 500 / len(objects)), 4) * (len(objects) >= _MIN_VALIDATED_COUNT)

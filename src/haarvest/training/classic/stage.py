@@ -62,7 +62,7 @@ class StageBooster:
     ) -> None:
         counts = [len(positives), len(negatives)]
         self.trees: list[HaarTrees] = []
-        self._positive_count, self._margin, self._monitor = len(positives), settings.threshold_margin, monitor
+        self._positive_count, self._monitor = len(positives), monitor
         self._booster = Booster(
             np.repeat([True, False], counts),
             settings.boosting,
@@ -87,11 +87,11 @@ class StageBooster:
         self.trees.append(convert_tree(weak, features))
         return True
 
-    def compute_threshold(self, detection_rate: float) -> float:
-        """Return the highest threshold that `detection_rate` of the positives reach, less the margin."""
+    def compute_threshold(self, detection_rate: float, margin: float = 0.0) -> float:
+        """Return the highest threshold that `detection_rate` of the positives reach, less `margin` deviations."""
         scores = self._booster.scores[: self._positive_count]
         miss_count = min(len(scores) - math.ceil(detection_rate * len(scores) - 1e-9), len(scores) - 1)
-        return float(np.partition(scores, miss_count)[miss_count] - self._margin * scores.std() + self._intercept)
+        return float(np.partition(scores, miss_count)[miss_count] - margin * scores.std() + self._intercept)
 
     @property
     def negative_scores(self) -> NDArray[np.float64]:
