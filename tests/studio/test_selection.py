@@ -1,4 +1,3 @@
-import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -8,12 +7,16 @@ from haarvest.studio.selection import PAGE_SIZE, Proposal, select_proposals
 XYXY = (10, 10, 50, 50)
 
 
+def test_page_has_uncertain_proposals_and_favors_probable_objects():
+    page = select_proposals([Proposal(index, XYXY, index / 100) for index in range(101)], {})
+    assert [proposal.index for proposal in page] == list(range(77, 53, -1))
+
+
 @given(st.lists(st.floats(0, 1), max_size=60))
-def test_page_has_the_least_certain_proposals_in_order_of_confidence(confidences):
+def test_page_is_full_and_in_order_of_confidence(confidences):
     page = select_proposals([Proposal(index, XYXY, value) for index, value in enumerate(confidences)], {})
     chosen = [proposal.confidence for proposal in page]
-    assert chosen == sorted(chosen, reverse=True)
-    assert sorted(abs(value - 0.5) for value in chosen) == sorted(abs(np.array(confidences) - 0.5))[:PAGE_SIZE]
+    assert (chosen, len(set(page))) == (sorted(chosen, reverse=True), min(len(confidences), PAGE_SIZE))
 
 
 def test_labelled_regions_and_complete_images_are_not_proposed():

@@ -28,6 +28,11 @@ def create_proposals(index: int, detections: Detections) -> list[Proposal]:
     ]
 
 
+def _compute_priority(proposal: Proposal) -> float:
+    """Return the variance p(1 - p) of the answer, times p: objects are scarce, and complete images supply negatives."""
+    return proposal.confidence**2 * (1 - proposal.confidence)
+
+
 def _is_labelled(proposal: Proposal, labels: ImageLabels) -> bool:
     if labels.is_complete:
         return True
@@ -35,13 +40,13 @@ def _is_labelled(proposal: Proposal, labels: ImageLabels) -> bool:
 
 
 def select_proposals(candidates: Iterable[Proposal], labels: Mapping[int, ImageLabels]) -> list[Proposal]:
-    """Return the page of unlabelled `candidates` whose confidence is nearest to 1/2, most confident first.
+    """Return the page of unlabelled `candidates` with the highest priority, most confident first.
 
     Few come from any one image, since those tend to be alike. `labels` is keyed by image index.
     """
     page: list[Proposal] = []
     counts: Counter[int] = Counter()
-    for proposal in sorted(candidates, key=lambda candidate: abs(candidate.confidence - 0.5)):
+    for proposal in sorted(candidates, key=_compute_priority, reverse=True):
         if counts[proposal.index] == _MAX_PROPOSALS_PER_IMAGE:
             continue
         if proposal.index not in labels or not _is_labelled(proposal, labels[proposal.index]):
