@@ -25,6 +25,7 @@ type Pixels = NDArray[np.uint8]
 type Detect = Callable[[Pixels], Detections]
 
 FALSE_POSITIVE_COUNTS = (10, 31, 100)
+OPENCV_MODEL = Path(cv2.data.haarcascades, "haarcascade_frontalface_alt2.xml")
 
 
 def create_detections(xywh: object, confidence: object) -> Detections:
@@ -43,8 +44,8 @@ def create_yunet(path: Path, min_confidence: float) -> Detect:
     return detect_faces
 
 
-def create_opencv_cascade() -> Detect:
-    classifier = cv2.CascadeClassifier(str(Path(cv2.data.haarcascades, "haarcascade_frontalface_alt2.xml")))
+def create_opencv_cascade(path: Path = OPENCV_MODEL) -> Detect:
+    classifier = cv2.CascadeClassifier(str(path))
     return lambda pixels: create_detections(
         *classifier.detectMultiScale2(cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY), 1.1, 1, minSize=(24, 24))
     )
