@@ -228,3 +228,48 @@ def test_studio_labels_count_only_without_other_annotations(tmp_path):
     assert (dataset.source_paths, len(dataset.problems)) == ([path], 2)
     path.unlink()
     assert read_dataset(tmp_path, "dog").source_paths == [tmp_path / "haarvest-studio/dog/labels.json"]
+
+
+@pytest.mark.parametrize("root", [".", "VOC2007"])
+def test_voc_trainval_is_the_training_split_without_a_validation_list(tmp_path, root):
+    examples.write_voc_example(tmp_path / root)
+    write_file(tmp_path / root / "ImageSets/Main/trainval.txt", "a 1\nc\n")
+    write_file(tmp_path / root / "ImageSets/Main/test.txt", "b\n")
+    assert list(get_boxes(read_annotations(tmp_path, split="train"))) == ["a 1.png", "c.png"]
+    assert list(get_boxes(read_annotations(tmp_path, split="test"))) == ["b.png"]
+    assert get_boxes(read_annotations(tmp_path)) == examples.EXPECTED
+
+
+@pytest.mark.parametrize("name", [".", "obj.data", "obj.names"])
+@pytest.mark.parametrize("held_out_name", ["test.txt", "valid.txt"])
+def test_darknet_lists_select_the_split(tmp_path, name, held_out_name):
+    examples.write_yolo_example(tmp_path, "obj", "obj")
+    write_file(tmp_path / "obj.data", "classes = 2\n")
+    write_file(tmp_path / "train.txt", "data/obj/a 1.png\ndata/obj/c.png\n")
+    write_file(tmp_path / held_out_name, "data/obj/b.png\n")
+    training = read_annotations(tmp_path / name, split="train")
+    assert get_boxes(training) == {key: examples.EXPECTED[key] for key in ("a 1.png", "c.png")}
+    assert list(get_boxes(read_annotations(tmp_path / name, split="test"))) == ["b.png"]
+    assert len(read_annotations(tmp_path / name)) == 3
+    assert get_boxes(read_annotations(tmp_path / "train.txt")) == get_boxes(training)
+
+
+def test_label_files_named_like_splits_are_not_lists(tmp_path):
+    for stem in ("train", "test"):
+        write_blank_image(tmp_path / f"{stem}.png")
+        write_file(tmp_path / f"{stem}.txt", "0 0.5 0.5 1 1\n")
+    assert read_dataset(tmp_path).object_count == 2
+
+
+@pytest.mark.parametrize("name", ["/content/pets/train/images", r"C:\Users\me\pets\train\images"])
+def test_yolo_configuration_from_another_machine(tmp_path, name):
+    path = examples.write_yaml_example(tmp_path)
+    write_file(path, f"train: {name}\nnames: [cat, dog]\n")
+    assert get_boxes(read_annotations(tmp_path)) == examples.EXPECTED
+
+
+@pytest.mark.parametrize("name", ["train_coco.json", "annotations/train_labels.json"])
+def test_coco_images_are_in_the_directory_of_the_split(tmp_path, name):
+    examples.write_images(tmp_path / "train")
+    path = write_file(tmp_path / name, json.dumps(examples.create_coco_document()))
+    assert get_boxes(read_annotations(path)) == examples.EXPECTED

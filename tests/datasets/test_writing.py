@@ -96,3 +96,24 @@ def test_interrupted_coco_output_keeps_the_previous_file(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         write_annotations("coco", path, generate_records())
     assert (path.read_text(), list(tmp_path.iterdir())) == ("previous", [path])
+
+
+@pytest.mark.parametrize("format_name", ["yolo", "voc"])
+def test_detections_do_not_replace_the_ground_truth_of_a_background(tmp_path, format_name):
+    directory = getattr(examples, f"write_{format_name}_example")(tmp_path)
+    with pytest.raises(OutputError, match="holds ground truth"):
+        write_annotations(format_name, directory, [create_record("c.png")])
+    assert get_boxes(read_annotations(tmp_path)) == EXPECTED
+
+    examples.write_file(tmp_path / "out/notes.txt", "taken on 3 May\n")
+    examples.write_file(tmp_path / "out/model.xml", "<opencv_storage/>")
+    empty = AnnotatedImage("c.png", (100, 80), Detections.create_empty())
+    for record in (empty, create_record("c.png")):
+        write_annotations(format_name, tmp_path / "out", [create_record("b.png"), record])
+
+
+def test_voc_keeps_difficult_objects(tmp_path):
+    path = examples.write_voc_example(tmp_path) / "a 1.xml"
+    path.write_text(path.read_text().replace("<name>dog", "<difficult>1</difficult><name>dog"))
+    write_dataset(read_annotations(path), tmp_path / "copy", "voc")
+    assert read_annotations(tmp_path / "copy/a 1.xml").images[0].difficult_rows == (1,)

@@ -16,7 +16,7 @@ from haarvest.boxes import convert_to_xywh
 from haarvest.datasets.builder import Annotation, DatasetBuilder
 from haarvest.datasets.model import DEFAULT_LABEL, Dataset
 from haarvest.datasets.parsing import ParseError, read_text
-from haarvest.datasets.paths import find_file
+from haarvest.datasets.paths import find_file, get_file_split
 from haarvest.datasets.records import AnnotatedImage, compute_upright_boxes
 
 # The version of the fields that haarvest adds to COCO: `path`, `is_complete` and `rejected_bboxes` of an image.
@@ -150,9 +150,9 @@ def _group_annotations(
 
 def _list_image_directories(path: Path) -> list[Path]:
     """Return where the images of annotations/instances_val2017.json can be, the most specific directory first."""
-    directory, subset = path.parent, path.stem.rpartition("_")[2]
-    roots = [directory, directory.resolve().parent]
-    names = [subset, f"images/{subset}", "", "images", "data", "JPEGImages"]
+    roots = [path.parent, path.parent.resolve().parent]
+    subsets = filter(None, dict.fromkeys([path.stem.rpartition("_")[2], get_file_split(path.name)]))
+    names = [*(parent + subset for subset in subsets for parent in ("", "images/")), "", "images", "data", "JPEGImages"]
     return [root / name for root in roots for name in names if (root / name).is_dir()]
 
 

@@ -28,8 +28,15 @@ from haarvest.datasets.paths import (
     select_split,
 )
 from haarvest.datasets.vec import read_vec
-from haarvest.datasets.voc import read_image_set, read_voc
-from haarvest.datasets.yolo import NAMES_PATTERNS, find_label_files, read_yolo, read_yolo_configuration
+from haarvest.datasets.voc import list_image_set, read_voc, select_image_sets
+from haarvest.datasets.yolo import (
+    NAMES_PATTERNS,
+    LabelFiles,
+    find_label_files,
+    read_yolo,
+    read_yolo_configuration,
+    select_listed_images,
+)
 from haarvest.imaging.files import IMAGE_SUFFIXES, iterate_image_files
 
 STUDIO_DIRECTORY = "haarvest-studio"
@@ -62,7 +69,7 @@ def read_path(path: Path, options: ReadOptions) -> Dataset:
     if not path.is_file():
         raise ParseError.create(path, None, "is not a file or directory" if path.exists() else "does not exist")
     if path.parts[-3:-1] == ("ImageSets", "Main"):
-        return read_image_set(path)
+        return read_voc(list_image_set(path))
     match path.suffix.lower():
         case ".json":
             return read_coco(path)
@@ -76,7 +83,8 @@ def read_path(path: Path, options: ReadOptions) -> Dataset:
             return read_unlabelled_images([path], path, is_crop=options.is_crop)
         case suffix if suffix == ".data" or any(map(path.match, NAMES_PATTERNS)):
             images, _ = _list_files(path.parent, options.split)
-            return read_yolo(_find_yolo_labels(path.parent, images), None if suffix == ".data" else path)
+            label_files = select_listed_images(_find_yolo_labels(path.parent, images), path.parent, options.split)
+            return read_yolo(label_files, None if suffix == ".data" else path)
         case ".csv" | ".jsonl" | ".zip":
             raise ParseError.create(path, None, f"is not in a supported format: {_FORMATS}")
     lines = read_lines(path)
@@ -162,15 +170,11 @@ def _find_sources(directory: Path, images: list[Path], files: list[Path], option
         voc_paths = [
             path for path, name in formats.items() if name in ("voc", "damaged") and path.suffix.lower() == ".xml"
         ]
-        image_sets = [directory / "ImageSets" / "Main" / f"{name}.txt" for name in ("train", "val", "test")]
-        image_sets = [path for path in image_sets if path.is_file() and path.stat().st_size]
-        if options.split and len(image_sets) > 1:
-            image_set = select_split(image_sets, lambda path: path.stem, options.split)[0]
-            sources.append(_Source(image_set, "voc", lambda: read_image_set(image_set)))
-        else:
-            sources.append(_Source(voc_paths[0].parent, "voc", lambda: read_voc(voc_paths)))
+        selected_paths = select_image_sets(voc_paths, directory, options.split)
+        sources.append(_Source(voc_paths[0].parent, "voc", lambda: read_voc(selected_paths)))
     if label_paths and not any(source.format == "yolo" for source in sources):
-        sources.append(_Source(min(label_paths).parent, "yolo", lambda: read_yolo(label_files)))
+        selected_files = select_listed_images(label_files, directory, options.split)
+        sources.append(_Source(min(label_paths).parent, "yolo", lambda: read_yolo(selected_files)))
     return sources
 
 
@@ -188,7 +192,7 @@ def _read_preferred_source(directory: Path, sources: list[_Source], label: str |
     return dataclasses.replace(dataset, problems=[*problems, *dataset.problems])
 
 
-def _find_yolo_labels(directory: Path, images: list[Path]) -> dict[Path, Path | None]:
+def _find_yolo_labels(directory: Path, images: list[Path]) -> LabelFiles:
     if images:
         return find_label_files(images)
     parent = [directory.resolve().parent] if directory.resolve().name == "labels" else []

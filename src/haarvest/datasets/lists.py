@@ -25,7 +25,8 @@ def is_info_list(lines: Lines) -> bool:
 def _find_listed_file(reference: str, list_path: Path, line: int) -> Path:
     """Resolve `reference` against the list's directory, as createsamples does, or the working directory."""
     name = reference[1:-1] if reference[0] == reference[-1] and reference[0] in "\"'" else reference
-    if path := find_file(name, [list_path.parent, Path()]):
+    # Darknet's lists, and CVAT's exports of them, are in the data/ directory with which their paths start.
+    if path := find_file(name, [list_path.parent, Path()]) or find_file(name.removeprefix("data/"), [list_path.parent]):
         return path
     raise ParseError.create(list_path, line, f"the image {name} does not exist")
 

@@ -36,6 +36,18 @@ def select_split[T](items: Sequence[T], get_split: Callable[[T], str | None], sp
     return [item for item, name in zip(items, names, strict=True) if name in kept] or list(items)
 
 
+def find_split_list(directory: Path, split: Split | None) -> Path | None:
+    """Return the list of images for `split`, such as train.txt, if `directory` has a validation or test list."""
+
+    def find_list(*stems: str) -> Path | None:
+        paths = (directory / f"{stem}.txt" for stem in stems)
+        return next((path for path in paths if path.is_file() and path.stat().st_size), None)
+
+    training = find_list("train", "trainval")
+    held_out = find_list("test") if training and training.stem == "trainval" else find_list("val", "valid", "test")
+    return held_out and {"train": training, "test": held_out, None: None}[split]
+
+
 def find_annotation_directories(image_directory: Path) -> list[Path]:
     """Return the existing parallels of an image directory: labels/val for images/val, Annotations for JPEGImages."""
     return _replace_component(image_directory, lambda name: _ANNOTATION_DIRECTORIES.get(name, ()))
@@ -58,8 +70,10 @@ def _replace_component(directory: Path, get_replacements: Callable[[str], Iterab
     return []
 
 
-def find_file(reference: str, directories: Sequence[Path]) -> Path | None:
-    """Return the file that `reference` names, relative to the first of `directories` that has it.
+def find_file(
+    reference: str, directories: Sequence[Path], exists: Callable[[Path], bool] = Path.is_file
+) -> Path | None:
+    """Return the file that `reference` names, relative to the first of `directories` in which it `exists`.
 
     Backslashes are separators. If a path from another machine does not exist, its longest existing tail is used.
     """
@@ -71,4 +85,4 @@ def find_file(reference: str, directories: Sequence[Path]) -> Path | None:
     if not reference.isascii():  # macOS decomposes accented letters in file names.
         references += [unicodedata.normalize(form, name) for name in references for form in ("NFC", "NFD")]
     paths = (directory / name for name in references for directory in directories)
-    return next((path for path in paths if path.is_file()), None)
+    return next((path for path in paths if exists(path)), None)

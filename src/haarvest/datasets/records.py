@@ -1,6 +1,8 @@
 """`AnnotatedImage`, the record that the annotation writers take."""
 
-from collections.abc import Iterable, Iterator
+import contextlib
+import functools
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
@@ -8,7 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from haarvest.boxes import Detections
+from haarvest.datasets.parsing import ParseError
 from haarvest.errors import OutputError
+
+type FlagReader = Callable[[Path], list[bool]]
+"""Returns whether each box of an annotation file has a confidence. Raises `ParseError` for any other file."""
 
 
 class AnnotatedImage(NamedTuple):
@@ -22,6 +28,7 @@ class AnnotatedImage(NamedTuple):
         ignored: (M, 4) regions that are neither objects nor background.
         is_complete: every object is marked.
         rejected: (K, 4) boxes that are known not to be objects.
+        difficult_rows: the indices of the boxes that VOC marks as `difficult`.
     """
 
     name: str
@@ -31,6 +38,7 @@ class AnnotatedImage(NamedTuple):
     ignored: NDArray[np.float32] | None = None
     is_complete: bool = True
     rejected: NDArray[np.float32] | None = None
+    difficult_rows: tuple[int, ...] = ()
 
 
 def compute_upright_boxes(image: AnnotatedImage) -> NDArray[np.float64]:
@@ -44,11 +52,32 @@ def compute_upright_boxes(image: AnnotatedImage) -> NDArray[np.float64]:
     return xyxy.round(2)
 
 
+def _has_labelled_boxes(directory: Path, suffix: str, read_flags: FlagReader) -> bool:
+    for path in directory.glob(f"*{suffix}"):
+        with contextlib.suppress(ParseError):
+            if not all(read_flags(path)):
+                return True
+    return False
+
+
+def _is_replaceable(path: Path, read_flags: FlagReader, is_beside_ground_truth: bool) -> bool:
+    """A file without boxes marks a background if it is beside ground truth."""
+    try:
+        flags = read_flags(path)
+    except ParseError:
+        return False
+    return all(flags) if flags else not is_beside_ground_truth
+
+
 def assign_output_paths(
-    images: Iterable[AnnotatedImage], directory: Path, suffix: str
+    images: Iterable[AnnotatedImage], directory: Path, suffix: str, read_flags: FlagReader | None
 ) -> Iterator[tuple[AnnotatedImage, Path]]:
-    """Yield each image with its annotation file under `directory`; refuse two images that would share one."""
+    """Yield each image with its annotation file under `directory`; refuse two images that would share one.
+
+    With `read_flags`, also refuse an existing file that holds ground truth.
+    """
     assigned: set[str] = set()
+    has_labelled_boxes = functools.cache(_has_labelled_boxes)
     for image in images:
         name = PurePath(image.name)
         if name.anchor or ".." in name.parts or not name.name:
@@ -60,4 +89,10 @@ def assign_output_paths(
                 "apart from its extension. Rename one of them, or use the coco format"
             )
         assigned.add(relative_path)
-        yield image, directory / relative_path
+        path = directory / relative_path
+        if read_flags is not None:
+            # Each directory is examined before anything is written to it.
+            is_beside_ground_truth = has_labelled_boxes(path.parent, suffix, read_flags)
+            if path.exists() and not _is_replaceable(path, read_flags, is_beside_ground_truth):
+                raise OutputError(f"cannot write {path}: it holds ground truth. Choose another output directory")
+        yield image, path

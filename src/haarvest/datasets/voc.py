@@ -11,7 +11,7 @@ lazy from lxml import etree
 from haarvest.datasets.builder import Annotation, DatasetBuilder
 from haarvest.datasets.model import DEFAULT_LABEL, Dataset
 from haarvest.datasets.parsing import Element, ParseError, parse_numbers, read_lines, read_xml
-from haarvest.datasets.paths import find_file, find_image_directories
+from haarvest.datasets.paths import Split, find_file, find_image_directories, find_split_list
 from haarvest.datasets.records import AnnotatedImage, assign_output_paths, compute_upright_boxes
 from haarvest.errors import OutputError
 from haarvest.files import replace_atomically
@@ -42,12 +42,22 @@ def read_voc(paths: Sequence[Path]) -> Dataset:
     return builder.build("voc", paths)
 
 
-def read_image_set(path: Path) -> Dataset:
-    """Read the annotations of the image names in `path`, a file in ImageSets/Main."""
+def list_image_set(path: Path) -> list[Path]:
+    """Return the XML files of the image names in `path`, a file in ImageSets/Main."""
     directory = path.resolve().parents[2] / "Annotations"
-    # In a list for one class, a flag follows each name.
-    names = (re.sub(r"\s(-1|0|1)$", "", line).strip() for _, line in read_lines(path))
-    return read_voc([directory / f"{name}.xml" for name in names])
+    names = [line for _, line in read_lines(path)]
+    # In a list for one class, such as cat_train.txt, a flag follows each name. A name such as "photo 1" has none.
+    if "_" in path.stem and all(matches := [re.fullmatch(r"(.+?)\s+(?:-1|0|1)", name) for name in names]):
+        names = [match[1] for match in matches if match]
+    return [directory / f"{name}.xml" for name in names]
+
+
+def select_image_sets(paths: list[Path], directory: Path, split: Split | None) -> list[Path]:
+    """Replace the XML files of each VOC root, which is `directory` or a subdirectory, by its image set for `split`."""
+    for root in [directory, *sorted(directory.glob("*/"))]:
+        if list_path := find_split_list(root / "ImageSets" / "Main", split):
+            paths = [path for path in paths if not path.is_relative_to(root)] + list_image_set(list_path)
+    return paths
 
 
 def _index_images(directory: Path) -> tuple[list[Path], dict[str, list[Path]]]:
@@ -87,9 +97,7 @@ def _parse_object(element: Element, path: Path) -> Annotation:
 
 def write_voc(images: Iterable[AnnotatedImage], directory: Path, overwrite: bool) -> None:
     """Write one file per image under `directory`, with whole-pixel coordinates, which most VOC readers require."""
-    for image, path in assign_output_paths(images, directory, ".xml"):
-        if not overwrite and path.exists() and not _holds_only_detections(path):
-            raise OutputError(f"cannot write {path}: it holds ground truth. Choose another output directory")
+    for image, path in assign_output_paths(images, directory, ".xml", None if overwrite else _list_confidence_flags):
         try:
             content = etree.tostring(_create_document(image), encoding="utf-8", pretty_print=True)
         except ValueError as error:
@@ -98,11 +106,8 @@ def write_voc(images: Iterable[AnnotatedImage], directory: Path, overwrite: bool
             temporary.write_bytes(content)
 
 
-def _holds_only_detections(path: Path) -> bool:
-    try:
-        return not read_xml(path, "annotation").xpath("object[not(confidence)]")
-    except ParseError:
-        return False
+def _list_confidence_flags(path: Path) -> list[bool]:
+    return [element.find("confidence") is not None for element in read_xml(path, "annotation").iterchildren("object")]
 
 
 def _create_document(image: AnnotatedImage) -> Element:
@@ -122,8 +127,8 @@ def _create_document(image: AnnotatedImage) -> Element:
     if image.path is not None:
         add_elements(root, path=image.path)
     add_elements(etree.SubElement(root, "size"), width=image.size[0], height=image.size[1], depth=3)
-    for xyxy, detection in zip(compute_upright_boxes(image).tolist(), image.detections, strict=True):
-        element = add_object(detection.label, xyxy, difficult=0)
+    for row, (xyxy, detection) in enumerate(zip(compute_upright_boxes(image).tolist(), image.detections, strict=True)):
+        element = add_object(detection.label, xyxy, difficult=int(row in image.difficult_rows))
         if not math.isnan(detection.confidence):
             add_elements(element, confidence=round(detection.confidence, 6))
     for xyxy in [] if image.ignored is None else image.ignored.tolist():

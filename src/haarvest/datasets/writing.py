@@ -49,8 +49,8 @@ def write_annotations(
 def write_dataset(dataset: Dataset, output: PathLike, format: AnnotationFormat = "coco") -> None:
     """Write the ground truth of `dataset`; the images are not copied.
 
-    COCO names images relative to `output`. VOC keeps boxes and ignored regions, YOLO only
-    boxes; both omit images that are not complete, whose unmarked objects would become background.
+    COCO names images relative to `output`. VOC keeps boxes, `difficult` and ignored regions, YOLO only boxes;
+    both omit images that are not complete, whose unmarked objects would become background.
     """
     refuse_overwriting_inputs(output, dataset.source_paths)
     if any(image.path is None or image.pixels is not None for image in dataset):
@@ -66,7 +66,6 @@ def write_dataset(dataset: Dataset, output: PathLike, format: AnnotationFormat =
         boxes = Detections(image.xyxy, confidence, np.array(image.labels, np.str_), keypoints=image.keypoints)
         name = Path(os.path.relpath(path, root)).as_posix()
         stated_path = None if format == "coco" else path
-        records.append(
-            AnnotatedImage(name, image.size, boxes, stated_path, image.ignored, image.is_complete, image.rejected)
-        )
+        attributes = (image.ignored, image.is_complete, image.rejected, image.difficult_rows)
+        records.append(AnnotatedImage(name, image.size, boxes, stated_path, *attributes))
     write_annotations(format, output, records)

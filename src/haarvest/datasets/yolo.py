@@ -6,7 +6,7 @@ Class names come from obj.names, classes.txt or Ultralytics' data.yaml, which al
 import functools
 import math
 from collections.abc import Iterable, Sequence
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any, NamedTuple
 
 lazy import yaml
@@ -14,7 +14,7 @@ lazy import yaml
 from haarvest.datasets.builder import Annotation, DatasetBuilder
 from haarvest.datasets.model import Dataset
 from haarvest.datasets.parsing import ParseError, parse_numbers, read_lines, read_text
-from haarvest.datasets.paths import Split, find_annotation_directories, find_file, select_split
+from haarvest.datasets.paths import Split, find_annotation_directories, find_file, find_split_list, select_split
 from haarvest.datasets.records import AnnotatedImage, assign_output_paths, compute_upright_boxes
 from haarvest.errors import OutputError
 from haarvest.files import replace_atomically, write_atomically
@@ -23,6 +23,8 @@ from haarvest.imaging.files import list_image_files
 NAMES_PATTERNS = ("classes.txt", "*.names", "_darknet.labels", "data.yaml", "dataset.yaml")
 # A larger value means pixels, not fractions.
 _MAX_FRACTION = 1.5
+
+type LabelFiles = dict[Path, Path | None]
 
 
 class _Schema(NamedTuple):
@@ -33,7 +35,7 @@ class _Schema(NamedTuple):
     keypoint_shape: tuple[int, int] = (0, 2)
 
 
-def find_label_files(image_paths: Iterable[Path]) -> dict[Path, Path | None]:
+def find_label_files(image_paths: Iterable[Path]) -> LabelFiles:
     """Map each image to its label file, which is in a parallel `labels` directory, beside it, or in ./labels."""
     get_directories = functools.cache(
         lambda directory: [*find_annotation_directories(directory), directory, *directory.glob("labels/")]
@@ -41,7 +43,22 @@ def find_label_files(image_paths: Iterable[Path]) -> dict[Path, Path | None]:
     return {path: find_file(f"{path.stem}.txt", get_directories(path.parent)) for path in image_paths}
 
 
-def read_yolo(label_files: dict[Path, Path | None], names_path: Path | None = None) -> Dataset:
+def select_listed_images(label_files: LabelFiles, directory: Path, split: Split | None) -> LabelFiles:
+    """Keep the images of `split`, if `directory` has Darknet's lists of them, such as train.txt and test.txt."""
+    list_path = find_split_list(directory, split)
+    if list_path is None or list_path in label_files.values():
+        return label_files
+    # The paths are relative to Darknet's working directory, so only their ends are compared.
+    listed = {(path.parent.name, path.stem) for path in (PureWindowsPath(line) for _, line in read_lines(list_path))}
+    selected = {
+        image: labels
+        for image, labels in label_files.items()
+        if (image.parent.name, image.stem) in listed or ("", image.stem) in listed
+    }
+    return selected or label_files
+
+
+def read_yolo(label_files: LabelFiles, names_path: Path | None = None) -> Dataset:
     """Read the result of `find_label_files`. `names_path` defaults to the nearest file of class names."""
     first_label_path = next(filter(None, label_files.values()), None)
     names_path = names_path or (first_label_path and _find_names_file(first_label_path.parent))
@@ -62,8 +79,8 @@ def read_yolo_configuration(path: Path, split: Split | None) -> Dataset:
             if not isinstance(name, str):
                 raise ParseError.create(path, None, f"`{key}` must be a path or a list of paths")
             # Roboflow writes ../train/images for a directory beside the file.
-            names = (name.replace("\\", "/").removeprefix("../"), name)
-            source = next((r / n for r in roots for n in names if (r / n).exists()), None)
+            beside = name.replace("\\", "/").removeprefix("../")
+            source = find_file(beside, roots, Path.exists) or find_file(name, roots, Path.exists)
             if source is None:
                 raise ParseError.create(path, None, f"`{key}` names {name}, which does not exist")
             if source.is_dir():
@@ -74,7 +91,7 @@ def read_yolo_configuration(path: Path, split: Split | None) -> Dataset:
     return _read_labels(find_label_files(image_paths), _read_schema(path))
 
 
-def _read_labels(label_files: dict[Path, Path | None], schema: _Schema) -> Dataset:
+def _read_labels(label_files: LabelFiles, schema: _Schema) -> Dataset:
     builder = DatasetBuilder()
     # Ultralytics defines an image with no label file as background. Labelling tools leave unvisited images so.
     is_missing_background = schema.path is not None and schema.path.suffix in (".yaml", ".yml")
@@ -163,11 +180,9 @@ def write_yolo(images: Iterable[AnnotatedImage], directory: Path, overwrite: boo
     """Write one file per image under `directory`, and classes.txt, whose existing indices are kept."""
     names_path = directory / "classes.txt"
     names = _read_names(names_path) if names_path.is_file() else []
-    for image, path in assign_output_paths(images, directory, ".txt"):
+    for image, path in assign_output_paths(images, directory, ".txt", None if overwrite else _list_confidence_flags):
         if path == names_path:
             raise OutputError(f"cannot write {path} for {image.name}: that file holds the class names")
-        if not overwrite and path.exists() and not _holds_only_detections(path):
-            raise OutputError(f"cannot write {path}: it holds ground truth. Choose another output directory")
         lines = []
         fractions = (compute_upright_boxes(image) / (image.size * 2)).clip(0, 1).tolist()
         for (x0, y0, x1, y1), detection in zip(fractions, image.detections, strict=True):
@@ -181,8 +196,8 @@ def write_yolo(images: Iterable[AnnotatedImage], directory: Path, overwrite: boo
             temporary.write_bytes("".join(lines).encode())
 
 
-def _holds_only_detections(path: Path) -> bool:
-    try:
-        return all(len(line.split()) == 6 for _, line in read_lines(path))
-    except ParseError:
-        return False
+def _list_confidence_flags(path: Path) -> list[bool]:
+    rows = [parse_numbers(line.split(), "a box", path, number) for number, line in read_lines(path)]
+    if any(len(row) < 5 for row in rows):
+        raise ParseError.create(path, None, "is not a label file")
+    return [len(row) == 6 for row in rows]
