@@ -86,7 +86,8 @@ def is_inside_window(features: NDArray[np.int32], window_size: tuple[int, int]) 
     x, y, width, height, types = features.T.astype(np.int64)
     left, bottom = x - height * _IS_TILTED[types], y + height + width * _IS_TILTED[types]
     is_inside: NDArray[np.bool_] = (left >= 0) & (y >= 0) & (x + width <= window_size[0]) & (bottom <= window_size[1])
-    return is_inside & (width > 0) & (height > 0)
+    is_inside &= (width > 0) & (height > 0)
+    return is_inside
 
 
 class FeatureSpace:

@@ -1,7 +1,6 @@
 """`haarvest train`."""
 
 import contextlib
-import enum
 import inspect
 import re
 import signal
@@ -10,7 +9,7 @@ import threading
 from collections.abc import Callable, Iterator
 from datetime import timedelta
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec.inspect
 import typer
@@ -38,7 +37,7 @@ def _parse_duration(text: str) -> float:
     return float(match[1]) * _SECONDS_PER_UNIT[match[2]]
 
 
-def _parse_pair(name: str, text: str) -> tuple[float, float]:
+def _parse_pair(name: str, text: str) -> tuple[int, int]:
     if not (match := re.fullmatch(r"(\d{1,9})(?:[x,](\d{1,9}))?", text.lower())):
         raise ParameterError(f"--{name.replace('_', '-')} {text!r} must be a size in pixels, such as 24 or 40x16")
     return int(match[1]), int(match[2] or match[1])
@@ -115,7 +114,7 @@ def _add_training_flags(command: Callable[..., None]) -> Callable[..., None]:
             case msgspec.inspect.BoolType():
                 value_type, flag = bool, f"{flag}/--no-{flag[2:]}"
             case msgspec.inspect.LiteralType(values=values):
-                value_type = enum.StrEnum(option.name, {str(value): str(value) for value in values})
+                value_type = Literal[values]
             case msgspec.inspect.TupleType():
                 value_type, metavar = str, "N|WxH"
             case _:
@@ -128,11 +127,6 @@ def _add_training_flags(command: Callable[..., None]) -> Callable[..., None]:
     command.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
     command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return command
-
-
-class _Profile(enum.StrEnum):
-    NATIVE = "native"
-    OPENCV = "opencv"
 
 
 @_add_training_flags
@@ -151,7 +145,8 @@ def run(
     ] = None,
     label: Annotated[str | None, typer.Option(metavar="NAME", help="The class to detect, or a name for crops.")] = None,
     profile: Annotated[
-        _Profile | None, typer.Option(help="The training method; by default opencv for .xml, else native.")
+        Literal["native", "opencv"] | None,
+        typer.Option(help="The training method; by default opencv for .xml, else native."),
     ] = None,
     verifier: Annotated[bool, typer.Option("--verifier", help="Also train a verifier network, with PyTorch.")] = False,
     seed: Annotated[int, typer.Option(help="The same seed, data and settings give the same file.")] = 0,
@@ -169,14 +164,16 @@ def run(
 
     Ctrl-C saves the model so far. After any interruption, the same command resumes from the checkpoint.
     """
-    values = {name: _parse_pair(name, value) if type(value) is str else value for name, value in options.items()}
+    for option in describe_options():
+        if isinstance(option.type, msgspec.inspect.TupleType) and options[option.name] is not None:
+            options[option.name] = _parse_pair(option.name, options[option.name])
     with _cancel_on_signals() as cancel, _show_progress() as show_report:
         try:
             cascade = train_cascade(
                 datasets,
                 negatives,
                 label=label,
-                profile=profile and profile.value,
+                profile=profile,
                 verifier=verifier,
                 seed=seed,
                 output=output,
@@ -186,7 +183,7 @@ def run(
                 threads=threads,
                 on_progress=show_report,
                 cancel=cancel,
-                **values,
+                **options,
             )
         except TrainingInterrupted as error:
             if not cancel.is_set():

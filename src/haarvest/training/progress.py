@@ -12,6 +12,7 @@ from haarvest.errors import HaarvestError
 
 _PACKAGE_DIRECTORY = str(Path(__file__).parents[1])
 _REPORT_INTERVAL_SECONDS = 0.1
+_REFRESH_INTERVAL_SECONDS = 1.0  # keeps the times current in a phase that reports no fraction
 _MIN_ESTIMATED_FRACTION = 0.02
 
 
@@ -92,6 +93,8 @@ class Monitor:
             raise TrainingInterrupted("training was cancelled")
         if self._time_limit is not None and self.elapsed_seconds >= time_share * self._time_limit:
             raise TrainingInterrupted(f"training reached time_limit={self._time_limit:g} s")
+        if self.elapsed_seconds - self._report_time >= _REFRESH_INTERVAL_SECONDS:
+            self.update()
 
     def begin_step(self, start_fraction: float, end_fraction: float) -> None:
         """Declare the part of the whole run that the following calls of `report` refer to."""

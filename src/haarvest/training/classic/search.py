@@ -73,12 +73,13 @@ class FeatureSearch:
         return int(_PARENT_FRACTION * min(self._settings.candidate_count, 10_000)) + 1
 
     def _bin_features(self, features: NDArray[np.int32], integrals: WindowIntegrals, bin_count: int) -> BinnedColumns:
-        rectangles = convert_to_rectangles(features)
+        rectangles, weights, is_tilted = convert_to_rectangles(features)
         if self._is_exact:
-            return bin_by_quantiles(integrals.evaluate(*rectangles), None)
+            return bin_by_quantiles(integrals.evaluate(rectangles, weights, is_tilted), None)
 
         def bin_chunk(start: int) -> BinnedColumns:
-            return bin_uniformly(integrals.evaluate(*(array[start : start + size] for array in rectangles)), bin_count)
+            rows = slice(start, start + size)
+            return bin_uniformly(integrals.evaluate(rectangles[rows], weights[rows], is_tilted[rows]), bin_count)
 
         size = max(_CHUNK_VALUES // len(integrals), _SHORTLIST_SIZE)
         return _join_columns(map_in_threads(bin_chunk, range(0, len(features), size), self._thread_count))

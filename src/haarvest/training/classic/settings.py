@@ -28,6 +28,7 @@ _SCHEDULE: dict[str, tuple[float, ...]] = {
     "weak_count": (512, 512, 1280, 2560),
     "final_depth": (2, 2, 3, 3),
     "stage_detection_rate": (0.997, 0.997, 0.98, 0.98),
+    "first_detection_rate": (0.96, 0.96, 0.93, 0.93),
     "threshold_margin": (0.5, 0.2, 0, 0),
     "final_stage_rate": (0.03, 0.01, 0.0025, 0.0025),
     "jitter": (1.5, 1.2, 0.7, 0.7),  # OpenCV reports an object only if several adjacent windows pass.
@@ -91,6 +92,8 @@ def derive_settings(objects: Patches, geometry: Geometry, options: TrainingOptio
     if options.stage_count is not None or options.stage_false_positive_rate is not None:
         values["final_stage_rate"] = 0.0  # The caller expects every stage to be trained to d and f.
     values["validation_fraction"] = round(min(0.1, 500 / len(objects)), 4) * (len(objects) >= _MIN_VALIDATED_COUNT)
+    if options.stage_detection_rate is not None:
+        values["first_detection_rate"] = options.stage_detection_rate
     plane_count = 2 if options.feature_set in ("lienhart", "all") else 1
     sample_bytes = 4 * plane_count * (geometry.window_size[0] + 1) * (geometry.window_size[1] + 1)
     count_names = ("positive_count", "negative_count", "subsample_size")
@@ -106,5 +109,5 @@ def derive_settings(objects: Patches, geometry: Geometry, options: TrainingOptio
             f"{stage_bytes / 1e9:,.0f} GB at window_size={geometry.window_size}; the limit is "
             f"{_INTEGRAL_BYTE_LIMIT / 1e9:.0f} GB"
         )
-    values.setdefault("first_detection_rate", values["stage_detection_rate"])
-    return ClassicSettings(**values | {"window_size": geometry.window_size, "object_size": geometry.object_size})
+    values |= {"window_size": geometry.window_size, "object_size": geometry.object_size}
+    return ClassicSettings(**values)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,7 +28,7 @@ def convert_tree(weak: WeakClassifier, features: NDArray[np.int32]) -> HaarTrees
     rectangles, weights, is_tilted = convert_to_rectangles(features[tree.columns[is_split]])
     return HaarTrees(
         node_starts=np.array([0, len(thresholds)], np.int32),
-        children=references[tree.left_children[is_split, None] + [0, 1]].astype(np.int32),
+        children=references[tree.left_children[is_split, None] + np.arange(2)].astype(np.int32),
         leaves=weak.outputs[~is_split].astype(np.float32),
         rectangles=rectangles,
         weights=weights,
@@ -40,8 +41,10 @@ def convert_tree(weak: WeakClassifier, features: NDArray[np.int32]) -> HaarTrees
 def join_trees(parts: Sequence[HaarTrees]) -> HaarTrees:
     """Return the trees of `parts`, in order."""
     node_counts = np.concatenate([np.diff(part.node_starts) for part in parts])
-    arrays = {name: np.concatenate([getattr(part, name) for part in parts]) for name in HaarTrees.__struct_fields__}
-    return HaarTrees(**arrays | {"node_starts": np.cumsum([0, *node_counts], dtype=np.int32)})
+    fields = HaarTrees.__struct_fields__
+    arrays: dict[str, Any] = {name: np.concatenate([getattr(part, name) for part in parts]) for name in fields}
+    arrays["node_starts"] = np.cumsum([0, *node_counts], dtype=np.int32)
+    return HaarTrees(**arrays)
 
 
 class StageBooster:

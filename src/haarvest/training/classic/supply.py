@@ -45,7 +45,7 @@ class SampleSupply:
         self._scenes = create_scenes(data, geometry, rng)
         self._objects, self._rejected = data.objects, data.rejected
         flips = settings.flip, settings.flip_vertical
-        for axis in np.flatnonzero(flips):
+        for axis in np.flatnonzero(flips).tolist():
             self._objects, self._rejected = self._objects.add_mirrored(axis), self._rejected.add_mirrored(axis)
         # A scan has nearly one window per pixel, so more than this is not needed even at the rate F.
         pixel_count = min(settings.mining_pixel_count, 2 * settings.negative_count / settings.false_positive_rate)
@@ -59,7 +59,7 @@ class SampleSupply:
         if cascade is not None:
             return windows[self.compute_margins(cascade, windows) >= 0]
         inverse_deviations = compute_norms(windows) * (windows.shape[1] - 2) * (windows.shape[2] - 2)
-        return windows[(inverse_deviations > 0) & (inverse_deviations < 1 / MIN_DEVIATION)]
+        return windows.compress((inverse_deviations > 0) & (inverse_deviations < 1 / MIN_DEVIATION), axis=0)
 
     def _draw_accepted(
         self, cascade: Cascade | None, patches: Patches, count: int, rng: np.random.Generator
