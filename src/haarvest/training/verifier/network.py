@@ -1,10 +1,12 @@
 """The verifier's network in PyTorch: its layers, its optimization and its export."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
+from torch.optim.adam import adam
 
 from haarvest.cascade.verifier import (
     CHANNEL_MULTIPLE,
@@ -21,6 +23,15 @@ INPUT_SIZE = 40
 _HIDDEN_LAYERS = ((4, 2, 16), (3, 2, 32), (3, 1, 48), (3, 1, 64), (3, 1, 64), (3, 1, 128))
 _MATRIX_LEARNING_RATE, _VECTOR_LEARNING_RATE = 0.035, 0.01
 _MOMENTUM, _WEIGHT_DECAY = 0.9, 0.015
+_ADAM_OPTIONS: dict[str, Any] = {
+    "beta1": _MOMENTUM,
+    "beta2": 0.99,
+    "eps": 1e-8,
+    "weight_decay": 0,
+    "fused": True,
+    "amsgrad": False,
+    "maximize": False,
+}
 _WARMUP_SHARE = 0.02
 _BOX_LOSS_WEIGHT, _KEYPOINT_LOSS_WEIGHT = 1.0, 5.0
 _REGRESSION_SCALE = 0.25  # of the last layer's regression outputs, which are small beside the logit
@@ -99,7 +110,9 @@ def fit_network(network: Network, sampler: BatchSampler, get_progress: Callable[
     matrices = [convolution.weight for convolution in network.convolutions]
     momenta = [torch.zeros_like(matrix) for matrix in matrices]
     vectors = [parameter for parameter in network.parameters() if parameter.ndim < 4]
-    adam = torch.optim.Adam(vectors, betas=(_MOMENTUM, 0.99), fused=True)
+    # The functional form of Adam: an `Optimizer` imports PyTorch's compiler, which takes seconds.
+    means, squares = ([torch.zeros_like(vector) for vector in vectors] for _ in range(2))
+    step_counts = [torch.zeros(()) for _ in vectors]
     network.train()
     step = 0
     while (progress := get_progress(step := step + 1)) < 1:
@@ -108,9 +121,10 @@ def fit_network(network: Network, sampler: BatchSampler, get_progress: Callable[
         outputs = network(batch.inputs)
         network.zero_grad()
         _compute_loss(outputs, torch.from_numpy(batch.targets)).backward()  # type: ignore[no-untyped-call]
-        adam.param_groups[0]["lr"] = _VECTOR_LEARNING_RATE * rate_factor
-        adam.step()
         with torch.no_grad():
+            gradients = [vector.grad for vector in vectors if vector.grad is not None]
+            rate = _VECTOR_LEARNING_RATE * rate_factor
+            adam(vectors, gradients, means, squares, [], step_counts, lr=rate, **_ADAM_OPTIONS)
             sampler.record_errors(batch, outputs[:, LOGIT_COLUMN].sigmoid().numpy())
             for matrix, momentum in zip(matrices, momenta, strict=True):
                 assert matrix.grad is not None
