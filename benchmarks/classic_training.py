@@ -96,7 +96,7 @@ def train_model(task, crops, directory, hit_rate, acceptance_ratio, seed):
         # The peer's d is 0.995. This allows for three more stages than it has.
         stage_detection_rate=hit_rate ** (1 / (task.stage_count + 3)),
         stage_false_positive_rate=0.5,
-        false_positive_rate=0.5 * acceptance_ratio,  # The trainer's own estimate comes from a sample of the windows.
+        false_positive_rate=0.9 * acceptance_ratio,  # The trainer's own estimate comes from a sample of the windows.
         depth=1,
         boosting="gentle",
         feature_set="viola-jones",

@@ -47,9 +47,7 @@ class SampleSupply:
         flips = settings.flip, settings.flip_vertical
         for axis in np.flatnonzero(flips).tolist():
             self._objects, self._rejected = self._objects.add_mirrored(axis), self._rejected.add_mirrored(axis)
-        # A scan has nearly one window per pixel, so more than this is not needed even at the rate F.
-        pixel_count = min(settings.mining_pixel_count, 2 * settings.negative_count / settings.false_positive_rate)
-        self._policy = MiningPolicy(pixel_count, _MAX_PASS_COUNT, flips=flips)
+        self._policy = MiningPolicy(settings.mining_pixel_count, _MAX_PASS_COUNT, flips=flips)
 
     def compute_margins(self, cascade: Cascade, windows: NDArray[np.uint8]) -> NDArray[np.float64]:
         """Return the last stage's sum minus its threshold, or -inf for a rejected window."""
