@@ -75,13 +75,6 @@ def _integrate_cells(planes: Any, index: int, row_stride: int, cells: Vector, ca
     return broadcast_last(row_sums)
 
 
-@inline
-def _clear_first_rows(planes: Any, column_count: int, plane_stride: int) -> None:
-    for channel in range(5):
-        for column in range(column_count + 1):
-            planes[channel * plane_stride + column] = 0
-
-
 @subroutine
 def fill_channel_integrals(
     pixels: Any, pixel_stride: int, row_count: int, column_count: int, planes: Any, row_stride: int, plane_stride: int
@@ -90,10 +83,12 @@ def fill_channel_integrals(
 
     `pixels` points to the top left pixel of the halo. `planes` points to int16 values, of which
     `channel * plane_stride + y * row_stride + x` receives the sum of the cells above row y and left of column x.
-    Both must have `2 * LANE_COUNT` elements of padding after their last row.
+    Whole vectors are read and written: each plane needs `LANE_COUNT` elements of padding, and `pixels` twice that.
     """
     zero = broadcast(np.int16(0))
-    _clear_first_rows(planes, column_count, plane_stride)
+    for channel in range(5):
+        for column in range(column_count + 1):
+            planes[channel * plane_stride + column] = 0
     for row in range(row_count):
         carries = zero, zero, zero, zero, zero
         start = (row + 1) * row_stride
@@ -108,4 +103,3 @@ def fill_channel_integrals(
             )
         for channel in range(5):
             planes[channel * plane_stride + start] = 0
-    _clear_first_rows(planes, column_count, plane_stride)  # A plane's last vector may have spilled into the next.

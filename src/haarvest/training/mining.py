@@ -23,6 +23,7 @@ _MIN_VISIT_COUNT = 24
 _MAX_ROTATION = 15.0  # degrees
 _MAX_STRETCH = 1.2
 _CANDIDATE_FACTOR = 4
+_MASK_SHAPE = (48, 4)
 
 
 class MiningPolicy(NamedTuple):
@@ -36,6 +37,7 @@ class MiningPolicy(NamedTuple):
             unless the objects are symmetric.
         temperature: A window is drawn in proportion to `exp(margin / temperature)`; infinity draws uniformly.
         max_visit_count: A request is spread over at most this many scene visits, if they have enough hits.
+        coverage: The fraction of each scene that is scanned; a small one saves time while most windows pass.
     """
 
     max_pixel_count: float = math.inf
@@ -44,6 +46,7 @@ class MiningPolicy(NamedTuple):
     flips: tuple[bool, bool] = (False, False)
     temperature: float = math.inf
     max_visit_count: int = 400
+    coverage: float = 1.0
 
 
 class MinedNegatives(NamedTuple):
@@ -107,7 +110,8 @@ def _draw_windows(
 def _mine_scene(
     cascade: Cascade, scene: Scene, geometry: Geometry, policy: MiningPolicy, count: int, rng: np.random.Generator
 ) -> MinedNegatives:
-    hits = scan_scene(cascade, scene.pixels, policy.scale * rng.uniform(0.9, 1.2), rng.uniform(1.18, 1.25))
+    mask = rng.random(_MASK_SHAPE) < policy.coverage if policy.coverage < 1 else None
+    hits = scan_scene(cascade, scene.pixels, policy.scale * rng.uniform(0.9, 1.2), rng.uniform(1.18, 1.25), mask)
     # The largest keys are a sample without replacement (the Gumbel trick).
     keys = hits.margins / policy.temperature - np.log(rng.standard_exponential(len(hits.hits)))
     order, chunk_size = np.argsort(-keys), max(_CANDIDATE_FACTOR * count, 256)
@@ -117,7 +121,7 @@ def _mine_scene(
         kept = np.concatenate([kept, rows[find_backgrounds(hits.select_rows(rows).compute_boxes(), scene, geometry)]])
         tested_count += len(rows)
     samples = hits.select_rows(kept[:count]).cut_samples()
-    return MinedNegatives(samples, len(order) - tested_count + len(kept), hits.scanned_count)
+    return MinedNegatives(samples, len(order) - tested_count + len(kept), round(hits.scanned_count * policy.coverage))
 
 
 def _list_visits(

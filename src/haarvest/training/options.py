@@ -78,6 +78,27 @@ class TrainingOptions(msgspec.Struct, frozen=True, kw_only=True):
         Annotated[float, msgspec.Meta(ge=0, le=20)] | None,
         _describe("Lowers each stage threshold by this many standard deviations of the positives' scores."),
     ] = None
+    mixing: Annotated[
+        Fraction | None, _describe("Fraction of the positives that get a region of another object.", "native")
+    ] = None
+    smoothing: Annotated[Rate | None, _describe("Weight added to each bin when a table is fitted.", "native")] = None
+    weight_exponent: Annotated[
+        Rate | None, _describe("Exponent on the positives' weights; below 1, outliers count less.", "native")
+    ] = None
+    mixed_fraction: Annotated[
+        Fraction | None, _describe("Fraction of the random features whose second rectangle is gray.", "native")
+    ] = None
+    min_coverage: Annotated[
+        Rate | None, _describe("Fraction of each background that the first mining steps scan.", "native")
+    ] = None
+    pruning_loss: Annotated[
+        Annotated[float, msgspec.Meta(ge=0, le=0.5)] | None,
+        _describe("Fraction of the hits that each stage may lose to run faster; 0 keeps the thresholds.", "native"),
+    ] = None
+    size_margin: Annotated[
+        Annotated[float, msgspec.Meta(ge=0.25, le=1)] | None,
+        _describe("The model's min_size as a fraction of the smallest training objects.", "native"),
+    ] = None
     branch_count: Annotated[
         Annotated[int, msgspec.Meta(ge=1, le=16)] | None,
         _describe("Branches in a tree of stages, one per cluster of the objects; 1 is a chain.", "native"),

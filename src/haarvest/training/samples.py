@@ -28,6 +28,7 @@ class Augmentation(NamedTuple):
         lighting: The strength of gamma changes and illumination gradients; 1 is typical.
         min_contrast: A fifth of the samples have their contrast scaled by a factor from this to 1.
         border_cut: The fraction of the samples that overhang the image's border.
+        mixing: The fraction of the samples in which a region is replaced by that of another sample.
     """
 
     jitter: float = 0.0
@@ -35,6 +36,7 @@ class Augmentation(NamedTuple):
     lighting: float = 0.0
     min_contrast: float = 1.0
     border_cut: float = 0.0
+    mixing: float = 0.0
 
 
 def _warp_patches(
@@ -61,6 +63,24 @@ def _vary_lighting(samples: NDArray[np.uint8], strength: float, rng: np.random.G
     values *= 1 + 0.2 * y_slopes * np.linspace(-1, 1, height, dtype=np.float32)[:, None]
     result: NDArray[np.uint8] = values.clip(0, 255).astype(np.uint8)
     return result
+
+
+def _mix_regions(samples: NDArray[np.uint8], fraction: float, rng: np.random.Generator) -> None:
+    """Blend a soft ellipse of another sample into some samples, so that a few objects give many combinations."""
+    rows, (height, width) = np.flatnonzero(rng.random(len(samples)) < fraction), samples.shape[1:]
+    centers, radii = rng.random((2, 2, len(rows), 1, 1), np.float32)
+    y, x = (
+        (np.linspace(0, 1, side, dtype=np.float32) - centers[i]) / (0.35 + 0.35 * radii[i])
+        for i, side in enumerate((height, width))
+    )
+    masks = (2 - 1.5 * x * x - 1.5 * (y * y).mT).clip(0, 1)
+    targets, sources = (
+        samples[rows].astype(np.float32),
+        samples[rng.integers(len(samples), size=len(rows))].astype(np.float32),
+    )
+    changes = (sources - targets) * masks
+    changes -= masks * (changes.sum((1, 2), keepdims=True) / masks.sum((1, 2), keepdims=True))
+    samples[rows] = (targets + changes + 0.5).clip(0, 255)
 
 
 def _reduce_contrast(samples: NDArray[np.uint8], min_contrast: float, rng: np.random.Generator) -> None:
@@ -92,6 +112,8 @@ def sample_positives(
     def fill_chunk(job: tuple[int, int]) -> None:
         chunk, chunk_rng = slice(job[0], job[0] + _CHUNK_SIZE), np.random.default_rng(job[1])
         samples[chunk] = _warp_patches(objects[rows[chunk]], geometry, augmentation, chunk_rng)
+        if augmentation.mixing > 0:
+            _mix_regions(samples[chunk], augmentation.mixing, chunk_rng)
         if augmentation.lighting > 0:
             samples[chunk] = _vary_lighting(samples[chunk], augmentation.lighting, chunk_rng)
         if augmentation.min_contrast < 1:

@@ -68,10 +68,14 @@ class SceneHits(NamedTuple):
 
 
 def scan_scene(
-    cascade: Cascade, pixels: NDArray[np.uint8], scale: float, scale_factor: float = REFERENCE_SCALE_FACTOR
+    cascade: Cascade,
+    pixels: NDArray[np.uint8],
+    scale: float,
+    scale_factor: float = REFERENCE_SCALE_FACTOR,
+    mask: NDArray[np.bool_] | None = None,
 ) -> SceneHits:
     """Scan `pixels` from an enlargement by `scale` down. The pyramid of an OpenCV model never enlarges."""
     classifiers = cascade.classifiers
     width, height = classifiers.object_size if isinstance(classifiers, ChannelTables) else (1, 1)
     pyramid = create_pyramid(cascade, (pixels.shape[1], pixels.shape[0]), scale_factor, (width / scale, height / scale))
-    return SceneHits(cascade, pixels, pyramid, pyramid.scan(cascade, pixels))
+    return SceneHits(cascade, pixels, pyramid, pyramid.scan(cascade, pixels, mask))

@@ -1,8 +1,7 @@
-"""Calibration: the last thresholds, and the probability that a group of hits is an object."""
+"""Calibration: the probability that a group of hits is an object."""
 
 from collections.abc import Sequence
 
-import msgspec
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -11,38 +10,12 @@ from haarvest.datasets.model import LabelledImage
 from haarvest.detection.merging import merge_hits
 from haarvest.evaluation.matching import IGNORED, match_detections
 from haarvest.parallel import map_in_threads
-from haarvest.training.data import Geometry, Scene
-from haarvest.training.mining import find_backgrounds
+from haarvest.training.data import Scene
 from haarvest.training.windows import scan_scene
 
 _PRIOR, _PRIOR_PRECISIONS = (2.0, 0.0), (1.0, 0.01)  # of the slope and the intercept
 _MIN_SLOPE = 0.1
 _MAX_ITERATION_COUNT = 200
-
-
-def raise_last_thresholds(
-    cascade: Cascade, scenes: Sequence[Scene], geometry: Geometry, scale: float, hit_rate: float, thread_count: int
-) -> Cascade:
-    """Return `cascade` with leaves that accept at most `hit_rate` of the background windows of `scenes` in total.
-
-    Training keeps thresholds low so that negatives last, but the many weak hits would drown the groups' scores.
-    """
-
-    def list_false_positives(scene: Scene) -> tuple[NDArray[np.float64], NDArray[np.intp], int]:
-        hits = scan_scene(cascade, scene.pixels, scale)
-        is_background = find_backgrounds(hits.compute_boxes(), scene, geometry)
-        return hits.margins[is_background], hits.stages[is_background], hits.scanned_count
-
-    margin_parts, stage_parts, counts = zip(*map_in_threads(list_false_positives, scenes, thread_count), strict=True)
-    margins, stages, thresholds = (
-        np.concatenate(margin_parts),
-        np.concatenate(stage_parts),
-        cascade.stages.thresholds.copy(),
-    )
-    for leaf in (leaves := np.unique(stages)):
-        ordered, rank = np.sort(margins[stages == leaf])[::-1], int(hit_rate * sum(counts) / len(leaves))
-        thresholds[leaf] += ordered[rank] if 0 < rank < len(ordered) else 0
-    return cascade.replace(stages=msgspec.structs.replace(cascade.stages, thresholds=thresholds))
 
 
 def fit_logistic_regression(

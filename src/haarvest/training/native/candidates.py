@@ -12,7 +12,9 @@ _MUTATION_COUNT = 2  # per parent
 _ADJACENT, _SEPARATE, _COINCIDENT = range(3)
 
 
-def _draw_rectangles(count: int, grid_size: NDArray[np.int_], mixed_fraction: float, rng: np.random.Generator) -> NDArray[np.int_]:
+def _draw_rectangles(
+    count: int, grid_size: NDArray[np.int_], mixed_fraction: float, rng: np.random.Generator
+) -> NDArray[np.int_]:
     """Return pairs that are adjacent as in Haar's features, separate, or coincident in two gradient channels."""
     max_sizes = np.maximum(grid_size * 0.6, 2)
     sizes = (max_sizes ** rng.random((count, 2, 2))).astype(int)
@@ -24,7 +26,8 @@ def _draw_rectangles(count: int, grid_size: NDArray[np.int_], mixed_fraction: fl
     origins[kinds == _ADJACENT, 1] = (origins[:, 0] + steps)[kinds == _ADJACENT]
     rectangles = np.dstack([rng.integers(1, CHANNEL_COUNT, (count, 2)) * is_gradient[:, None], origins, sizes])
     rectangles[kinds == _COINCIDENT, 1, 1:] = rectangles[kinds == _COINCIDENT, 0, 1:]
-    rectangles[is_gradient & (rng.random(count) < mixed_fraction), 1, 0] = 0
+    mixed = rectangles[: int(mixed_fraction * count)]
+    mixed[:, 1, 0] = 0
     return rectangles
 
 
@@ -49,9 +52,16 @@ def _compute_weights(rectangles: NDArray[np.int_]) -> NDArray[np.int16]:
 
 
 def propose_features(
-    window_size: tuple[int, int], parents: NDArray[np.int32], random_count: int, mixed_fraction: float, rng: np.random.Generator
+    window_size: tuple[int, int],
+    parents: NDArray[np.int32],
+    random_count: int,
+    mixed_fraction: float,
+    rng: np.random.Generator,
 ) -> ChannelTables:
-    """Return `random_count` random features, the (N, 2, 5) rectangles of `parents`, and mutations of those."""
+    """Return `random_count` random features, the (N, 2, 5) rectangles of `parents`, and mutations of those.
+
+    In `mixed_fraction` of the random ones the second rectangle is gray, which can reveal the absolute contrast.
+    """
     grid_size = np.array(window_size) // CELL_SIZE
     rectangles = np.concatenate(
         [_draw_rectangles(random_count, grid_size, mixed_fraction, rng), parents, _mutate_rectangles(parents, rng)]

@@ -54,6 +54,10 @@ class SoftBooster:
         self._weights, self._intercept = compute_logistic_weights(
             scores, self._positive_count, self.is_active, self._intercept
         )
+        if (exponent := self._settings.weight_exponent) < 1:
+            positives = self._weights[: self._positive_count]
+            np.power(positives, np.float32(exponent), out=positives)
+            positives *= 0.5 / positives.sum()
 
     def _add_table(self, feature: ChannelTables, bins: NDArray[np.uint8], learning_rate: float) -> ChannelTables:
         """Fit the table of one feature to the `bins` of all samples, and update their scores."""
@@ -69,7 +73,9 @@ class SoftBooster:
         drawn = sample_by_weight(self._weights, settings.subsample_size, self._rng)
         rows, repeat_counts = np.unique(drawn, return_counts=True)
         matrix = SampleMatrix(self._samples[rows], self._thread_count)
-        candidates = propose_features(settings.window_size, self._parents, settings.candidate_count // 2, settings.mixed, self._rng)
+        candidates = propose_features(
+            settings.window_size, self._parents, settings.candidate_count // 2, settings.mixed_fraction, self._rng
+        )
         candidates = matrix.fit_ranges(candidates)
         positive_count = int(rows.searchsorted(self._positive_count))
         z_scores = compute_z_scores(matrix.compute_bins(candidates), repeat_counts, positive_count, self._thread_count)

@@ -46,24 +46,28 @@ def _fill_blocks(samples: NDArray[np.uint8], evaluator: TableEvaluator, blocks: 
     """Each block's last row receives the norms. Lanes past the last sample repeat it."""
     height, width = samples.shape[1:]
     row_count, column_count = (height - 2 * HALO) // CELL_SIZE, (width - 2 * HALO) // CELL_SIZE
-    size, padding = blocks.shape[1] - 1, 4 * LANE_COUNT
-    pixels, planes = np.empty(height * width + padding, np.uint8), np.empty(LANE_COUNT * size + padding, np.int16)
+    size, plane_size = blocks.shape[1] - 1, (row_count + 1) * (column_count + 1)
+    stride = plane_size + LANE_COUNT
+    pixels = np.empty(height * width + 2 * LANE_COUNT, np.uint8)
+    planes = np.empty(LANE_COUNT * CHANNEL_COUNT * stride, np.int16)
     starts, transposed = np.empty(LANE_COUNT, np.intp), np.empty(_TRANSPOSED_COUNT * LANE_COUNT, np.int16)
     for first in range(0, len(blocks) * _BLOCK_SIZE, LANE_COUNT):
         for lane in range(LANE_COUNT):
             source = get_pointer(samples, min(first + lane, len(samples) - 1) * height * width)
             for index in range(np.uintp(height * width)):
                 pixels[index] = source[index]
-            starts[lane] = lane * size
-            target, plane_stride = get_pointer(planes, lane * size), size // CHANNEL_COUNT
+            starts[lane] = lane * CHANNEL_COUNT * stride
+            target = get_pointer(planes, starts[lane])
             fill_channel_integrals(
-                get_pointer(pixels, 0), width, row_count, column_count, target, column_count + 1, plane_stride
+                get_pointer(pixels, 0), width, row_count, column_count, target, column_count + 1, stride
             )
         lanes = get_pointer(blocks[first // _BLOCK_SIZE], first % _BLOCK_SIZE)
-        for row in range(0, size, _TRANSPOSED_COUNT):
-            transpose_blocks(get_pointer(planes, row), starts, transposed)
-            for step in range(min(_TRANSPOSED_COUNT, size - row)):
-                store_vector(lanes, (row + step) * _BLOCK_SIZE, load_vector(transposed, step * LANE_COUNT))
+        for channel in range(CHANNEL_COUNT):
+            for index in range(0, plane_size, _TRANSPOSED_COUNT):
+                transpose_blocks(get_pointer(planes, channel * stride + index), starts, transposed)
+                for step in range(min(_TRANSPOSED_COUNT, plane_size - index)):
+                    offset = (channel * plane_size + index + step) * _BLOCK_SIZE
+                    store_vector(lanes, offset, load_vector(transposed, step * LANE_COUNT))
         store_vector(lanes, size * _BLOCK_SIZE, compute_norms(evaluator, lanes))
 
 

@@ -17,10 +17,11 @@ from haarvest.detection.merging import REFERENCE_SCALE_FACTOR
 from haarvest.training.data import collect_object_sizes, load_training_data
 from haarvest.training.method import Status
 from haarvest.training.mining import MiningPolicy, mine_negatives
-from haarvest.training.native.calibration import fit_calibration, raise_last_thresholds
+from haarvest.training.native.calibration import fit_calibration
 from haarvest.training.native.chain import Chain, join_chains
 from haarvest.training.native.growth import MIN_NEGATIVE_COUNT, SoftBooster
 from haarvest.training.native.plan import Step, create_plan
+from haarvest.training.native.pruning import prune_chain
 from haarvest.training.native.settings import derive_geometry, derive_settings
 from haarvest.training.native.validation import Validation, select_subset
 from haarvest.training.options import TrainingOptions
@@ -30,6 +31,7 @@ from haarvest.training.samples import Augmentation, sample_positives
 _MAX_KEPT_FRACTION = 2 / 3  # of the negatives, from the previous step
 _REJECTED_COPY_COUNT = 30
 _MAX_PASS_COUNT = 30
+_FULL_COVERAGE_WEAK_COUNT = 128
 _THRESHOLD_PIXEL_COUNT = 4e6
 _DEFAULT_MIN_CONFIDENCE = 0.5
 
@@ -60,10 +62,11 @@ class NativeMethod:
         data = load_training_data(dataset, geometry, rng, thread_count, monitor)
         self.settings = settings = derive_settings(dataset, data, geometry, options)
         self._augmentation = Augmentation(*(getattr(settings, name) for name in Augmentation._fields))
+        median_scale = float(np.median(geometry.compute_scales(collect_object_sizes(dataset))))
         self._policy = MiningPolicy(
             settings.mining_pixel_count,
             _MAX_PASS_COUNT,
-            scale=max(1.0, 1 / float(np.median(geometry.compute_scales(collect_object_sizes(dataset))))),
+            scale=max(1.0, 1 / (settings.size_margin * median_scale)),
             flips=(settings.flip, settings.flip_vertical),
         )
         self._validation = Validation(data, geometry, self._policy, rng, thread_count, monitor)
@@ -88,7 +91,15 @@ class NativeMethod:
             max_visit_count=min(max(3 * step.start, 48), self._policy.max_visit_count),
         )
         cascade, scenes = join_chains([chain], geometry) if len(chain) else None, self._plans[step.chain_index].scenes
-        mined = mine_negatives(cascade, scenes, geometry, policy, count - len(kept), rng, self._thread_count, monitor)
+        for coverage in dict.fromkeys(
+            [min(max(len(chain) / _FULL_COVERAGE_WEAK_COUNT, self.settings.min_coverage), 1), 1]
+        ):
+            policy = policy._replace(coverage=coverage)
+            mined = mine_negatives(
+                cascade, scenes, geometry, policy, count - len(kept), rng, self._thread_count, monitor
+            )
+            if 2 * (len(kept) + len(mined.samples)) >= count:
+                break
         return np.concatenate([kept, mined.samples])
 
     def _extend_chain(
@@ -122,10 +133,10 @@ class NativeMethod:
             chain, kept = trunks[0] if trunks else Chain.create_empty(), state.negatives[:0]
         monitor.report("mining")
         negatives, next_index = self._collect_negatives(chain, step, kept, rng, monitor), state.step_index + 1
-        if len(negatives) >= (
-            min(MIN_NEGATIVE_COUNT, step.scale_count(self.settings.negative_count)) if len(chain) else 1
-        ):
+        requested_count, found_count = step.scale_count(self.settings.negative_count), len(negatives)
+        if found_count >= (min(MIN_NEGATIVE_COUNT, requested_count) if len(chain) else 1):
             chain, negatives = self._extend_chain(chain, step, negatives, rng, monitor)
+            next_index -= len(chain) < step.stop and found_count == requested_count  # The scenes have more.
         else:
             next_index = sum(other.chain_index <= step.chain_index for other in self._steps)
         return NativeState([*state.chains[: step.chain_index], chain], negatives, next_index)
@@ -133,25 +144,23 @@ class NativeMethod:
     def _is_complete(self, state: NativeState) -> bool:
         return state.step_index == len(self._steps)
 
-    def _join_model(self, state: NativeState, model_index: int) -> Cascade | None:
-        """Return the model so far. A branch with no stages of its own is left out."""
-        indices = [i for i in range(len(state.chains)) if self._plans[i].model_index == model_index]
-        if not indices or len(trunk := state.chains[indices[0]]) == 0:
-            return None
-        branches = [index for index in indices if len(state.chains[index]) > len(trunk)]
-        chains = [trunk, *(state.chains[index] for index in branches)]
-        return join_chains(chains, self._geometry, [self._plans[index].box_size for index in branches])
+    def _list_leaves(self, state: NativeState, model_index: int) -> list[int]:
+        """Return the indices of a model's branches that have stages of their own, or else of its trunk."""
+        indices = [
+            i for i, chain in enumerate(state.chains) if self._plans[i].model_index == model_index and len(chain)
+        ]
+        return [index for index in indices if len(state.chains[index]) > len(state.chains[indices[0]])] or indices[:1]
 
     def _select_model(self, state: NativeState) -> int:
         """The first model stands in until the last one is complete."""
         return self._plans[-1].model_index if self._is_complete(state) else 0
 
     def get_status(self, state: NativeState) -> Status:
-        cascade = self._join_model(state, self._select_model(state))
-        weak_count, reason = 0 if cascade is None else len(cascade.classifiers), None
+        lengths = [len(chain) for chain in self._list_chains(state, self._select_model(state))]
+        weak_count, reason = sum(lengths) - sum(lengths[:1]) * (len(lengths) - 1), None
         if self._is_complete(state):
             reason = f"the model has weak_count={self.settings.weak_count} weak classifiers"
-            if self._steps[-1].chain_index and self._plans[-2].model_index == self._plans[-1].model_index:
+            if len(lengths) > 1:
                 reason += " along each branch"
             if len(state.chains[-1]) < self.settings.weak_count:
                 reason = "the backgrounds have too few windows that the model accepts; more of them may improve it"
@@ -161,16 +170,30 @@ class NativeMethod:
         fraction, next_fraction = (
             costs.take([state.step_index, state.step_index + 1], mode="clip") / costs[-1]
         ).tolist()
-        chains = self._list_chains(state, 0)
-        recall, false_positive_rate = self._validation.measure_rates(chains[1:] or chains)
+        recall, false_positive_rate = self._validation.measure_rates(
+            [state.chains[i] for i in self._list_leaves(state, 0)]
+        )
         return Status(weak_count, fraction, recall, false_positive_rate, reason, next_fraction)
 
     def _finish_model(self, state: NativeState, model_index: int) -> Cascade | None:
-        if (cascade := self._join_model(state, model_index)) is None:
+        if not (leaves := self._list_leaves(state, model_index)):
             return None
-        scenes = next(plan.scenes for plan in self._plans if plan.model_index == model_index)
-        scenes, scale = select_subset(scenes, _THRESHOLD_PIXEL_COUNT), self._policy.scale
-        return raise_last_thresholds(cascade, scenes, self._geometry, scale, self.settings.hit_rate, self._thread_count)
+        scenes = select_subset(self._plans[leaves[0]].scenes, _THRESHOLD_PIXEL_COUNT)
+        arguments = (
+            scenes,
+            self._geometry,
+            self._policy.scale,
+            self.settings.hit_rate / len(leaves),
+            self.settings.pruning_loss,
+            self._thread_count,
+        )
+        chains = [prune_chain(state.chains[index], *arguments) for index in leaves]
+        trunk = self._list_chains(state, model_index)[0]
+        if len(chains[0]) == len(trunk):
+            return join_chains(chains, self._geometry)
+        thresholds = np.min([chain.thresholds[: len(trunk.thresholds)] for chain in chains], axis=0).tolist()
+        trunk = msgspec.structs.replace(trunk, thresholds=thresholds)
+        return join_chains([trunk, *chains], self._geometry, [self._plans[index].box_size for index in leaves])
 
     def build_cascade(self, state: NativeState) -> Cascade:
         model_index = self._select_model(state)

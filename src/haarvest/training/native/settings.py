@@ -15,25 +15,36 @@ from haarvest.training.options import TrainingOptions
 from haarvest.training.samples import is_flip_safe
 from haarvest.training.schedule import interpolate_schedule, select_given_options
 
-_OBJECT_SIDE_RANGE = (24, 32)  # pixels, for the geometric mean of the width and the height
+_MIN_OBJECT_SIDE, _MAX_OBJECT_SIDE = 24, 32  # pixels, for the geometric mean of the width and the height
 _CONTEXT_FRACTION = 0.2  # of that mean, added to the object's width and height
 _MAX_ASPECT_RATIO = 12
 
 # Each setting at 20, 500, 20,000 and 100,000 objects.
+_ENLARGEMENTS = (1.35, 1, 1, 1)  # Finer cells generalize better from few objects.
 _SCHEDULE: dict[str, tuple[float, ...]] = {
-    "weak_count": (256, 256, 1024, 2048),
-    "positive_count": (4000, 6000, 48_000, 100_000),
-    "negative_count": (6000, 8000, 40_000, 80_000),
+    "weak_count": (256, 256, 2048, 3072),
+    "positive_count": (2000, 6000, 48_000, 100_000),
+    "negative_count": (4000, 8000, 40_000, 80_000),
     "candidate_count": (600, 900, 1200, 1800),
-    "mining_pixel_count": (16e6, 16e6, 250e6, 1e9),
+    "mining_pixel_count": (8e6, 16e6, 250e6, 1e9),
     "subsample_size": (2048, 2048, 4096, 8192),
     "learning_rate": (0.5, 0.6, 0.6, 0.6),
-    "smoothing": (1e-3, 1e-3, 1e-3, 1e-3),
-    "miss_rate": (0, 0.002, 0.015, 0.015),
+    "miss_rate": (0, 0.002, 0.018, 0.018),
     "threshold_margin": (4, 2, 0, 0),
-    "jitter": (1.2, 1, 0.7, 0.7),
-    "rotation": (5, 3, 4, 4),
-    "lighting": (1, 0, 0, 0),
+    "jitter": (1.3, 1, 0.7, 0.7),
+    "rotation": (4, 3, 4, 4),
+    "lighting": (0, 0, 0, 0),
+}
+# These counter overfitting, or the cost of the low thresholds that it requires, so they fade out earlier.
+_REGULARIZATION_COUNTS = (20, 500, 5000)
+_REGULARIZATION_SCHEDULE = {
+    "smoothing": (0.02, 0.005, 0.001),
+    "weight_exponent": (0.25, 0.6, 1),
+    "size_margin": (0.75, 0.85, 1),
+    "mixing": (0.35, 0.3, 0),
+    "mixed_fraction": (0.15, 0.15, 0),
+    "min_coverage": (0.1, 0.1, 1),
+    "pruning_loss": (0.01, 0.01, 0),
 }
 
 
@@ -42,9 +53,10 @@ class NativeSettings(msgspec.Struct, frozen=True, kw_only=True):
 
     Attributes:
         min_size: The model's default for the smallest object.
-        candidate_count: Features per search.
-        subsample_size: Samples on which the candidates are ranked.
-        smoothing: The weight added to each bin of a table's histograms.
+        finalist_count: The best candidates of a search, which are ranked again on all samples.
+        search_interval: The most rounds between two searches.
+        temperature: Of the mining after the early steps, in units of the boosted sum; see `MiningPolicy`.
+        hit_rate: The fraction of the background windows that the finished model accepts, at most.
     """
 
     window_size: tuple[int, int]
@@ -68,7 +80,12 @@ class NativeSettings(msgspec.Struct, frozen=True, kw_only=True):
     finalist_count: int = 64
     search_interval: int = 4
     temperature: float = 2.0
-    mixed: float = 0.0
+    weight_exponent: float
+    mixing: float
+    size_margin: float
+    mixed_fraction: float
+    min_coverage: float
+    pruning_loss: float
     hit_rate: float = 5e-4
     min_contrast: float = 1.0
     border_cut: float = 0.0
@@ -79,14 +96,17 @@ class NativeSettings(msgspec.Struct, frozen=True, kw_only=True):
 def derive_geometry(dataset: Dataset, options: TrainingOptions) -> Geometry:
     """Return the window and the object in it: the median shape, at the size of the smaller objects, with context."""
     sizes = collect_object_sizes(dataset).astype(np.float64)
-    aspect_ratio = np.clip(np.median(sizes[:, 0] / sizes[:, 1]), 1 / _MAX_ASPECT_RATIO, _MAX_ASPECT_RATIO)
-    object_size = aspect_ratio ** np.array([0.5, -0.5])
-    object_size *= np.clip(np.quantile(np.sqrt(sizes.prod(axis=1)), 0.05), *_OBJECT_SIDE_RANGE)
+    is_mixed, ratios = count_shapes(sizes) > 1, sizes[:, 0] / sizes[:, 1]
+    aspect_ratio = np.exp(np.log(np.quantile(ratios, [0.1, 0.9])).mean()) if is_mixed else np.median(ratios)
+    object_size = np.clip(aspect_ratio, 1 / _MAX_ASPECT_RATIO, _MAX_ASPECT_RATIO) ** np.array([0.5, -0.5])
+    small_side = min(np.quantile(np.sqrt(sizes.prod(axis=1)), 0.05), _MAX_OBJECT_SIDE)
+    enlargement = 1 if is_mixed else interpolate_schedule({"factor": _ENLARGEMENTS}, len(sizes))["factor"]
+    object_size *= min(max(enlargement * small_side, _MIN_OBJECT_SIDE), 0.9 * MAX_WINDOW_SIDE / object_size.max())
     if options.object_size is not None:
         object_size = np.array(options.object_size, np.float64)
     has_context = 2 * sum(image.is_crop for image in dataset) < len(sizes)
     extent = object_size
-    if count_shapes(sizes) > 1:  # The window must hold the boxes of all branches.
+    if is_mixed:  # The window must hold the boxes of all branches.
         shapes = sizes / Geometry((0, 0), tuple(object_size)).compute_scales(sizes)[:, None]
         extent = np.quantile(shapes, 0.9, axis=0).clip(object_size, 0.9 * MAX_WINDOW_SIDE)
     extent = extent + has_context * _CONTEXT_FRACTION * math.sqrt(object_size.prod())
@@ -110,15 +130,15 @@ def derive_settings(
 ) -> NativeSettings:
     """Return the settings: the options that are given, and otherwise values that follow from the data."""
     values = interpolate_schedule(_SCHEDULE, len(data.objects))
+    values |= interpolate_schedule(_REGULARIZATION_SCHEDULE, len(data.objects), _REGULARIZATION_COUNTS)
     values["branch_count"] = count_shapes(data.objects.sizes)
     for axis, name in enumerate(("flip", "flip_vertical")):
         if getattr(options, name) is None:
             values[name] = is_flip_safe(data.objects, geometry, axis)
     values |= select_given_options(options, NativeSettings)
     # A stray tiny box must not make every scan enlarge its image, so the smallest 0.5% are left out.
-    scale = float(
-        np.quantile(geometry.compute_scales(collect_object_sizes(dataset)), 0.005, method="lower").clip(0.25, 1)
-    )
+    scales = values["size_margin"] * geometry.compute_scales(collect_object_sizes(dataset))
+    scale = float(np.quantile(scales, 0.005, method="lower").clip(0.25, 1))
     min_size = round(geometry.object_size[0] * scale, 2), round(geometry.object_size[1] * scale, 2)
     values |= {"window_size": geometry.window_size, "object_size": geometry.object_size, "min_size": min_size}
     return NativeSettings(**values)
