@@ -88,12 +88,12 @@ def _show_progress() -> Iterator[Callable[[Progress], None]]:
 
 @contextlib.contextmanager
 def _cancel_on_signals() -> Iterator[threading.Event]:
-    """Yield an event that the first Ctrl-C or termination request sets. The second one ends the process."""
+    """Yield an event that the first Ctrl-C or termination request sets. A second one raises `KeyboardInterrupt`."""
     cancel = threading.Event()
 
     def request_cancellation(signal_number: int, _frame: object) -> None:
         cancel.set()
-        signal.signal(signal_number, signal.SIG_DFL)
+        signal.signal(signal_number, signal.default_int_handler)
 
     handlers = {number: signal.signal(number, request_cancellation) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
