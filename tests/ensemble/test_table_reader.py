@@ -114,3 +114,18 @@ def test_uci_tables(data_directory, name, target, expected):
     features, labels, notes = read_table(data_directory / "tables" / name, target)
     assert (*features.shape, labels.nunique(), features.isna().to_numpy().sum()) == expected
     assert not notes
+
+
+def test_a_missing_numeric_label_is_not_a_class(tmp_path):
+    table = read_text(tmp_path, "a,class\n5,0\n3,NA\n8,1\n2,0\n")
+    assert table.labels.tolist() == ["0", "1", "0"]
+    assert table.notes == ["rows with no label are left out: 1, from line 3"]
+    assert read_text(tmp_path, "a,class\n5,none\n3,soft\n8,none\n").labels.tolist() == ["none", "soft", "none"]
+
+
+@pytest.mark.parametrize("separator", ["|", ";"])
+def test_a_separator_within_values_is_not_the_delimiter(tmp_path, separator):
+    text = "size,genre,class\n" + "5,a|b,x\n3,a|c,y\n8,a|b,x\n2,a|c,y\n".replace("|", separator)
+    table = read_text(tmp_path, text)
+    assert table.labels.tolist() == ["x", "y", "x", "y"]
+    assert table.features.columns.tolist() == ["size", f"genre=a{separator}b", f"genre=a{separator}c"]

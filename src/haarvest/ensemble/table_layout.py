@@ -35,18 +35,31 @@ def _split_rows(path: Path, lines: Sequence[str], delimiter: str, *, is_strict: 
             raise ParseError.create(path, line_number, f"is not valid delimited text: {error}") from error
 
 
+def _detect_delimiter(path: Path, lines: Sequence[str]) -> tuple[str, int]:
+    """Return the first delimiter that gives most rows one number of fields, and that number.
+
+    One that does not split the first row may be part of the values, so it yields to one that splits all rows equally.
+    """
+    candidate = None
+    for delimiter in _DELIMITERS:
+        probe = itertools.islice(_split_rows(path, lines, delimiter, is_strict=False), PROBE_ROW_COUNT)
+        widths = [len(fields) for _, fields in probe]
+        width, count = max(Counter(widths).items(), key=lambda item: item[::-1], default=(0, 0))
+        if width > 1 and candidate is None and 2 * count >= len(widths):
+            candidate = delimiter, width
+            if widths[0] > 1:
+                break
+        elif width > 1 and count == len(widths) and delimiter != " ":
+            return delimiter, width
+    if candidate is None:
+        raise ParseError.create(path, None, "has no columns separated by commas, semicolons, tabs, bars or spaces")
+    return candidate
+
+
 def read_rows(path: Path, text: str) -> Iterator[Row]:
     """Yield the table's rows, all of one length, without the title lines above it."""
     lines = [*text.split("\n"), ""]
-    for delimiter in _DELIMITERS:
-        probe = list(itertools.islice(_split_rows(path, lines, delimiter, is_strict=False), PROBE_ROW_COUNT))
-        width, count = max(
-            Counter(len(fields) for _, fields in probe).items(), key=lambda item: item[::-1], default=(0, 0)
-        )
-        if width > 1 and 2 * count >= len(probe):
-            break
-    else:
-        raise ParseError.create(path, None, "has no columns separated by commas, semicolons, tabs, bars or spaces")
+    delimiter, width = _detect_delimiter(path, lines)
 
     def is_title(row: Row) -> bool:
         values = [field for field in row[1] if field]

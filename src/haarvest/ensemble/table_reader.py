@@ -12,7 +12,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from haarvest.datasets.parsing import ParseError, read_text
-from haarvest.ensemble.table_layout import MISSING_NUMBERS, PROBE_ROW_COUNT, detect_header, read_rows
+from haarvest.ensemble.table_layout import MISSING_NUMBERS, PROBE_ROW_COUNT, detect_header, is_number, read_rows
 from haarvest.errors import ParameterError
 from haarvest.files import PathLike
 
@@ -90,6 +90,12 @@ def _encode_feature(path: Path, name: str, column: pd.Series, notes: list[str]) 
     return numbers
 
 
+def _find_labelled_rows(texts: pd.Series) -> pd.Series:
+    """A word such as NA or "none" is a missing label among numbers, and a class among other words."""
+    is_present = texts.notna() & ~texts.str.lower().isin(MISSING_NUMBERS)
+    return is_present if all(map(is_number, texts[is_present].unique())) else texts.notna()
+
+
 def _parse_labels(texts: pd.Series, notes: list[str]) -> pd.Series:
     """Give one spelling to labels that are all numbers, such as 1 and 1.0. Note words that may be one class."""
     words = texts.drop_duplicates()
@@ -136,7 +142,7 @@ def read_table(path: PathLike, target: str, *, ignored: Sequence[str] = (), has_
         low_memory=False,
     ).set_axis(line_numbers)
 
-    notes, is_labelled = [], frame[target_index].notna()
+    notes, is_labelled = [], _find_labelled_rows(frame[target_index])
     if not is_labelled.all():
         notes.append(f"rows with no label are left out: {(~is_labelled).sum():,}, from line {is_labelled.idxmin()}")
     kept = [index for index in frame.columns if index not in excluded and frame[index].notna().any()]
