@@ -129,3 +129,8 @@ def test_a_separator_within_values_is_not_the_delimiter(tmp_path, separator):
     table = read_text(tmp_path, text)
     assert table.labels.tolist() == ["x", "y", "x", "y"]
     assert table.features.columns.tolist() == ["size", f"genre=a{separator}b", f"genre=a{separator}c"]
+
+
+def test_composed_and_decomposed_accents_are_one_value(tmp_path):
+    table = read_text(tmp_path, "a,cate\u0301gorie\n5,th\u00e9\n3,eau\n8,the\u0301\n", "cate\u0301gorie")
+    assert table.labels.tolist() == ["th\u00e9", "eau", "th\u00e9"]

@@ -3,6 +3,7 @@
 import csv
 import io
 import itertools
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -31,9 +32,10 @@ class Table(NamedTuple):
 
 def _find_column(names: Sequence[str], key: str, option: str) -> int:
     """Resolve a name, or a position counted from 1 or, if negative, from the end."""
+    folded_key = unicodedata.normalize("NFC", key).strip().casefold()
     for matches in (
         [index for index, name in enumerate(names) if name == key],
-        [index for index, name in enumerate(names) if name.casefold() == key.strip().casefold()],
+        [index for index, name in enumerate(names) if name.casefold() == folded_key],
     ):
         if len(matches) > 1:
             raise ParameterError(f"{option} {key!r} names {len(matches)} columns; give a position instead")
@@ -114,7 +116,7 @@ def read_table(path: PathLike, target: str, *, ignored: Sequence[str] = (), has_
     is a missing value. Text columns become indicators.
     """
     path = Path(path)
-    rows = read_rows(path, read_text(path))
+    rows = read_rows(path, unicodedata.normalize("NFC", read_text(path)))
     probe = list(itertools.islice(rows, PROBE_ROW_COUNT))
     if len(probe) < 2:
         raise ParseError.create(path, None, "has fewer than 2 rows")
