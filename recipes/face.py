@@ -18,6 +18,7 @@ from haarvest.training.verifier import calibrate_verifier
 DEFAULT_OUTPUT = Path(__file__).parents[1] / "src/haarvest/models/face.json"
 KEYPOINT_TEST_SHEET = "mtfl_12.jpg"  # left out of training, to measure the keypoints on
 TARGET_PRECISION = 0.99
+SCALE_FACTOR = 1.3
 OPTIONS = {
     "seed": 0,
     "window_size": (32, 32),
@@ -56,7 +57,7 @@ def train_model(data_directory: Path) -> haarvest.Cascade:
 
 def choose_defaults(cascade: haarvest.Cascade, validation: haarvest.Dataset) -> haarvest.Cascade:
     """Calibrate the confidence, and choose the lowest threshold that has `TARGET_PRECISION`."""
-    defaults = msgspec.structs.replace(cascade.defaults, min_size=OPTIONS["object_size"])
+    defaults = msgspec.structs.replace(cascade.defaults, min_size=OPTIONS["object_size"], scale_factor=SCALE_FACTOR)
     cascade = calibrate_verifier(cascade.replace(defaults=defaults), validation)
     curve = haarvest.evaluate_detector(haarvest.Detector(cascade), validation).curve
     threshold = curve.thresholds[np.flatnonzero(curve.precision >= TARGET_PRECISION)[-1]]
