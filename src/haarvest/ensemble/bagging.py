@@ -111,5 +111,6 @@ class BaggingClassifier(EnsembleClassifier):
 
     def predict(self, X: Any) -> NDArray[Any]:
         """Return the class with the most votes, or the first of those that tie."""
-        indices = self.predict_proba(X).argmax(axis=1)
+        X = self._validate_samples(X)
+        indices = self._sum_votes(self._members, X, self.n_classes_).argmax(axis=1)
         return np.asarray(self.classes_[indices])

@@ -8,28 +8,41 @@ from numpy.typing import NDArray
 
 from haarvest.jit import inline, kernel
 from haarvest.parallel import map_in_threads
+from haarvest.simd import Pointer, allocate_vectors, cast_pointer, get_pointer
 
-_BLOCK_SIZE = 256
+FEATURE, LEFT_STEP, SPLIT_SIZE = 2, 3, 4
+"""The columns of a split. The first two hold its float64 threshold, so that a node is read from one cache line."""
+_GROUP_SIZE = 6
+_BLOCK_SIZE = 42 * _GROUP_SIZE
+_LEVELS_PER_PASS = 4
 _MIN_VOTES_PER_THREAD = 200_000
 
 
 class Forest(NamedTuple):
     """Tree t is the nodes `bounds[t]:bounds[t + 1]`, its root first. The other arrays are indexed by node.
 
-    A leaf has feature -1. At any other node, a sample goes `left_steps[node]` nodes further if its value is
-    less than the threshold, and otherwise to the node after that; NaN goes by `is_missing_right`.
+    A sample goes `splits[node, LEFT_STEP]` nodes further, and one more if its value is at least the threshold; NaN
+    goes by `is_missing_right`. A leaf leads to itself: its step is 0, and its threshold is NaN.
     A leaf adds `votes[node]` to the scores from column `score_columns[node]` on. `gains` are the splits'
     decreases in Gini impurity.
     """
 
     bounds: NDArray[np.intp]
-    features: NDArray[np.int32]
-    thresholds: NDArray[np.float64]
-    left_steps: NDArray[np.uint32]
+    splits: NDArray[np.uint32]
     is_missing_right: NDArray[np.bool_]
     gains: NDArray[np.float64]
     score_columns: NDArray[np.uint32]
     votes: NDArray[np.float64]
+
+    @property
+    def features(self) -> NDArray[np.intp]:
+        """The feature of each node, or -1 for a leaf."""
+        return np.where(self.splits[:, LEFT_STEP], self.splits[:, FEATURE].astype(np.intp), -1)
+
+    @property
+    def thresholds(self) -> NDArray[np.float64]:
+        """The threshold of each node, or NaN for a leaf."""
+        return self.splits.view(np.float64)[:, 0]
 
     def select(self, start: int, stop: int) -> Forest:
         """Return a view of the trees `start:stop`."""
@@ -47,7 +60,10 @@ class Forest(NamedTuple):
         parts = [slice(start, start + step) for start in range(0, len(X), step)]
         # Unpickling from a memory map gives read-only arrays, which would compile the kernel again.
         forest = Forest._make(array if array.flags.writeable else array.copy() for array in self)
-        map_in_threads(lambda part: _add_votes(forest, X[part], scores[part]), parts, thread_count)
+        shape = (3, _BLOCK_SIZE + _GROUP_SIZE)
+        map_in_threads(
+            lambda part: _add_votes(forest, X[part], scores[part], np.empty(shape, np.intp)), parts, thread_count
+        )
 
     def compute_importances(self, feature_count: int) -> NDArray[Any]:
         return np.bincount(self.features + 1, self.gains, feature_count + 1)[1:]
@@ -55,38 +71,56 @@ class Forest(NamedTuple):
 
 def concatenate_forests(forests: Sequence[Forest]) -> Forest:
     """Join forests of one tree each."""
-    bounds = np.cumsum([0, *(len(forest.features) for forest in forests)])
+    bounds = np.cumsum([0, *(len(forest.splits) for forest in forests)])
     return Forest._make([bounds, *map(np.concatenate, list(zip(*forests, strict=True))[1:])])
 
 
 @inline
-def _find_child(forest: Forest, node: np.uintp, value: float) -> np.uintp:
-    is_right = (value >= forest.thresholds[node]) | ((value != value) & forest.is_missing_right[node])
-    return np.uintp(node + forest.left_steps[node] + is_right)
+def _find_child(forest: Forest, node: int, values: Pointer) -> int:
+    split = get_pointer(forest.splits, SPLIT_SIZE * node)
+    value = values[split[FEATURE]]
+    is_right = value >= cast_pointer(split, np.float64)[0]
+    if value != value:
+        is_right = forest.is_missing_right[np.uintp(node)]
+    return int(node + split[LEFT_STEP] + is_right)
 
 
 @inline
-def _find_leaves(
-    forest: Forest, root: np.uintp, block: NDArray[Any], nodes: NDArray[np.uintp], pending: NDArray[np.uintp]
-) -> None:
-    """Advance all rows one level at a time: their loads overlap, and no branch depends on a value."""
-    pending_count = np.uintp(len(block) if forest.features[root] >= 0 else 0)
-    for row in range(len(block)):
-        nodes[row], pending[row] = root, row
+def _find_leaves(forest: Forest, tree: int, block: NDArray[Any], scratch: NDArray[np.intp]) -> None:
+    """Set `scratch[0, row]` to each row's leaf.
+
+    A group of rows descends several levels together, in registers: their loads overlap, and no branch depends on
+    a comparison. Then the rows that are at a leaf are dropped.
+    """
+    leaves, rows, nodes = get_pointer(scratch[0], 0), get_pointer(scratch[1], 0), get_pointer(scratch[2], 0)
+    group, offsets = allocate_vectors(np.intp, 1), allocate_vectors(np.intp, 1)
+    root, pending_count, level_count = forest.bounds[tree], len(block), 0
+    while (forest.bounds[tree + 1] - root) >> level_count > 1:  # The depth of a balanced tree of this size.
+        level_count += 1
+    for row in range(pending_count):
+        rows[row], nodes[row] = row, root
     while pending_count:
+        for lane in range(_GROUP_SIZE):  # Pad the last group.
+            rows[pending_count + lane], nodes[pending_count + lane] = rows[0], nodes[0]
+        for first in range(0, pending_count, _GROUP_SIZE):
+            for lane in range(_GROUP_SIZE):
+                group[lane], offsets[lane] = nodes[first + lane], rows[first + lane] * block.shape[1]
+            for _ in range(level_count):
+                for lane in range(_GROUP_SIZE):
+                    group[lane] = _find_child(forest, group[lane], get_pointer(block, offsets[lane]))
+            for lane in range(_GROUP_SIZE):
+                nodes[first + lane] = group[lane]
+        kept_count, level_count = 0, min(level_count, _LEVELS_PER_PASS)
         for index in range(pending_count):
-            row = pending[index]
-            nodes[row] = _find_child(forest, nodes[row], block[row, np.uintp(forest.features[nodes[row]])])
-        kept_count = np.uintp(0)
-        for index in range(pending_count):
-            row = pending[kept_count] = pending[index]
-            kept_count += np.uintp(forest.features[nodes[row]] >= 0)
+            row, node = rows[index], nodes[index]
+            leaves[row], rows[kept_count], nodes[kept_count] = node, row, node
+            kept_count += get_pointer(forest.splits, SPLIT_SIZE * node)[LEFT_STEP] != 0
         pending_count = kept_count
 
 
 @inline
 def _add_stump_votes(forest: Forest, root: np.uintp, block: NDArray[Any], scores: NDArray[np.float64]) -> None:
-    values, threshold = block[:, forest.features[root]], forest.thresholds[root]
+    values, threshold = block[:, forest.splits[root, FEATURE]], cast_pointer(forest.splits[root], np.float64)[0]
     votes, score_columns = forest.votes[root + 1 :], forest.score_columns[root + 1 :]
     is_missing_right = forest.is_missing_right[root]
     for row in range(len(values)):
@@ -95,18 +129,16 @@ def _add_stump_votes(forest: Forest, root: np.uintp, block: NDArray[Any], scores
 
 
 @kernel
-def _add_votes(forest: Forest, X: NDArray[Any], scores: NDArray[np.float64]) -> None:
-    nodes, pending = np.empty(_BLOCK_SIZE, np.uintp), np.empty(_BLOCK_SIZE, np.uintp)
+def _add_votes(forest: Forest, X: NDArray[Any], scores: NDArray[np.float64], scratch: NDArray[np.intp]) -> None:
     width = forest.votes.shape[1]
     for start in range(0, len(X), _BLOCK_SIZE):
         block, block_scores = X[start : start + _BLOCK_SIZE], scores[start : start + _BLOCK_SIZE]
         for tree in range(len(forest.bounds) - 1):
-            root = np.uintp(forest.bounds[tree])
             if width == 1 and forest.bounds[tree + 1] - forest.bounds[tree] == 3:
-                _add_stump_votes(forest, root, block, block_scores)
+                _add_stump_votes(forest, np.uintp(forest.bounds[tree]), block, block_scores)
                 continue
-            _find_leaves(forest, root, block, nodes, pending)
+            _find_leaves(forest, tree, block, scratch)
             for row in range(len(block)):
-                leaf = nodes[row]
+                leaf = np.uintp(scratch[0, row])
                 for column in range(width):
                     block_scores[row, np.uintp(forest.score_columns[leaf] + column)] += forest.votes[leaf, column]

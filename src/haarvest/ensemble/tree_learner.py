@@ -10,7 +10,7 @@ from haarvest.boosting.binning import bin_by_quantiles
 from haarvest.boosting.search import StumpSearch
 from haarvest.boosting.splitting import Criterion, WeightedSamples
 from haarvest.boosting.trees import Tree, grow_tree
-from haarvest.ensemble.forest import Forest, concatenate_forests
+from haarvest.ensemble.forest import FEATURE, LEFT_STEP, SPLIT_SIZE, Forest, concatenate_forests
 from haarvest.ensemble.votes import VoteRule, Votes
 from haarvest.jit import inline, kernel
 
@@ -34,13 +34,12 @@ def _convert_nodes(tree: Tree, column_table: NDArray[np.intp], forest: Forest) -
     for node in range(len(tree.columns)):
         column, left = tree.columns[node], tree.left_children[node]
         if column < 0:
-            forest.features[node], forest.left_steps[node] = -1, 0
             forest.is_missing_right[node], forest.gains[node] = False, 0.0
             continue
         left_weight, left_impurity = _measure_node(tree.class_weights[left])
         right_weight, right_impurity = _measure_node(tree.class_weights[left + 1])
         side = column_table[column, 1]
-        forest.features[node], forest.left_steps[node] = column_table[column, 0], left - node
+        forest.splits[node, FEATURE], forest.splits[node, LEFT_STEP] = column_table[column, 0], left - node
         forest.is_missing_right[node] = right_weight > left_weight if side == _NONE_MISSING else side == _MISSING_RIGHT
         forest.gains[node] = max(_measure_node(tree.class_weights[node])[1] - left_impurity - right_impurity, 0.0)
 
@@ -56,13 +55,12 @@ class TreeFit(NamedTuple):
         count = len(self.class_weights)
         forest = Forest(
             np.array([0, count]),
-            np.empty(count, np.int32),
-            self.tree.thresholds,
-            np.empty(count, np.uint32),
+            np.zeros((count, SPLIT_SIZE), np.uint32),
             np.empty(count, np.bool_),
             np.empty(count),
             *(votes or vote_rule(self.class_weights)),
         )
+        forest.thresholds[:] = np.where(self.tree.columns < 0, np.nan, self.tree.thresholds)
         _convert_nodes(self.tree, self.column_table, forest)
         return forest
 
