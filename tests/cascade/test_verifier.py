@@ -18,6 +18,7 @@ VERIFIER = create_random_verifier()
         ({"calibration": (1.0, float("inf"), 0.0)}, "calibration"),
         ({"keypoint_count": 6}, "keypoint_count=6"),
         ({"keypoint_count": -1}, "keypoint_count=-1"),
+        ({"mirror_order": (1, 1)}, "mirror_order"),
         ({"layers": (), "input_size": 1, "keypoint_count": 0}, "3 outputs"),
     ],
 )

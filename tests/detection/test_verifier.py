@@ -1,4 +1,5 @@
 import numpy as np
+from msgspec.structs import replace
 
 from haarvest.boxes import Detections, convert_to_xyxy
 from haarvest.detection.verifier import verify_detections
@@ -28,6 +29,13 @@ def test_plausible_candidate_is_corrected_twice_along_its_own_axes():
     np.testing.assert_allclose(detections.xyxy, [[80, 50, 100, 70]], atol=1e-4)
     np.testing.assert_allclose(detections.angle, [-90], atol=1e-4)
     assert detections.keypoints is None
+
+
+def test_second_pass_averages_the_mirrored_crop():
+    verifier = create_constant_verifier([2, 0.5, 0, 0, 0, 0, -0.2, 0.1, 0.4, 0.3], keypoint_count=2)
+    detections = verify_detections(replace(verifier, mirror_order=(1, 0)), PIXELS, create_candidates([90, 40, 110, 60]))
+    np.testing.assert_allclose(detections.xyxy, [[100, 40, 120, 60]], atol=1e-4)
+    np.testing.assert_allclose(detections.keypoints, [[[104, 54], [116, 54]]], atol=1e-4)
 
 
 def test_no_candidates_give_empty_keypoints():

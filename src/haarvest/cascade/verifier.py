@@ -50,6 +50,7 @@ class Verifier(msgspec.Struct, frozen=True, eq=False, weakref=True):
         layers: The layers in order, with a ReLU after each but the last, whose output is one pixel.
         keypoint_count: The number of predicted keypoints.
         calibration: (a, b, c). Confidence is `sigmoid(a * network logit + b * cascade logit + c)`.
+        mirror_order: Each keypoint's counterpart in a mirrored object; `None` if the object must not be mirrored.
     """
 
     input_size: int
@@ -57,6 +58,7 @@ class Verifier(msgspec.Struct, frozen=True, eq=False, weakref=True):
     layers: tuple[Layer, ...]
     keypoint_count: int = 0
     calibration: tuple[float, float, float] = DEFAULT_CALIBRATION
+    mirror_order: tuple[int, ...] | None = None
 
     def validate(self) -> None:
         """Raise `ModelError` unless the kernels can run this network."""
@@ -74,6 +76,8 @@ class Verifier(msgspec.Struct, frozen=True, eq=False, weakref=True):
             raise ModelError(f"verifier.layers end in {size}x{size} pixels, expected 1x1")
         if not 0 <= 2 * self.keypoint_count <= channel_count - KEYPOINT_COLUMN:
             raise ModelError(f"verifier.keypoint_count={self.keypoint_count} does not fit {channel_count} outputs")
+        if self.mirror_order is not None and sorted(self.mirror_order) != list(range(self.keypoint_count)):
+            raise ModelError(f"verifier.mirror_order={self.mirror_order} must list each keypoint's index once")
 
 
 def _validate_layer(name: str, layer: Layer, input_size: int, input_channel_count: int) -> None:

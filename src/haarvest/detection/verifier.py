@@ -1,6 +1,7 @@
 """The verifier stage: rescore grouped candidates, refine their boxes and angles, and predict keypoints.
 
-The network sees every candidate once. Plausible ones are cropped again, centered and upright, for a second pass.
+The network sees every candidate once. Plausible ones are cropped again, centered and upright, for a second pass,
+which also sees their mirror images if the object is symmetric.
 """
 
 from typing import NamedTuple
@@ -48,10 +49,29 @@ class Estimates(NamedTuple):
     cascade_logits: Floats
 
 
+def _run_with_mirror(verifier: Verifier, mirror_order: tuple[int, ...], inputs: Floats) -> Floats:
+    """Return the mean of the outputs for `inputs` and for their mirror images."""
+    both = run_network(verifier, np.concatenate([inputs, inputs[:, :, ::-1]]))
+    outputs, mirrored = both[: len(inputs)], both[len(inputs) :]
+    x_columns = [OFFSET_COLUMNS.start, ANGLE_COLUMN, *range(KEYPOINT_COLUMN, both.shape[1], 2)]
+    mirrored[:, x_columns] *= -1
+    columns = [KEYPOINT_COLUMN + 2 * index + axis for index in mirror_order for axis in (0, 1)]
+    mirrored[:, KEYPOINT_COLUMN : KEYPOINT_COLUMN + len(columns)] = mirrored[:, columns]
+    return (outputs + mirrored) / np.float32(2)
+
+
 def run_pass(
-    verifier: Verifier, pixels: NDArray[np.uint8], frames: Floats, thread_count: int, is_bgr: bool = False
+    verifier: Verifier,
+    pixels: NDArray[np.uint8],
+    frames: Floats,
+    thread_count: int,
+    is_bgr: bool = False,
+    mirror_order: tuple[int, ...] | None = None,
 ) -> Floats:
-    """Run the network on each frame of `pixels`, from `prepare_pixels`, and map its outputs to the image."""
+    """Run the network on each frame of `pixels`, from `prepare_pixels`, and map its outputs to the image.
+
+    With `mirror_order`, it runs on the mirrored crops too, and the outputs are averaged.
+    """
     count, size, keypoint_count = len(frames), verifier.input_size, verifier.keypoint_count
     rows = np.empty((count, KEYPOINTS.start + 2 * keypoint_count), np.float32)
     if count == 0:
@@ -67,7 +87,9 @@ def run_pass(
         if is_bgr:
             crops[..., 0], crops[..., 2] = crops[..., 2], crops[..., 0].copy()
         standardize_crops(crops, inputs)
-        return run_network(verifier, inputs)
+        return (
+            run_network(verifier, inputs) if mirror_order is None else _run_with_mirror(verifier, mirror_order, inputs)
+        )
 
     outputs = np.concatenate(map_in_threads(run_batch, range(0, count, _BATCH_SIZE), thread_count))
     keypoints = outputs[:, KEYPOINT_COLUMN : KEYPOINT_COLUMN + 2 * keypoint_count].reshape(count, keypoint_count, 2)
@@ -95,7 +117,7 @@ def estimate_objects(
     plausible = np.flatnonzero(logits > _MIN_SECOND_PASS_LOGIT)
     first = rows[plausible]
     frames = np.column_stack([first[:, CENTER], np.sqrt(first[:, SIZE].prod(axis=1)), first[:, ANGLE]])
-    rows[plausible] = run_pass(verifier, pixels, frames, thread_count, is_bgr)
+    rows[plausible] = run_pass(verifier, pixels, frames, thread_count, is_bgr, verifier.mirror_order)
     rows[plausible, LOGIT] = (rows[plausible, LOGIT] + first[:, LOGIT]) / 2
     logits = network_weight * rows[:, LOGIT] + priors
 

@@ -44,5 +44,6 @@ def test_trained_verifier_agrees_with_pytorch(monkeypatch, tmp_path):
         best = detector.detect(scene.pixels)[0]
         assert compute_iou(best.xyxy, scene.xyxy) > 0.7
         assert np.abs(best.keypoints - scene.keypoints).max() < 4
+    assert detector.cascade.verifier.mirror_order == (1, 0)
     # It was trained on gray images, so it must not respond to color.
     assert not detector.cascade.verifier.layers[0].weights[:, :, 1:].any()

@@ -12,7 +12,7 @@ from haarvest.datasets.model import Dataset
 from haarvest.errors import DatasetError, ParameterError
 from haarvest.training.data import Geometry
 from haarvest.training.progress import Monitor
-from haarvest.training.verifier.batches import BatchSampler
+from haarvest.training.verifier.batches import BatchSampler, find_mirror_order
 from haarvest.training.verifier.calibration import calibrate_verifier
 from haarvest.training.verifier.data import collect_objects, has_color, load_verifier_data
 from haarvest.training.verifier.mining import mine_backgrounds
@@ -93,6 +93,9 @@ def train_verifier(
         _fit_with_progress(network, sampler, step_count, monitor)
     finally:
         torch.set_num_threads(previous_thread_count)
-    verifier = Verifier(INPUT_SIZE, (width, height), network.export_layers(), objects.keypoint_count)
+    order = find_mirror_order(objects) if flip else None
+    mirror_order = None if order is None else tuple(order.tolist())
+    layers = network.export_layers()
+    verifier = Verifier(INPUT_SIZE, (width, height), layers, objects.keypoint_count, mirror_order=mirror_order)
     monitor.report("calibrating the verifier", 1)
     return calibrate_verifier(cascade.replace(verifier=verifier), [*held.patches, *held.scenes], thread_count)

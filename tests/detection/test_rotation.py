@@ -1,0 +1,83 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+import haarvest
+from haarvest.cascade.turning import combine_turns
+from haarvest.detection import rotation
+from haarvest.detection.rotation import resolve_angles, wrap_angles
+from haarvest.errors import ParameterError
+
+
+@pytest.fixture(scope="module")
+def portrait(portrait_path):
+    return Image.open(portrait_path).resize((192, 225))
+
+
+@pytest.fixture(scope="module", params=["face", "face without verifier", "stock"])
+def detector(request, stock_directory):
+    if request.param == "stock":
+        return haarvest.Detector(stock_directory / "haarcascade_frontalface_alt2.xml", min_size=50)
+    return haarvest.Detector("face", verify=request.param == "face")
+
+
+def compute_center(xyxy):
+    return (xyxy[:2] + xyxy[2:]) / 2
+
+
+def test_angles_are_wrapped_and_distinct():
+    assert resolve_angles([0, 370, 10, -90, 270, np.float32(180)]) == (0, 10, -90, -180)
+    assert np.diff(sorted(resolve_angles("all"))).tolist() == [30] * 11
+    assert np.diff(sorted(resolve_angles("all", is_verified=True))).tolist() == [45] * 7
+
+
+@pytest.mark.parametrize("rotations", ["some", [], [float("nan")], ["30"], 30, range(361)])
+def test_invalid_rotations_are_refused(rotations):
+    with pytest.raises(ParameterError, match="rotations="):
+        resolve_angles(rotations)
+
+
+@pytest.mark.parametrize("angle", [0, 90, 148, -65])
+def test_rotated_face_is_found_with_its_angle(detector, portrait, angle):
+    upright = detector.detect(portrait).xyxy[0]
+    image = portrait.rotate(-angle, Image.Resampling.BILINEAR, expand=True)
+    detections = detector.replace(rotations="all").detect(image)
+    cosine, sine = np.cos(np.radians(angle)), np.sin(np.radians(angle))
+    offset = (compute_center(upright) - np.divide(portrait.size, 2)) @ [[cosine, sine], [-sine, cosine]]
+    distances = [np.linalg.norm(compute_center(box) - offset - np.divide(image.size, 2)) for box in detections.xyxy]
+    (index,) = np.flatnonzero(np.less(distances, 20))
+    assert distances[index] < 8
+    assert abs(wrap_angles(detections.angle[index] - angle)) < 10
+    np.testing.assert_allclose(detections.xywh[index, 2:], upright[2:] - upright[:2], rtol=0.2)
+
+
+def test_only_the_listed_angles_are_searched(detector, portrait):
+    image = portrait.rotate(-90, expand=True)
+    assert detector.replace(rotations=[0, 90]).detect(image).angle[0] == pytest.approx(90, abs=10)
+    assert len(detector.replace(rotations=[0, 180]).detect(image)) == 0
+
+
+@pytest.mark.parametrize("angle", [90, 120])
+def test_mask_turns_with_the_image(detector, portrait, angle):
+    image, detector = portrait.rotate(-angle, expand=True), detector.replace(rotations=[angle])
+    x, y = compute_center(detector.detect(image).xyxy[0]).astype(int)
+    mask = np.zeros(image.size[::-1], bool)
+    mask[y - 45 : y + 45, x - 45 : x + 45] = True
+    assert len(detector.detect(image, mask=mask)) == 1
+    assert len(detector.detect(image, mask=~mask)) == 0
+
+
+def test_turning_the_model_equals_turning_the_image(monkeypatch, portrait):
+    """With one level at scale 1 and even sides, both scan the same windows."""
+    size = haarvest.Cascade.load("face").classifiers.object_size
+    options = {"min_size": size, "max_size": size, "min_confidence": 0, "verify": False}
+    detector = haarvest.Detector("face", rotations=[0, 90, 180, 270], **options)
+    face = np.asarray(portrait.convert("L").resize((64, 64), box=(10, 0, 192, 182)))
+    image = np.hstack([np.rot90(face, -turn_count) for turn_count in range(4)])
+    actual = detector.detect(image)
+    monkeypatch.setattr(rotation, "is_turnable", lambda _: False)
+    expected = detector.detect(image)
+    assert actual.angle[np.argsort(actual.xyxy[:4, 0])].tolist() == [0, 90, -180, -90]
+    np.testing.assert_allclose(actual.xyxy[:4], expected.xyxy[:4], atol=1e-3)
+    np.testing.assert_array_equal(actual.confidence[:4], expected.confidence[:4])
+    assert combine_turns(detector.cascade, (0, 1)).stages.parents.tolist().count(-1) == 2
