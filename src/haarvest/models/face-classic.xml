@@ -1,0 +1,9419 @@
+<?xml version="1.0"?>
+<opencv_storage>
+<cascade type_id="opencv-cascade-classifier">
+  <stageType>BOOST</stageType>
+  <featureType>HAAR</featureType>
+  <height>26</height>
+  <width>22</width>
+  <haarvest>"{%22label%22:%22face%22,%22defaults%22:{}}"</haarvest>
+  <stageParams><maxWeakCount>1051</maxWeakCount></stageParams>
+  <featureParams><maxCatCount>0</maxCatCount></featureParams>
+  <stageNum>9</stageNum>
+  <stages>
+    <_>
+      <maxWeakCount>4</maxWeakCount>
+      <stageThreshold>-0.6570588</stageThreshold>
+      <weakClassifiers>
+<_><internalNodes>1 2 0 0.01627779 0 -1 1 0.03667911 -2 -3 2 0.019943766</internalNodes><leafValues>-0.6249329 0.26007932 0.051654194 0.86002856</leafValues></_>
+<_><internalNodes>1 2 3 -0.033323467 0 -1 4 0.023209423 -2 -3 5 -0.038197577</internalNodes><leafValues>0.13592479 0.6554586 0.1581906 -0.3463317</leafValues></_>
+<_><internalNodes>1 2 6 -0.0042504743 0 -1 7 0.04765472 -2 -3 8 0.03744954</internalNodes><leafValues>0.43814594 -0.3130295 -0.37735662 0.11631422</leafValues></_>
+<_><internalNodes>1 2 9 0.01502192 0 -1 10 0.021623492 -2 -3 11 -0.25943786</internalNodes><leafValues>-0.35830513 -0.07772167 -0.5110935 0.20930593</leafValues></_>
+      </weakClassifiers>
+    </_>
+    <_>
+      <maxWeakCount>12</maxWeakCount>
+      <stageThreshold>-0.96902204</stageThreshold>
+      <weakClassifiers>
+<_><internalNodes>1 2 12 0.02905114 0 -1 13 0.05178398 -2 -3 14 0.0050867647</internalNodes><leafValues>-0.47197086 0.16067103 0.033252373 0.7488246</leafValues></_>
+<_><internalNodes>1 2 15 -0.058303714 0 -1 16 0.0037977695 -2 -3 17 0.0051750317</internalNodes><leafValues>0.07431332 0.6892812 -0.36372373 0.096737765</leafValues></_>
+<_><internalNodes>1 2 18 -0.008429408 0 -1 19 -0.028323159 -2 -3 20 0.021007448</internalNodes><leafValues>0.5553697 0.10097081 -0.3884161 0.15414345</leafValues></_>
+<_><internalNodes>1 2 21 -0.0049630105 0 -1 22 0.011503182 -2 -3 23 -0.014505416</internalNodes><leafValues>-0.10387147 0.3370613 -0.080474675 -0.418367</leafValues></_>
+<_><internalNodes>1 2 24 0.029289514 0 -1 25 -0.06394373 -2 -3 26 0.022274375</internalNodes><leafValues>0.31922978 -0.2372003 -0.020919947 0.36494115</leafValues></_>
+<_><internalNodes>1 2 27 -0.0033063143 0 -1 28 -0.0035812408 -2 -3 29 -0.066952586</internalNodes><leafValues>-0.47531468 0.23391391 0.3513532 -0.24907343</leafValues></_>
+<_><internalNodes>1 2 30 -0.0043521225 0 -1 31 -0.0020090248 -2 -3 32 0.026588231</internalNodes><leafValues>-0.33860222 0.28611878 -0.2240823 0.113685</leafValues></_>
+<_><internalNodes>1 2 33 -0.07052842 0 -1 34 -0.0040981956 -2 -3 35 -0.016897649</internalNodes><leafValues>-0.22624724 0.4792893 0.11927647 -0.22890523</leafValues></_>
+<_><internalNodes>1 2 36 0.003309533 0 -1 37 -0.05267915 -2 -3 38 0.059870005</internalNodes><leafValues>0.08589462 -0.2723261 0.21090452 -0.23092684</leafValues></_>
+<_><internalNodes>1 2 39 0.055819035 0 -1 40 -0.0056615807 -2 -3 41 -0.004379943</internalNodes><leafValues>-0.51094854 -0.029447895 -0.30256543 0.33440468</leafValues></_>
+<_><internalNodes>1 2 42 -0.003432028 0 -1 43 -0.007719755 -2 -3 44 -0.0056254864</internalNodes><leafValues>-0.6559518 -0.36039147 -0.40704224 0.083721705</leafValues></_>
+<_><internalNodes>1 2 45 -0.002998842 0 -1 46 0.04698831 -2 -3 47 0.0077526495</internalNodes><leafValues>-0.5419507 0.11378785 -0.056854717 0.20903727</leafValues></_>
+      </weakClassifiers>
+    </_>
+    <_>
+      <maxWeakCount>21</maxWeakCount>
+      <stageThreshold>-1.1309731</stageThreshold>
+      <weakClassifiers>
+<_><internalNodes>1 2 48 -0.023994982 0 -1 49 0.009027898 -2 -3 50 0.019438893</internalNodes><leafValues>-0.041003786 0.67619467 -0.5250054 -0.066247</leafValues></_>
+<_><internalNodes>1 2 51 0.062966555 0 -1 52 -0.008101769 -2 -3 53 0.10194445</internalNodes><leafValues>0.14623241 -0.28849766 0.10120158 0.6116562</leafValues></_>
+<_><internalNodes>1 2 54 -0.004695371 0 -1 55 0.030852705 -2 -3 56 0.014254421</internalNodes><leafValues>-0.12854399 0.4023974 -0.34320402 0.10458618</leafValues></_>
+<_><internalNodes>1 2 57 0.06426188 0 -1 58 -0.02434738 -2 -3 59 0.0073539317</internalNodes><leafValues>0.27953443 -0.2453591 -0.06740257 0.42014456</leafValues></_>
+<_><internalNodes>1 2 60 0.0075176284 0 -1 61 0.017141342 -2 -3 62 0.008030236</internalNodes><leafValues>-0.19398047 0.39723155 0.014124623 0.45417133</leafValues></_>
+<_><internalNodes>1 2 63 0.0048886165 0 -1 64 -0.028517276 -2 -3 65 0.011666566</internalNodes><leafValues>0.18148576 -0.27407065 0.013088013 0.38873288</leafValues></_>
+<_><internalNodes>1 2 66 0.05475144 0 -1 67 0.052032083 -2 -3 68 -0.055391967</internalNodes><leafValues>-0.18501393 0.3400952 0.41371912 0.003064794</leafValues></_>
+<_><internalNodes>1 2 69 0.0024190992 0 -1 70 -0.0030109622 -2 -3 71 -0.0026784725</internalNodes><leafValues>-0.5545513 -0.121187136 -0.38642272 0.21016428</leafValues></_>
+<_><internalNodes>1 2 72 0.01082994 0 -1 73 -0.06526318 -2 -3 74 0.05479783</internalNodes><leafValues>0.10586155 -0.20336567 0.18837324 -0.27691033</leafValues></_>
+<_><internalNodes>1 2 75 -0.0051780194 0 -1 76 -0.009462696 -2 -3 77 0.005771704</internalNodes><leafValues>-0.6907731 -0.42066467 0.07946898 -0.55095613</leafValues></_>
+<_><internalNodes>1 2 78 0.003413558 0 -1 79 0.0014041057 -2 -3 80 0.0012631426</internalNodes><leafValues>-0.14025299 -0.5078027 0.15658088 -0.3043577</leafValues></_>
+<_><internalNodes>1 2 81 -0.1064755 0 -1 82 -0.1448605 -2 -3 83 0.03850615</internalNodes><leafValues>-0.603239 -0.29375663 -0.08174973 0.19356708</leafValues></_>
+<_><internalNodes>1 2 84 -0.0042381734 0 -1 85 -0.0701734 -2 -3 86 -0.0016266108</internalNodes><leafValues>-0.34049496 0.10838361 -0.05008428 -0.343269</leafValues></_>
+<_><internalNodes>1 2 87 0.005069338 0 -1 88 -0.05048646 -2 -3 89 0.009149589</internalNodes><leafValues>0.26797655 -0.021883173 -0.29073456 -0.5908752</leafValues></_>
+<_><internalNodes>1 2 90 -0.021377444 0 -1 91 -0.0017574821 -2 -3 92 0.0029819421</internalNodes><leafValues>-0.21384323 0.2110022 -0.058665954 -0.5148787</leafValues></_>
+<_><internalNodes>1 2 93 0.0026109368 0 -1 94 0.08429545 -2 -3 95 0.0038627647</internalNodes><leafValues>-0.18887477 0.42077583 0.15378693 -0.3492314</leafValues></_>
+<_><internalNodes>1 2 96 0.02082868 0 -1 97 -0.004780993 -2 -3 98 -0.002697125</internalNodes><leafValues>0.16704206 -0.20339799 0.34847257 0.0109355105</leafValues></_>
+<_><internalNodes>1 2 99 0.0015068557 0 -1 100 -0.0011077132 -2 -3 101 0.023377925</internalNodes><leafValues>-0.31539598 0.0632293 -0.5266146 -0.30812478</leafValues></_>
+<_><internalNodes>1 2 102 -0.0004063137 0 -1 103 -0.022521734 -2 -3 104 0.040603846</internalNodes><leafValues>0.2400555 -0.028469298 -0.19494246 0.15110695</leafValues></_>
+<_><internalNodes>1 2 105 -0.05582717 0 -1 106 0.003904432 -2 -3 107 0.003442984</internalNodes><leafValues>-0.28788272 -0.61628836 0.054604124 -0.3432047</leafValues></_>
+<_><internalNodes>1 2 108 -0.010203838 0 -1 109 -0.017774269 -2 -3 110 -0.08174853</internalNodes><leafValues>-0.6561833 -0.35006252 -0.330638 0.049107928</leafValues></_>
+      </weakClassifiers>
+    </_>
+    <_>
+      <maxWeakCount>28</maxWeakCount>
+      <stageThreshold>-1.1470951</stageThreshold>
+      <weakClassifiers>
+<_><internalNodes>1 2 111 0.03533808 0 -1 112 -0.057786375 -2 -3 113 -0.027846098</internalNodes><leafValues>-0.09053179 -0.4191468 0.6708751 -0.12198246</leafValues></_>
+<_><internalNodes>1 2 114 0.05208561 0 -1 115 -0.05589673 -2 -3 116 -0.0066923797</internalNodes><leafValues>0.22457395 -0.22491598 0.5955041 0.12771083</leafValues></_>
+<_><internalNodes>1 2 117 0.010662541 0 -1 118 0.018000662 -2 -3 119 0.0005161464</internalNodes><leafValues>-0.3834016 0.029918276 0.4388343 -0.091999955</leafValues></_>
+<_><internalNodes>1 2 120 0.0027130432 0 -1 121 0.0022764504 -2 -3 122 0.009275645</internalNodes><leafValues>-0.35526052 -0.042372547 -0.24126291 0.30928737</leafValues></_>
+<_><internalNodes>1 2 123 -0.031466424 0 -1 124 0.0054288916 -2 -3 125 -0.010042615</internalNodes><leafValues>0.015446003 0.42476472 0.08379744 -0.24545218</leafValues></_>
+<_><internalNodes>1 2 126 -0.0038463026 0 -1 127 -0.019367516 -2 -3 128 0.010852188</internalNodes><leafValues>-0.47791722 0.22825065 -0.21372825 0.13329762</leafValues></_>
+<_><internalNodes>1 2 129 -0.0018154383 0 -1 130 -0.0019025356 -2 -3 131 0.038818955</internalNodes><leafValues>0.19319054 -0.15866567 -0.35579124 0.13105635</leafValues></_>
+<_><internalNodes>1 2 132 0.034013927 0 -1 133 0.0039649233 -2 -3 134 -0.003839288</internalNodes><leafValues>-0.30513367 -0.013136007 -0.37947547 0.20538743</leafValues></_>
+<_><internalNodes>1 2 135 -0.0009682365 0 -1 136 0.0038978532 -2 -3 137 0.01678285</internalNodes><leafValues>0.17056863 -0.38101566 -0.12212329 -0.64811504</leafValues></_>
+<_><internalNodes>1 2 138 0.002493441 0 -1 139 0.05062218 -2 -3 140 0.15684557</internalNodes><leafValues>0.077839345 -0.33344555 -0.5118133 -0.19925585</leafValues></_>
+<_><internalNodes>1 2 141 -0.014529917 0 -1 142 -0.024719477 -2 -3 143 -0.00214421</internalNodes><leafValues>-0.6825411 -0.35717702 -0.3788544 0.057735626</leafValues></_>
+<_><internalNodes>1 2 144 -0.004237026 0 -1 145 0.05322957 -2 -3 146 0.008845478</internalNodes><leafValues>0.00058139034 0.2270731 -0.17359398 0.14956228</leafValues></_>
+<_><internalNodes>1 2 147 0.0017135665 0 -1 148 -0.001519978 -2 -3 149 0.0037034377</internalNodes><leafValues>-0.30986324 0.08924485 -0.21046242 -0.53537005</leafValues></_>
+<_><internalNodes>1 2 150 -0.013758481 0 -1 151 0.0030777603 -2 -3 152 0.16080719</internalNodes><leafValues>0.010583325 0.22114418 -0.16819951 0.25406057</leafValues></_>
+<_><internalNodes>1 2 153 -0.065236196 0 -1 154 -0.045736343 -2 -3 155 0.0024422705</internalNodes><leafValues>0.2916082 -0.51295084 0.07486683 -0.38349825</leafValues></_>
+<_><internalNodes>1 2 156 -0.02432938 0 -1 157 0.0796918 -2 -3 158 0.012662962</internalNodes><leafValues>0.17321168 0.6416814 -0.20288154 0.105351806</leafValues></_>
+<_><internalNodes>1 2 159 -0.0077330917 0 -1 160 0.003937695 -2 -3 161 0.033200055</internalNodes><leafValues>0.19312805 -0.16764228 -0.12559487 0.38878548</leafValues></_>
+<_><internalNodes>1 2 162 -0.00509008 0 -1 163 -0.01058507 -2 -3 164 -0.0076242387</internalNodes><leafValues>-0.45579365 -0.2285166 0.18262215 -0.03284319</leafValues></_>
+<_><internalNodes>1 2 165 0.0033152327 0 -1 166 0.016937494 -2 -3 167 0.021055602</internalNodes><leafValues>-0.22247542 0.033290647 0.15031889 -0.4040012</leafValues></_>
+<_><internalNodes>1 2 168 0.018859923 0 -1 169 -0.01747398 -2 -3 170 -0.005275065</internalNodes><leafValues>0.12539023 -0.14139351 -0.4897267 0.20725308</leafValues></_>
+<_><internalNodes>1 2 171 0.039385498 0 -1 172 -0.05032386 -2 -3 173 0.08738619</internalNodes><leafValues>0.14098431 -0.09473165 0.15923987 0.5439873</leafValues></_>
+<_><internalNodes>1 2 174 0.06815675 0 -1 175 -0.021801569 -2 -3 176 0.008555323</internalNodes><leafValues>0.09266174 -0.15220876 -0.047044065 0.24270055</leafValues></_>
+<_><internalNodes>1 2 177 0.0021397956 0 -1 178 -0.004480213 -2 -3 179 -0.007368287</internalNodes><leafValues>-0.38502678 0.07047038 -0.57558113 -0.23409697</leafValues></_>
+<_><internalNodes>1 2 180 0.004305776 0 -1 181 0.009842083 -2 -3 182 0.006707318</internalNodes><leafValues>-0.053567838 0.16804576 -0.26111755 -0.5651466</leafValues></_>
+<_><internalNodes>1 2 183 -0.00082204305 0 -1 184 -0.003447473 -2 -3 185 -0.004150808</internalNodes><leafValues>0.23828478 0.022325125 0.14099118 -0.21624538</leafValues></_>
+<_><internalNodes>1 2 186 -0.0065839887 0 -1 187 -0.012348831 -2 -3 188 -0.037470713</internalNodes><leafValues>-0.4402959 -0.24458584 0.21761349 -0.009170594</leafValues></_>
+<_><internalNodes>1 2 189 0.053902596 0 -1 190 -0.12851302 -2 -3 191 -0.0618262</internalNodes><leafValues>-0.4212012 -0.025954185 -0.26125306 0.35480016</leafValues></_>
+<_><internalNodes>1 2 192 -0.007728137 0 -1 193 -0.010586783 -2 -3 194 -0.01033964</internalNodes><leafValues>-0.54133874 -0.36456704 -0.3846233 0.05065293</leafValues></_>
+      </weakClassifiers>
+    </_>
+    <_>
+      <maxWeakCount>37</maxWeakCount>
+      <stageThreshold>-1.1993723</stageThreshold>
+      <weakClassifiers>
+<_><internalNodes>1 2 195 0.069879085 0 -1 196 0.0043659657 -2 -3 197 0.18422067</internalNodes><leafValues>-0.40114447 -0.07248362 -0.017743919 0.7020751</leafValues></_>
+<_><internalNodes>1 2 198 -0.041714072 0 -1 199 0.0064279065 -2 -3 200 0.0017838851</internalNodes><leafValues>-0.05377716 0.42450127 -0.3583435 -0.011638901</leafValues></_>
+<_><internalNodes>1 2 201 0.055788875 0 -1 202 0.0037129298 -2 -3 203 0.0037129298</internalNodes><leafValues>-0.4877479 -0.15664174 -0.07182765 0.32940882</leafValues></_>
+<_><internalNodes>1 2 204 0.008233741 0 -1 205 0.0050392523 -2 -3 206 0.0050392523</internalNodes><leafValues>-0.27475786 0.057596743 0.0670378 0.40851763</leafValues></_>
+<_><internalNodes>1 2 207 0.026564345 0 -1 208 -0.0031694174 -2 -3 209 -0.003390938</internalNodes><leafValues>0.11923137 -0.26620013 0.29680508 -0.06448661</leafValues></_>
+<_><internalNodes>1 2 210 0.08264503 0 -1 211 0.008731097 -2 -3 212 0.115293026</internalNodes><leafValues>-0.17315991 0.1338172 -0.26449683 -0.53976667</leafValues></_>
+<_><internalNodes>1 2 213 0.010573424 0 -1 214 0.0523732 -2 -3 215 0.043995738</internalNodes><leafValues>-0.093574874 -0.49318781 0.25109234 -0.26181576</leafValues></_>
+<_><internalNodes>1 2 216 0.014857918 0 -1 217 0.009097144 -2 -3 218 0.002130136</internalNodes><leafValues>-0.21301337 0.25800404 -0.088775896 0.2694046</leafValues></_>
+<_><internalNodes>1 2 219 0.027898684 0 -1 220 -0.0402738 -2 -3 221 0.016915932</internalNodes><leafValues>0.24329786 -0.1637448 -0.058811292 0.34973386</leafValues></_>
+<_><internalNodes>1 2 222 0.017327785 0 -1 223 -0.008128598 -2 -3 224 -0.0045377985</internalNodes><leafValues>0.03221409 -0.26052776 0.31030986 -0.034456827</leafValues></_>
+<_><internalNodes>1 2 225 -0.00884556 0 -1 226 -0.015747778 -2 -3 227 0.121810794</internalNodes><leafValues>-0.80869246 -0.35164475 0.057094444 -0.32475126</leafValues></_>
+<_><internalNodes>1 2 228 -0.0027452372 0 -1 229 -0.0049619433 -2 -3 230 0.0033003297</internalNodes><leafValues>-0.7742016 -0.450577 0.04929591 -0.5849417</leafValues></_>
+<_><internalNodes>1 2 231 0.0039726943 0 -1 232 0.0052210838 -2 -3 233 0.054834872</internalNodes><leafValues>-0.14576231 0.14859444 0.19192162 -0.31410447</leafValues></_>
+<_><internalNodes>1 2 234 -0.009134851 0 -1 235 -0.015167274 -2 -3 236 -0.0039114654</internalNodes><leafValues>-0.6892981 -0.33999094 -0.22250102 0.073328584</leafValues></_>
+<_><internalNodes>1 2 237 -0.0047171935 0 -1 238 0.00453024 -2 -3 239 0.002941575</internalNodes><leafValues>-0.3112263 -0.70168686 0.07286991 -0.29881567</leafValues></_>
+<_><internalNodes>1 2 240 -0.009160519 0 -1 241 -0.09270427 -2 -3 242 0.02076292</internalNodes><leafValues>-0.34473076 0.1840899 -0.15742193 0.14053951</leafValues></_>
+<_><internalNodes>1 2 243 -0.0051758364 0 -1 244 -0.008207716 -2 -3 245 0.0059410483</internalNodes><leafValues>-0.52037 -0.28400564 0.053537555 -0.38138777</leafValues></_>
+<_><internalNodes>1 2 246 -0.017564591 0 -1 247 -0.025053613 -2 -3 248 -0.023389384</internalNodes><leafValues>-0.46276778 -0.20849027 0.20179966 -0.019872285</leafValues></_>
+<_><internalNodes>1 2 249 0.0023913495 0 -1 250 0.0046339706 -2 -3 251 0.0067526326</internalNodes><leafValues>-0.021287195 0.29030168 -0.23150164 -0.52699137</leafValues></_>
+<_><internalNodes>1 2 252 -0.031156711 0 -1 253 -0.04358983 -2 -3 254 0.008106075</internalNodes><leafValues>-0.6036893 -0.27080852 0.050207864 -0.25082764</leafValues></_>
+<_><internalNodes>1 2 255 0.0153425485 0 -1 256 -0.011547789 -2 -3 257 0.0028491989</internalNodes><leafValues>0.027792215 -0.15657869 0.044274896 0.28307673</leafValues></_>
+<_><internalNodes>1 2 258 0.028722927 0 -1 259 0.0048504695 -2 -3 260 0.040972635</internalNodes><leafValues>0.04469134 -0.3584033 -0.4533095 -0.7213094</leafValues></_>
+<_><internalNodes>1 2 261 -0.0043589026 0 -1 262 -0.0016990602 -2 -3 263 0.009626016</internalNodes><leafValues>-0.15733905 0.29080597 -0.24094626 0.067610316</leafValues></_>
+<_><internalNodes>1 2 264 0.0038837157 0 -1 265 -0.0033878013 -2 -3 266 -0.06820303</internalNodes><leafValues>-0.3437255 0.06460997 -0.13466759 -0.44831422</leafValues></_>
+<_><internalNodes>1 2 267 -0.008603796 0 -1 268 0.095706224 -2 -3 269 0.017178714</internalNodes><leafValues>0.1363061 0.6227678 -0.13795955 0.105239406</leafValues></_>
+<_><internalNodes>1 2 270 0.030522436 0 -1 271 -0.021884792 -2 -3 272 0.0428008</internalNodes><leafValues>-0.460696 0.045741215 -0.17482193 -0.44315946</leafValues></_>
+<_><internalNodes>1 2 273 -0.004619688 0 -1 274 0.009042293 -2 -3 275 0.00209786</internalNodes><leafValues>-0.115713686 0.266635 -0.14769544 0.082172304</leafValues></_>
+<_><internalNodes>1 2 276 -0.01734671 0 -1 277 -0.0031249225 -2 -3 278 0.013032213</internalNodes><leafValues>-0.13583562 0.39891726 -0.15587266 0.058141537</leafValues></_>
+<_><internalNodes>1 2 279 -0.0035021976 0 -1 280 -0.0025371034 -2 -3 281 0.004115399</internalNodes><leafValues>-0.26583737 0.12283316 -0.08605048 -0.42605385</leafValues></_>
+<_><internalNodes>1 2 282 0.0046550296 0 -1 283 -0.0032718405 -2 -3 284 0.020025812</internalNodes><leafValues>-0.2996459 0.05299033 -0.43803596 0.110777415</leafValues></_>
+<_><internalNodes>1 2 285 -0.025549583 0 -1 286 -0.0336797 -2 -3 287 0.034686953</internalNodes><leafValues>-0.63473064 -0.35159874 -0.0022474471 0.38501245</leafValues></_>
+<_><internalNodes>1 2 288 -0.02733463 0 -1 289 -0.037931398 -2 -3 290 -0.0019699372</internalNodes><leafValues>-0.6809268 -0.47651142 -0.20806816 0.048817754</leafValues></_>
+<_><internalNodes>1 2 291 -0.0069311 0 -1 292 -0.010359582 -2 -3 293 0.11958417</internalNodes><leafValues>-0.6396916 -0.36109525 0.04411423 -0.2703793</leafValues></_>
+<_><internalNodes>1 2 294 0.020701066 0 -1 295 0.0018832386 -2 -3 296 0.03055802</internalNodes><leafValues>-0.07772057 0.09445778 -0.35302323 -0.6990917</leafValues></_>
+<_><internalNodes>1 2 297 -0.10284549 0 -1 298 -0.18578202 -2 -3 299 -0.0034714118</internalNodes><leafValues>-0.6225128 -0.23866192 0.13047116 -0.037312143</leafValues></_>
+<_><internalNodes>1 2 300 0.036381572 0 -1 301 -0.004123859 -2 -3 302 0.0070071444</internalNodes><leafValues>-0.35868433 -0.009954473 0.34540603 -0.56975365</leafValues></_>
+<_><internalNodes>1 2 303 -0.003560219 0 -1 304 -0.01876834 -2 -3 305 0.0010538772</internalNodes><leafValues>-0.04336695 -0.34170735 -0.072794564 0.10070155</leafValues></_>
+      </weakClassifiers>
+    </_>
+    <_>
+      <maxWeakCount>42</maxWeakCount>
+      <stageThreshold>-1.2160096</stageThreshold>
+      <weakClassifiers>
+<_><internalNodes>1 2 306 0.22992861 0 -1 307 0.018528432 -2 -3 308 0.03676176</internalNodes><leafValues>-0.35649705 -0.025344444 -0.032591272 0.6114366</leafValues></_>
+<_><internalNodes>1 2 309 0.00339292 0 -1 310 0.051884145 -2 -3 311 -0.0062833466</internalNodes><leafValues>-0.37110996 -0.040297467 0.46000388 -0.0077125533</leafValues></_>
+<_><internalNodes>1 2 312 -0.003111869 0 -1 313 0.02160836 -2 -3 314 0.02674681</internalNodes><leafValues>0.06340749 0.45509088 -0.32325456 -0.006476185</leafValues></_>
+<_><internalNodes>1 2 315 -0.012041144 0 -1 316 0.015943192 -2 -3 317 0.0041080937</internalNodes><leafValues>-0.12300636 0.3471906 -0.26275724 -0.04907134</leafValues></_>
+<_><internalNodes>1 2 318 -0.0014812946 0 -1 319 0.03573151 -2 -3 320 -0.014807284</internalNodes><leafValues>0.015311775 0.36445192 -0.5047421 -0.13129036</leafValues></_>
+<_><internalNodes>1 2 321 0.038814068 0 -1 322 -0.031765744 -2 -3 323 -0.006542176</internalNodes><leafValues>0.24413112 -0.064212546 -0.14221877 -0.46999422</leafValues></_>
+<_><internalNodes>1 2 324 0.0013030022 0 -1 325 -0.005143471 -2 -3 326 0.0029491037</internalNodes><leafValues>0.012241282 -0.18693605 0.23440263 -0.2104729</leafValues></_>
+<_><internalNodes>1 2 327 -0.001334928 0 -1 328 0.0013315529 -2 -3 329 -0.047010854</internalNodes><leafValues>-0.10536477 0.24758783 0.27549303 -0.18646827</leafValues></_>
+<_><internalNodes>1 2 330 0.01761493 0 -1 331 0.011807889 -2 -3 332 0.0016922131</internalNodes><leafValues>-0.26357222 -0.029477252 -0.06734586 0.23374602</leafValues></_>
+<_><internalNodes>1 2 333 0.113560915 0 -1 334 0.020486444 -2 -3 335 -0.005940981</internalNodes><leafValues>-0.2675448 0.06467768 0.5293103 -0.011262358</leafValues></_>
+<_><internalNodes>1 2 336 0.005420506 0 -1 337 -0.0046073794 -2 -3 338 0.00923723</internalNodes><leafValues>-0.32461274 0.07033777 -0.29346657 -0.5591133</leafValues></_>
+<_><internalNodes>1 2 339 -0.0011609271 0 -1 340 -0.019123826 -2 -3 341 -0.069846556</internalNodes><leafValues>-0.36548635 0.10425168 -0.70599115 -0.21897039</leafValues></_>
+<_><internalNodes>1 2 342 -0.004548162 0 -1 343 -0.007854462 -2 -3 344 0.0048196763</internalNodes><leafValues>-0.5383684 -0.24695227 0.0756967 -0.2917486</leafValues></_>
+<_><internalNodes>1 2 345 -0.002956653 0 -1 346 -0.01821658 -2 -3 347 0.0022882782</internalNodes><leafValues>0.3452737 -0.025233656 -0.1318967 0.16576818</leafValues></_>
+<_><internalNodes>1 2 348 0.0029225089 0 -1 349 -0.002746649 -2 -3 350 0.0057570897</internalNodes><leafValues>-0.28546202 0.080283545 -0.26761615 -0.5193897</leafValues></_>
+<_><internalNodes>1 2 351 0.0020955876 0 -1 352 -0.0016511269 -2 -3 353 0.012652352</internalNodes><leafValues>-0.2896161 0.07807622 -0.31595343 -0.689473</leafValues></_>
+<_><internalNodes>1 2 354 -0.0021436661 0 -1 355 -0.06784563 -2 -3 356 -0.0021474883</internalNodes><leafValues>-0.25002638 0.22268288 0.11280193 -0.19237626</leafValues></_>
+<_><internalNodes>1 2 357 -0.0017954893 0 -1 358 0.003516622 -2 -3 359 -0.086139545</internalNodes><leafValues>0.24114053 -0.26249456 -0.40060368 -0.060169432</leafValues></_>
+<_><internalNodes>1 2 360 0.017472498 0 -1 361 0.0027570836 -2 -3 362 0.024220698</internalNodes><leafValues>0.049042936 -0.3198165 -0.39088297 -0.61692756</leafValues></_>
+<_><internalNodes>1 2 363 0.0029687434 0 -1 364 -0.005025804 -2 -3 365 0.13587368</internalNodes><leafValues>0.044492904 -0.16398416 0.17081682 -0.21363564</leafValues></_>
+<_><internalNodes>1 2 366 -0.0022721365 0 -1 367 0.062095523 -2 -3 368 -0.022044964</internalNodes><leafValues>0.17355506 -0.18790029 -0.3328276 -0.029631907</leafValues></_>
+<_><internalNodes>1 2 369 -0.0040650256 0 -1 370 0.12763572 -2 -3 371 0.008231208</internalNodes><leafValues>-0.39123258 0.45833957 -0.020445045 0.23844627</leafValues></_>
+<_><internalNodes>1 2 372 0.004774779 0 -1 373 -0.007940963 -2 -3 374 0.0030103885</internalNodes><leafValues>0.03875997 -0.15632679 0.19856621 -0.23345634</leafValues></_>
+<_><internalNodes>1 2 375 -0.035555393 0 -1 376 0.0028333869 -2 -3 377 0.02729702</internalNodes><leafValues>0.32662332 -0.3560799 -0.10942045 0.12860909</leafValues></_>
+<_><internalNodes>1 2 378 0.061855778 0 -1 379 -0.0016640052 -2 -3 380 0.09782846</internalNodes><leafValues>0.097718015 -0.11968779 -0.2711818 -0.5809173</leafValues></_>
+<_><internalNodes>1 2 381 -0.0013684854 0 -1 382 0.14288789 -2 -3 383 0.001572825</internalNodes><leafValues>-0.3978588 -0.012102271 0.05807219 -0.21857311</leafValues></_>
+<_><internalNodes>1 2 384 0.015811108 0 -1 385 0.019970924 -2 -3 386 -0.0048164576</internalNodes><leafValues>-0.13562432 0.1023623 0.29445216 -0.08192813</leafValues></_>
+<_><internalNodes>1 2 387 0.0015089549 0 -1 388 -0.0014020335 -2 -3 389 -0.05914411</internalNodes><leafValues>-0.19301294 0.07925277 -0.5586058 -0.21842551</leafValues></_>
+<_><internalNodes>1 2 390 -0.005836159 0 -1 391 -0.032044247 -2 -3 392 0.004955396</internalNodes><leafValues>-0.38371843 0.16652955 -0.12651981 0.06067724</leafValues></_>
+<_><internalNodes>1 2 393 0.063797 0 -1 394 -0.025740117 -2 -3 395 0.026962504</internalNodes><leafValues>0.08875565 -0.10550385 0.3920123 0.003444628</leafValues></_>
+<_><internalNodes>1 2 396 0.0043194517 0 -1 397 -0.0066094473 -2 -3 398 -0.018424913</internalNodes><leafValues>0.15610217 -0.14200556 -0.06724241 0.27827865</leafValues></_>
+<_><internalNodes>1 2 399 0.002955567 0 -1 400 -0.0026248954 -2 -3 401 0.015142776</internalNodes><leafValues>-0.2197816 0.0645789 -0.33437762 -0.07157602</leafValues></_>
+<_><internalNodes>1 2 402 0.09402548 0 -1 403 0.075980216 -2 -3 404 0.008698374</internalNodes><leafValues>0.044574115 -0.3484533 -0.44302568 -0.13624746</leafValues></_>
+<_><internalNodes>1 2 405 0.0041465536 0 -1 406 0.004837744 -2 -3 407 0.019940704</internalNodes><leafValues>-0.17060941 0.09187197 0.1867877 -0.08872175</leafValues></_>
+<_><internalNodes>1 2 408 0.0033469852 0 -1 409 -0.017559946 -2 -3 410 0.005044332</internalNodes><leafValues>-0.3920689 0.03632062 -0.38286558 -0.66090065</leafValues></_>
+<_><internalNodes>1 2 411 -0.08121747 0 -1 412 0.07780638 -2 -3 413 0.039794475</internalNodes><leafValues>-0.34538254 0.10539793 0.04293528 -0.23849972</leafValues></_>
+<_><internalNodes>1 2 414 -0.0020600297 0 -1 415 0.0071404427 -2 -3 416 0.0024510622</internalNodes><leafValues>-0.08408046 0.19942749 -0.15158361 0.098302886</leafValues></_>
+<_><internalNodes>1 2 417 0.0038307086 0 -1 418 -0.046120316 -2 -3 419 0.031049162</internalNodes><leafValues>0.103966504 -0.0865421 0.06359776 0.285756</leafValues></_>
+<_><internalNodes>1 2 420 -0.015348628 0 -1 421 0.0022955257 -2 -3 422 0.0024573673</internalNodes><leafValues>0.19965318 -0.2123365 -0.041571233 -0.42812797</leafValues></_>
+<_><internalNodes>1 2 423 0.0034409165 0 -1 424 -0.0023324732 -2 -3 425 -0.0021334589</internalNodes><leafValues>-0.27920854 0.06397747 -0.5820643 -0.28890657</leafValues></_>
+<_><internalNodes>1 2 426 -0.12854734 0 -1 427 -0.026489094 -2 -3 428 0.002046952</internalNodes><leafValues>-0.13808745 -0.5989567 0.041205205 -0.2738486</leafValues></_>
+<_><internalNodes>1 2 429 0.002806902 0 -1 430 -0.0037796646 -2 -3 431 -0.0043388456</internalNodes><leafValues>0.096749544 -0.15329286 -0.2256114 0.17523596</leafValues></_>
+      </weakClassifiers>
+    </_>
+    <_>
+      <maxWeakCount>46</maxWeakCount>
+      <stageThreshold>-1.1607034</stageThreshold>
+      <weakClassifiers>
+<_><internalNodes>1 2 432 0.36463082 0 -1 433 0.012063302 -2 -3 434 0.009467378</internalNodes><leafValues>-0.32842657 0.002497197 0.11602973 0.70403147</leafValues></_>
+<_><internalNodes>1 2 435 0.011300638 0 -1 436 0.005243756 -2 -3 437 0.008832753</internalNodes><leafValues>-0.24880804 0.06765242 0.03751936 0.43814057</leafValues></_>
+<_><internalNodes>1 2 438 0.0074359626 0 -1 439 0.059109986 -2 -3 440 0.011496663</internalNodes><leafValues>-0.3252726 0.14596024 -0.12228971 0.34870064</leafValues></_>
+<_><internalNodes>1 2 441 0.0092636645 0 -1 442 0.024058312 -2 -3 443 0.033944905</internalNodes><leafValues>-0.28619704 0.013245055 0.05723287 0.35356557</leafValues></_>
+<_><internalNodes>1 2 444 -0.013802454 0 -1 445 0.024893 -2 -3 446 -0.010281175</internalNodes><leafValues>0.024046646 0.3786375 0.007983382 -0.274076</leafValues></_>
+<_><internalNodes>1 2 447 -0.0009742826 0 -1 448 -0.0032297596 -2 -3 449 -0.0028225332</internalNodes><leafValues>0.19861941 -0.067701355 -0.09541565 -0.367711</leafValues></_>
+<_><internalNodes>1 2 450 -0.09824741 0 -1 451 0.027461678 -2 -3 452 -0.061383724</internalNodes><leafValues>-0.11795326 0.27350298 0.16958992 -0.22035842</leafValues></_>
+<_><internalNodes>1 2 453 -0.0067482144 0 -1 454 -0.0012125634 -2 -3 455 0.005500667</internalNodes><leafValues>0.3352082 0.115315676 -0.16594511 0.2257305</leafValues></_>
+<_><internalNodes>1 2 456 -0.009682864 0 -1 457 0.0059568137 -2 -3 458 -0.000979092</internalNodes><leafValues>-0.48480254 -0.22783454 0.12320643 -0.112832844</leafValues></_>
+<_><internalNodes>1 2 459 -0.0008329563 0 -1 460 -0.0040180646 -2 -3 461 -0.021699905</internalNodes><leafValues>-0.3272551 0.124963745 0.160878 -0.16308479</leafValues></_>
+<_><internalNodes>1 2 462 -0.058572233 0 -1 463 0.009967908 -2 -3 464 -0.12280415</internalNodes><leafValues>-0.42473453 -0.16807419 -0.36933133 0.05190232</leafValues></_>
+<_><internalNodes>1 2 465 0.044224486 0 -1 466 -0.0013276348 -2 -3 467 0.06084527</internalNodes><leafValues>-0.27923816 0.0820936 -0.19733885 -0.40524656</leafValues></_>
+<_><internalNodes>1 2 468 0.013424009 0 -1 469 0.008195832 -2 -3 470 -0.0050947517</internalNodes><leafValues>-0.11727332 0.114829645 0.4384624 0.1793006</leafValues></_>
+<_><internalNodes>1 2 471 -0.004845105 0 -1 472 -0.010856934 -2 -3 473 0.0702519</internalNodes><leafValues>-0.6436805 -0.32042795 0.0476597 -0.4551107</leafValues></_>
+<_><internalNodes>1 2 474 0.0048672333 0 -1 475 -0.005554091 -2 -3 476 -0.003594242</internalNodes><leafValues>-0.3254573 0.07180557 -0.7234456 -0.32610255</leafValues></_>
+<_><internalNodes>1 2 477 -0.01541581 0 -1 478 -0.020565562 -2 -3 479 -0.004658498</internalNodes><leafValues>-0.5833935 -0.2702528 -0.39157745 0.04440684</leafValues></_>
+<_><internalNodes>1 2 480 -0.0011513215 0 -1 481 0.027921125 -2 -3 482 -0.0055210404</internalNodes><leafValues>0.002532062 0.31838953 0.07737265 -0.16714549</leafValues></_>
+<_><internalNodes>1 2 483 -0.018617183 0 -1 484 0.04266119 -2 -3 485 -0.0025037155</internalNodes><leafValues>0.3146409 -0.22870855 -0.33835864 -0.0037347618</leafValues></_>
+<_><internalNodes>1 2 486 -0.010266423 0 -1 487 -0.0447419 -2 -3 488 0.016816616</internalNodes><leafValues>-0.24324915 0.15639497 -0.12998508 0.2156352</leafValues></_>
+<_><internalNodes>1 2 489 0.004280053 0 -1 490 -0.0019805953 -2 -3 491 0.05536723</internalNodes><leafValues>-0.164599 0.056174148 -0.45063698 -0.14612795</leafValues></_>
+<_><internalNodes>1 2 492 -0.0046962574 0 -1 493 -0.011121705 -2 -3 494 0.001631327</internalNodes><leafValues>0.3254869 0.060488444 -0.16829747 0.07823258</leafValues></_>
+<_><internalNodes>1 2 495 -0.05000791 0 -1 496 -0.061225906 -2 -3 497 -0.008781601</internalNodes><leafValues>-0.5672315 -0.28341162 -0.5015606 0.026592903</leafValues></_>
+<_><internalNodes>1 2 498 0.003858447 0 -1 499 0.0028647855 -2 -3 500 -0.0034773126</internalNodes><leafValues>-0.1809073 0.16871803 -0.31744415 0.29946575</leafValues></_>
+<_><internalNodes>1 2 501 -0.0063462704 0 -1 502 0.004104227 -2 -3 503 0.013338029</internalNodes><leafValues>-0.011423083 0.32633048 -0.24345697 0.08530331</leafValues></_>
+<_><internalNodes>1 2 504 0.0030575432 0 -1 505 -0.0035817623 -2 -3 506 0.003625568</internalNodes><leafValues>0.087300345 -0.15372819 0.14333 -0.29972962</leafValues></_>
+<_><internalNodes>1 2 507 0.031566918 0 -1 508 -0.006339412 -2 -3 509 0.0608747</internalNodes><leafValues>-0.32523182 0.053621396 -0.22451958 -0.41919866</leafValues></_>
+<_><internalNodes>1 2 510 -0.006292902 0 -1 511 -0.3240953 -2 -3 512 -0.003971979</internalNodes><leafValues>0.45252153 0.1393058 0.07190789 -0.20619753</leafValues></_>
+<_><internalNodes>1 2 513 -0.01618807 0 -1 514 -0.0031676143 -2 -3 515 0.020100683</internalNodes><leafValues>-0.24649945 -0.5634525 0.039113298 -0.50733215</leafValues></_>
+<_><internalNodes>1 2 516 0.0030344091 0 -1 517 -0.016664147 -2 -3 518 0.008238949</internalNodes><leafValues>-0.2338613 0.056697205 -0.319249 -0.6561053</leafValues></_>
+<_><internalNodes>1 2 519 0.00478632 0 -1 520 -0.0034517273 -2 -3 521 -0.11337441</internalNodes><leafValues>0.065919414 -0.09155712 -0.24474649 0.1855698</leafValues></_>
+<_><internalNodes>1 2 522 -0.0020280182 0 -1 523 0.0032625832 -2 -3 524 0.0015582591</internalNodes><leafValues>-0.2573979 -0.72502446 0.0790543 -0.27870265</leafValues></_>
+<_><internalNodes>1 2 525 0.0032625832 0 -1 526 0.0019936338 -2 -3 527 -0.0012471415</internalNodes><leafValues>-0.056888632 0.12338734 -0.5220847 -0.21860608</leafValues></_>
+<_><internalNodes>1 2 528 0.0036265366 0 -1 529 0.13849229 -2 -3 530 -0.0009893961</internalNodes><leafValues>0.045804646 -0.2887893 -0.5561803 -0.2879746</leafValues></_>
+<_><internalNodes>1 2 531 0.0024854802 0 -1 532 -0.002583649 -2 -3 533 0.0011445405</internalNodes><leafValues>-0.21820481 0.05354491 -0.1984967 -0.67023635</leafValues></_>
+<_><internalNodes>1 2 534 -0.12610653 0 -1 535 0.03175661 -2 -3 536 -0.032440066</internalNodes><leafValues>0.68961567 0.19160324 -0.24189527 0.01448079</leafValues></_>
+<_><internalNodes>1 2 537 -0.00078654196 0 -1 538 -0.012792755 -2 -3 539 0.00069016777</internalNodes><leafValues>0.14605387 -0.24294545 0.06680212 -0.15077247</leafValues></_>
+<_><internalNodes>1 2 540 0.004530981 0 -1 541 -0.005398065 -2 -3 542 -0.02306176</internalNodes><leafValues>0.087037586 -0.10828328 0.32876617 0.07721257</leafValues></_>
+<_><internalNodes>1 2 543 -0.004845701 0 -1 544 -0.017982617 -2 -3 545 0.0051535666</internalNodes><leafValues>0.28980142 0.028836353 -0.14096546 0.12902641</leafValues></_>
+<_><internalNodes>1 2 546 -0.009560749 0 -1 547 -0.015480287 -2 -3 548 0.007540144</internalNodes><leafValues>-0.67478263 -0.40031177 0.039840803 -0.38818133</leafValues></_>
+<_><internalNodes>1 2 549 0.06892553 0 -1 550 -0.0846784 -2 -3 551 0.1380037</internalNodes><leafValues>-0.25405666 0.054849885 -0.21444681 -0.5770989</leafValues></_>
+<_><internalNodes>1 2 552 0.0035870597 0 -1 553 0.015557945 -2 -3 554 0.0039627906</internalNodes><leafValues>-0.08131166 0.08069516 -0.25609562 -0.6320769</leafValues></_>
+<_><internalNodes>1 2 555 -0.0917376 0 -1 556 -0.1275781 -2 -3 557 0.009793047</internalNodes><leafValues>-0.6801256 -0.40508536 0.024041161 -0.41542423</leafValues></_>
+<_><internalNodes>1 2 558 0.005726792 0 -1 559 -0.00840313 -2 -3 560 0.0078047216</internalNodes><leafValues>-0.40508243 0.030672546 -0.23211674 -0.4684952</leafValues></_>
+<_><internalNodes>1 2 561 0.0018101782 0 -1 562 -0.0061692894 -2 -3 563 0.015287854</internalNodes><leafValues>-0.39800656 -0.029799866 0.15559986 -0.28317267</leafValues></_>
+<_><internalNodes>1 2 564 0.006553538 0 -1 565 -0.0075652413 -2 -3 566 0.009377301</internalNodes><leafValues>-0.30638963 0.039027367 -0.20706637 -0.49889156</leafValues></_>
+<_><internalNodes>1 2 567 0.024396658 0 -1 568 -0.00096456707 -2 -3 569 0.013701305</internalNodes><leafValues>0.014694551 -0.15921669 0.045945838 0.26311493</leafValues></_>
+      </weakClassifiers>
+    </_>
+    <_>
+      <maxWeakCount>49</maxWeakCount>
+      <stageThreshold>-1.1561201</stageThreshold>
+      <weakClassifiers>
+<_><internalNodes>1 2 570 0.091650605 0 -1 571 0.024446875 -2 -3 572 0.11536765</internalNodes><leafValues>-0.3468679 -0.09372111 -0.068956666 0.5608201</leafValues></_>
+<_><internalNodes>1 2 573 0.005112853 0 -1 574 0.018031769 -2 -3 575 0.0023600906</internalNodes><leafValues>-0.34574142 0.0816893 -0.19418463 0.33528584</leafValues></_>
+<_><internalNodes>1 2 576 0.029629797 0 -1 577 0.0021350905 -2 -3 578 0.0021350905</internalNodes><leafValues>-0.27225247 0.0023859276 0.024866559 0.4374948</leafValues></_>
+<_><internalNodes>1 2 579 -0.0077557936 0 -1 580 0.04343252 -2 -3 581 0.055888534</internalNodes><leafValues>0.21723703 -0.2377905 -0.083621636 -0.5241823</leafValues></_>
+<_><internalNodes>1 2 582 0.0016512424 0 -1 583 -0.016444609 -2 -3 584 -0.021477506</internalNodes><leafValues>-0.04928883 -0.30313596 0.30871254 -0.0043310053</leafValues></_>
+<_><internalNodes>1 2 585 0.0055329874 0 -1 586 -0.038568646 -2 -3 587 0.0057067573</internalNodes><leafValues>0.14192164 -0.31353992 -0.12513956 0.20984668</leafValues></_>
+<_><internalNodes>1 2 588 0.013962068 0 -1 589 -0.0067912005 -2 -3 590 0.0037072971</internalNodes><leafValues>0.04953344 -0.25842884 0.23773505 -0.26917055</leafValues></_>
+<_><internalNodes>1 2 591 -0.0032435358 0 -1 592 -0.0013795532 -2 -3 593 0.026257321</internalNodes><leafValues>-0.4009104 0.14575368 -0.11388062 -0.4339753</leafValues></_>
+<_><internalNodes>1 2 594 -0.010724172 0 -1 595 0.0021949392 -2 -3 596 0.016140595</internalNodes><leafValues>0.20263581 -0.35026908 -0.15596205 0.15964244</leafValues></_>
+<_><internalNodes>1 2 597 0.010123268 0 -1 598 0.05731702 -2 -3 599 0.012426436</internalNodes><leafValues>-0.003539111 0.34061795 -0.44763765 -0.16960663</leafValues></_>
+<_><internalNodes>1 2 600 0.002233442 0 -1 601 -0.013957679 -2 -3 602 0.00024451315</internalNodes><leafValues>0.049146727 -0.22406347 0.17774299 -0.13668442</leafValues></_>
+<_><internalNodes>1 2 603 0.09352657 0 -1 604 0.019510135 -2 -3 605 0.11760393</internalNodes><leafValues>-0.018989686 0.34548217 -0.35530815 -0.63944924</leafValues></_>
+<_><internalNodes>1 2 606 -0.00717248 0 -1 607 -0.020516075 -2 -3 608 0.09563264</internalNodes><leafValues>-0.36069044 0.2167917 -0.14180827 0.14847489</leafValues></_>
+<_><internalNodes>1 2 609 0.034345344 0 -1 610 0.0022568721 -2 -3 611 0.051869392</internalNodes><leafValues>0.04851441 -0.32417062 -0.22489448 -0.50841546</leafValues></_>
+<_><internalNodes>1 2 612 0.0038981624 0 -1 613 -0.0049172156 -2 -3 614 0.017007798</internalNodes><leafValues>0.20990446 -0.16845644 0.325781 -0.2104244</leafValues></_>
+<_><internalNodes>1 2 615 -0.0015918091 0 -1 616 -0.0025740732 -2 -3 617 -0.04736989</internalNodes><leafValues>-0.7156031 -0.35963747 -0.35162124 0.060396608</leafValues></_>
+<_><internalNodes>1 2 618 0.0032276958 0 -1 619 -0.0001005549 -2 -3 620 0.29793632</internalNodes><leafValues>0.088846125 -0.104091294 -0.4372235 -0.12690343</leafValues></_>
+<_><internalNodes>1 2 621 0.0020942725 0 -1 622 0.003073059 -2 -3 623 0.0034774244</internalNodes><leafValues>-0.026405076 0.23444635 -0.23534296 -0.46594805</leafValues></_>
+<_><internalNodes>1 2 624 0.020438433 0 -1 625 0.00417364 -2 -3 626 0.030102253</internalNodes><leafValues>0.034842454 -0.37285018 -0.33264223 -0.7094221</leafValues></_>
+<_><internalNodes>1 2 627 0.0042371526 0 -1 628 -0.0046337545 -2 -3 629 0.0070173442</internalNodes><leafValues>-0.28029436 0.056989912 -0.17339617 -0.41147047</leafValues></_>
+<_><internalNodes>1 2 630 -0.0010715537 0 -1 631 0.04967293 -2 -3 632 0.0029838942</internalNodes><leafValues>0.19296917 -0.27695256 -0.15054181 0.07794627</leafValues></_>
+<_><internalNodes>1 2 633 -0.05706294 0 -1 634 -0.007242948 -2 -3 635 0.0019376464</internalNodes><leafValues>0.1481196 -0.41344157 0.06399904 -0.24873252</leafValues></_>
+<_><internalNodes>1 2 636 0.006995663 0 -1 637 0.0031449907 -2 -3 638 0.025733024</internalNodes><leafValues>-0.13907641 0.09578612 0.1997972 -0.22853257</leafValues></_>
+<_><internalNodes>1 2 639 0.0010080189 0 -1 640 -0.005501151 -2 -3 641 0.016666733</internalNodes><leafValues>0.20894903 -0.16350022 0.08903933 -0.48697162</leafValues></_>
+<_><internalNodes>1 2 642 -0.007184632 0 -1 643 -0.073044226 -2 -3 644 0.01649595</internalNodes><leafValues>-0.29155594 0.18722184 -0.043342818 -0.48973182</leafValues></_>
+<_><internalNodes>1 2 645 0.0038097352 0 -1 646 -0.005367473 -2 -3 647 0.0018240968</internalNodes><leafValues>0.04881399 -0.15918793 0.20018741 -0.26813194</leafValues></_>
+<_><internalNodes>1 2 648 0.011836916 0 -1 649 -0.016673148 -2 -3 650 0.013205044</internalNodes><leafValues>0.1572187 -0.12218882 0.12470424 -0.22996302</leafValues></_>
+<_><internalNodes>1 2 651 -0.029089391 0 -1 652 0.024909072 -2 -3 653 -0.005151082</internalNodes><leafValues>0.17364945 -0.45218417 -0.3433943 -0.035211705</leafValues></_>
+<_><internalNodes>1 2 654 0.0030809864 0 -1 655 -0.0029298142 -2 -3 656 0.010502562</internalNodes><leafValues>0.0701884 -0.12308213 0.27370965 -0.17816491</leafValues></_>
+<_><internalNodes>1 2 657 0.0010092054 0 -1 658 -0.00070188567 -2 -3 659 0.0139246285</internalNodes><leafValues>-0.21916859 0.07616758 -0.40917376 -0.18011297</leafValues></_>
+<_><internalNodes>1 2 660 -0.0037582219 0 -1 661 -0.0350633 -2 -3 662 -0.003942676</internalNodes><leafValues>-0.40629324 0.16810717 0.06690354 -0.20396115</leafValues></_>
+<_><internalNodes>1 2 663 0.009396866 0 -1 664 0.007585466 -2 -3 665 -0.010594763</internalNodes><leafValues>-0.2071437 0.012313561 0.2799655 0.07649727</leafValues></_>
+<_><internalNodes>1 2 666 -0.05310476 0 -1 667 -0.036423996 -2 -3 668 0.006554246</internalNodes><leafValues>0.11800853 -0.32348597 0.045528594 -0.27349517</leafValues></_>
+<_><internalNodes>1 2 669 -0.0441885 0 -1 670 -0.07788341 -2 -3 671 -0.003971994</internalNodes><leafValues>-0.64811057 -0.23842396 0.08752303 -0.09472084</leafValues></_>
+<_><internalNodes>1 2 672 0.0021323524 0 -1 673 -0.0033684634 -2 -3 674 0.0056916997</internalNodes><leafValues>-0.24051718 0.06558572 -0.18234047 -0.41484782</leafValues></_>
+<_><internalNodes>1 2 675 -0.007823341 0 -1 676 -0.00986474 -2 -3 677 0.009674445</internalNodes><leafValues>0.27846265 0.075308524 -0.11259632 0.06933978</leafValues></_>
+<_><internalNodes>1 2 678 -0.006693382 0 -1 679 -0.008902688 -2 -3 680 0.003450198</internalNodes><leafValues>-0.60851264 -0.30761844 0.035982892 -0.38305274</leafValues></_>
+<_><internalNodes>1 2 681 -0.0055612363 0 -1 682 0.008741543 -2 -3 683 0.0033901036</internalNodes><leafValues>-0.49665263 -0.15293561 -0.05407312 0.0986366</leafValues></_>
+<_><internalNodes>1 2 684 0.0071712136 0 -1 685 0.06954506 -2 -3 686 -0.024092555</internalNodes><leafValues>-0.18719622 0.10626276 0.34935188 0.047635563</leafValues></_>
+<_><internalNodes>1 2 687 -0.021130279 0 -1 688 0.004342526 -2 -3 689 -0.0067890882</internalNodes><leafValues>0.29654408 -0.024720402 -0.24478461 -0.006120468</leafValues></_>
+<_><internalNodes>1 2 690 0.008871004 0 -1 691 -0.030970618 -2 -3 692 0.30189663</internalNodes><leafValues>0.13364236 -0.1509978 -0.021408971 0.25374448</leafValues></_>
+<_><internalNodes>1 2 693 0.020252898 0 -1 694 0.0045926627 -2 -3 695 0.0041191746</internalNodes><leafValues>0.035079118 -0.26899654 -0.30988166 -0.7214592</leafValues></_>
+<_><internalNodes>1 2 696 0.015653566 0 -1 697 -0.0027239323 -2 -3 698 -0.0060568154</internalNodes><leafValues>-0.23432726 -0.017395748 0.23637192 0.040688507</leafValues></_>
+<_><internalNodes>1 2 699 -0.0039169863 0 -1 700 -0.006681502 -2 -3 701 0.0022272132</internalNodes><leafValues>0.3361936 0.043142773 -0.09397346 0.14861535</leafValues></_>
+<_><internalNodes>1 2 702 -0.0029799566 0 -1 703 -0.00736665 -2 -3 704 0.09345931</internalNodes><leafValues>-0.40887016 -0.18145235 0.04348533 -0.37577918</leafValues></_>
+<_><internalNodes>1 2 705 -0.03299974 0 -1 706 -0.06315075 -2 -3 707 0.0009045042</internalNodes><leafValues>-0.21735391 0.16858622 -0.0072648423 -0.19131938</leafValues></_>
+<_><internalNodes>1 2 708 -0.06987201 0 -1 709 0.00089550763 -2 -3 710 0.0014291108</internalNodes><leafValues>-0.3149192 -0.118807495 -0.018749332 0.15519074</leafValues></_>
+<_><internalNodes>1 2 711 -0.003693387 0 -1 712 -0.029304847 -2 -3 713 0.04838851</internalNodes><leafValues>-0.07118051 -0.26960868 0.04470763 -0.17966741</leafValues></_>
+<_><internalNodes>1 2 714 -0.011282142 0 -1 715 -0.30929813 -2 -3 716 -0.017591342</internalNodes><leafValues>0.21788199 -0.42947406 0.23886938 -0.007273324</leafValues></_>
+      </weakClassifiers>
+    </_>
+    <_>
+      <maxWeakCount>1051</maxWeakCount>
+      <stageThreshold>-0.5805408</stageThreshold>
+      <weakClassifiers>
+<_><internalNodes>1 2 717 0.5483191 3 4 718 0.0010290854 5 6 719 0.018224478 0 -1 720 -0.0012743119 -2 -3 721 0.006891936 -4 -5 722 0.07647166 -6 -7 723 0.04852307</internalNodes><leafValues>-0.104128554 -0.2975237 -0.18176523 0.02840079 -0.26389992 -0.022959497 -0.007096505 0.29254016</leafValues></_>
+<_><internalNodes>1 2 724 0.0072756186 3 4 725 0.0038005486 5 6 726 0.025103837 0 -1 727 -0.008377269 -2 -3 728 0.028355628 -4 -5 729 -0.0036465079 -6 -7 730 0.007312216</internalNodes><leafValues>-0.19613728 -0.2804767 -0.18497205 -0.028160099 0.018819617 -0.15107116 -0.01731902 0.21398571</leafValues></_>
+<_><internalNodes>1 2 731 0.00801456 3 4 732 -0.014336221 5 6 733 0.005308084 0 -1 734 0.003888771 -2 -3 735 0.008260213 -4 -5 736 -0.013510853 -6 -7 737 0.003888771</internalNodes><leafValues>-0.09760896 0.040836636 -0.20938928 -0.12750173 0.0535119 -0.13955851 0.04075655 0.2407311</leafValues></_>
+<_><internalNodes>1 2 738 0.004712522 3 4 739 0.013479061 5 6 740 0.014272764 0 -1 741 -0.010670729 -2 -3 742 0.016092226 -4 -5 743 0.006783575 -6 -7 744 -0.020310074</internalNodes><leafValues>-0.033690073 -0.16438843 -0.07711815 0.087234944 -0.11207776 0.049848814 0.22009827 0.07476512</leafValues></_>
+<_><internalNodes>1 2 745 0.0010030866 3 4 746 -0.0017458657 5 6 747 0.015535817 0 -1 748 0.008459806 -2 -3 749 0.0032307133 -4 -5 750 0.04320684 -6 -7 751 0.030898571</internalNodes><leafValues>0.0362208 0.1848525 -0.12433726 0.010631176 0.07845487 0.20312005 -0.031383373 -0.21281865</leafValues></_>
+<_><internalNodes>1 2 752 0.0059104264 3 4 753 0.24486494 5 6 754 0.2094565 0 -1 755 0.030767858 -2 -3 756 -0.018809304 -4 -5 757 0.02292052 -6 -7 758 -0.00680317</internalNodes><leafValues>-0.064438134 -0.19051191 0.09675817 -0.08037182 0.046917252 -0.118126996 0.2308576 0.05716201</leafValues></_>
+<_><internalNodes>1 2 759 0.027093977 3 4 760 0.020992756 5 6 761 -0.045609057 0 -1 762 0.004962079 -2 -3 763 0.001971826 -4 -5 764 -0.005821064 -6 -7 765 0.0698231</internalNodes><leafValues>-0.20627773 -0.05671967 -0.015996331 0.21247539 0.13635314 -0.06520448 -0.01596659 -0.20390742</leafValues></_>
+<_><internalNodes>1 2 766 -0.002700325 3 4 767 -0.061426893 5 6 768 -0.009585813 0 -1 769 -0.09416078 -2 -3 770 0.0026271641 -4 -5 771 -0.07674414 -6 -7 772 -0.00689362</internalNodes><leafValues>-0.27858815 -0.09522425 0.00036848753 0.14243795 -0.15979864 0.06937197 0.016086303 -0.15654713</leafValues></_>
+<_><internalNodes>1 2 773 -0.009494312 3 4 774 0.0009856373 5 6 775 -0.018295214 0 -1 776 0.004976794 -2 -3 777 0.0322026 -4 -5 778 0.010543428 -6 -7 779 0.020762548</internalNodes><leafValues>-0.11422742 0.03742583 0.07343819 0.19027911 -0.17265195 0.012526269 0.012849378 -0.16634618</leafValues></_>
+<_><internalNodes>1 2 780 -0.0075218678 3 4 781 0.005642034 5 6 782 0.0024147257 0 -1 783 0.003425356 -2 -3 784 0.003425356 -4 -5 785 0.0017972812 -6 -7 786 -0.002167508</internalNodes><leafValues>0.17144567 -0.10176968 -0.046117026 -0.25917447 -0.103639826 0.017417379 0.13596794 -0.013284993</leafValues></_>
+<_><internalNodes>1 2 787 0.0050807 3 4 788 -0.005978275 5 6 789 -0.0108267665 0 -1 790 -0.005806014 -2 -3 791 0.003862135 -4 -5 792 0.009403713 -6 -7 793 0.012603387</internalNodes><leafValues>-0.20083064 -0.07016653 -0.0383268 0.061585348 -0.31403676 -0.06437138 -0.08964987 -0.25656953</leafValues></_>
+<_><internalNodes>1 2 794 -0.0004441142 3 4 795 -0.012461282 5 6 796 0.0028713532 0 -1 797 -0.027111374 -2 -3 798 -0.00901182 -4 -5 799 -0.0007296726 -6 -7 800 -0.011991732</internalNodes><leafValues>0.005678138 -0.16981214 0.08943856 0.0016320804 -0.14142117 -0.01931383 -0.039422896 -0.23974654</leafValues></_>
+<_><internalNodes>1 2 801 0.006116599 3 4 802 0.014318794 5 6 803 0.015590347 0 -1 804 -0.009154201 -2 -3 805 -0.012746587 -4 -5 806 -0.014173925 -6 -7 807 0.021319479</internalNodes><leafValues>0.020174373 -0.09605063 0.14026268 0.023317238 -0.28840402 -0.08425832 -0.2614972 -0.13790649</leafValues></_>
+<_><internalNodes>1 2 808 -0.009426147 3 4 809 -0.016496748 5 6 810 0.04555008 0 -1 811 0.0026271641 -2 -3 812 0.015354112 -4 -5 813 0.010010421 -6 -7 814 -0.0032633357</internalNodes><leafValues>0.1017724 0.2358937 0.07342318 -0.12198452 -0.06717192 0.039689176 0.09653052 -0.026905306</leafValues></_>
+<_><internalNodes>1 2 815 -0.0043643825 3 4 816 -0.078217134 5 6 817 0.0046692193 0 -1 818 0.23035255 -2 -3 819 -0.009884775 -4 -5 820 0.09714922 -6 -7 821 0.007147357</internalNodes><leafValues>-0.37030378 0.111889906 -0.2551151 -0.12753849 0.041897435 -0.16782591 -0.22513185 -0.060592994</leafValues></_>
+<_><internalNodes>1 2 822 -0.009444982 3 4 823 0.009961054 5 6 824 0.008111745 0 -1 825 0.00642173 -2 -3 826 0.002759654 -4 -5 827 -0.059483945 -6 -7 828 0.014799535</internalNodes><leafValues>-0.032968298 0.09644638 0.15640704 -0.06008132 -0.19643222 -0.045031425 0.010442281 0.17521122</leafValues></_>
+<_><internalNodes>1 2 829 -0.004482791 3 4 830 -0.0071969014 5 6 831 0.0039062835 0 -1 832 0.0014474988 -2 -3 833 0.01841855 -4 -5 834 -0.0034096166 -6 -7 835 0.008347556</internalNodes><leafValues>-0.37409866 -0.23817152 -0.23841007 -0.07272105 0.10380337 -0.0036280253 -0.15577424 -0.37477407</leafValues></_>
+<_><internalNodes>1 2 836 -0.008816436 3 4 837 0.044461668 5 6 838 0.018779263 0 -1 839 0.0056259707 -2 -3 840 0.069542706 -4 -5 841 0.039038867 -6 -7 842 0.0063548386</internalNodes><leafValues>0.057677034 0.15894566 -0.042052697 -0.18048675 -0.049610097 -0.17907807 0.0179409 0.13516639</leafValues></_>
+<_><internalNodes>1 2 843 -0.002721304 3 4 844 -0.006347725 5 6 845 0.0021629855 0 -1 846 -0.023919292 -2 -3 847 0.0031380467 -4 -5 848 -0.0051317327 -6 -7 849 -0.018908799</internalNodes><leafValues>-0.39470425 -0.19094002 -0.083695 -0.19913843 0.12076548 -0.050977003 -0.0951054 0.08040648</leafValues></_>
+<_><internalNodes>1 2 850 -0.0030849352 3 4 851 0.027748317 5 6 852 -0.002935879 0 -1 853 -0.005130291 -2 -3 854 0.007520005 -4 -5 855 -0.0028179325 -6 -7 856 -0.0025030058</internalNodes><leafValues>-0.27343732 -0.17885548 0.00058320694 0.42822275 -0.25654092 -0.09985903 0.09688146 0.00005705949</leafValues></_>
+<_><internalNodes>1 2 857 0.002378974 3 4 858 -0.00524389 5 6 859 0.005083382 0 -1 860 -0.01224193 -2 -3 861 0.007086709 -4 -5 862 0.0020613987 -6 -7 863 -0.0021866746</internalNodes><leafValues>-0.23641242 -0.1362157 -0.0018478371 -0.14330974 0.042000744 -0.114112616 -0.046583157 0.1511571</leafValues></_>
+<_><internalNodes>1 2 864 0.001825193 3 4 865 -0.002063768 5 6 866 0.04242724 0 -1 867 0.015450522 -2 -3 868 0.09021321 -4 -5 869 -0.08279416 -6 -7 870 -0.024549678</internalNodes><leafValues>0.098914504 -0.13991672 -0.062834196 -0.21934332 -0.11251289 0.10288653 -0.23000923 -0.021536997</leafValues></_>
+<_><internalNodes>1 2 871 -0.009943262 3 4 872 0.019680887 5 6 873 -0.0034744665 0 -1 874 0.011771403 -2 -3 875 -0.0039300993 -4 -5 876 0.019839041 -6 -7 877 0.007359296</internalNodes><leafValues>0.025541019 -0.07368939 -0.04475613 0.10624793 -0.19321576 -0.050493065 -0.010112388 -0.18895023</leafValues></_>
+<_><internalNodes>1 2 878 -0.051910967 3 4 879 0.004719734 5 6 880 0.0011672769 0 -1 881 -0.03710048 -2 -3 882 -0.013810292 -4 -5 883 0.002185421 -6 -7 884 -0.0017906632</internalNodes><leafValues>0.19019124 -0.021355353 0.20438936 0.07394427 0.019860175 -0.1287326 -0.1764242 -0.079276934</leafValues></_>
+<_><internalNodes>1 2 885 0.0010193549 3 4 886 0.040449947 5 6 887 0.012603097 0 -1 888 -0.014208272 -2 -3 889 -0.01617755 -4 -5 890 0.00095781125 -6 -7 891 0.019553341</internalNodes><leafValues>-0.03930131 -0.13784169 0.23313887 -0.006362366 0.06267015 -0.07091224 -0.10555326 -0.2982163</leafValues></_>
+<_><internalNodes>1 2 892 0.0016715452 3 4 893 -0.0028217137 5 6 894 -0.005255744 0 -1 895 0.003713794 -2 -3 896 0.0007016305 -4 -5 897 -0.016244344 -6 -7 898 -0.00096089207</internalNodes><leafValues>0.06637536 -0.08386168 -0.1156665 -0.037220575 0.13720185 -0.12616138 -0.02777294 0.08735861</leafValues></_>
+<_><internalNodes>1 2 899 -0.0065593105 3 4 900 -0.049588896 5 6 901 0.00453154 0 -1 902 -0.012893552 -2 -3 903 -0.054684326 -4 -5 904 0.0014132336 -6 -7 905 0.062957704</internalNodes><leafValues>0.3977569 -0.43333986 0.17456123 -0.17710337 -0.025798362 0.039031364 -0.18165658 -0.046916317</leafValues></_>
+<_><internalNodes>1 2 906 0.031843662 3 4 907 -0.0003941059 5 6 908 -0.00014257431 0 -1 909 -0.0036069378 -2 -3 910 0.06714925 -4 -5 911 0.0417936 -6 -7 912 -0.04798779</internalNodes><leafValues>0.082957044 -0.0029778492 -0.059930712 0.11770542 -0.19669195 -0.3374421 -0.0400569 -0.20206729</leafValues></_>
+<_><internalNodes>1 2 913 0.009329833 3 4 914 0.016039364 5 6 915 -0.0071174502 0 -1 916 0.0703316 -2 -3 917 0.22490314 -4 -5 918 0.20009777 -6 -7 919 0.028807081</internalNodes><leafValues>-0.033657268 0.050975136 -0.16246189 0.038676415 -0.100953735 0.11487644 0.08055375 -0.054598887</leafValues></_>
+<_><internalNodes>1 2 920 0.0022839569 3 4 921 -0.0034561343 5 6 922 0.042534158 0 -1 923 -0.05535675 -2 -3 924 -0.00063594524 -4 -5 925 -0.046457574 -6 -7 926 -0.050293893</internalNodes><leafValues>-0.18059717 0.0711932 -0.11957703 -0.022970907 -0.123402484 0.10112748 0.062407948 -0.1711105</leafValues></_>
+<_><internalNodes>1 2 927 0.003740985 3 4 928 -0.1352283 5 6 929 -0.0035135746 0 -1 930 -0.03209807 -2 -3 931 0.008245051 -4 -5 932 -0.019618064 -6 -7 933 0.02070637</internalNodes><leafValues>-0.018742517 -0.23585008 0.03448573 -0.10424233 -0.21115501 -0.054247104 -0.16165131 -0.29711968</leafValues></_>
+<_><internalNodes>1 2 934 0.005647335 3 4 935 -0.0017521195 5 6 936 0.016273782 0 -1 937 -0.004088789 -2 -3 938 0.08409399 -4 -5 939 0.0072051175 -6 -7 940 -0.015738472</internalNodes><leafValues>-0.15683937 -0.05684974 0.03728937 -0.0913242 -0.1366332 -0.24281801 0.33309934 -0.07795914</leafValues></_>
+<_><internalNodes>1 2 941 0.042354748 3 4 942 -0.010436848 5 6 943 -0.008214228 0 -1 944 0.00007388368 -2 -3 945 0.016977295 -4 -5 946 -0.016527586 -6 -7 947 0.02054067</internalNodes><leafValues>0.044543903 -0.075443044 -0.09311692 0.0149080735 -0.21834597 0.0071918643 0.09281433 -0.061642174</leafValues></_>
+<_><internalNodes>1 2 948 0.0062382035 3 4 949 -0.0051665716 5 6 950 0.0084105395 0 -1 951 -0.008968163 -2 -3 952 0.014986061 -4 -5 953 0.011725657 -6 -7 954 0.011419892</internalNodes><leafValues>-0.24831341 -0.10716193 0.026883375 -0.12585379 -0.1153271 -0.25105843 -0.2293548 -0.3443945</leafValues></_>
+<_><internalNodes>1 2 955 0.019596547 3 4 956 0.0044094212 5 6 957 0.034591615 0 -1 958 -0.023022577 -2 -3 959 0.009342827 -4 -5 960 -0.014238708 -6 -7 961 -0.028384656</internalNodes><leafValues>0.06418745 -0.0015953586 -0.17937014 -0.037128486 -0.19266443 -0.06815527 -0.10399445 -0.20173442</leafValues></_>
+<_><internalNodes>1 2 962 -0.092900455 3 4 963 0.020059094 5 6 964 -0.0008402951 0 -1 965 -0.08092154 -2 -3 966 -0.02088797 -4 -5 967 -0.0096756965 -6 -7 968 -0.0029399097</internalNodes><leafValues>-0.2844256 -0.16506407 -0.3266221 -0.06283696 -0.04280571 0.08652932 0.043071724 -0.0507916</leafValues></_>
+<_><internalNodes>1 2 969 0.15480834 3 4 970 0.021545708 5 6 971 -0.015201949 0 -1 972 -0.016355067 -2 -3 973 -0.024635538 -4 -5 974 -0.0029970407 -6 -7 975 0.20426774</internalNodes><leafValues>0.08416608 0.001153446 0.051096853 -0.12690632 -0.004006734 -0.18629551 -0.19237305 -0.31330657</leafValues></_>
+<_><internalNodes>1 2 976 -0.0050016753 3 4 977 -0.02450259 5 6 978 0.002706211 0 -1 979 -0.0013225898 -2 -3 980 -0.007373333 -4 -5 981 -0.13142887 -6 -7 982 -0.019127622</internalNodes><leafValues>-0.3762626 -0.08173504 -0.15622933 -0.07753058 -0.10768141 0.029796034 -0.26753765 -0.074137196</leafValues></_>
+<_><internalNodes>1 2 983 0.01983691 3 4 984 0.03921727 5 6 985 -0.011843912 0 -1 986 -0.012809314 -2 -3 987 -0.009527184 -4 -5 988 0.0010382496 -6 -7 989 0.0029519126</internalNodes><leafValues>-0.06976025 0.035099514 0.08072961 -0.20996808 0.026532551 0.3119882 -0.1769392 -0.023931772</leafValues></_>
+<_><internalNodes>1 2 990 -0.0055266544 3 4 991 0.0031062663 5 6 992 -0.00081281736 0 -1 993 -0.11126715 -2 -3 994 0.03739006 -4 -5 995 0.006137818 -6 -7 996 -0.004663069</internalNodes><leafValues>-0.10334079 0.08218937 -0.08670868 0.10466942 -0.020004127 0.07296027 0.0124451695 -0.097608976</leafValues></_>
+<_><internalNodes>1 2 997 0.0055208765 3 4 998 -0.0015921779 5 6 999 0.008485556 0 -1 1000 0.0033760034 -2 -3 1001 0.0018277019 -4 -5 1002 -0.034145206 -6 -7 1003 -0.059999704</internalNodes><leafValues>-0.05828445 -0.23064195 0.040644426 -0.07737195 0.07754019 -0.13198158 0.011752232 -0.26387307</leafValues></_>
+<_><internalNodes>1 2 1004 0.011272877 3 4 1005 -0.0049606487 5 6 1006 0.0015065148 0 -1 1007 -0.0013423525 -2 -3 1008 0.007594079 -4 -5 1009 0.020319372 -6 -7 1010 0.011144966</internalNodes><leafValues>0.0963279 -0.026948137 -0.059197765 0.08542431 -0.061517864 0.19383775 0.100480765 0.20626569</leafValues></_>
+<_><internalNodes>1 2 1011 0.006846562 3 4 1012 0.023240328 5 6 1013 0.08597484 0 -1 1014 0.024108112 -2 -3 1015 -0.013084292 -4 -5 1016 -0.06333089 -6 -7 1017 0.115834564</internalNodes><leafValues>-0.09357656 -0.24784414 0.01780718 -0.05843533 -0.058824204 0.04591249 -0.10543145 -0.22325319</leafValues></_>
+<_><internalNodes>1 2 1018 0.021385945 3 4 1019 -0.0030919462 5 6 1020 0.006352544 0 -1 1021 0.019120589 -2 -3 1022 0.004230667 -4 -5 1023 0.0021540187 -6 -7 1024 -0.013084292</internalNodes><leafValues>-0.15557778 -0.047463402 0.0082340175 -0.11380479 -0.0038326879 0.09375478 0.036780886 0.15802848</leafValues></_>
+<_><internalNodes>1 2 1025 0.027819782 3 4 1026 -0.045099936 5 6 1027 -0.009315431 0 -1 1028 0.06784952 -2 -3 1029 -0.009530939 -4 -5 1030 -0.09419687 -6 -7 1031 -0.0042524934</internalNodes><leafValues>-0.14287488 -0.29111764 -0.107253194 0.021400725 -0.27330542 -0.14755887 -0.13885465 -0.027240144</leafValues></_>
+<_><internalNodes>1 2 1032 0.007931445 3 4 1033 0.0017664097 5 6 1034 0.008712947 0 -1 1035 -0.010708436 -2 -3 1036 -0.0045171883 -4 -5 1037 0.0016702339 -6 -7 1038 -0.07227197</internalNodes><leafValues>0.055744126 -0.07635529 -0.08607885 0.05593703 -0.07166712 0.09700518 -0.05635926 0.11103731</leafValues></_>
+<_><internalNodes>1 2 1039 -0.006168261 3 4 1040 -0.014306933 5 6 1041 -0.0067933127 0 -1 1042 -0.015049707 -2 -3 1043 0.005405195 -4 -5 1044 0.022319227 -6 -7 1045 -0.0071938187</internalNodes><leafValues>-0.13912919 0.14609341 0.044466622 -0.11553448 -0.018287841 0.12220858 0.011408498 -0.10759886</leafValues></_>
+<_><internalNodes>1 2 1046 -0.003262248 3 4 1047 -0.09343818 5 6 1048 0.0021635555 0 -1 1049 -0.0016931295 -2 -3 1050 -0.0055875927 -4 -5 1051 0.024488688 -6 -7 1052 -0.0011646375</internalNodes><leafValues>0.07925903 -0.10094991 -0.15349826 -0.08222229 0.03930414 -0.059829332 -0.03740546 -0.120001934</leafValues></_>
+<_><internalNodes>1 2 1053 0.0076876506 3 4 1054 -0.00097160786 5 6 1055 0.010498691 0 -1 1056 0.021603465 -2 -3 1057 0.0010286458 -4 -5 1058 -0.0027204677 -6 -7 1059 -0.029446423</internalNodes><leafValues>0.053332306 -0.15553147 -0.065154806 0.060191173 -0.37823614 -0.07620669 -0.11346498 -0.23197474</leafValues></_>
+<_><internalNodes>1 2 1060 -0.001304742 3 4 1061 0.012255013 5 6 1062 0.0092754215 0 -1 1063 -0.00813733 -2 -3 1064 -0.0063048564 -4 -5 1065 0.005441658 -6 -7 1066 0.0022609755</internalNodes><leafValues>0.161776 0.04202192 -0.22121109 -0.05645645 -0.096606046 0.0040592467 -0.119930066 0.08219865</leafValues></_>
+<_><internalNodes>1 2 1067 0.13218161 3 4 1068 -0.01573243 5 6 1069 0.22480533 0 -1 1070 -0.21979779 -2 -3 1071 0.0036462173 -4 -5 1072 -0.0020355545 -6 -7 1073 -0.04666762</internalNodes><leafValues>0.5757223 -0.249937 0.024302334 -0.076163314 -0.2031687 -0.10055753 -0.0269039 -0.26606348</leafValues></_>
+<_><internalNodes>1 2 1074 0.015613217 3 4 1075 0.0027935915 5 6 1076 0.020534024 0 -1 1077 0.02107951 -2 -3 1078 0.0005583335 -4 -5 1079 0.0026701968 -6 -7 1080 -0.0033134138</internalNodes><leafValues>-0.06844036 0.06361779 0.04688624 -0.060787335 -0.18172128 0.13612415 -0.13568634 -0.3304167</leafValues></_>
+<_><internalNodes>1 2 1081 0.0015786737 3 4 1082 0.0026136413 5 6 1083 0.015820928 0 -1 1084 0.0036824942 -2 -3 1085 0.008293845 -4 -5 1086 -0.004295163 -6 -7 1087 -0.0035916716</internalNodes><leafValues>-0.09493145 0.014301841 0.061181165 -0.12680419 0.07234578 0.010618469 -0.23236562 -0.06727815</leafValues></_>
+<_><internalNodes>1 2 1088 0.004505992 3 4 1089 -0.010483593 5 6 1090 0.009279318 0 -1 1091 -0.0029191896 -2 -3 1092 0.015797406 -4 -5 1093 0.01349172 -6 -7 1094 -0.009158138</internalNodes><leafValues>-0.052274175 0.09210912 -0.03499194 0.059322342 -0.06792726 -0.18166786 0.085364245 -0.17512959</leafValues></_>
+<_><internalNodes>1 2 1095 -0.0032541528 3 4 1096 0.009662181 5 6 1097 0.05155754 0 -1 1098 -0.019815784 -2 -3 1099 0.0033282302 -4 -5 1100 -0.02549757 -6 -7 1101 0.0017300248</internalNodes><leafValues>-0.112859465 0.01729113 0.021585176 0.098773025 0.040149998 -0.07915191 -0.092183836 0.10608587</leafValues></_>
+<_><internalNodes>1 2 1102 -0.0016350932 3 4 1103 -0.002930399 5 6 1104 0.0053068735 0 -1 1105 0.10058892 -2 -3 1106 -0.0024828613 -4 -5 1107 -0.0053347684 -6 -7 1108 0.003028009</internalNodes><leafValues>-0.16119568 -0.003593835 -0.028299378 -0.12395038 0.07313694 -0.031427495 0.08026216 -0.09304413</leafValues></_>
+<_><internalNodes>1 2 1109 -0.041309178 3 4 1110 0.01562643 5 6 1111 0.061928973 0 -1 1112 0.22158706 -2 -3 1113 -0.0013364926 -4 -5 1114 -0.0018022098 -6 -7 1115 0.09689675</internalNodes><leafValues>-0.13169132 -0.23391019 -0.03397917 -0.13227616 0.045868803 -0.012262983 -0.08900987 -0.24147204</leafValues></_>
+<_><internalNodes>1 2 1116 0.0045656525 3 4 1117 -0.015677936 5 6 1118 -0.009671673 0 -1 1119 0.18736058 -2 -3 1120 -0.0036596134 -4 -5 1121 0.0055696405 -6 -7 1122 0.0058206394</internalNodes><leafValues>0.14912127 -0.11604427 -0.081028216 0.00663234 -0.1572762 -0.2995241 -0.06276743 -0.16677803</leafValues></_>
+<_><internalNodes>1 2 1123 -0.0036617666 3 4 1124 -0.021428578 5 6 1125 -0.019099668 0 -1 1126 -0.0041979738 -2 -3 1127 -0.019969374 -4 -5 1128 0.0036824942 -6 -7 1129 0.028041124</internalNodes><leafValues>0.35424995 0.13738576 -0.03073003 -0.1250486 0.029859763 0.10344457 -0.037364185 0.031905927</leafValues></_>
+<_><internalNodes>1 2 1130 0.009056725 3 4 1131 0.10872275 5 6 1132 0.0036824942 0 -1 1133 -0.01838912 -2 -3 1134 -0.0051943213 -4 -5 1135 -0.0031056628 -6 -7 1136 0.006022036</internalNodes><leafValues>-0.13666593 0.018169524 0.000881428 -0.19195074 -0.029040746 -0.1208986 0.001831482 -0.16886012</leafValues></_>
+<_><internalNodes>1 2 1137 0.0026269667 3 4 1138 0.0015517604 5 6 1139 0.0017962046 0 -1 1140 -0.0011774711 -2 -3 1141 -0.0020088032 -4 -5 1142 -0.0065612104 -6 -7 1143 0.0031832587</internalNodes><leafValues>0.04823893 -0.028303202 -0.058339894 0.09065653 -0.0017131225 -0.17698269 0.013753414 -0.10082442</leafValues></_>
+<_><internalNodes>1 2 1144 -0.0016379412 3 4 1145 0.020187676 5 6 1146 0.19092119 0 -1 1147 -0.01754132 -2 -3 1148 0.0008267164 -4 -5 1149 -0.0046721585 -6 -7 1150 -0.010415982</internalNodes><leafValues>-0.043753564 -0.1524101 -0.1049375 -0.013556806 0.06742679 0.0035188487 0.046486136 -0.11715579</leafValues></_>
+<_><internalNodes>1 2 1151 -0.005998194 3 4 1152 0.00043064356 5 6 1153 -0.0015721396 0 -1 1154 0.0014260784 -2 -3 1155 -0.0042421967 -4 -5 1156 0.0010370165 -6 -7 1157 0.00059663504</internalNodes><leafValues>-0.023390265 0.06852571 -0.057204235 0.13016719 0.0068135904 0.17789748 -0.1194427 -0.03113113</leafValues></_>
+<_><internalNodes>1 2 1158 0.0022341013 3 4 1159 0.009588122 5 6 1160 0.016791001 0 -1 1161 0.0017773435 -2 -3 1162 -0.0031238291 -4 -5 1163 0.0017773435 -6 -7 1164 -0.044368327</internalNodes><leafValues>-0.14353997 0.00072292984 -0.08457601 0.018406926 0.022990437 0.10273559 0.028271459 -0.16700698</leafValues></_>
+<_><internalNodes>1 2 1165 -0.0011919495 3 4 1166 -0.00085190777 5 6 1167 0.0010267776 0 -1 1168 -0.0019315258 -2 -3 1169 0.0007007364 -4 -5 1170 0.0033887923 -6 -7 1171 0.0023210365</internalNodes><leafValues>-0.32177112 -0.23919618 -0.11713251 -0.24586433 -0.06494855 0.041296102 -0.12714995 -0.21793589</leafValues></_>
+<_><internalNodes>1 2 1172 0.017085686 3 4 1173 -0.0022691786 5 6 1174 -0.003509432 0 -1 1175 0.0024240576 -2 -3 1176 -0.0013156738 -4 -5 1177 0.0008002147 -6 -7 1178 -0.16023652</internalNodes><leafValues>0.016146943 -0.12301357 -0.0034529013 -0.09323696 -0.06612256 -0.18904674 0.103987105 -0.2341159</leafValues></_>
+<_><internalNodes>1 2 1179 -0.007739704 3 4 1180 -0.009732917 5 6 1181 0.008226093 0 -1 1182 0.03504792 -2 -3 1183 0.0147818625 -4 -5 1184 0.002580054 -6 -7 1185 0.0019800738</internalNodes><leafValues>-0.05031601 0.18459445 0.07464987 0.21265674 -0.06532162 0.027361631 -0.2138215 -0.12992288</leafValues></_>
+<_><internalNodes>1 2 1186 -0.0007324731 3 4 1187 0.033137053 5 6 1188 0.0039338917 0 -1 1189 -0.013109028 -2 -3 1190 -0.032891914 -4 -5 1191 -0.0045421124 -6 -7 1192 0.0007007364</internalNodes><leafValues>-0.050994877 -0.1488894 -0.2590644 0.13061573 0.038606815 -0.050334726 0.1114405 -0.030962965</leafValues></_>
+<_><internalNodes>1 2 1193 -0.024149194 3 4 1194 -0.09253365 5 6 1195 0.0657275 0 -1 1196 -0.040949836 -2 -3 1197 0.028112799 -4 -5 1198 0.017131954 -6 -7 1199 0.085265934</internalNodes><leafValues>-0.14540897 -0.25730014 -0.06821654 -0.24924736 0.030893646 -0.09801642 -0.057794943 -0.16362397</leafValues></_>
+<_><internalNodes>1 2 1200 0.0121670365 3 4 1201 0.022078961 5 6 1202 0.01608041 0 -1 1203 0.051370203 -2 -3 1204 0.04357612 -4 -5 1205 0.0341326 -6 -7 1206 -0.029510655</internalNodes><leafValues>-0.03124406 0.023689745 0.09434648 0.19559647 -0.16874796 -0.08145231 -0.4369752 -0.19855197</leafValues></_>
+<_><internalNodes>1 2 1207 0.0008085873 3 4 1208 0.0026840344 5 6 1209 0.001509456 0 -1 1210 -0.004527971 -2 -3 1211 -0.0014686584 -4 -5 1212 0.005311046 -6 -7 1213 0.0017513297</internalNodes><leafValues>0.06085381 -0.05938552 0.09503551 -0.01055851 -0.05684843 -0.21893516 -0.18864456 -0.09805525</leafValues></_>
+<_><internalNodes>1 2 1214 -0.0005015265 3 4 1215 -0.0011192234 5 6 1216 0.0010427162 0 -1 1217 -0.0028382726 -2 -3 1218 -0.0050433725 -4 -5 1219 0.004631996 -6 -7 1220 -0.042148486</internalNodes><leafValues>-0.17826255 -0.09292716 0.0038359303 -0.07642387 0.005951691 0.07470837 -0.20461032 -0.062315635</leafValues></_>
+<_><internalNodes>1 2 1221 0.007523041 3 4 1222 0.015341148 5 6 1223 -0.041238002 0 -1 1224 -0.020704433 -2 -3 1225 0.02948375 -4 -5 1226 0.002821833 -6 -7 1227 0.013596915</internalNodes><leafValues>-0.037236925 0.027635453 -0.09485992 0.028905537 -0.015292922 0.23854512 -0.15206344 -0.2780789</leafValues></_>
+<_><internalNodes>1 2 1228 0.13355228 3 4 1229 -0.0020160377 5 6 1230 0.16499302 0 -1 1231 0.09347835 -2 -3 1232 -0.07535438 -4 -5 1233 -0.008476518 -6 -7 1234 -0.08202088</internalNodes><leafValues>-0.10472002 0.024658335 -0.12128353 0.021340532 0.12229649 -0.13549846 -0.10630906 -0.24766402</leafValues></_>
+<_><internalNodes>1 2 1235 0.0012390036 3 4 1236 -0.0010390617 5 6 1237 0.00215023 0 -1 1238 -0.0039836913 -2 -3 1239 -0.017787829 -4 -5 1240 -0.018597938 -6 -7 1241 -0.0039836913</internalNodes><leafValues>-0.016723279 -0.098974004 -0.19567536 0.039564352 0.09643278 -0.07098736 -0.083597094 -0.15698369</leafValues></_>
+<_><internalNodes>1 2 1242 0.0030965135 3 4 1243 -0.0041192994 5 6 1244 0.028439716 0 -1 1245 -0.0008058902 -2 -3 1246 -0.013515726 -4 -5 1247 -0.0018380294 -6 -7 1248 0.0067484006</internalNodes><leafValues>-0.088545494 0.06664751 0.048933756 -0.05885349 -0.1926996 0.010567521 0.07039467 0.19649972</leafValues></_>
+<_><internalNodes>1 2 1249 0.0017810501 3 4 1250 0.016677469 5 6 1251 0.029952615 0 -1 1252 -0.0074073076 -2 -3 1253 -0.0014149286 -4 -5 1254 0.07593024 -6 -7 1255 0.011127241</internalNodes><leafValues>0.045862038 -0.030976713 -0.101136185 0.055887375 -0.13351108 0.06717042 -0.06251606 0.1310172</leafValues></_>
+<_><internalNodes>1 2 1256 -0.012567226 3 4 1257 -0.022030495 5 6 1258 0.0067894645 0 -1 1259 -0.050052106 -2 -3 1260 -0.058782637 -4 -5 1261 0.00031099003 -6 -7 1262 -0.05445808</internalNodes><leafValues>0.06671634 -0.17371021 0.048475426 -0.07531202 0.03184907 -0.026457848 0.06074511 -0.086244844</leafValues></_>
+<_><internalNodes>1 2 1263 0.0029120333 3 4 1264 -0.0033157319 5 6 1265 0.0053019933 0 -1 1266 -0.0073754936 -2 -3 1267 0.0148385465 -4 -5 1268 0.004440084 -6 -7 1269 -0.006635025</internalNodes><leafValues>0.1106128 0.03906527 -0.035439488 0.041370746 -0.03304326 0.097989514 0.175965 0.08717406</leafValues></_>
+<_><internalNodes>1 2 1270 0.0017412044 3 4 1271 -0.002304107 5 6 1272 0.0486781 0 -1 1273 0.000824064 -2 -3 1274 -0.0035061762 -4 -5 1275 0.020917162 -6 -7 1276 0.014776096</internalNodes><leafValues>-0.044940975 0.058473047 0.06606665 -0.06950261 0.030454166 -0.18806487 0.19426088 -0.14295855</leafValues></_>
+<_><internalNodes>1 2 1277 -0.00005222857 3 4 1278 -0.0018118694 5 6 1279 -0.0072961524 0 -1 1280 0.0042343102 -2 -3 1281 0.008971088 -4 -5 1282 0.010554768 -6 -7 1283 0.009008937</internalNodes><leafValues>0.02053597 0.07997182 -0.03638268 0.021759957 0.03422415 0.16211921 -0.08901145 -0.008192059</leafValues></_>
+<_><internalNodes>1 2 1284 0.025223084 3 4 1285 0.004897408 5 6 1286 0.036185905 0 -1 1287 0.013988763 -2 -3 1288 0.022833452 -4 -5 1289 0.032783702 -6 -7 1290 0.06784496</internalNodes><leafValues>-0.05162472 0.022810305 0.05521079 -0.07010266 -0.19149311 -0.33572507 -0.13098124 0.4197017</leafValues></_>
+<_><internalNodes>1 2 1291 0.0014951713 3 4 1292 -0.0014672726 5 6 1293 -0.025386572 0 -1 1294 -0.012527637 -2 -3 1295 -0.0043170303 -4 -5 1296 0.02696392 -6 -7 1297 0.072323084</internalNodes><leafValues>-0.014127837 -0.12035371 0.084514886 0.010030626 -0.050546 0.10725419 -0.13610926 0.24379385</leafValues></_>
+<_><internalNodes>1 2 1298 0.007921975 3 4 1299 -0.0026738793 5 6 1300 0.012431543 0 -1 1301 -0.008381851 -2 -3 1302 -0.006994292 -4 -5 1303 -0.037271008 -6 -7 1304 -0.1043146</internalNodes><leafValues>-0.2040153 0.056553554 -0.18280648 -0.01225014 0.10057572 -0.16116889 0.16562976 -0.29340723</leafValues></_>
+<_><internalNodes>1 2 1305 -0.0030512959 3 4 1306 -0.00051586796 5 6 1307 -0.006854795 0 -1 1308 0.04131125 -2 -3 1309 0.0012393091 -4 -5 1310 0.001434328 -6 -7 1311 0.0017103925</internalNodes><leafValues>-0.061568037 0.094031215 0.09611354 -0.04967684 0.04339741 -0.09152667 -0.0878485 0.017500352</leafValues></_>
+<_><internalNodes>1 2 1312 0.03357427 3 4 1313 -0.04974863 5 6 1314 0.0028965548 0 -1 1315 -0.014981478 -2 -3 1316 -0.0052744895 -4 -5 1317 0.005479753 -6 -7 1318 0.06396262</internalNodes><leafValues>-0.09977179 -0.24343336 0.06652355 -6.73197355e-05 -0.16074884 -0.01488479 -0.031045927 -0.20035042</leafValues></_>
+<_><internalNodes>1 2 1319 -0.06152551 3 4 1320 -0.032450862 5 6 1321 -0.004612386 0 -1 1322 -0.030221187 -2 -3 1323 -0.001273267 -4 -5 1324 0.02298531 -6 -7 1325 -0.04717821</internalNodes><leafValues>0.23630282 -0.0060508894 -0.019504247 -0.13432091 0.044159837 -0.03590549 0.02460786 -0.0662518</leafValues></_>
+<_><internalNodes>1 2 1326 0.07463333 3 4 1327 -0.10295555 5 6 1328 -0.035277456 0 -1 1329 -0.037967622 -2 -3 1330 -0.09681019 -4 -5 1331 0.10937899 -6 -7 1332 -0.0146950185</internalNodes><leafValues>-0.017595537 -0.19799174 -0.06345875 0.019404778 0.027625415 -0.14532143 -0.07519454 -0.179373</leafValues></_>
+<_><internalNodes>1 2 1333 0.0106766075 3 4 1334 0.30438954 5 6 1335 -0.05597937 0 -1 1336 -0.04013431 -2 -3 1337 0.04747176 -4 -5 1338 -0.15669838 -6 -7 1339 -0.0020495057</internalNodes><leafValues>0.04983639 -0.021906508 0.002317868 0.08994024 0.29107952 -0.2052588 -0.03199681 -0.10365514</leafValues></_>
+<_><internalNodes>1 2 1340 0.17405376 3 4 1341 -0.019702062 5 6 1342 0.06573008 0 -1 1343 0.06211315 -2 -3 1344 -0.04102747 -4 -5 1345 0.08667058 -6 -7 1346 -0.06601723</internalNodes><leafValues>0.008835459 0.08171059 0.050277207 -0.033484828 -0.22339168 -0.040093232 0.058269545 -0.1414441</leafValues></_>
+<_><internalNodes>1 2 1347 0.20073962 3 4 1348 0.052687913 5 6 1349 0.04219696 0 -1 1350 -0.060168043 -2 -3 1351 -0.009687975 -4 -5 1352 0.11366165 -6 -7 1353 0.0026619732</internalNodes><leafValues>-0.057572544 0.020006979 -0.028920807 -0.096038036 -0.18861644 0.37943003 -0.0329101 -0.17441002</leafValues></_>
+<_><internalNodes>1 2 1354 0.002576029 3 4 1355 -0.0025433768 5 6 1356 0.002061598 0 -1 1357 0.010356784 -2 -3 1358 -0.21781066 -4 -5 1359 0.017702252 -6 -7 1360 0.10438162</internalNodes><leafValues>-0.06920389 -0.0005716832 0.17252971 0.015707817 -0.015116596 -0.098889075 -0.14530458 -0.05230985</leafValues></_>
+<_><internalNodes>1 2 1361 0.0038631074 3 4 1362 0.017016172 5 6 1363 -0.16140947 0 -1 1364 0.028844208 -2 -3 1365 -0.05580488 -4 -5 1366 -0.014675226 -6 -7 1367 0.001764915</internalNodes><leafValues>-0.014254806 -0.08605885 -0.09976853 0.041692823 0.5136392 0.1223 0.02959054 -0.06897595</leafValues></_>
+<_><internalNodes>1 2 1368 -0.0024691895 3 4 1369 -0.009011641 5 6 1370 0.013736494 0 -1 1371 -0.0041813254 -2 -3 1372 0.0045701936 -4 -5 1373 -0.021985248 -6 -7 1374 0.0028421432</internalNodes><leafValues>-0.08758359 -0.0069584986 -0.14444953 -0.08713095 0.04870025 -0.025306657 0.08512125 -0.06571144</leafValues></_>
+<_><internalNodes>1 2 1375 -0.007358607 3 4 1376 -0.03583747 5 6 1377 0.005271353 0 -1 1378 0.009014845 -2 -3 1379 0.025437959 -4 -5 1380 0.0036925375 -6 -7 1381 0.0002586618</internalNodes><leafValues>0.046977244 -0.12793203 -0.14476334 0.18186383 -0.0009200627 0.068754405 -0.12543088 -0.043870218</leafValues></_>
+<_><internalNodes>1 2 1382 0.00091860443 3 4 1383 0.0009852536 5 6 1384 -0.00055070966 0 -1 1385 0.06972891 -2 -3 1386 0.012654334 -4 -5 1387 0.017779246 -6 -7 1388 0.0048107654</internalNodes><leafValues>-0.048990637 -0.13510168 -0.041842073 0.042181313 -0.064448915 0.026289346 0.0217991 0.09196762</leafValues></_>
+<_><internalNodes>1 2 1389 0.0014465656 3 4 1390 -0.0032982193 5 6 1391 0.020332918 0 -1 1392 -0.013151091 -2 -3 1393 -0.0026344955 -4 -5 1394 -0.013702631 -6 -7 1395 0.017183483</internalNodes><leafValues>-0.091826335 0.06414017 -0.005143889 -0.06145112 -0.117684275 0.01893161 0.10649165 -0.15330808</leafValues></_>
+<_><internalNodes>1 2 1396 0.0056708455 3 4 1397 0.013832327 5 6 1398 0.055766404 0 -1 1399 -0.013796665 -2 -3 1400 0.0028507486 -4 -5 1401 -0.026092589 -6 -7 1402 0.031939283</internalNodes><leafValues>-0.14489137 0.014085448 -0.16100761 -0.05272254 0.032556534 -0.1287105 0.023081599 0.30087358</leafValues></_>
+<_><internalNodes>1 2 1403 0.00019852445 3 4 1404 -0.008341771 5 6 1405 0.37201273 0 -1 1406 -0.020432204 -2 -3 1407 -0.00064385496 -4 -5 1408 -0.019027308 -6 -7 1409 0.047066957</internalNodes><leafValues>0.008342289 -0.090358905 0.018770399 -0.035623986 0.060648065 0.0075879935 -0.15202537 0.03391731</leafValues></_>
+<_><internalNodes>1 2 1410 -0.015975796 3 4 1411 -0.033617247 5 6 1412 -0.004720304 0 -1 1413 0.08224109 -2 -3 1414 -0.10675053 -4 -5 1415 -0.002449993 -6 -7 1416 0.0048706643</internalNodes><leafValues>0.21517895 0.5410757 -0.2977853 0.10028651 0.12103782 0.008473428 -0.0030605677 -0.08021543</leafValues></_>
+<_><internalNodes>1 2 1417 -0.022082478 3 4 1418 -0.10573869 5 6 1419 -0.0007625008 0 -1 1420 -0.003332817 -2 -3 1421 -0.054181755 -4 -5 1422 -0.0074735135 -6 -7 1423 -0.082739085</internalNodes><leafValues>1. -0.33971334 0.19960472 0.06560872 0.047648016 -0.019218408 0.14670974 -0.030238537</leafValues></_>
+<_><internalNodes>1 2 1424 -0.0057502836 3 4 1425 -0.00037671998 5 6 1426 0.0060010925 0 -1 1427 -0.02228544 -2 -3 1428 0.008349445 -4 -5 1429 -0.009296447 -6 -7 1430 0.00067041814</internalNodes><leafValues>-0.36675465 -0.12643805 -0.03436052 -0.18091115 0.07936903 0.0073888106 -0.13243274 -0.024914915</leafValues></_>
+<_><internalNodes>1 2 1431 -0.0016362853 3 4 1432 0.003948353 5 6 1433 0.008668687 0 -1 1434 -0.067615956 -2 -3 1435 -0.019129947 -4 -5 1436 0.011978805 -6 -7 1437 -0.052698627</internalNodes><leafValues>-0.13134754 -0.061069597 -0.1367363 0.0017354492 -0.17441194 -0.10618572 0.020636339 -0.083171315</leafValues></_>
+<_><internalNodes>1 2 1438 0.057128593 3 4 1439 0.023025542 5 6 1440 0.00090370886 0 -1 1441 0.0026853457 -2 -3 1442 -0.049025357 -4 -5 1443 -0.004866928 -6 -7 1444 0.0025071818</internalNodes><leafValues>-0.052309126 -0.17772163 0.042119015 -0.22796722 -0.042074546 0.089826435 -0.047222573 -0.15132312</leafValues></_>
+<_><internalNodes>1 2 1445 -0.0015638508 3 4 1446 -0.013140861 5 6 1447 0.0050775707 0 -1 1448 -0.00470151 -2 -3 1449 0.06246902 -4 -5 1450 0.010562837 -6 -7 1451 -0.0018773004</internalNodes><leafValues>0.009300725 -0.25149548 0.040958025 -0.24598366 -0.092494026 -0.022115912 0.047050547 -0.028767964</leafValues></_>
+<_><internalNodes>1 2 1452 -0.0016936511 3 4 1453 0.0021774583 5 6 1454 -0.009700783 0 -1 1455 0.018743426 -2 -3 1456 0.13816619 -4 -5 1457 -0.07403472 -6 -7 1458 -0.03163469</internalNodes><leafValues>-0.051488318 0.06397759 0.07542038 -0.16307876 0.2723279 -0.21047471 0.052206106 -0.03880555</leafValues></_>
+<_><internalNodes>1 2 1459 0.021111012 3 4 1460 -0.0017888211 5 6 1461 -0.011168607 0 -1 1462 -0.011076704 -2 -3 1463 0.002022747 -4 -5 1464 0.01567205 -6 -7 1465 0.008039638</internalNodes><leafValues>-0.07880841 0.053466428 -0.03925919 0.050387908 -0.019957632 -0.22464725 -0.13027768 -0.23346125</leafValues></_>
+<_><internalNodes>1 2 1466 -0.004962798 3 4 1467 -0.0042974614 5 6 1468 0.0034796149 0 -1 1469 -0.00037821382 -2 -3 1470 0.0020653903 -4 -5 1471 0.016174585 -6 -7 1472 -0.0029326044</internalNodes><leafValues>0.047150213 -0.14859693 -0.11845039 -0.22183804 -0.030045558 0.02799211 0.035737213 -0.06757348</leafValues></_>
+<_><internalNodes>1 2 1473 0.0037697144 3 4 1474 0.0051855072 5 6 1475 -0.024086773 0 -1 1476 -0.004232861 -2 -3 1477 -0.009196229 -4 -5 1478 -0.002988197 -6 -7 1479 -0.0033766478</internalNodes><leafValues>0.055477068 -0.016508697 -0.15375124 0.10020654 0.36812887 0.04069278 -0.03175004 -0.13678184</leafValues></_>
+<_><internalNodes>1 2 1480 -0.0077870786 3 4 1481 -0.21506068 5 6 1482 0.003562741 0 -1 1483 0.00035841763 -2 -3 1484 -0.0023580734 -4 -5 1485 0.0071445107 -6 -7 1486 -0.0071801245</internalNodes><leafValues>0.8348866 0.5137268 0.1483046 0.049047403 -0.054642115 -0.0017173968 -0.06350527 0.035724763</leafValues></_>
+<_><internalNodes>1 2 1487 -0.0026769526 3 4 1488 0.012208253 5 6 1489 0.0031168014 0 -1 1490 -0.0023580734 -2 -3 1491 -0.05247335 -4 -5 1492 -0.003384672 -6 -7 1493 -0.0020223744</internalNodes><leafValues>0.15495935 0.043987513 0.08306839 -0.1259143 0.0016674898 -0.059052035 0.082340054 0.0024578471</leafValues></_>
+<_><internalNodes>1 2 1494 -0.001192715 3 4 1495 -0.0069407895 5 6 1496 0.008798249 0 -1 1497 -0.0206604 -2 -3 1498 0.009271279 -4 -5 1499 0.004188169 -6 -7 1500 -0.0034956653</internalNodes><leafValues>0.10928008 0.02434279 -0.010285844 0.05223134 -0.05397226 0.045001544 0.10463658 0.02512687</leafValues></_>
+<_><internalNodes>1 2 1501 0.011249289 3 4 1502 -0.026925981 5 6 1503 0.091308996 0 -1 1504 0.017844468 -2 -3 1505 0.02671054 -4 -5 1506 -0.072396666 -6 -7 1507 0.0257307</internalNodes><leafValues>0.10754652 -0.041263755 -0.02997214 -0.129792 -0.04438634 0.037142687 -0.1236905 0.11845305</leafValues></_>
+<_><internalNodes>1 2 1508 0.016389586 3 4 1509 0.0034815408 5 6 1510 0.04442972 0 -1 1511 -0.028622195 -2 -3 1512 -0.019341782 -4 -5 1513 -0.0033949707 -6 -7 1514 -0.027016588</internalNodes><leafValues>-0.065085255 0.016855666 0.01880835 -0.084754124 -0.14328331 -0.038619787 0.5416186 -0.20679735</leafValues></_>
+<_><internalNodes>1 2 1515 -0.0036939494 3 4 1516 -0.016097277 5 6 1517 -0.0027781557 0 -1 1518 -0.011514969 -2 -3 1519 -0.0028382242 -4 -5 1520 0.000022113323 -6 -7 1521 0.0010897107</internalNodes><leafValues>0.11585286 -0.029796295 -0.18120258 -0.06137232 0.021149443 0.09525406 0.009653367 -0.029194012</leafValues></_>
+<_><internalNodes>1 2 1522 0.061218053 3 4 1523 0.0046103373 5 6 1524 -0.0022065453 0 -1 1525 -0.005328387 -2 -3 1526 -0.012071967 -4 -5 1527 -0.0061566085 -6 -7 1528 0.006021999</internalNodes><leafValues>0.04334611 -0.04314166 -0.046535477 0.07494513 0.033097222 -0.113338366 -0.19074889 -0.03671731</leafValues></_>
+<_><internalNodes>1 2 1529 0.0014056973 3 4 1530 -0.0015705507 5 6 1531 0.018569201 0 -1 1532 0.040028438 -2 -3 1533 -0.08071105 -4 -5 1534 -0.017816298 -6 -7 1535 0.005551845</internalNodes><leafValues>-0.079677045 0.21006158 -0.217805 0.02317128 -0.009298305 -0.10443781 0.031940788 0.28530538</leafValues></_>
+<_><internalNodes>1 2 1536 0.0048934706 3 4 1537 0.003143169 5 6 1538 0.063341215 0 -1 1539 -0.0029705353 -2 -3 1540 -0.0035555921 -4 -5 1541 -0.0030663311 -6 -7 1542 -0.020341307</internalNodes><leafValues>-0.013242573 -0.06824706 0.07712342 -0.0010608354 0.13389142 0.032919087 0.042215645 -0.068830214</leafValues></_>
+<_><internalNodes>1 2 1543 0.014064953 3 4 1544 -0.078235134 5 6 1545 -0.010239467 0 -1 1546 0.03399147 -2 -3 1547 0.06308624 -4 -5 1548 0.036357984 -6 -7 1549 -0.010850266</internalNodes><leafValues>-0.12822929 0.19719556 0.007364362 -0.06319016 0.17475559 -0.0033994624 0.12310446 -0.047252968</leafValues></_>
+<_><internalNodes>1 2 1550 0.0062647257 3 4 1551 0.00012449175 5 6 1552 0.123827875 0 -1 1553 0.00096045434 -2 -3 1554 0.0052968413 -4 -5 1555 -0.0026897416 -6 -7 1556 0.0056632087</internalNodes><leafValues>-0.045796033 0.0311261 0.013590684 0.06468045 -0.04074273 -0.12700225 0.07985012 0.78156227</leafValues></_>
+<_><internalNodes>1 2 1557 -0.041409075 3 4 1558 0.0038757436 5 6 1559 -0.015872672 0 -1 1560 0.112525195 -2 -3 1561 0.0049919337 -4 -5 1562 -0.0013206862 -6 -7 1563 0.034257397</internalNodes><leafValues>-0.1332813 0.47950065 -0.04942619 0.07431867 0.076484 0.0061251023 -0.01851034 0.054558385</leafValues></_>
+<_><internalNodes>1 2 1564 0.0008684993 3 4 1565 0.007917868 5 6 1566 0.0071294755 0 -1 1567 0.010235682 -2 -3 1568 0.01984325 -4 -5 1569 0.13287002 -6 -7 1570 -0.009280875</internalNodes><leafValues>-0.033719443 0.014090967 -0.16365078 0.08620068 0.033729497 0.37776285 -0.091911964 -0.0030721286</leafValues></_>
+<_><internalNodes>1 2 1571 0.0020383466 3 4 1572 -0.0037099272 5 6 1573 0.0039155297 0 -1 1574 -0.0027357787 -2 -3 1575 0.020690262 -4 -5 1576 -0.041665785 -6 -7 1577 0.0008086264</internalNodes><leafValues>0.04873782 -0.005772584 -0.047874257 0.06970383 -0.18352471 -0.051908493 -0.13822977 -0.2657036</leafValues></_>
+<_><internalNodes>1 2 1578 -0.013220511 3 4 1579 -0.003340155 5 6 1580 0.0959242 0 -1 1581 -0.038410127 -2 -3 1582 0.032864884 -4 -5 1583 0.00068726763 -6 -7 1584 -0.030147277</internalNodes><leafValues>0.13227415 0.032913018 0.016416747 -0.10490568 -0.026378378 0.014924798 0.10065051 -0.14198165</leafValues></_>
+<_><internalNodes>1 2 1585 0.022364274 3 4 1586 -0.035172597 5 6 1587 0.016465992 0 -1 1588 -0.042897843 -2 -3 1589 -0.0011063926 -4 -5 1590 -0.028495431 -6 -7 1591 -0.00049199164</internalNodes><leafValues>-0.07824096 0.09412195 -0.10572127 -0.014035034 0.07511844 -0.01672199 0.12310658 0.03448826</leafValues></_>
+<_><internalNodes>1 2 1592 -0.0022096634 3 4 1593 -0.012289882 5 6 1594 0.07708314 0 -1 1595 -0.013184812 -2 -3 1596 -0.00023107044 -4 -5 1597 0.0072624534 -6 -7 1598 0.004400514</internalNodes><leafValues>-0.02966062 0.05887295 0.024804173 -0.069290206 -0.072907634 -0.016939826 -0.026896672 0.105325945</leafValues></_>
+<_><internalNodes>1 2 1599 -0.0085371435 3 4 1600 -0.005255148 5 6 1601 0.0029012486 0 -1 1602 -0.0035128538 -2 -3 1603 -0.0016538184 -4 -5 1604 -0.04007539 -6 -7 1605 0.021692902</internalNodes><leafValues>-0.09657227 0.15202276 -0.20951799 0.029200641 -0.10556845 -0.026495753 0.032963257 -0.12509602</leafValues></_>
+<_><internalNodes>1 2 1606 0.02733127 3 4 1607 0.013253704 5 6 1608 -0.12556678 0 -1 1609 -0.007074088 -2 -3 1610 0.033581495 -4 -5 1611 -0.002192974 -6 -7 1612 -0.00918819</internalNodes><leafValues>-0.04070708 0.019177532 -0.04257633 -0.18532814 0.44518998 -0.25396106 -0.115058 -0.24702787</leafValues></_>
+<_><internalNodes>1 2 1613 0.10111622 3 4 1614 0.027411073 5 6 1615 -0.012594387 0 -1 1616 0.0018075779 -2 -3 1617 0.082059704 -4 -5 1618 0.010445803 -6 -7 1619 0.14322293</internalNodes><leafValues>-0.017943662 0.02295228 -0.21738924 0.17479572 -0.19199482 0.5425659 -0.24105345 -0.05450983</leafValues></_>
+<_><internalNodes>1 2 1620 -0.0025597885 3 4 1621 -0.022745796 5 6 1622 0.011065766 0 -1 1623 -0.024579361 -2 -3 1624 -0.0014469847 -4 -5 1625 0.010445803 -6 -7 1626 0.001200445</internalNodes><leafValues>0.073109366 -0.22453232 -0.01748268 0.0428859 -0.05850757 -0.007300696 0.082847565 -0.1106081</leafValues></_>
+<_><internalNodes>1 2 1627 0.11632168 3 4 1628 0.030970663 5 6 1629 0.031769663 0 -1 1630 -0.029043064 -2 -3 1631 -0.008192763 -4 -5 1632 -0.04179576 -6 -7 1633 0.025717467</internalNodes><leafValues>-0.20596272 -0.01331565 0.06281408 0.012913473 0.040176205 -0.08025828 -0.0044319937 0.11264388</leafValues></_>
+<_><internalNodes>1 2 1634 0.0023987293 3 4 1635 -0.0066861063 5 6 1636 0.016447052 0 -1 1637 0.009789079 -2 -3 1638 0.032468155 -4 -5 1639 -0.008144408 -6 -7 1640 0.12090951</internalNodes><leafValues>0.030484065 -0.1494817 -0.022365151 -0.0888167 -0.06918439 0.04842904 -0.16862243 0.15690468</leafValues></_>
+<_><internalNodes>1 2 1641 -0.0350319 3 4 1642 -0.031446993 5 6 1643 -0.0125082955 0 -1 1644 -0.03933008 -2 -3 1645 -0.094562 -4 -5 1646 0.094725996 -6 -7 1647 -0.0025467724</internalNodes><leafValues>-0.09891134 0.0050573694 -0.22330615 -0.084118664 -0.096603125 0.07904685 -0.08329516 0.02476588</leafValues></_>
+<_><internalNodes>1 2 1648 0.0012099743 3 4 1649 -0.003427077 5 6 1650 -0.0039374903 0 -1 1651 0.010363881 -2 -3 1652 0.005335886 -4 -5 1653 -0.0019811336 -6 -7 1654 0.0010879403</internalNodes><leafValues>-0.041371334 -0.28055865 0.031340055 -0.08043054 -0.28495187 -0.09517371 -0.025495067 -0.096137226</leafValues></_>
+<_><internalNodes>1 2 1655 0.06466374 3 4 1656 -0.05280906 5 6 1657 -0.0020004772 0 -1 1658 0.01620233 -2 -3 1659 -0.002322142 -4 -5 1660 -0.017243423 -6 -7 1661 -0.057290114</internalNodes><leafValues>-0.0031757876 -0.09097398 -0.06889174 0.01993424 0.2770454 -0.19426885 0.12330941 -0.07507653</leafValues></_>
+<_><internalNodes>1 2 1662 -0.0028159767 3 4 1663 0.00090235285 5 6 1664 -0.0020551383 0 -1 1665 0.0262665 -2 -3 1666 0.00094388425 -4 -5 1667 0.0007469328 -6 -7 1668 0.0062470753</internalNodes><leafValues>-0.05158238 0.022950685 -0.0017354239 0.0759975 0.035208892 -0.034349635 -0.037420914 -0.12203995</leafValues></_>
+<_><internalNodes>1 2 1669 0.020821653 3 4 1670 0.009667411 5 6 1671 -0.11393306 0 -1 1672 -0.0022397414 -2 -3 1673 0.00043759495 -4 -5 1674 0.009368442 -6 -7 1675 -0.0017198324</internalNodes><leafValues>-0.019843305 0.018475823 -0.12144958 -0.034805972 0.14659284 0.73061943 -0.17250301 -0.064123735</leafValues></_>
+<_><internalNodes>1 2 1676 0.0031026825 3 4 1677 -0.0094249025 5 6 1678 0.0022891536 0 -1 1679 -0.006743431 -2 -3 1680 -0.015007429 -4 -5 1681 -0.0011960901 -6 -7 1682 0.0010879403</internalNodes><leafValues>-0.08615632 0.039447557 -0.122394174 -0.02115405 0.06627276 0.012586605 0.115580164 -0.021019386</leafValues></_>
+<_><internalNodes>1 2 1683 0.02480293 3 4 1684 0.0019471422 5 6 1685 -0.001805637 0 -1 1686 -0.0014929045 -2 -3 1687 -0.30685818 -4 -5 1688 -0.011299662 -6 -7 1689 0.0036671665</internalNodes><leafValues>-0.041060604 0.019873645 0.21026663 -0.06463132 0.27225056 -0.24419609 -0.10222507 -0.31814486</leafValues></_>
+<_><internalNodes>1 2 1690 0.018474907 3 4 1691 -0.0019322298 5 6 1692 -0.1598433 0 -1 1693 -0.02992931 -2 -3 1694 -0.27208954 -4 -5 1695 -0.0011854479 -6 -7 1696 0.09242967</internalNodes><leafValues>-0.123701386 -0.031295817 -0.09494039 0.019673567 -0.23472574 0.0252584 -0.11961346 0.053594716</leafValues></_>
+<_><internalNodes>1 2 1697 -0.007836774 3 4 1698 0.008336313 5 6 1699 0.11106169 0 -1 1700 0.003923103 -2 -3 1701 0.0016444214 -4 -5 1702 0.009251639 -6 -7 1703 0.14894003</internalNodes><leafValues>0.04718113 0.1132002 -0.019534452 -0.27690724 -0.039279558 0.010626714 -0.18292844 -0.32286733</leafValues></_>
+<_><internalNodes>1 2 1704 0.014535852 3 4 1705 -0.0020897314 5 6 1706 -0.051926002 0 -1 1707 -0.0039669573 -2 -3 1708 -0.010369822 -4 -5 1709 -0.0786946 -6 -7 1710 -0.00078921765</internalNodes><leafValues>0.057601422 -0.01385191 0.005617896 -0.07691257 -0.23572117 -0.09262512 0.08249339 0.024225162</leafValues></_>
+<_><internalNodes>1 2 1711 -0.0022970885 3 4 1712 -0.0017208233 5 6 1713 0.008890867 0 -1 1714 0.025149733 -2 -3 1715 -0.00021184236 -4 -5 1716 0.007283315 -6 -7 1717 -0.024360567</internalNodes><leafValues>0.015146244 0.11450724 0.02025059 -0.027312461 -0.0703292 0.01696359 0.14495546 0.0028734503</leafValues></_>
+<_><internalNodes>1 2 1718 0.007165134 3 4 1719 0.07216686 5 6 1720 -0.011561185 0 -1 1721 -0.0013173893 -2 -3 1722 0.00853771 -4 -5 1723 0.027308017 -6 -7 1724 -0.010240983</internalNodes><leafValues>0.0050058095 -0.068260014 0.002074734 0.10616975 0.10936692 -0.011476961 -0.12876739 -0.01075726</leafValues></_>
+<_><internalNodes>1 2 1725 0.008686271 3 4 1726 0.0052802563 5 6 1727 0.07369101 0 -1 1728 -0.03926383 -2 -3 1729 0.011638664 -4 -5 1730 0.012687724 -6 -7 1731 0.021322004</internalNodes><leafValues>-0.07650635 0.016972411 -0.095919326 -0.27517548 -0.105631426 -0.21582244 -0.033634525 0.22413814</leafValues></_>
+<_><internalNodes>1 2 1732 -0.0037158728 3 4 1733 0.07024431 5 6 1734 -0.0055837333 0 -1 1735 -0.0037642121 -2 -3 1736 0.14951909 -4 -5 1737 0.0028639957 -6 -7 1738 0.07369101</internalNodes><leafValues>-0.0684932 -0.13345227 0.05416546 0.22579469 0.033115655 -0.046086937 -0.05383032 0.022225702</leafValues></_>
+<_><internalNodes>1 2 1739 0.0033724047 3 4 1740 -0.0009547025 5 6 1741 0.062467918 0 -1 1742 -0.010165185 -2 -3 1743 -0.022134349 -4 -5 1744 -0.0021231314 -6 -7 1745 -0.11587909</internalNodes><leafValues>-0.080370635 0.042112634 -0.11594278 -0.006394726 -0.19192268 -0.07999072 0.987512 -0.25089657</leafValues></_>
+<_><internalNodes>1 2 1746 0.11796099 3 4 1747 0.009531863 5 6 1748 -0.009417176 0 -1 1749 -0.0013060756 -2 -3 1750 -0.018142223 -4 -5 1751 0.0016315244 -6 -7 1752 -0.023696937</internalNodes><leafValues>0.031399775 -0.022599593 -0.03829019 0.072071575 0.036729146 -0.1671253 0.24934623 -0.13055408</leafValues></_>
+<_><internalNodes>1 2 1753 -0.0017966144 3 4 1754 -0.014051676 5 6 1755 0.007115457 0 -1 1756 -0.025187433 -2 -3 1757 0.0015933029 -4 -5 1758 -0.018439561 -6 -7 1759 0.0013009161</internalNodes><leafValues>0.09325434 -0.12880403 0.013514883 0.0932665 -0.09111741 -0.015029306 -0.011490193 0.103880644</leafValues></_>
+<_><internalNodes>1 2 1760 -0.0035708547 3 4 1761 0.009966537 5 6 1762 0.012882769 0 -1 1763 0.0027543865 -2 -3 1764 0.024547681 -4 -5 1765 -0.06163904 -6 -7 1766 -0.0006761849</internalNodes><leafValues>-0.12704107 -0.060868282 -0.004688258 0.12589282 -0.05056811 0.008896881 0.08627634 0.0062478003</leafValues></_>
+<_><internalNodes>1 2 1767 0.012801379 3 4 1768 -0.0014506169 5 6 1769 -0.0137479305 0 -1 1770 0.085314676 -2 -3 1771 -0.044350296 -4 -5 1772 0.0701773 -6 -7 1773 -0.06234446</internalNodes><leafValues>0.03781551 -0.16229936 0.034505256 -0.016079701 -0.14723177 0.094839126 -0.1466175 -0.019036148</leafValues></_>
+<_><internalNodes>1 2 1774 0.0022123624 3 4 1775 0.016877819 5 6 1776 0.010204494 0 -1 1777 -0.005354125 -2 -3 1778 -0.008761331 -4 -5 1779 0.091500804 -6 -7 1780 -0.016438477</internalNodes><leafValues>-0.037125066 0.019513352 0.20687906 -0.2062204 -0.09666041 0.2616728 0.48411262 -0.018696815</leafValues></_>
+<_><internalNodes>1 2 1781 -0.014312696 3 4 1782 -0.028427035 5 6 1783 0.009170413 0 -1 1784 -0.013819251 -2 -3 1785 0.048121482 -4 -5 1786 0.023136914 -6 -7 1787 -0.0027882755</internalNodes><leafValues>0.023904618 0.21789072 0.0052655805 0.17278652 -0.103915945 0.023939108 -0.07032562 0.035826504</leafValues></_>
+<_><internalNodes>1 2 1788 -0.0701638 3 4 1789 -0.0024755597 5 6 1790 -0.002162654 0 -1 1791 0.073390216 -2 -3 1792 -0.015158955 -4 -5 1793 -0.013026413 -6 -7 1794 0.0034000352</internalNodes><leafValues>0.12557507 -0.315267 0.23859467 -0.15565555 0.198181 -0.058154766 0.016316898 -0.05699995</leafValues></_>
+<_><internalNodes>1 2 1795 0.024469614 3 4 1796 -0.01623723 5 6 1797 -0.0036326908 0 -1 1798 0.046594486 -2 -3 1799 -0.061334014 -4 -5 1800 -0.0058244914 -6 -7 1801 0.009459749</internalNodes><leafValues>0.0033131896 0.11982309 0.043295633 -0.03551842 0.14980264 0.03598832 0.008147511 0.13917296</leafValues></_>
+<_><internalNodes>1 2 1802 -0.006131269 3 4 1803 -0.0055181906 5 6 1804 -0.0007500239 0 -1 1805 -0.0032167286 -2 -3 1806 0.008370712 -4 -5 1807 0.01600632 -6 -7 1808 0.00047298707</internalNodes><leafValues>0.33990422 -0.11742813 -0.24072851 -0.048959713 0.011265656 0.06459763 -0.046353817 0.01898702</leafValues></_>
+<_><internalNodes>1 2 1809 0.0013128705 3 4 1810 0.0012190901 5 6 1811 0.011578951 0 -1 1812 0.058566198 -2 -3 1813 -0.005244497 -4 -5 1814 -0.00021365844 -6 -7 1815 0.02312829</internalNodes><leafValues>-0.051530432 0.1874329 -0.16563399 0.026174076 0.059720952 -0.0029030726 -0.03526419 -0.22142224</leafValues></_>
+<_><internalNodes>1 2 1816 0.030557249 3 4 1817 -0.0061380677 5 6 1818 0.0014572777 0 -1 1819 0.030692503 -2 -3 1820 -0.040891156 -4 -5 1821 0.05238132 -6 -7 1822 0.009161957</internalNodes><leafValues>-0.15056191 0.10756658 -0.122949995 0.011848456 -0.19844486 0.063210845 -0.176045 0.055857886</leafValues></_>
+<_><internalNodes>1 2 1823 0.007839933 3 4 1824 -0.0077099428 5 6 1825 -0.0014485372 0 -1 1826 -0.069197506 -2 -3 1827 0.047018528 -4 -5 1828 -0.009077776 -6 -7 1829 0.0002594255</internalNodes><leafValues>0.11213951 0.007833972 -0.050208863 -0.0017789026 -0.3893238 -0.039416026 0.098583244 0.024328873</leafValues></_>
+<_><internalNodes>1 2 1830 -0.0071283877 3 4 1831 -0.006794233 5 6 1832 -0.09384939 0 -1 1833 -0.0032604858 -2 -3 1834 -0.014364652 -4 -5 1835 0.017459609 -6 -7 1836 -0.007410571</internalNodes><leafValues>0.118185475 -0.024564633 -0.12314955 -0.042169265 0.065597504 -0.13749518 -0.06571812 0.004953317</leafValues></_>
+<_><internalNodes>1 2 1837 -0.011612684 3 4 1838 -0.06627649 5 6 1839 -0.0073749796 0 -1 1840 -0.0019055083 -2 -3 1841 -0.0012352597 -4 -5 1842 0.063354835 -6 -7 1843 -0.0058502555</internalNodes><leafValues>0.0338647 -0.051974602 -0.022719331 0.035259586 0.016633922 0.17599589 0.05890527 -0.03667934</leafValues></_>
+<_><internalNodes>1 2 1844 -0.0039983187 3 4 1845 -0.025936157 5 6 1846 -0.00045019947 0 -1 1847 -0.0063637327 -2 -3 1848 0.011417687 -4 -5 1849 -0.0034505278 -6 -7 1850 0.037443876</internalNodes><leafValues>-0.11636717 -0.009794165 -0.18854146 -0.08637146 0.041292194 -0.01703067 -0.021259872 0.101084664</leafValues></_>
+<_><internalNodes>1 2 1851 -0.0012525842 3 4 1852 -0.008813873 5 6 1853 -0.01373985 0 -1 1854 -0.0007677935 -2 -3 1855 -0.02367135 -4 -5 1856 -0.02764395 -6 -7 1857 0.022808068</internalNodes><leafValues>0.016870951 -0.11006984 -0.16017556 0.04300949 -0.26990262 -0.07960731 -0.008914401 -0.16048302</leafValues></_>
+<_><internalNodes>1 2 1858 -0.0017786808 3 4 1859 -0.0061860457 5 6 1860 0.047945186 0 -1 1861 -0.0068268254 -2 -3 1862 0.020475287 -4 -5 1863 0.0026286878 -6 -7 1864 -0.14046708</internalNodes><leafValues>-0.0309534 -0.16067147 -0.023314992 -0.25832474 0.012358704 -0.025756694 0.39460996 0.11254672</leafValues></_>
+<_><internalNodes>1 2 1865 0.0021902788 3 4 1866 -0.0014094524 5 6 1867 0.010919116 0 -1 1868 0.007942677 -2 -3 1869 -0.0033351928 -4 -5 1870 0.0038101599 -6 -7 1871 0.007716574</internalNodes><leafValues>-0.17050111 -0.08980828 -0.048677906 -0.09644279 -0.15353644 -0.22214505 -0.10300159 0.1100148</leafValues></_>
+<_><internalNodes>1 2 1872 0.14028862 3 4 1873 0.009417683 5 6 1874 0.062710494 0 -1 1875 0.038906902 -2 -3 1876 0.011442393 -4 -5 1877 0.07972762 -6 -7 1878 0.2490885</internalNodes><leafValues>-0.08622967 -0.043339185 -0.08831512 0.013238898 -0.1450737 -0.27798918 -0.010898149 -0.34979317</leafValues></_>
+<_><internalNodes>1 2 1879 -0.0025036 3 4 1880 -0.0014466941 5 6 1881 0.00048290566 0 -1 1882 0.0040363893 -2 -3 1883 -0.0034204638 -4 -5 1884 0.00055773556 -6 -7 1885 0.004086934</internalNodes><leafValues>-0.071499646 0.11881108 0.09889434 -0.07401342 -0.08240869 -0.03077345 0.0031732486 -0.119752325</leafValues></_>
+<_><internalNodes>1 2 1886 -0.0010609925 3 4 1887 -0.013796262 5 6 1888 0.0304102 0 -1 1889 -0.0043725073 -2 -3 1890 -0.007332012 -4 -5 1891 0.014693581 -6 -7 1892 0.0023911782</internalNodes><leafValues>-0.10391497 -0.031402294 0.06492439 -0.0036221484 -0.11676158 0.052265253 -0.025376687 -0.09223796</leafValues></_>
+<_><internalNodes>1 2 1893 -0.0046274792 3 4 1894 -0.008700071 5 6 1895 0.0039463937 0 -1 1896 -0.14172268 -2 -3 1897 0.003301032 -4 -5 1898 0.01760739 -6 -7 1899 0.016972087</internalNodes><leafValues>0.53815675 -0.25098306 -0.13281997 -0.04340701 -0.018604329 0.017772755 -0.11033732 0.026789136</leafValues></_>
+<_><internalNodes>1 2 1900 0.106771976 3 4 1901 0.0040605366 5 6 1902 0.16081113 0 -1 1903 -0.0050535053 -2 -3 1904 -0.003256075 -4 -5 1905 0.0044378266 -6 -7 1906 -0.022659555</internalNodes><leafValues>0.022373134 -0.044815514 0.076121196 0.0012090206 -0.14817345 -0.051871546 0.060550585 -0.32155907</leafValues></_>
+<_><internalNodes>1 2 1907 -0.012330927 3 4 1908 0.062010646 5 6 1909 0.013846427 0 -1 1910 0.021719366 -2 -3 1911 -0.003981076 -4 -5 1912 0.005101986 -6 -7 1913 -0.004707467</internalNodes><leafValues>0.0003354484 0.09581214 0.2554858 0.10436423 -0.058146007 0.0072193537 -0.029316394 0.049900245</leafValues></_>
+<_><internalNodes>1 2 1914 0.002941031 3 4 1915 0.000060619786 5 6 1916 -0.041418165 0 -1 1917 -0.0060595833 -2 -3 1918 0.0019105487 -4 -5 1919 -0.0111938305 -6 -7 1920 0.013324648</internalNodes><leafValues>-0.04710006 0.033235725 -0.0168759 -0.074173816 -0.35722432 0.0975126 -0.06983416 -0.14941628</leafValues></_>
+<_><internalNodes>1 2 1921 -0.0068247467 3 4 1922 -0.0084637515 5 6 1923 0.0104391575 0 -1 1924 -0.039477646 -2 -3 1925 0.0029196367 -4 -5 1926 0.05713904 -6 -7 1927 -0.05279743</internalNodes><leafValues>0.03936544 -0.11287783 0.048449863 -0.027478373 -0.04238592 0.0060389633 0.48035097 0.028385485</leafValues></_>
+<_><internalNodes>1 2 1928 -0.016533636 3 4 1929 -0.05043246 5 6 1930 0.007569935 0 -1 1931 0.00977198 -2 -3 1932 0.026944615 -4 -5 1933 0.056030393 -6 -7 1934 0.015588537</internalNodes><leafValues>-0.11989282 0.5368664 0.09831612 -0.01264182 -0.012379425 0.21633258 0.022659248 0.10124157</leafValues></_>
+<_><internalNodes>1 2 1935 0.0011720248 3 4 1936 -0.004410669 5 6 1937 0.02646935 0 -1 1938 -0.00021754764 -2 -3 1939 -0.015359089 -4 -5 1940 0.0103214085 -6 -7 1941 0.03592536</internalNodes><leafValues>0.055539846 -0.031754095 -0.07481457 -0.023113444 0.057361294 0.0072198906 -0.11559662 0.05221134</leafValues></_>
+<_><internalNodes>1 2 1942 -0.0003221929 3 4 1943 -0.013810288 5 6 1944 -0.043738365 0 -1 1945 -0.018928982 -2 -3 1946 -0.018776737 -4 -5 1947 -0.07342407 -6 -7 1948 0.0016227141</internalNodes><leafValues>0.0291636 -0.05530945 -0.01996798 0.04023848 -0.0135678295 0.41361427 -0.02194177 -0.09473104</leafValues></_>
+<_><internalNodes>1 2 1949 0.0069832653 3 4 1950 0.010800965 5 6 1951 -0.00759615 0 -1 1952 -0.004347652 -2 -3 1953 0.051636353 -4 -5 1954 -0.017245684 -6 -7 1955 -0.031396415</internalNodes><leafValues>-0.037824843 0.0047511584 -0.06742702 0.3127958 -0.1582021 0.099677 -0.42964005 0.033746984</leafValues></_>
+<_><internalNodes>1 2 1956 0.0057780966 3 4 1957 -0.0090963915 5 6 1958 -0.0016272888 0 -1 1959 -0.009262484 -2 -3 1960 -0.01054718 -4 -5 1961 -0.008293841 -6 -7 1962 -0.007917736</internalNodes><leafValues>-0.11930965 0.036154665 -0.15437159 -0.020123817 -0.041335568 0.05354379 -0.19417039 -0.0359759</leafValues></_>
+<_><internalNodes>1 2 1963 0.004131034 3 4 1964 0.001315847 5 6 1965 -0.0028903224 0 -1 1966 0.012365885 -2 -3 1967 -0.0038339123 -4 -5 1968 -0.009365916 -6 -7 1969 0.0039862916</internalNodes><leafValues>-0.036141686 -0.15068603 0.054369066 -0.023591692 0.05538408 -0.047329824 0.08624393 -0.011491465</leafValues></_>
+<_><internalNodes>1 2 1970 -0.00609944 3 4 1971 -0.024484053 5 6 1972 -0.003007695 0 -1 1973 0.0011177678 -2 -3 1974 -0.011999786 -4 -5 1975 0.004035745 -6 -7 1976 0.0015520267</internalNodes><leafValues>0.65574604 0.19319871 -0.040551264 -0.11170815 0.016823824 0.09558688 -0.025605638 0.020463951</leafValues></_>
+<_><internalNodes>1 2 1977 0.0032967776 3 4 1978 -0.0047605988 5 6 1979 -0.004090868 0 -1 1980 -0.02078002 -2 -3 1981 0.0032728463 -4 -5 1982 -0.00064810365 -6 -7 1983 0.015010744</internalNodes><leafValues>0.0507563 -0.1195344 0.016725704 -0.07516725 0.047786176 -0.09378648 -0.1203041 -0.27416402</leafValues></_>
+<_><internalNodes>1 2 1984 -0.0008725785 3 4 1985 0.011237845 5 6 1986 0.0005735811 0 -1 1987 -0.0086818375 -2 -3 1988 -0.0049218237 -4 -5 1989 -0.0037937313 -6 -7 1990 -0.004723629</internalNodes><leafValues>-0.13186431 0.051645447 -0.17575644 -0.04230362 -0.008219959 -0.07164386 -0.1871279 0.011217885</leafValues></_>
+<_><internalNodes>1 2 1991 -0.0021123346 3 4 1992 -0.0043505877 5 6 1993 0.0027372148 0 -1 1994 0.025710788 -2 -3 1995 -0.002318738 -4 -5 1996 -0.0037937313 -6 -7 1997 0.023693979</internalNodes><leafValues>-0.12773608 0.13765779 0.033546504 -0.05945328 0.031687044 -0.0051325867 -0.07579436 0.06547657</leafValues></_>
+<_><internalNodes>1 2 1998 0.0034532286 3 4 1999 -0.06131223 5 6 2000 0.029071093 0 -1 2001 0.053904027 -2 -3 2002 -0.0032053404 -4 -5 2003 -0.013881311 -6 -7 2004 -0.011290386</internalNodes><leafValues>-0.11254812 0.9290942 -0.030927896 0.017367454 0.03271962 -0.06729813 -0.021241257 -0.17676635</leafValues></_>
+<_><internalNodes>1 2 2005 0.0037973002 3 4 2006 -0.00010764599 5 6 2007 0.063322216 0 -1 2008 0.01050023 -2 -3 2009 0.05842921 -4 -5 2010 0.04073762 -6 -7 2011 -0.004248336</internalNodes><leafValues>-0.03152329 0.024311634 0.022761315 -0.05600229 -0.06457727 -0.29264978 -1. -0.30596274</leafValues></_>
+<_><internalNodes>1 2 2012 -0.039088912 3 4 2013 0.0069193095 5 6 2014 0.0058055595 0 -1 2015 0.023701668 -2 -3 2016 -0.022962997 -4 -5 2017 0.0063173287 -6 -7 2018 -0.004330065</internalNodes><leafValues>0.1989192 -0.1071173 0.5321312 0.14218655 -0.009922374 0.023633245 0.023000967 -0.057361007</leafValues></_>
+<_><internalNodes>1 2 2019 0.0029936507 3 4 2020 -0.0017657988 5 6 2021 0.0019278917 0 -1 2022 -0.0008473098 -2 -3 2023 -0.020888902 -4 -5 2024 -0.0008473098 -6 -7 2025 -0.018233612</internalNodes><leafValues>-0.035109714 0.056689195 0.027278211 -0.036095988 -0.001431395 0.11296612 0.3451802 -0.0854721</leafValues></_>
+<_><internalNodes>1 2 2026 -0.0008637011 3 4 2027 -0.0021544546 5 6 2028 -0.008532867 0 -1 2029 0.0051603317 -2 -3 2030 0.011665434 -4 -5 2031 -0.014911279 -6 -7 2032 0.003160879</internalNodes><leafValues>0.082613625 -0.059237506 -0.018180184 -0.100331366 -0.16261299 -0.08650614 -0.025598135 0.04035106</leafValues></_>
+<_><internalNodes>1 2 2033 -0.00030109845 3 4 2034 0.0019278917 5 6 2035 0.0011710171 0 -1 2036 0.0034047216 -2 -3 2037 -0.00020509772 -4 -5 2038 -0.014716059 -6 -7 2039 -0.0004290389</internalNodes><leafValues>0.009336003 0.05786601 -0.0071277753 -0.11898899 0.072714545 -0.029085724 -0.033699486 -0.13690281</leafValues></_>
+<_><internalNodes>1 2 2040 0.031063393 3 4 2041 -0.015561193 5 6 2042 0.11475514 0 -1 2043 -0.007492371 -2 -3 2044 -0.011668786 -4 -5 2045 0.0056919754 -6 -7 2046 0.01684922</internalNodes><leafValues>-0.19374098 -0.075561315 -0.06133253 0.015269361 -0.005594857 -0.11286654 0.23280932 0.83447534</leafValues></_>
+<_><internalNodes>1 2 2047 0.0023636557 3 4 2048 -0.0037730113 5 6 2049 -0.004043456 0 -1 2050 -0.0014574453 -2 -3 2051 0.0020218417 -4 -5 2052 -0.02481839 -6 -7 2053 0.02041237</internalNodes><leafValues>0.053953785 -0.031051584 -0.036301397 0.02797265 0.21716084 -0.16310756 -0.047092084 0.08211421</leafValues></_>
+<_><internalNodes>1 2 2054 0.007250957 3 4 2055 -0.0025573485 5 6 2056 -0.012147829 0 -1 2057 0.0061095133 -2 -3 2058 -0.009443037 -4 -5 2059 0.017257035 -6 -7 2060 0.05711381</internalNodes><leafValues>-0.09356246 0.0030627637 0.09146416 0.00880732 0.14227529 -0.09509273 -0.11960295 0.06263984</leafValues></_>
+<_><internalNodes>1 2 2061 0.001522351 3 4 2062 0.0026409477 5 6 2063 0.0034047216 0 -1 2064 -0.002410829 -2 -3 2065 -0.0017092377 -4 -5 2066 0.0033626333 -6 -7 2067 -0.0038541928</internalNodes><leafValues>-0.013798973 -0.06140681 0.12930441 -0.001978839 -0.027318763 0.04860431 0.1288627 0.036920387</leafValues></_>
+<_><internalNodes>1 2 2068 -0.0144237615 3 4 2069 0.05164604 5 6 2070 0.004517149 0 -1 2071 -0.015871648 -2 -3 2072 -0.011815175 -4 -5 2073 0.012500051 -6 -7 2074 -0.002049692</internalNodes><leafValues>-0.07263601 0.06863097 -0.0064434693 0.28192627 -0.033245552 0.033348694 0.047603097 -0.029250165</leafValues></_>
+<_><internalNodes>1 2 2075 -0.0048521347 3 4 2076 -0.20539246 5 6 2077 0.004279133 0 -1 2078 0.059743024 -2 -3 2079 -0.013983404 -4 -5 2080 0.006068282 -6 -7 2081 0.0075663887</internalNodes><leafValues>0.55089957 -0.27629283 -0.2318826 -0.07612668 0.020634575 -0.031971633 -0.035914987 -0.11797642</leafValues></_>
+<_><internalNodes>1 2 2082 0.022245422 3 4 2083 -0.030595392 5 6 2084 -0.0013351608 0 -1 2085 -0.16635627 -2 -3 2086 -5.65126538e-06 -4 -5 2087 0.027361214 -6 -7 2088 0.22458467</internalNodes><leafValues>-0.28322366 -0.02874201 0.019520657 -0.008781414 -0.05932898 0.10896648 -0.1029933 0.55958605</leafValues></_>
+<_><internalNodes>1 2 2089 0.076129094 3 4 2090 0.00089967623 5 6 2091 0.02730155 0 -1 2092 -0.0023929179 -2 -3 2093 -0.0016086502 -4 -5 2094 -0.0014708182 -6 -7 2095 0.052500233</internalNodes><leafValues>0.022500794 -0.03744677 0.065609716 0.0137649635 0.00815522 -0.15610895 -0.041870918 0.2717971</leafValues></_>
+<_><internalNodes>1 2 2096 -0.05388829 3 4 2097 0.0019286107 5 6 2098 0.008978669 0 -1 2099 0.045853823 -2 -3 2100 0.0013270527 -4 -5 2101 0.00048588216 -6 -7 2102 -0.0015018657</internalNodes><leafValues>-0.27531418 0.062108066 -0.014080575 -0.2674188 -0.014195777 0.021290129 0.017763412 -0.12025507</leafValues></_>
+<_><internalNodes>1 2 2103 0.0006291978 3 4 2104 -0.0005964963 5 6 2105 -0.014710963 0 -1 2106 -0.0069698356 -2 -3 2107 -0.04276979 -4 -5 2108 0.011945795 -6 -7 2109 -0.021629512</internalNodes><leafValues>-0.15336263 -0.014888618 -0.047919024 0.028313825 -0.004849386 -0.16578351 -0.018832006 -0.10424408</leafValues></_>
+<_><internalNodes>1 2 2110 -0.081138924 3 4 2111 0.00069388933 5 6 2112 -0.006069094 0 -1 2113 0.0020376034 -2 -3 2114 0.032561004 -4 -5 2115 0.0011054631 -6 -7 2116 0.00830801</internalNodes><leafValues>0.365942 0.11761742 0.04929571 0.7635714 -0.091761895 0.0026726935 0.008957821 -0.037334133</leafValues></_>
+<_><internalNodes>1 2 2117 0.11560124 3 4 2118 0.1578317 5 6 2119 0.07641441 0 -1 2120 0.044944793 -2 -3 2121 -0.17788896 -4 -5 2122 -0.007391542 -6 -7 2123 -0.0051683486</internalNodes><leafValues>-0.0051036105 0.018777004 0.21466783 -0.070456535 -0.05635783 -0.15793169 -0.20170346 0.19868462</leafValues></_>
+<_><internalNodes>1 2 2124 -0.01070513 3 4 2125 -0.05387667 5 6 2126 0.0075829253 0 -1 2127 0.0060909577 -2 -3 2128 0.011495423 -4 -5 2129 0.17142758 -6 -7 2130 -0.008806229</internalNodes><leafValues>-0.013959703 -0.30062827 0.13037094 -0.10439652 -0.0034801934 -0.06751478 -0.040193588 0.0961199</leafValues></_>
+<_><internalNodes>1 2 2131 -0.015509538 3 4 2132 0.013792142 5 6 2133 0.010571137 0 -1 2134 -0.009969518 -2 -3 2135 0.017812219 -4 -5 2136 -0.020028025 -6 -7 2137 -0.020028025</internalNodes><leafValues>0.11613447 0.029065676 -0.04970641 0.37028444 0.005043873 -0.1332352 -0.034280404 0.039092474</leafValues></_>
+<_><internalNodes>1 2 2138 0.0038239118 3 4 2139 -0.0058081057 5 6 2140 -0.0056567118 0 -1 2141 -0.23540115 -2 -3 2142 0.008516535 -4 -5 2143 -0.004119523 -6 -7 2144 -0.0028363913</internalNodes><leafValues>-0.25804058 0.10567941 -0.017773867 -0.09215471 -0.03640737 0.09548066 0.053269774 -0.010512062</leafValues></_>
+<_><internalNodes>1 2 2145 0.005771905 3 4 2146 -0.0032077208 5 6 2147 -0.0021948218 0 -1 2148 -0.011347353 -2 -3 2149 -0.100304365 -4 -5 2150 0.013607293 -6 -7 2151 0.0010758098</internalNodes><leafValues>0.078321844 -0.012709455 -0.1761553 -0.022634713 0.11828518 0.052502982 -0.09783402 0.012419547</leafValues></_>
+<_><internalNodes>1 2 2152 -0.10860453 3 4 2153 -0.02405475 5 6 2154 -0.062074736 0 -1 2155 -0.13389355 -2 -3 2156 -0.020381987 -4 -5 2157 0.053026512 -6 -7 2158 0.024490692</internalNodes><leafValues>-0.16481154 0.24010749 0.049657024 -0.16228622 -0.15715812 0.028095579 0.00776369 -0.070195556</leafValues></_>
+<_><internalNodes>1 2 2159 0.14957231 3 4 2160 0.0033025816 5 6 2161 0.0011155847 0 -1 2162 -0.003841959 -2 -3 2163 0.01012408 -4 -5 2164 0.17379624 -6 -7 2165 -0.018275905</internalNodes><leafValues>0.018359616 -0.037692916 0.04514927 -0.073784724 -0.12928851 -0.30831468 -0.393893 -0.08419637</leafValues></_>
+<_><internalNodes>1 2 2166 0.015937854 3 4 2167 0.045494437 5 6 2168 0.005470155 0 -1 2169 -0.18633047 -2 -3 2170 0.022863261 -4 -5 2171 -0.036885463 -6 -7 2172 0.014864512</internalNodes><leafValues>-0.10671758 0.021388954 -0.0396484 0.026843496 0.6250157 -0.18208596 -0.11746763 0.061152503</leafValues></_>
+<_><internalNodes>1 2 2173 0.029390782 3 4 2174 -0.110586435 5 6 2175 -0.004599996 0 -1 2176 0.02110739 -2 -3 2177 0.049841985 -4 -5 2178 0.028945304 -6 -7 2179 0.08473398</internalNodes><leafValues>-0.005697228 0.11729992 -0.04365512 -0.0014156064 0.072502725 -0.019715473 0.006940003 -0.06531375</leafValues></_>
+<_><internalNodes>1 2 2180 -0.0032212883 3 4 2181 -0.019336998 5 6 2182 -0.009146407 0 -1 2183 0.2626003 -2 -3 2184 0.013305776 -4 -5 2185 -0.035460293 -6 -7 2186 0.027461365</internalNodes><leafValues>-0.026568716 0.09082247 0.009811528 0.054783117 0.08926271 -0.014942954 -0.06348381 0.018257512</leafValues></_>
+<_><internalNodes>1 2 2187 -0.0026475117 3 4 2188 0.013166666 5 6 2189 0.0023207217 0 -1 2190 0.011269301 -2 -3 2191 0.008202478 -4 -5 2192 -0.014712393 -6 -7 2193 -0.007019691</internalNodes><leafValues>-0.06978555 -0.008477846 -0.191066 -0.04817669 0.034072 -0.0066772746 0.042282477 -0.05868376</leafValues></_>
+<_><internalNodes>1 2 2194 -0.010582253 3 4 2195 -0.002933965 5 6 2196 -0.005194813 0 -1 2197 -0.011506192 -2 -3 2198 -0.07241996 -4 -5 2199 0.024223998 -6 -7 2200 0.008083165</internalNodes><leafValues>-0.1743762 0.28526738 0.10632491 0.035477772 0.02793353 -0.051440116 -0.060565896 0.0016760831</leafValues></_>
+<_><internalNodes>1 2 2201 -0.000463916 3 4 2202 -0.14160997 5 6 2203 0.00076483935 0 -1 2204 0.06731859 -2 -3 2205 0.16915977 -4 -5 2206 0.0012534074 -6 -7 2207 -0.021587923</internalNodes><leafValues>0.018845543 -0.16053057 -0.0756643 0.00038378453 0.0095762955 0.058651324 -0.08385386 -0.027162781</leafValues></_>
+<_><internalNodes>1 2 2208 -0.00070463493 3 4 2209 -0.030624673 5 6 2210 0.0025660023 0 -1 2211 -0.025786579 -2 -3 2212 0.064103276 -4 -5 2213 -0.0015750602 -6 -7 2214 -0.010526136</internalNodes><leafValues>0.051838383 -0.015408981 -0.0042182673 0.12485028 -0.0052080513 -0.05783957 0.23754026 0.061152205</leafValues></_>
+<_><internalNodes>1 2 2215 -0.0022087395 3 4 2216 0.074993804 5 6 2217 0.0022481792 0 -1 2218 0.0069881827 -2 -3 2219 0.074845925 -4 -5 2220 -0.007607717 -6 -7 2221 0.11477506</internalNodes><leafValues>-0.030743912 -0.09153755 -0.22636971 1. 0.15642108 0.025347842 -0.04870378 0.022930454</leafValues></_>
+<_><internalNodes>1 2 2222 -0.0036272332 3 4 2223 -0.00047586113 5 6 2224 0.0015208926 0 -1 2225 -0.027003556 -2 -3 2226 -0.003121741 -4 -5 2227 -0.14376946 -6 -7 2228 0.005913511</internalNodes><leafValues>0.14346845 0.043853007 -0.06371489 0.037291523 -0.1070877 -0.018230109 -0.003132087 0.048572946</leafValues></_>
+<_><internalNodes>1 2 2229 0.011460364 3 4 2230 -0.014712393 5 6 2231 -0.010400802 0 -1 2232 -0.0014090277 -2 -3 2233 0.006202804 -4 -5 2234 -0.0063985437 -6 -7 2235 -0.005414307</internalNodes><leafValues>0.05360414 0.0074218856 -0.01595046 -0.25076 -0.39050305 0.19375479 -0.007849592 -0.09865662</leafValues></_>
+<_><internalNodes>1 2 2236 0.0033562854 3 4 2237 0.0034198742 5 6 2238 0.00011137873 0 -1 2239 -0.0026214812 -2 -3 2240 0.0049822945 -4 -5 2241 -0.0022048363 -6 -7 2242 -0.0022462122</internalNodes><leafValues>-0.08468783 0.008287619 -0.11439954 -0.26627427 -0.40917453 -0.18167873 -0.036945254 -0.14822562</leafValues></_>
+<_><internalNodes>1 2 2243 0.000963781 3 4 2244 -0.3441095 5 6 2245 -0.097517505 0 -1 2246 -0.045489535 -2 -3 2247 0.10751611 -4 -5 2248 0.065959424 -6 -7 2249 -0.009565383</internalNodes><leafValues>-0.15156394 0.46272266 0.01201848 -0.101583466 -0.20044975 0.41842383 -0.065813474 -0.016678521</leafValues></_>
+<_><internalNodes>1 2 2250 -0.21588677 3 4 2251 -0.082188025 5 6 2252 0.065382555 0 -1 2253 0.026826859 -2 -3 2254 0.054688692 -4 -5 2255 0.0011230707 -6 -7 2256 -0.13421881</internalNodes><leafValues>0.42267022 -0.036707312 0.05650376 0.60815895 -0.013236082 0.010929275 0.19385904 -0.077211544</leafValues></_>
+<_><internalNodes>1 2 2257 0.0024609398 3 4 2258 -0.009203307 5 6 2259 -0.17681968 0 -1 2260 -0.027741581 -2 -3 2261 0.004883267 -4 -5 2262 -0.005874291 -6 -7 2263 -0.040724576</internalNodes><leafValues>-0.056797158 0.08426662 -0.029048763 0.0136071 0.4621142 0.040210497 -0.19433664 -0.08343912</leafValues></_>
+<_><internalNodes>1 2 2264 -0.0014064163 3 4 2265 0.013998106 5 6 2266 0.026041187 0 -1 2267 -0.009203307 -2 -3 2268 -0.016549923 -4 -5 2269 -0.020408243 -6 -7 2270 0.09776819</internalNodes><leafValues>0.066429004 -0.00057492865 0.11492361 0.02321421 0.041920945 -0.035949104 0.099238664 -0.030075325</leafValues></_>
+<_><internalNodes>1 2 2271 -0.27586508 3 4 2272 0.018969834 5 6 2273 0.091897726 0 -1 2274 -0.026617676 -2 -3 2275 -0.043376923 -4 -5 2276 -0.002556011 -6 -7 2277 -0.080680996</internalNodes><leafValues>-0.074591555 -0.23225081 0.32758737 -0.010802287 0.007220597 -0.019107873 -0.32236236 0.21659543</leafValues></_>
+<_><internalNodes>1 2 2278 0.037532493 3 4 2279 -0.101303115 5 6 2280 0.016389951 0 -1 2281 0.04167323 -2 -3 2282 -0.018298298 -4 -5 2283 0.011549205 -6 -7 2284 0.004478812</internalNodes><leafValues>-0.112260774 0.77664447 0.015721124 -0.0075336713 -0.030715354 -0.14542957 -0.091404654 0.15328002</leafValues></_>
+<_><internalNodes>1 2 2285 0.013918102 3 4 2286 -0.002183102 5 6 2287 -0.0012695268 0 -1 2288 -0.0039871335 -2 -3 2289 0.03526386 -4 -5 2290 -0.033316355 -6 -7 2291 0.03903599</internalNodes><leafValues>0.01180222 -0.024994165 -0.022973534 0.11341871 -0.0717285 0.08002498 0.021723555 -0.13769536</leafValues></_>
+<_><internalNodes>1 2 2292 -0.172371 3 4 2293 -0.01605688 5 6 2294 0.050437152 0 -1 2295 -0.019022942 -2 -3 2296 -0.0025518313 -4 -5 2297 -0.038686126 -6 -7 2298 0.16693708</internalNodes><leafValues>0.6592673 -0.100796394 0.28728178 0.10086608 0.022994336 -0.022444412 0.022318235 -0.019434514</leafValues></_>
+<_><internalNodes>1 2 2299 -0.0014377497 3 4 2300 -0.0017017126 5 6 2301 0.001383014 0 -1 2302 -0.2784276 -2 -3 2303 0.001807265 -4 -5 2304 -0.0028312672 -6 -7 2305 -0.0026454628</internalNodes><leafValues>0.2324548 -0.13376439 -0.025012156 -0.1133526 0.08629035 0.01395039 0.028195761 -0.073386125</leafValues></_>
+<_><internalNodes>1 2 2306 -0.002460502 3 4 2307 0.017564256 5 6 2308 0.00020591915 0 -1 2309 0.052415133 -2 -3 2310 0.04858926 -4 -5 2311 0.001807265 -6 -7 2312 -0.0014692545</internalNodes><leafValues>-0.04799705 0.08498116 -0.26741067 -0.08954919 0.02879146 -0.019344198 -0.07637511 -0.014949678</leafValues></_>
+<_><internalNodes>1 2 2313 0.0017862432 3 4 2314 -0.00075040944 5 6 2315 0.0062253866 0 -1 2316 -0.3154046 -2 -3 2317 -0.00016847253 -4 -5 2318 -0.019646209 -6 -7 2319 -0.02759368</internalNodes><leafValues>0.21099858 -0.038796198 -0.0075037875 0.027813291 -0.008666198 -0.0831134 0.8769484 0.037675623</leafValues></_>
+<_><internalNodes>1 2 2320 -0.004394222 3 4 2321 -0.038312778 5 6 2322 0.003922276 0 -1 2323 -0.005199045 -2 -3 2324 -0.34532726 -4 -5 2325 -0.09530313 -6 -7 2326 -0.016495652</internalNodes><leafValues>-0.030969331 0.39302307 0.63389665 -0.1079833 -0.0753088 0.01030833 0.0220726 -0.108623736</leafValues></_>
+<_><internalNodes>1 2 2327 0.0013254285 3 4 2328 -0.0068544224 5 6 2329 0.07427025 0 -1 2330 0.006004691 -2 -3 2331 -0.012665436 -4 -5 2332 0.12594023 -6 -7 2333 0.032194123</internalNodes><leafValues>-0.013277668 0.0509622 -0.09302959 -0.02159863 0.030549984 -0.08138935 -0.09792232 0.053193502</leafValues></_>
+<_><internalNodes>1 2 2334 -0.0042688847 3 4 2335 -0.016304348 5 6 2336 -0.008133877 0 -1 2337 0.0025832243 -2 -3 2338 0.009348214 -4 -5 2339 -0.01778248 -6 -7 2340 0.0031174533</internalNodes><leafValues>-0.13602898 0.026987236 -0.022245731 0.03918632 0.10656987 0.015596942 -0.037258163 -0.11663482</leafValues></_>
+<_><internalNodes>1 2 2341 -0.009483136 3 4 2342 0.030740857 5 6 2343 0.005238548 0 -1 2344 -0.0011251941 -2 -3 2345 0.004014507 -4 -5 2346 0.47004133 -6 -7 2347 -0.0063245445</internalNodes><leafValues>0.041754983 -0.04291616 0.02344516 0.080799416 -0.0249481 -0.14435756 0.06686776 0.010421806</leafValues></_>
+<_><internalNodes>1 2 2348 -0.0022927672 3 4 2349 -0.0011251941 5 6 2350 0.0022516474 0 -1 2351 -0.009866796 -2 -3 2352 -0.005625341 -4 -5 2353 0.0019230377 -6 -7 2354 -0.0017704032</internalNodes><leafValues>-0.27774242 0.017572263 -0.16598125 -0.07571356 0.023987686 -0.026565067 0.021773858 -0.05846652</leafValues></_>
+<_><internalNodes>1 2 2355 0.0015459135 3 4 2356 -0.0023974963 5 6 2357 0.0028024912 0 -1 2358 -0.014771387 -2 -3 2359 0.002822265 -4 -5 2360 0.004805848 -6 -7 2361 0.029224314</internalNodes><leafValues>0.06684619 0.0018378283 -0.06923228 -0.0062472112 -0.011503144 -0.08173233 0.0731647 -0.12582637</leafValues></_>
+<_><internalNodes>1 2 2362 0.01885885 3 4 2363 0.0016883165 5 6 2364 0.0013043284 0 -1 2365 0.11374134 -2 -3 2366 -0.0025212206 -4 -5 2367 0.1713441 -6 -7 2368 -0.14687937</internalNodes><leafValues>-0.011139351 -0.07690064 0.03469309 -0.008725905 0.020036163 -0.3346515 -0.2952799 0.18574369</leafValues></_>
+<_><internalNodes>1 2 2369 -0.021687895 3 4 2370 -0.016942412 5 6 2371 0.017405838 0 -1 2372 0.11889359 -2 -3 2373 -0.00029302016 -4 -5 2374 0.011394873 -6 -7 2375 0.020216942</internalNodes><leafValues>0.12342619 -0.050560255 -0.101560876 -0.031968176 -0.0063233757 -0.08819498 0.024733 -0.015455681</leafValues></_>
+<_><internalNodes>1 2 2376 -0.0029734075 3 4 2377 0.17814472 5 6 2378 0.05706635 0 -1 2379 0.028728873 -2 -3 2380 -0.055390514 -4 -5 2381 -0.008518859 -6 -7 2382 0.1048927</internalNodes><leafValues>-0.0013459182 0.030291976 -0.36171463 -0.06392516 0.2005627 -0.010794336 -0.04139285 0.1317163</leafValues></_>
+<_><internalNodes>1 2 2383 -0.035851076 3 4 2384 -0.011886299 5 6 2385 -0.0070207417 0 -1 2386 0.010094464 -2 -3 2387 0.0032571033 -4 -5 2388 0.018428415 -6 -7 2389 0.17514881</internalNodes><leafValues>-0.026512688 0.08527143 -0.08098084 -0.009320407 0.01559129 0.10288237 -0.01408387 -0.23683146</leafValues></_>
+<_><internalNodes>1 2 2390 -0.014234908 3 4 2391 0.0012692697 5 6 2392 0.0033149868 0 -1 2393 -0.008282542 -2 -3 2394 0.009112537 -4 -5 2395 0.0037689582 -6 -7 2396 -0.037685037</internalNodes><leafValues>0.037479114 -0.19356918 0.04316967 -0.11998932 -0.008092857 0.029777145 -0.06776008 -0.013052297</leafValues></_>
+<_><internalNodes>1 2 2397 -0.34673986 3 4 2398 -0.0032169558 5 6 2399 -0.00068748 0 -1 2400 0.14207882 -2 -3 2401 0.004046019 -4 -5 2402 -0.08677751 -6 -7 2403 -0.07419869</internalNodes><leafValues>0.5250041 -0.2624528 0.18216757 -0.21338575 0.012798148 -0.036604445 -0.023117177 0.015328908</leafValues></_>
+<_><internalNodes>1 2 2404 0.04758194 3 4 2405 0.003968388 5 6 2406 0.102119386 0 -1 2407 -0.017135546 -2 -3 2408 0.12662202 -4 -5 2409 0.07330276 -6 -7 2410 0.10924494</internalNodes><leafValues>0.025356505 -0.017887548 0.02106766 -0.044990577 -0.08279701 -0.17665239 1. 0.391409</leafValues></_>
+<_><internalNodes>1 2 2411 -0.0018916056 3 4 2412 -0.0014889166 5 6 2413 -0.0015626699 0 -1 2414 -0.00674678 -2 -3 2415 0.0013334211 -4 -5 2416 -0.0009159129 -6 -7 2417 -0.0018386617</internalNodes><leafValues>-0.073376805 0.0060402276 0.059109397 -0.015064082 -0.047605895 0.029608842 -0.011847635 -0.06821649</leafValues></_>
+<_><internalNodes>1 2 2418 0.0096760765 3 4 2419 -0.0034949929 5 6 2420 0.011170298 0 -1 2421 -0.011006802 -2 -3 2422 -0.004926637 -4 -5 2423 0.002263315 -6 -7 2424 0.036812566</internalNodes><leafValues>0.10619468 0.0061716307 -0.15656161 -0.026062574 0.039244566 -0.034359507 0.15416187 -0.18674183</leafValues></_>
+<_><internalNodes>1 2 2425 0.0016297381 3 4 2426 -0.0025263615 5 6 2427 -0.006177064 0 -1 2428 -0.004095711 -2 -3 2429 -0.0105347745 -4 -5 2430 0.057055853 -6 -7 2431 0.0010120887</internalNodes><leafValues>-0.048978712 0.112778924 0.08491932 0.000765276 -0.16257048 0.6048546 -0.020361723 -0.069827765</leafValues></_>
+<_><internalNodes>1 2 2432 0.0019384399 3 4 2433 -0.004353557 5 6 2434 -0.0030876026 0 -1 2435 -0.00995674 -2 -3 2436 -0.0041820854 -4 -5 2437 -0.025474653 -6 -7 2438 -0.0061110407</internalNodes><leafValues>0.10004521 0.010164582 0.07383179 -0.037242163 0.0014509179 0.10783141 0.073166825 -0.0062313355</leafValues></_>
+<_><internalNodes>1 2 2439 -0.0009159129 3 4 2440 -0.012176335 5 6 2441 -0.001386676 0 -1 2442 -0.0009970758 -2 -3 2443 0.027920023 -4 -5 2444 0.0031134747 -6 -7 2445 0.004640773</internalNodes><leafValues>-0.061830167 0.13262929 -0.072144985 0.022383219 -0.008554786 0.05496191 -0.020220686 0.018295191</leafValues></_>
+<_><internalNodes>1 2 2446 -0.0010396056 3 4 2447 0.0018354468 5 6 2448 0.0008891225 0 -1 2449 0.14526606 -2 -3 2450 -0.008127004 -4 -5 2451 0.0099546015 -6 -7 2452 -0.022522025</internalNodes><leafValues>-0.058964893 -0.17251469 0.03698911 -0.031446017 0.026246581 -0.041811753 0.3377939 -0.033395845</leafValues></_>
+<_><internalNodes>1 2 2453 0.051101 3 4 2454 -0.0023932531 5 6 2455 0.046964318 0 -1 2456 -0.0009445157 -2 -3 2457 -0.004336536 -4 -5 2458 -0.0023728963 -6 -7 2459 0.0031570718</internalNodes><leafValues>0.053659376 0.0055418313 0.023616135 -0.019885326 0.05353635 -0.12226516 0.0082687745 -0.10629811</leafValues></_>
+<_><internalNodes>1 2 2460 -0.020706788 3 4 2461 0.052795827 5 6 2462 -0.0121213775 0 -1 2463 -0.024194593 -2 -3 2464 -0.086579025 -4 -5 2465 -0.0012986362 -6 -7 2466 -0.002833292</internalNodes><leafValues>0.3727342 -0.2298606 0.25274584 -0.07753762 -0.097502574 0.1556641 0.06077017 -0.0029922677</leafValues></_>
+<_><internalNodes>1 2 2467 -0.001526976 3 4 2468 -0.023550645 5 6 2469 0.0023897216 0 -1 2470 -0.16250575 -2 -3 2471 -0.06318809 -4 -5 2472 -0.0025206432 -6 -7 2473 0.0011813268</internalNodes><leafValues>0.7728453 0.043177616 -0.18678734 -0.074074924 0.015600159 -0.044029325 0.06885003 0.002020909</leafValues></_>
+<_><internalNodes>1 2 2474 -0.008243024 3 4 2475 -0.050121486 5 6 2476 0.003550142 0 -1 2477 -0.10022971 -2 -3 2478 -0.05217214 -4 -5 2479 -0.078164786 -6 -7 2480 0.040352166</internalNodes><leafValues>-0.32558465 -0.104257226 -0.021701755 0.054920167 -0.14486337 -0.023910077 0.03340612 -0.10013053</leafValues></_>
+<_><internalNodes>1 2 2481 0.0016215704 3 4 2482 -0.0018371418 5 6 2483 -0.0046546683 0 -1 2484 0.0010420382 -2 -3 2485 -0.02590593 -4 -5 2486 0.12168062 -6 -7 2487 -0.018108726</internalNodes><leafValues>-0.07463119 0.0024329368 -0.05028898 0.024954835 0.030720565 0.40171343 -0.004799985 -0.07848836</leafValues></_>
+<_><internalNodes>1 2 2488 -0.0012878552 3 4 2489 0.00018753484 5 6 2490 0.00092561357 0 -1 2491 -0.010482259 -2 -3 2492 -0.0020711422 -4 -5 2493 -0.0015214793 -6 -7 2494 -0.001806315</internalNodes><leafValues>0.25343356 -0.08453376 0.04449122 -0.03109474 0.036679905 0.0054393895 0.018126553 -0.061346997</leafValues></_>
+<_><internalNodes>1 2 2495 0.004937714 3 4 2496 -0.0047738757 5 6 2497 -0.0064072013 0 -1 2498 -0.11980924 -2 -3 2499 -0.021583453 -4 -5 2500 0.009182125 -6 -7 2501 -0.053936586</internalNodes><leafValues>0.3304597 -0.06978497 -0.0136771565 0.015306161 -0.062442016 0.2735808 0.057500456 -0.17449589</leafValues></_>
+<_><internalNodes>1 2 2502 0.000700647 3 4 2503 -0.00043803267 5 6 2504 -0.06493656 0 -1 2505 0.0084992945 -2 -3 2506 0.083446845 -4 -5 2507 0.04450336 -6 -7 2508 0.154655</internalNodes><leafValues>0.022451246 -0.020357192 -0.025114302 -0.12124488 -0.13828754 0.024519846 0.03350896 -0.2099468</leafValues></_>
+<_><internalNodes>1 2 2509 -0.008204557 3 4 2510 0.0015054047 5 6 2511 0.0032683462 0 -1 2512 0.13967374 -2 -3 2513 0.023945272 -4 -5 2514 0.1446827 -6 -7 2515 0.021801502</internalNodes><leafValues>0.027447354 0.12809525 -0.030129215 0.02876237 -0.017794924 -0.064330004 0.024391161 -0.06666148</leafValues></_>
+<_><internalNodes>1 2 2516 0.015273187 3 4 2517 0.00085618347 5 6 2518 0.14826599 0 -1 2519 0.11933884 -2 -3 2520 -0.066685036 -4 -5 2521 -0.12792954 -6 -7 2522 0.018740624</internalNodes><leafValues>-0.006684594 -0.10738146 -0.061054435 0.02683074 0.22702971 -0.084458984 0.17888987 -0.093562976</leafValues></_>
+<_><internalNodes>1 2 2523 0.006664451 3 4 2524 -0.013022266 5 6 2525 0.022751197 0 -1 2526 -0.048387617 -2 -3 2527 -0.38070083 -4 -5 2528 -0.018207133 -6 -7 2529 -0.06480856</internalNodes><leafValues>0.14265779 0.01904202 0.2933472 -0.008457419 -0.04823407 0.13315268 0.47233257 0.1926619</leafValues></_>
+<_><internalNodes>1 2 2530 0.0015331563 3 4 2531 0.002667524 5 6 2532 0.02300106 0 -1 2533 -0.084058344 -2 -3 2534 -0.0007395921 -4 -5 2535 0.032429587 -6 -7 2536 -0.00040362403</internalNodes><leafValues>0.17301601 -0.032286018 0.041953832 -0.008187429 -0.015764643 -0.19919349 -0.016237112 0.07652671</leafValues></_>
+<_><internalNodes>1 2 2537 0.012053512 3 4 2538 0.012585554 5 6 2539 0.090994984 0 -1 2540 -0.0015614331 -2 -3 2541 -0.13534483 -4 -5 2542 -0.0023590028 -6 -7 2543 -0.0030174926</internalNodes><leafValues>0.018130131 -0.013285028 0.19941674 0.024942026 0.06912139 -0.1877285 -0.13602512 0.15734953</leafValues></_>
+<_><internalNodes>1 2 2544 0.0046648458 3 4 2545 -0.043460816 5 6 2546 0.032927483 0 -1 2547 0.081517875 -2 -3 2548 -0.011414729 -4 -5 2549 -0.033591896 -6 -7 2550 0.020148113</internalNodes><leafValues>-0.0305895 -0.1693017 -0.06661062 0.011555013 0.0051568206 -0.08747244 -0.023304122 0.098442696</leafValues></_>
+<_><internalNodes>1 2 2551 0.007691942 3 4 2552 0.037365645 5 6 2553 0.013767004 0 -1 2554 -0.004621543 -2 -3 2555 -0.0051969737 -4 -5 2556 -0.018696725 -6 -7 2557 -0.0039548054</internalNodes><leafValues>-0.07201605 -0.1092031 -0.08176495 -0.17307606 0.027370203 -0.08633874 0.12822753 -0.008117366</leafValues></_>
+<_><internalNodes>1 2 2558 0.004882034 3 4 2559 0.08444947 5 6 2560 0.0012481138 0 -1 2561 -0.029876322 -2 -3 2562 0.00021799281 -4 -5 2563 -0.049890965 -6 -7 2564 0.03248322</internalNodes><leafValues>-0.08882486 -0.046927467 -0.12511505 -0.069911994 0.1393035 -0.12033875 -0.24771495 -0.14156593</leafValues></_>
+<_><internalNodes>1 2 2565 -0.00077581406 3 4 2566 0.0154842585 5 6 2567 0.00553333 0 -1 2568 -0.008902032 -2 -3 2569 0.023204654 -4 -5 2570 -0.020285718 -6 -7 2571 -0.005643882</internalNodes><leafValues>-0.24947019 -0.09438188 -0.05920154 0.03970348 0.04706536 -0.024063192 -0.028870028 -0.120137975</leafValues></_>
+<_><internalNodes>1 2 2572 -0.008115474 3 4 2573 0.044524625 5 6 2574 -0.00014489889 0 -1 2575 0.0020960271 -2 -3 2576 -0.011498937 -4 -5 2577 0.033345252 -6 -7 2578 0.013836935</internalNodes><leafValues>-0.2008768 -0.094844244 -0.27597216 0.4618163 -0.054429527 -0.008653097 -0.020091228 0.0156101985</leafValues></_>
+<_><internalNodes>1 2 2579 -0.026284859 3 4 2580 -0.112302795 5 6 2581 0.01767987 0 -1 2582 0.0004210025 -2 -3 2583 0.02648224 -4 -5 2584 0.014557317 -6 -7 2585 0.012914747</internalNodes><leafValues>-0.08089962 -0.30022597 0.016344123 0.09894872 -0.03744565 0.12846829 -0.0062592016 0.07771408</leafValues></_>
+<_><internalNodes>1 2 2586 0.0046112835 3 4 2587 -0.001272969 5 6 2588 0.015456334 0 -1 2589 -0.0023531 -2 -3 2590 -0.017620534 -4 -5 2591 -0.0034530498 -6 -7 2592 0.004395239</internalNodes><leafValues>-0.10598402 0.0050160238 0.07700238 -0.054910645 0.039076384 -0.011308785 0.025040733 0.1686877</leafValues></_>
+<_><internalNodes>1 2 2593 0.001871407 3 4 2594 -0.008243371 5 6 2595 0.019975856 0 -1 2596 -0.0049014203 -2 -3 2597 0.011279207 -4 -5 2598 -0.010324422 -6 -7 2599 -0.049406737</internalNodes><leafValues>0.15952592 -0.16226178 -0.016533658 -0.1496533 -0.09069337 0.016826624 -0.015665991 -0.14869657</leafValues></_>
+<_><internalNodes>1 2 2600 0.017140687 3 4 2601 -0.037533462 5 6 2602 0.19798121 0 -1 2603 -0.061926536 -2 -3 2604 -0.16248167 -4 -5 2605 0.0910956 -6 -7 2606 -0.09162481</internalNodes><leafValues>-0.33075142 -0.12599261 -0.19494785 -0.0045551057 0.0685645 -0.101398416 0.26358202 0.9125617</leafValues></_>
+<_><internalNodes>1 2 2607 0.15724611 3 4 2608 0.06913251 5 6 2609 -0.08900194 0 -1 2610 0.10459414 -2 -3 2611 0.036462575 -4 -5 2612 0.111840785 -6 -7 2613 0.026615754</internalNodes><leafValues>0.012130568 -0.03611055 -0.08032363 0.010952657 -0.18495566 -0.004065134 -0.059207294 -0.0051349173</leafValues></_>
+<_><internalNodes>1 2 2614 0.00571711 3 4 2615 -0.0042045377 5 6 2616 -0.21347836 0 -1 2617 -0.0058784448 -2 -3 2618 0.005765587 -4 -5 2619 -0.1479844 -6 -7 2620 -0.085553646</internalNodes><leafValues>0.18383655 0.021293221 -0.01686743 0.02348857 0.35000694 0.08753335 -0.09272909 0.06873803</leafValues></_>
+<_><internalNodes>1 2 2621 -0.0030767769 3 4 2622 0.010701597 5 6 2623 0.002112791 0 -1 2624 0.0051659085 -2 -3 2625 -0.00510443 -4 -5 2626 -0.0030629933 -6 -7 2627 0.0058384687</internalNodes><leafValues>-0.1000627 0.043784715 0.14549506 -0.016675651 0.06703628 0.002676385 -0.055464245 0.0072108083</leafValues></_>
+<_><internalNodes>1 2 2628 0.00023102015 3 4 2629 -0.09979913 5 6 2630 0.0035123006 0 -1 2631 -0.00217532 -2 -3 2632 0.15703669 -4 -5 2633 -0.05402395 -6 -7 2634 0.0024869647</internalNodes><leafValues>0.19775946 -0.0010673894 -0.019296875 -0.085784465 -0.055528045 0.014750245 0.10458813 0.010881605</leafValues></_>
+<_><internalNodes>1 2 2635 0.0011414066 3 4 2636 -0.0020987503 5 6 2637 -0.07302067 0 -1 2638 0.058653414 -2 -3 2639 -0.020554721 -4 -5 2640 0.0023147464 -6 -7 2641 0.16428846</internalNodes><leafValues>-0.021075932 0.028936077 -0.021288352 -0.08776007 0.020393882 -0.07892093 0.029777953 -0.028219592</leafValues></_>
+<_><internalNodes>1 2 2642 -0.24848238 3 4 2643 -0.01097583 5 6 2644 -0.06265268 0 -1 2645 -0.2129014 -2 -3 2646 -0.2706054 -4 -5 2647 -0.013341725 -6 -7 2648 0.0074083507</internalNodes><leafValues>0.3591279 0.0785597 0.33646864 0.0007350631 -0.030546464 -0.1987408 0.020735076 -0.008643192</leafValues></_>
+<_><internalNodes>1 2 2649 -0.0013302602 3 4 2650 -0.0010475479 5 6 2651 0.0040505826 0 -1 2652 -0.002103757 -2 -3 2653 0.1250286 -4 -5 2654 0.056667745 -6 -7 2655 -0.0007960312</internalNodes><leafValues>-0.13929209 -0.044120014 0.027657062 0.21909136 -0.030980188 -0.10254572 -0.025971007 0.030636197</leafValues></_>
+<_><internalNodes>1 2 2656 -0.0021298025 3 4 2657 -0.012584239 5 6 2658 -0.0010755695 0 -1 2659 -0.18636829 -2 -3 2660 -0.0036272127 -4 -5 2661 -0.023366496 -6 -7 2662 -0.0012864694</internalNodes><leafValues>0.1330407 -0.12832943 -0.0856954 0.08422768 -0.09373819 -0.02948369 -0.03874899 0.0122576775</leafValues></_>
+<_><internalNodes>1 2 2663 0.0032399148 3 4 2664 0.0035466477 5 6 2665 0.0074652582 0 -1 2666 -0.007852882 -2 -3 2667 0.013539635 -4 -5 2668 0.014083765 -6 -7 2669 0.00090778805</internalNodes><leafValues>-0.087816566 0.012651251 -0.031059006 -0.13325776 -0.070342876 -0.23173559 -0.031108195 0.27250856</leafValues></_>
+<_><internalNodes>1 2 2670 -0.0043052398 3 4 2671 0.009397112 5 6 2672 0.0027088448 0 -1 2673 0.08780895 -2 -3 2674 -0.011319321 -4 -5 2675 0.1263479 -6 -7 2676 0.09745897</internalNodes><leafValues>0.07205616 0.20113519 0.32581854 -0.3175411 -0.010572983 -0.09644914 0.022671938 0.13266072</leafValues></_>
+<_><internalNodes>1 2 2677 -0.006486498 3 4 2678 0.07561684 5 6 2679 0.12995334 0 -1 2680 -0.04320711 -2 -3 2681 0.00806386 -4 -5 2682 -0.005194403 -6 -7 2683 0.009067178</internalNodes><leafValues>-0.08186114 -0.01507393 -0.22235182 -0.10429315 0.028231647 -0.006433992 -0.2609399 0.18804055</leafValues></_>
+<_><internalNodes>1 2 2684 -0.016019471 3 4 2685 -0.0062925443 5 6 2686 -0.0014676675 0 -1 2687 0.0031383932 -2 -3 2688 0.00071176514 -4 -5 2689 0.007796265 -6 -7 2690 -0.08501519</internalNodes><leafValues>-0.021429824 0.1352902 -0.06311798 0.0012618353 0.0021449616 0.051316697 -0.10080914 0.0009049631</leafValues></_>
+<_><internalNodes>1 2 2691 -0.0016139895 3 4 2692 -0.0113051105 5 6 2693 0.011861034 0 -1 2694 -0.11441283 -2 -3 2695 -0.013316385 -4 -5 2696 0.0008869432 -6 -7 2697 0.0069841743</internalNodes><leafValues>0.53521436 -0.15991142 0.07854502 0.013812795 -0.042747166 -0.0014320055 0.057983324 -0.06512221</leafValues></_>
+<_><internalNodes>1 2 2698 0.0064273626 3 4 2699 -0.0032540187 5 6 2700 0.004089482 0 -1 2701 0.046791203 -2 -3 2702 0.06304571 -4 -5 2703 -0.028561857 -6 -7 2704 -0.13138458</internalNodes><leafValues>-0.028567221 0.3460992 0.021861086 -0.04418273 0.08234055 -0.03641433 0.1510119 -0.16269712</leafValues></_>
+<_><internalNodes>1 2 2705 -0.004632771 3 4 2706 -0.032917015 5 6 2707 0.003578782 0 -1 2708 -0.43746895 -2 -3 2709 -0.011890795 -4 -5 2710 -0.031329215 -6 -7 2711 -0.011890795</internalNodes><leafValues>0.7561956 -0.12564571 -0.13029632 0.039325617 0.019346613 -0.06594512 -0.16495168 0.032379404</leafValues></_>
+<_><internalNodes>1 2 2712 -0.00030681863 3 4 2713 -0.039573595 5 6 2714 0.0007829424 0 -1 2715 -0.020998478 -2 -3 2716 -0.13870028 -4 -5 2717 -0.016390607 -6 -7 2718 0.14537397</internalNodes><leafValues>0.108510144 -0.06771954 -0.17339802 -0.032187223 -0.031134197 0.034126647 -0.040611774 0.03917723</leafValues></_>
+<_><internalNodes>1 2 2719 -0.0025865715 3 4 2720 -0.120390885 5 6 2721 0.13524151 0 -1 2722 0.35139698 -2 -3 2723 0.00042772293 -4 -5 2724 0.0016737469 -6 -7 2725 0.16039893</internalNodes><leafValues>0.26361424 -0.2375803 0.028212283 -0.022010187 -0.06331754 0.008577335 -0.010098946 0.08639467</leafValues></_>
+<_><internalNodes>1 2 2726 -0.16562876 3 4 2727 -0.12819791 5 6 2728 -0.01676676 0 -1 2729 -0.0029688776 -2 -3 2730 0.044617236 -4 -5 2731 0.022390604 -6 -7 2732 0.6359375</internalNodes><leafValues>-0.19117333 1. -0.3090145 -0.41147542 -0.043779925 0.033159256 0.0072716046 -0.1718062</leafValues></_>
+<_><internalNodes>1 2 2733 -0.105385885 3 4 2734 0.40509742 5 6 2735 -0.1136829 0 -1 2736 -0.12144309 -2 -3 2737 0.0031318963 -4 -5 2738 0.003795296 -6 -7 2739 0.12231827</internalNodes><leafValues>-0.2543252 -0.055104163 0.44891822 -0.32040703 0.08412324 0.2632862 -0.009480911 0.015337623</leafValues></_>
+<_><internalNodes>1 2 2740 -0.065830395 3 4 2741 -0.28742287 5 6 2742 0.25242943 0 -1 2743 -0.045792237 -2 -3 2744 0.18592471 -4 -5 2745 -0.0074311197 -6 -7 2746 0.0014140904</internalNodes><leafValues>-0.15744372 0.27514726 -0.08213707 -0.47130284 0.02058209 -0.003939602 0.22270918 0.011285658</leafValues></_>
+<_><internalNodes>1 2 2747 0.0016604476 3 4 2748 -0.0024098307 5 6 2749 0.011496946 0 -1 2750 -0.012924708 -2 -3 2751 -0.029263064 -4 -5 2752 0.005147077 -6 -7 2753 -0.42015594</internalNodes><leafValues>-0.10081831 0.0171043 0.0105656665 -0.035435084 0.002957995 0.04973891 0.4816101 -0.11341794</leafValues></_>
+<_><internalNodes>1 2 2754 -0.012850411 3 4 2755 0.3266695 5 6 2756 -0.4273243 0 -1 2757 0.023874566 -2 -3 2758 -0.0044693053 -4 -5 2759 -0.09397639 -6 -7 2760 -0.030827522</internalNodes><leafValues>-0.042218205 0.021997595 -0.2068761 -0.058616046 0.38649204 0.048888203 -0.014748318 0.013751071</leafValues></_>
+<_><internalNodes>1 2 2761 -0.021801472 3 4 2762 -0.06394376 5 6 2763 0.023350969 0 -1 2764 -0.016311035 -2 -3 2765 -0.106826365 -4 -5 2766 0.03848657 -6 -7 2767 0.04389341</internalNodes><leafValues>0.02860205 -0.049899507 0.0923132 0.025145013 -0.052165832 -0.008502614 0.035715558 -0.09843824</leafValues></_>
+<_><internalNodes>1 2 2768 -0.24264246 3 4 2769 -0.04589303 5 6 2770 -0.092856474 0 -1 2771 -0.026857838 -2 -3 2772 -0.023131162 -4 -5 2773 0.0084898025 -6 -7 2774 0.04196626</internalNodes><leafValues>0.37526444 -0.2572768 0.17431794 -0.262911 0.39077774 -0.00029920615 0.004228279 -0.05652027</leafValues></_>
+<_><internalNodes>1 2 2775 0.0033839196 3 4 2776 -0.001482036 5 6 2777 0.023039795 0 -1 2778 -0.00081427395 -2 -3 2779 0.0034516938 -4 -5 2780 -0.0049225204 -6 -7 2781 0.03023614</internalNodes><leafValues>0.03641222 -0.047091596 -0.03802808 0.003981608 -0.021016276 0.046521097 -0.16231558 0.07265441</leafValues></_>
+<_><internalNodes>1 2 2782 -0.023409948 3 4 2783 0.020436242 5 6 2784 -0.06763412 0 -1 2785 0.02240464 -2 -3 2786 -0.05773139 -4 -5 2787 -0.1636754 -6 -7 2788 0.029739097</internalNodes><leafValues>-0.026044924 0.05049416 0.1190637 0.038320668 -0.26966056 0.10126922 -0.019648543 0.024462407</leafValues></_>
+<_><internalNodes>1 2 2789 -0.0016852692 3 4 2790 0.05449274 5 6 2791 0.040085524 0 -1 2792 -0.13229361 -2 -3 2793 0.099532485 -4 -5 2794 0.0117979795 -6 -7 2795 -0.15319443</internalNodes><leafValues>0.16399316 0.023333604 -0.09699348 0.5676262 -0.019657068 0.034586467 0.15569791 0.00595369</leafValues></_>
+<_><internalNodes>1 2 2796 -0.0068804417 3 4 2797 -0.2175792 5 6 2798 -0.0010529291 0 -1 2799 0.0057872683 -2 -3 2800 0.051730767 -4 -5 2801 -0.004642226 -6 -7 2802 -0.0005968362</internalNodes><leafValues>-0.26351976 0.8299191 -0.1432661 0.0808649 0.0030919162 0.04005378 0.0007049478 -0.03874697</leafValues></_>
+<_><internalNodes>1 2 2803 -0.0007793382 3 4 2804 0.009032227 5 6 2805 0.0014927462 0 -1 2806 -0.007531792 -2 -3 2807 -0.3032877 -4 -5 2808 -0.01086314 -6 -7 2809 -0.004203804</internalNodes><leafValues>0.002759984 0.048141632 0.41696206 -0.020965653 -0.008132516 -0.04811816 0.055152044 -0.0009788242</leafValues></_>
+<_><internalNodes>1 2 2810 -0.029924475 3 4 2811 0.050701678 5 6 2812 -0.002057515 0 -1 2813 0.11541289 -2 -3 2814 0.004604377 -4 -5 2815 0.0008479431 -6 -7 2816 -0.06614369</internalNodes><leafValues>0.17628561 -0.3217497 0.7330107 -0.2697821 0.021614278 -0.034491777 0.000387652 -0.036594987</leafValues></_>
+<_><internalNodes>1 2 2817 -0.009553134 3 4 2818 -0.010850139 5 6 2819 -0.07627779 0 -1 2820 -0.045810953 -2 -3 2821 0.037323207 -4 -5 2822 0.0028421376 -6 -7 2823 0.0023981612</internalNodes><leafValues>-0.06207738 0.1496499 0.035164583 -0.021990158 -0.10618422 -0.0058939597 -0.013806884 0.03333364</leafValues></_>
+<_><internalNodes>1 2 2824 0.002555173 3 4 2825 -0.0016315486 5 6 2826 -0.0031946898 0 -1 2827 -0.01831567 -2 -3 2828 0.002560988 -4 -5 2829 -0.029404383 -6 -7 2830 -0.011310011</internalNodes><leafValues>-0.2819422 -0.039876513 0.020209076 -0.023747588 -0.7891145 -0.004179598 -0.15542887 -0.057291687</leafValues></_>
+<_><internalNodes>1 2 2831 0.0047203377 3 4 2832 -0.0016825907 5 6 2833 0.0008375719 0 -1 2834 -0.0059497952 -2 -3 2835 0.0023496673 -4 -5 2836 -0.023967683 -6 -7 2837 0.008316644</internalNodes><leafValues>-0.03535436 0.0568988 -0.03178958 0.019268652 0.00893787 -0.08804499 -0.011402608 0.1312434</leafValues></_>
+<_><internalNodes>1 2 2838 -0.017670445 3 4 2839 -0.04099956 5 6 2840 0.0063835904 0 -1 2841 -0.002998054 -2 -3 2842 0.011990666 -4 -5 2843 0.104037166 -6 -7 2844 0.02883114</internalNodes><leafValues>0.24337746 0.08214587 0.05572937 -0.02272323 -0.014217453 0.24382076 0.009277573 0.08596123</leafValues></_>
+<_><internalNodes>1 2 2845 -0.018626392 3 4 2846 0.016179249 5 6 2847 -0.0038948208 0 -1 2848 0.023122065 -2 -3 2849 -0.0048932955 -4 -5 2850 0.04981287 -6 -7 2851 0.006640807</internalNodes><leafValues>-0.0960556 0.035010245 -0.078087285 0.1255081 0.02012261 0.122624174 -0.03358544 0.011947746</leafValues></_>
+<_><internalNodes>1 2 2852 -0.000654662 3 4 2853 0.024537563 5 6 2854 -0.011821788 0 -1 2855 -0.27853265 -2 -3 2856 0.2762726 -4 -5 2857 -0.042735726 -6 -7 2858 0.0022051092</internalNodes><leafValues>0.27268055 -0.08945728 0.06298912 -0.08883108 -0.04276957 -0.13877165 0.019280082 -0.023280378</leafValues></_>
+<_><internalNodes>1 2 2859 0.065965384 3 4 2860 -0.043994606 5 6 2861 0.002289474 0 -1 2862 -0.004805304 -2 -3 2863 0.0067052767 -4 -5 2864 0.002560988 -6 -7 2865 0.035256118</internalNodes><leafValues>0.011732543 -0.042946037 -0.0014437245 0.032127768 -0.0396171 -0.13198924 0.0029170436 0.23771146</leafValues></_>
+<_><internalNodes>1 2 2866 0.0027997643 3 4 2867 -0.0021496452 5 6 2868 0.016456157 0 -1 2869 0.030916326 -2 -3 2870 0.088406205 -4 -5 2871 0.29761124 -6 -7 2872 0.041069336</internalNodes><leafValues>0.017962879 -0.06627041 -0.013094591 -0.07327581 0.026179656 -0.11906883 0.1221322 -0.2103799</leafValues></_>
+<_><internalNodes>1 2 2873 -0.00854991 3 4 2874 -0.00071038026 5 6 2875 0.078005955 0 -1 2876 -0.0037304088 -2 -3 2877 0.0025238544 -4 -5 2878 0.0018751174 -6 -7 2879 0.0070421807</internalNodes><leafValues>-0.3593637 -0.19607392 -0.17963721 -0.022096027 0.015125431 -0.028020853 -0.07533678 0.276503</leafValues></_>
+<_><internalNodes>1 2 2880 -0.002516888 3 4 2881 -0.037345603 5 6 2882 0.07794553 0 -1 2883 -0.001755774 -2 -3 2884 0.056210548 -4 -5 2885 -0.112235576 -6 -7 2886 0.039873064</internalNodes><leafValues>-0.015540696 0.25646588 -0.06932883 0.06514734 -0.1705617 0.011086002 -0.0989417 0.13682613</leafValues></_>
+<_><internalNodes>1 2 2887 0.003456043 3 4 2888 0.0005618669 5 6 2889 -0.011918992 0 -1 2890 0.029434055 -2 -3 2891 0.0004871618 -4 -5 2892 0.0014965646 -6 -7 2893 -0.019277558</internalNodes><leafValues>-0.016930452 0.028332777 0.014029261 0.056741968 0.11013362 -0.026597276 -0.02944644 -0.11148582</leafValues></_>
+<_><internalNodes>1 2 2894 0.0010360591 3 4 2895 0.1908136 5 6 2896 -0.016518481 0 -1 2897 -0.013697434 -2 -3 2898 -0.06003493 -4 -5 2899 -0.11411567 -6 -7 2900 0.007395342</internalNodes><leafValues>0.14042367 -0.017036658 -0.8522383 -0.16560994 0.20199183 -0.1331761 0.008259157 0.04707979</leafValues></_>
+<_><internalNodes>1 2 2901 -0.0045434935 3 4 2902 -0.009444959 5 6 2903 -0.037512578 0 -1 2904 0.051553093 -2 -3 2905 -0.00065781176 -4 -5 2906 0.09806396 -6 -7 2907 0.09718175</internalNodes><leafValues>0.0006152872 0.43542397 -0.023785762 -0.19754799 -0.07821682 0.8016593 0.005059098 0.13777328</leafValues></_>
+<_><internalNodes>1 2 2908 -0.0065845866 3 4 2909 0.0060198605 5 6 2910 0.010589495 0 -1 2911 -0.0024787486 -2 -3 2912 0.07163247 -4 -5 2913 -0.016596623 -6 -7 2914 -0.0050073303</internalNodes><leafValues>-0.08342082 0.07721585 0.2386775 -0.6317199 0.025092367 -0.034126576 -0.056868162 0.023352128</leafValues></_>
+<_><internalNodes>1 2 2915 0.24689287 3 4 2916 -0.0056555774 5 6 2917 -0.0006361678 0 -1 2918 0.0073043127 -2 -3 2919 0.0043033743 -4 -5 2920 -0.18566635 -6 -7 2921 0.024766177</internalNodes><leafValues>-0.21165065 0.7997514 0.0052733673 -0.11697229 0.13873187 -0.22823633 -0.1475252 0.07973676</leafValues></_>
+<_><internalNodes>1 2 2922 0.013803571 3 4 2923 -0.009217173 5 6 2924 -0.0046247244 0 -1 2925 -0.22307843 -2 -3 2926 -0.081009746 -4 -5 2927 -0.17332259 -6 -7 2928 0.19396186</internalNodes><leafValues>0.17634083 0.008173014 -0.08469782 -0.027373081 0.064177476 -0.033775985 0.055974163 -0.032382365</leafValues></_>
+<_><internalNodes>1 2 2929 0.015226021 3 4 2930 -0.008809924 5 6 2931 -0.045869477 0 -1 2932 -0.013425861 -2 -3 2933 -0.007271506 -4 -5 2934 0.021496281 -6 -7 2935 -0.033408195</internalNodes><leafValues>0.08995092 0.0064723836 0.0032438033 -0.043570973 0.1089198 -0.22874899 0.17493072 0.028230596</leafValues></_>
+<_><internalNodes>1 2 2936 -0.0019749552 3 4 2937 -0.038496695 5 6 2938 0.0013706721 0 -1 2939 -0.008606821 -2 -3 2940 -0.06154713 -4 -5 2941 0.022664338 -6 -7 2942 -0.01416279</internalNodes><leafValues>0.3792805 0.10546119 -0.060961302 0.03117088 -0.040159978 0.023066051 -0.048241798 0.024780741</leafValues></_>
+<_><internalNodes>1 2 2943 0.054547757 3 4 2944 -0.012050107 5 6 2945 -0.012378406 0 -1 2946 -0.016210169 -2 -3 2947 -0.03918004 -4 -5 2948 -0.05872391 -6 -7 2949 -0.020283516</internalNodes><leafValues>0.10566395 -0.020461926 -0.05246564 -0.0015213774 0.42874253 -0.06701544 -0.098054126 0.06578318</leafValues></_>
+<_><internalNodes>1 2 2950 0.0015148465 3 4 2951 -0.0019027982 5 6 2952 -0.07046738 0 -1 2953 -0.03764861 -2 -3 2954 0.011045858 -4 -5 2955 -0.005130833 -6 -7 2956 -0.033890925</internalNodes><leafValues>0.16058064 -0.031072466 0.006365307 0.03842139 0.9999454 -0.3095117 0.024361458 -0.046297263</leafValues></_>
+<_><internalNodes>1 2 2957 -0.0012280475 3 4 2958 0.0123254955 5 6 2959 0.00018672831 0 -1 2960 0.20069584 -2 -3 2961 0.04444103 -4 -5 2962 -0.011945628 -6 -7 2963 0.0030491129</internalNodes><leafValues>0.047959097 -0.26383838 -0.030238992 0.08122184 0.24039559 -0.024633318 -0.017456304 0.031572994</leafValues></_>
+<_><internalNodes>1 2 2964 -0.0021708068 3 4 2965 0.028725266 5 6 2966 0.0015997868 0 -1 2967 -0.009424936 -2 -3 2968 0.063222796 -4 -5 2969 0.003059402 -6 -7 2970 0.004125789</internalNodes><leafValues>0.097750574 -0.08717471 -0.06878036 0.03415004 0.0014725666 0.029119648 -0.057654496 0.00024038948</leafValues></_>
+<_><internalNodes>1 2 2971 0.09097965 3 4 2972 -0.020886429 5 6 2973 0.010692157 0 -1 2974 0.008147903 -2 -3 2975 -0.021535024 -4 -5 2976 -0.043777436 -6 -7 2977 0.09327668</internalNodes><leafValues>0.0075997943 0.12967193 0.045297682 -0.009031493 -0.036797125 0.18019943 0.028148923 -0.27475408</leafValues></_>
+<_><internalNodes>1 2 2978 0.0072680116 3 4 2979 0.00991375 5 6 2980 0.0027591735 0 -1 2981 -0.0025547408 -2 -3 2982 -0.018635489 -4 -5 2983 0.016657174 -6 -7 2984 0.05761417</internalNodes><leafValues>0.027140344 -0.026392048 -0.06456913 0.03609061 -0.10509554 0.03751817 0.120545365 0.32656738</leafValues></_>
+<_><internalNodes>1 2 2985 -0.00074936636 3 4 2986 -0.033873707 5 6 2987 0.0014764126 0 -1 2988 -0.0014171004 -2 -3 2989 0.002243612 -4 -5 2990 0.004397854 -6 -7 2991 -0.006237097</internalNodes><leafValues>-0.15280081 -0.025685418 -0.012068038 -0.059604477 0.027573649 0.2021984 -0.16472322 -0.03671323</leafValues></_>
+<_><internalNodes>1 2 2992 0.009268291 3 4 2993 -0.008186147 5 6 2994 0.03807725 0 -1 2995 -0.0123835355 -2 -3 2996 -0.009587452 -4 -5 2997 0.01051968 -6 -7 2998 0.010985926</internalNodes><leafValues>0.04200712 -0.06708156 0.024900407 -0.020695891 0.038139746 -0.028107472 -0.059348635 -0.22615387</leafValues></_>
+<_><internalNodes>1 2 2999 0.0041302983 3 4 3000 -0.0011285208 5 6 3001 -0.007477995 0 -1 3002 -0.006857544 -2 -3 3003 -7.41332769e-07 -4 -5 3004 0.040585294 -6 -7 3005 0.13402921</internalNodes><leafValues>-0.18010461 -0.038625572 0.027023278 -0.0081913695 -0.24537157 0.18679687 0.103349864 0.96697336</leafValues></_>
+<_><internalNodes>1 2 3006 -0.0011140741 3 4 3007 -0.01087952 5 6 3008 0.0005134996 0 -1 3009 0.009439036 -2 -3 3010 0.0055307783 -4 -5 3011 0.009847812 -6 -7 3012 -0.009419356</internalNodes><leafValues>-0.025253631 -0.23623042 0.025112545 0.26744208 -0.0579655 0.02088525 0.041318268 -0.006466264</leafValues></_>
+<_><internalNodes>1 2 3013 0.019109938 3 4 3014 -0.001898013 5 6 3015 0.011516258 0 -1 3016 0.0002207011 -2 -3 3017 -0.0011104019 -4 -5 3018 0.020083025 -6 -7 3019 -0.02303315</internalNodes><leafValues>0.004270043 0.04858662 0.05498832 -0.019815277 0.20124435 -0.14609751 0.5137349 -0.4069816</leafValues></_>
+<_><internalNodes>1 2 3020 0.0055514313 3 4 3021 -0.08002756 5 6 3022 -0.012855582 0 -1 3023 -0.063842684 -2 -3 3024 -0.016926609 -4 -5 3025 -0.04521942 -6 -7 3026 -0.24309132</internalNodes><leafValues>-0.07356899 -0.34053376 0.031611517 -0.0051382096 0.04231988 -0.08146978 0.85592467 -0.098548345</leafValues></_>
+<_><internalNodes>1 2 3027 0.0017736536 3 4 3028 0.091423884 5 6 3029 -0.026056617 0 -1 3030 -0.077186465 -2 -3 3031 0.09652667 -4 -5 3032 0.0035484564 -6 -7 3033 0.00400031</internalNodes><leafValues>-0.1080295 0.000359277 -0.13212484 0.39910835 0.18394439 0.023223191 0.05543849 -0.11026231</leafValues></_>
+<_><internalNodes>1 2 3034 -0.053452075 3 4 3035 -0.079343766 5 6 3036 0.053669274 0 -1 3037 -0.03438224 -2 -3 3038 0.0053964555 -4 -5 3039 0.06443107 -6 -7 3040 0.03412673</internalNodes><leafValues>0.07396139 -0.28015053 -0.007468587 -0.1921832 0.00029598564 -0.06859971 -0.014739326 0.08489419</leafValues></_>
+<_><internalNodes>1 2 3041 0.0011962391 3 4 3042 -0.0040378086 5 6 3043 0.003928423 0 -1 3044 -0.038631886 -2 -3 3045 -0.006256759 -4 -5 3046 0.0006649792 -6 -7 3047 -0.013210326</internalNodes><leafValues>0.106618926 0.017374959 0.014108163 -0.031349387 0.02105821 0.06508218 0.09913463 -0.032625984</leafValues></_>
+<_><internalNodes>1 2 3048 -0.0405965 3 4 3049 -0.12785202 5 6 3050 -0.0036421716 0 -1 3051 -0.062433645 -2 -3 3052 -0.05798678 -4 -5 3053 -0.00046219677 -6 -7 3054 0.08097288</internalNodes><leafValues>0.10838673 -0.29211745 -0.20357578 -0.06271951 0.040361628 0.000027638407 -0.0074006505 -0.08463108</leafValues></_>
+<_><internalNodes>1 2 3055 -0.04111121 3 4 3056 0.21270263 5 6 3057 -0.006738089 0 -1 3058 -0.1700337 -2 -3 3059 -0.009342797 -4 -5 3060 0.008320749 -6 -7 3061 -0.006256759</internalNodes><leafValues>0.64995 -0.22153333 -0.2510692 0.49197757 -0.061542317 -0.00090213685 0.038815524 -0.0020208415</leafValues></_>
+<_><internalNodes>1 2 3062 -0.0029998682 3 4 3063 0.066095844 5 6 3064 0.004092112 0 -1 3065 -0.12307218 -2 -3 3066 -0.010044955 -4 -5 3067 0.0007362496 -6 -7 3068 0.03436017</internalNodes><leafValues>0.19263202 -0.07144255 0.76506084 0.12255457 0.0073121605 -0.036412444 0.020953516 0.10140993</leafValues></_>
+<_><internalNodes>1 2 3069 0.0011939723 3 4 3070 -0.0014194176 5 6 3071 0.0010187812 0 -1 3072 -0.23310289 -2 -3 3073 0.060941517 -4 -5 3074 -0.005268831 -6 -7 3075 0.014475107</internalNodes><leafValues>0.1705201 0.044044226 -0.005186833 -0.07089383 -0.031989295 0.09539323 -0.028570531 0.47845286</leafValues></_>
+<_><internalNodes>1 2 3076 -0.094169326 3 4 3077 -0.241613 5 6 3078 -0.0039918944 0 -1 3079 -0.074165866 -2 -3 3080 0.007185038 -4 -5 3081 0.0064341202 -6 -7 3082 0.0021177493</internalNodes><leafValues>-0.23381136 0.45583698 -0.15978411 0.10449122 0.050407052 -0.05978293 -0.010262176 0.021403974</leafValues></_>
+<_><internalNodes>1 2 3083 0.09870075 3 4 3084 -7.20471144e-06 5 6 3085 -0.0011348724 0 -1 3086 0.0064058006 -2 -3 3087 -0.00529618 -4 -5 3088 0.012459949 -6 -7 3089 -0.164404</internalNodes><leafValues>-0.0067837615 0.030230073 0.03794345 -0.015828451 0.25141755 -0.2660522 0.5191557 -0.13382584</leafValues></_>
+<_><internalNodes>1 2 3090 0.008334473 3 4 3091 -0.0014583841 5 6 3092 -0.1049996 0 -1 3093 -0.0037500635 -2 -3 3094 0.002573967 -4 -5 3095 -0.16621092 -6 -7 3096 0.0021118969</internalNodes><leafValues>-0.021147767 0.016343482 -0.049542245 0.0027763825 0.6708267 0.32872358 0.034921296 0.1034728</leafValues></_>
+<_><internalNodes>1 2 3097 -0.00050394237 3 4 3098 0.0009772573 5 6 3099 0.017123692 0 -1 3100 -0.00580064 -2 -3 3101 0.000694219 -4 -5 3102 -0.005688999 -6 -7 3103 -0.052903112</internalNodes><leafValues>-0.0839454 0.034851078 -0.07647075 0.04230094 -0.083192416 -0.01912059 0.23838359 0.105002105</leafValues></_>
+<_><internalNodes>1 2 3104 -0.0008098036 3 4 3105 0.060835302 5 6 3106 0.0011966834 0 -1 3107 0.03658508 -2 -3 3108 0.02492338 -4 -5 3109 -0.008602992 -6 -7 3110 0.025389854</internalNodes><leafValues>-0.04290654 -0.26585898 -0.1698663 -0.43896347 0.053818498 0.006266635 -0.025651386 -0.14862171</leafValues></_>
+<_><internalNodes>1 2 3111 0.15976888 3 4 3112 0.064869255 5 6 3113 -0.1123963 0 -1 3114 0.45369172 -2 -3 3115 0.32083428 -4 -5 3116 -0.030598179 -6 -7 3117 -0.038603358</internalNodes><leafValues>-0.0042322967 0.3343374 0.06490576 0.35661805 0.23353724 -0.19922161 0.5438995 0.2041057</leafValues></_>
+<_><internalNodes>1 2 3118 0.05301194 3 4 3119 -0.0052599404 5 6 3120 0.005196262 0 -1 3121 -0.031618208 -2 -3 3122 0.008372098 -4 -5 3123 0.06775804 -6 -7 3124 0.00040912256</internalNodes><leafValues>0.022754654 -0.05066598 -0.009575587 0.015237623 -0.07738922 -0.24951588 0.05465995 -0.10207944</leafValues></_>
+<_><internalNodes>1 2 3125 0.043362528 3 4 3126 -0.011625141 5 6 3127 0.0014005527 0 -1 3128 -0.012581229 -2 -3 3129 -0.029934928 -4 -5 3130 -0.032699823 -6 -7 3131 0.024441347</internalNodes><leafValues>-0.0014789924 0.042507038 -0.077837475 -0.009354863 0.92752093 0.3935096 -0.28878087 0.3067532</leafValues></_>
+<_><internalNodes>1 2 3132 0.0051963925 3 4 3133 -0.0046106055 5 6 3134 0.122283906 0 -1 3135 -0.01695998 -2 -3 3136 -0.061623096 -4 -5 3137 0.017122999 -6 -7 3138 -0.085347876</internalNodes><leafValues>0.028236907 -0.050373428 0.029785465 0.0030555467 -0.031048195 0.06708966 0.7502151 -0.26562068</leafValues></_>
+<_><internalNodes>1 2 3139 -0.022804916 3 4 3140 0.0020684898 5 6 3141 -0.0007276945 0 -1 3142 -0.1260656 -2 -3 3143 0.002285488 -4 -5 3144 -0.014462538 -6 -7 3145 -0.0071102083</internalNodes><leafValues>-0.1672456 -0.01134138 0.052041274 -0.005979548 -0.12160695 0.015986886 0.018622776 -0.037468508</leafValues></_>
+<_><internalNodes>1 2 3146 -0.03689733 3 4 3147 0.1122129 5 6 3148 0.033023 0 -1 3149 0.041489452 -2 -3 3150 0.022006333 -4 -5 3151 -0.027833492 -6 -7 3152 0.057140708</internalNodes><leafValues>0.035107657 0.13414441 -0.00785494 -0.17354651 -0.0478325 -0.010098998 0.029821396 -0.016096845</leafValues></_>
+<_><internalNodes>1 2 3153 0.1754952 3 4 3154 -0.0002150163 5 6 3155 0.05739227 0 -1 3156 -0.0058784485 -2 -3 3157 0.012234308 -4 -5 3158 0.00411598 -6 -7 3159 0.20525151</internalNodes><leafValues>0.054435432 -0.00026759508 -0.017433818 0.028565917 0.39063114 -0.2834984 -0.23243767 0.01864851</leafValues></_>
+<_><internalNodes>1 2 3160 0.013165191 3 4 3161 -0.00375849 5 6 3162 0.012798369 0 -1 3163 -0.0019759238 -2 -3 3164 -0.002104953 -4 -5 3165 0.3403194 -6 -7 3166 0.01024859</internalNodes><leafValues>-0.017325819 0.037151504 0.0028218115 -0.041441906 0.005041162 0.11395337 0.06405207 0.17384206</leafValues></_>
+<_><internalNodes>1 2 3167 0.011479609 3 4 3168 -0.03039226 5 6 3169 0.15460104 0 -1 3170 0.03485772 -2 -3 3171 0.04151593 -4 -5 3172 0.005538538 -6 -7 3173 0.029289287</internalNodes><leafValues>-0.067036055 0.0023818389 0.005521496 -0.05235107 0.0757917 -0.007892951 -0.014969685 0.34298095</leafValues></_>
+<_><internalNodes>1 2 3174 0.16112605 3 4 3175 0.100764215 5 6 3176 0.011843309 0 -1 3177 0.005914312 -2 -3 3178 0.02079999 -4 -5 3179 0.13439249 -6 -7 3180 0.17303824</internalNodes><leafValues>0.013519788 -0.028135456 -0.07181162 -0.28372017 -0.08638999 0.64931303 -0.12793149 -0.27924356</leafValues></_>
+<_><internalNodes>1 2 3181 0.0075081736 3 4 3182 -0.0011002012 5 6 3183 0.0078174025 0 -1 3184 -0.2062351 -2 -3 3185 0.010705158 -4 -5 3186 -0.012670547 -6 -7 3187 -0.030880488</internalNodes><leafValues>0.1455233 -0.028215364 0.0034292296 0.041844748 0.03932905 -0.14534336 0.21078114 -0.26500878</leafValues></_>
+<_><internalNodes>1 2 3188 -0.0055487007 3 4 3189 -0.018841743 5 6 3190 0.0038954914 0 -1 3191 -0.01734569 -2 -3 3192 -0.0039278194 -4 -5 3193 0.0068224333 -6 -7 3194 -0.0033921301</internalNodes><leafValues>0.022510394 -0.10901003 0.070176326 0.016310433 -0.036686353 0.01727068 -0.032793872 0.02448997</leafValues></_>
+<_><internalNodes>1 2 3195 0.14870709 3 4 3196 0.052781425 5 6 3197 0.0015521124 0 -1 3198 -0.0055030026 -2 -3 3199 0.0018349253 -4 -5 3200 0.045768715 -6 -7 3201 4.43309546e-07</internalNodes><leafValues>0.038384393 -0.0030500523 0.07726156 0.29690304 -0.046245385 -0.34314078 -0.33932936 -0.12910052</leafValues></_>
+<_><internalNodes>1 2 3202 0.004617557 3 4 3203 -0.0015133247 5 6 3204 -0.0055927336 0 -1 3205 0.008200601 -2 -3 3206 -0.2062351 -4 -5 3207 -0.0046679117 -6 -7 3208 0.010970268</internalNodes><leafValues>-0.037099827 0.007929916 0.1018514 0.007415286 -0.14965016 0.039892927 -0.045714047 -0.15082856</leafValues></_>
+<_><internalNodes>1 2 3209 0.0021708235 3 4 3210 -0.0030897632 5 6 3211 0.007606536 0 -1 3212 0.004735846 -2 -3 3213 -0.0053868964 -4 -5 3214 -0.0022596065 -6 -7 3215 -0.04115519</internalNodes><leafValues>-0.025169248 -0.14482613 0.04997655 0.0047997134 -0.13137807 -0.040089604 -0.0998964 0.17856756</leafValues></_>
+<_><internalNodes>1 2 3216 0.01963307 3 4 3217 -0.022587791 5 6 3218 0.000689432 0 -1 3219 0.0101110935 -2 -3 3220 0.0017512608 -4 -5 3221 -0.010924432 -6 -7 3222 0.0025961846</internalNodes><leafValues>-0.18871851 -0.0145297665 0.011673517 -0.03599672 -0.76305157 -0.21460746 0.050865147 -0.16436642</leafValues></_>
+<_><internalNodes>1 2 3223 0.01633516 3 4 3224 0.004589606 5 6 3225 0.0077570155 0 -1 3226 -0.006154552 -2 -3 3227 -0.002777394 -4 -5 3228 -0.006740749 -6 -7 3229 -0.0016759932</internalNodes><leafValues>-0.06137584 0.003713951 0.046171803 -0.06470412 -0.049627747 0.03337288 -0.034061 -0.17297934</leafValues></_>
+<_><internalNodes>1 2 3230 0.006428063 3 4 3231 0.0064458456 5 6 3232 0.0019028205 0 -1 3233 -0.012979023 -2 -3 3234 -0.009140259 -4 -5 3235 0.06859547 -6 -7 3236 0.0147300735</internalNodes><leafValues>-0.1786864 0.004907599 0.37770104 -0.16710421 -0.20415752 -0.08838926 0.026657932 1.</leafValues></_>
+<_><internalNodes>1 2 3237 0.003970094 3 4 3238 0.0012992509 5 6 3239 -0.011444569 0 -1 3240 0.005483523 -2 -3 3241 -0.008709773 -4 -5 3242 -0.010612905 -6 -7 3243 -0.038811415</internalNodes><leafValues>-0.017566452 0.035112128 0.14015506 0.02404043 -0.04773185 0.12418481 -0.031545766 -0.08809566</leafValues></_>
+<_><internalNodes>1 2 3244 0.0058455616 3 4 3245 -0.003057517 5 6 3246 0.0065993965 0 -1 3247 0.027185507 -2 -3 3248 0.0031541437 -4 -5 3249 0.006536819 -6 -7 3250 0.008417502</internalNodes><leafValues>0.033236716 -0.08597064 -0.023424812 0.016245244 -0.07062537 0.0035964216 -0.04099621 0.037481736</leafValues></_>
+<_><internalNodes>1 2 3251 -0.0050940663 3 4 3252 -0.034496035 5 6 3253 0.004478663 0 -1 3254 -0.04592839 -2 -3 3255 0.03318125 -4 -5 3256 -0.18853205 -6 -7 3257 -0.05284433</internalNodes><leafValues>0.2583161 -0.21323143 0.01809993 0.07120655 0.17241265 -0.022883067 -0.10533339 0.0210223</leafValues></_>
+<_><internalNodes>1 2 3258 -0.0010403506 3 4 3259 -0.0071096644 5 6 3260 0.009820521 0 -1 3261 -0.036111534 -2 -3 3262 -0.0023405552 -4 -5 3263 -0.042100124 -6 -7 3264 0.010286644</internalNodes><leafValues>0.045852203 -0.034555383 0.040807623 0.0007733303 -0.074577145 -0.010766966 0.006308038 0.1698415</leafValues></_>
+<_><internalNodes>1 2 3265 -0.03189653 3 4 3266 -0.020790063 5 6 3267 0.009111673 0 -1 3268 -0.17277092 -2 -3 3269 -0.2195496 -4 -5 3270 0.010552838 -6 -7 3271 -0.011556193</internalNodes><leafValues>-0.12874515 0.21456149 0.17230803 -0.09158231 -0.010506341 0.024668565 -0.06619042 0.07874595</leafValues></_>
+<_><internalNodes>1 2 3272 -0.0017782226 3 4 3273 -0.009632923 5 6 3274 -0.003281746 0 -1 3275 -0.0016928557 -2 -3 3276 0.11610383 -4 -5 3277 -0.021035641 -6 -7 3278 0.0039342865</internalNodes><leafValues>-0.05583131 0.006163964 0.016578035 0.0793068 0.12587596 0.00138793 -0.044631034 -0.013696636</leafValues></_>
+<_><internalNodes>1 2 3279 0.012914851 3 4 3280 -0.005940199 5 6 3281 0.0036137402 0 -1 3282 -0.0010031909 -2 -3 3283 0.003742963 -4 -5 3284 -0.06315979 -6 -7 3285 0.0013809875</internalNodes><leafValues>0.05448379 0.0038022406 -0.016785232 0.012564526 -0.05125434 -0.26390085 0.047226124 -0.15210566</leafValues></_>
+<_><internalNodes>1 2 3286 0.0669775 3 4 3287 -0.020548895 5 6 3288 -0.0073545724 0 -1 3289 0.03926015 -2 -3 3290 -0.011928335 -4 -5 3291 0.01699026 -6 -7 3292 0.025575124</internalNodes><leafValues>0.013259713 -0.13494045 0.014875309 -0.021860082 0.16994148 -0.2388759 -0.058761567 0.1975148</leafValues></_>
+<_><internalNodes>1 2 3293 0.011085153 3 4 3294 -0.0142182335 5 6 3295 -0.0047490355 0 -1 3296 0.027316779 -2 -3 3297 -0.017058363 -4 -5 3298 0.013397306 -6 -7 3299 -0.009946406</internalNodes><leafValues>0.0044517023 0.10248221 -0.22410709 -0.016638447 0.11551183 -0.01603632 -0.041485537 0.020424102</leafValues></_>
+<_><internalNodes>1 2 3300 0.00317768 3 4 3301 -0.0056757964 5 6 3302 -0.008510947 0 -1 3303 0.030664675 -2 -3 3304 -0.02873734 -4 -5 3305 0.008866325 -6 -7 3306 0.021604203</internalNodes><leafValues>-0.020230455 -0.13054575 -0.091456026 0.019236997 0.04718361 -0.043531697 -0.04146096 -0.14824061</leafValues></_>
+<_><internalNodes>1 2 3307 -0.011958849 3 4 3308 0.00016878545 5 6 3309 -0.581056 0 -1 3310 0.059281826 -2 -3 3311 -0.0014008284 -4 -5 3312 -0.014663085 -6 -7 3313 -0.003741417</internalNodes><leafValues>-0.13539146 0.20751378 -0.12012023 0.007574409 0.23453398 -0.31369933 -0.039856296 0.0057751476</leafValues></_>
+<_><internalNodes>1 2 3314 0.00243284 3 4 3315 -0.0008625444 5 6 3316 -0.0039921477 0 -1 3317 0.014421165 -2 -3 3318 -0.009913005 -4 -5 3319 0.0026588328 -6 -7 3320 -0.027683794</internalNodes><leafValues>-0.042301584 0.007878782 -0.11562601 0.014342913 -0.03479898 0.044513967 0.012231028 -0.08903805</leafValues></_>
+<_><internalNodes>1 2 3321 -0.0062100478 3 4 3322 -0.008841172 5 6 3323 -0.00073380023 0 -1 3324 0.013645235 -2 -3 3325 -0.0016614925 -4 -5 3326 0.0034152344 -6 -7 3327 0.020030081</internalNodes><leafValues>0.20102122 -0.2759 0.12707016 0.042056922 -0.0062084994 0.04244359 -0.011677069 -0.08846888</leafValues></_>
+<_><internalNodes>1 2 3328 -0.17654103 3 4 3329 -0.017668882 5 6 3330 -0.014040049 0 -1 3331 -0.020255104 -2 -3 3332 0.023325503 -4 -5 3333 -0.025238723 -6 -7 3334 0.010779556</internalNodes><leafValues>-0.17068072 0.6272618 -0.06061285 -0.30090234 0.027160222 0.16201054 -0.00092524424 0.07478748</leafValues></_>
+<_><internalNodes>1 2 3335 0.0061864387 3 4 3336 0.0012637302 5 6 3337 -0.004091218 0 -1 3338 0.0039291754 -2 -3 3339 0.00705594 -4 -5 3340 0.0068484023 -6 -7 3341 0.151618</internalNodes><leafValues>-0.018822532 0.013718341 0.029216383 -0.06611824 -0.08040978 0.25276718 -0.26770338 -0.11897216</leafValues></_>
+<_><internalNodes>1 2 3342 -0.18995637 3 4 3343 0.0019658152 5 6 3344 -0.0024748296 0 -1 3345 -0.015121058 -2 -3 3346 -0.017022327 -4 -5 3347 -0.021023601 -6 -7 3348 -0.046314195</internalNodes><leafValues>0.027773654 -0.08283522 0.60598046 -0.17030299 0.005620676 0.060415212 0.01462239 -0.023901112</leafValues></_>
+<_><internalNodes>1 2 3349 0.00094673224 3 4 3350 -0.0007003248 5 6 3351 -0.124877036 0 -1 3352 0.011539958 -2 -3 3353 -0.010177933 -4 -5 3354 -0.0050610527 -6 -7 3355 0.01070492</internalNodes><leafValues>-0.044335056 0.015388415 -0.02605769 0.03343505 -0.027988067 -0.18973477 -0.051406834 0.01173195</leafValues></_>
+<_><internalNodes>1 2 3356 0.02016436 3 4 3357 0.0033196285 5 6 3358 -0.2797524 0 -1 3359 0.022118822 -2 -3 3360 -0.10426207 -4 -5 3361 0.02523603 -6 -7 3362 -0.02090166</internalNodes><leafValues>-0.0059949025 0.035967182 0.25644398 0.03259353 0.7921668 -0.26077005 -0.530537 -0.096887864</leafValues></_>
+<_><internalNodes>1 2 3363 0.0013485588 3 4 3364 -0.08003497 5 6 3365 0.18233967 0 -1 3366 -0.21203843 -2 -3 3367 0.30660617 -4 -5 3368 -0.0041632354 -6 -7 3369 -0.098719776</internalNodes><leafValues>0.23400141 -0.0438542 -0.0043488797 0.16810252 0.04238807 -0.018574007 -0.11248244 -0.013222548</leafValues></_>
+<_><internalNodes>1 2 3370 -0.08192623 3 4 3371 -0.13693878 5 6 3372 -0.017928064 0 -1 3373 0.18114817 -2 -3 3374 0.20282078 -4 -5 3375 -0.06387547 -6 -7 3376 -0.014436105</internalNodes><leafValues>0.16497596 -0.1170233 -0.057928734 -0.17110899 -0.015553769 0.031389076 -0.09757725 -0.005522198</leafValues></_>
+<_><internalNodes>1 2 3377 0.0032151863 3 4 3378 -0.0015247688 5 6 3379 -0.012249693 0 -1 3380 -0.0028743148 -2 -3 3381 0.028895155 -4 -5 3382 0.0033549964 -6 -7 3383 0.012343168</internalNodes><leafValues>0.042669877 0.0011658514 -0.030995743 0.03560062 0.1436018 0.03365796 0.06644799 -0.004662395</leafValues></_>
+<_><internalNodes>1 2 3384 -0.0010291655 3 4 3385 0.0032151863 5 6 3386 0.0007867776 0 -1 3387 -0.0076189935 -2 -3 3388 0.07466921 -4 -5 3389 0.00067320466 -6 -7 3390 -0.0029651597</internalNodes><leafValues>0.01737457 -0.05267096 0.029175734 -0.36828908 0.04068226 0.009762431 -0.09157884 -0.006186335</leafValues></_>
+<_><internalNodes>1 2 3391 -0.14274868 3 4 3392 -0.013338212 5 6 3393 -0.022858828 0 -1 3394 0.0292674 -2 -3 3395 -0.07109405 -4 -5 3396 -0.012107164 -6 -7 3397 -0.008469075</internalNodes><leafValues>0.19300734 -0.29009226 -0.7932202 -0.21667187 -0.07460583 -0.22412068 0.01985889 -0.008263352</leafValues></_>
+<_><internalNodes>1 2 3398 -0.022659019 3 4 3399 -0.017292038 5 6 3400 0.0063016415 0 -1 3401 -0.13916503 -2 -3 3402 0.0067309737 -4 -5 3403 0.08899677 -6 -7 3404 0.26302594</internalNodes><leafValues>-0.40625888 0.24977544 0.07865233 -0.15421245 -0.0062459754 -0.08407533 0.024359241 0.28538388</leafValues></_>
+<_><internalNodes>1 2 3405 0.025128782 3 4 3406 -0.010049455 5 6 3407 -0.059432402 0 -1 3408 -0.025014043 -2 -3 3409 -0.0053668246 -4 -5 3410 -0.0025608987 -6 -7 3411 -0.0045822114</internalNodes><leafValues>-0.006254294 0.04462702 0.024630237 -0.023908563 -0.045487635 0.07494614 -0.17045386 0.001824722</leafValues></_>
+<_><internalNodes>1 2 3412 -3.24193388e-06 3 4 3413 -0.32087123 5 6 3414 -0.002759751 0 -1 3415 -0.0001273863 -2 -3 3416 -0.2153079 -4 -5 3417 -0.027442828 -6 -7 3418 0.007113479</internalNodes><leafValues>0.3544765 0.051571444 -0.057784244 0.016402273 -0.2812582 0.0053046197 -0.058042698 0.004826231</leafValues></_>
+<_><internalNodes>1 2 3419 -0.0058211014 3 4 3420 -0.033433516 5 6 3421 0.008698389 0 -1 3422 -0.0074801147 -2 -3 3423 0.0054703504 -4 -5 3424 -0.1325714 -6 -7 3425 -0.027165204</internalNodes><leafValues>-0.00047551608 -0.09485153 -0.006144292 0.037241396 0.07991269 -0.040210534 -0.009131415 0.0332476</leafValues></_>
+<_><internalNodes>1 2 3426 -0.012667812 3 4 3427 0.0024164617 5 6 3428 0.07646942 0 -1 3429 -0.0066385195 -2 -3 3430 -0.0018938109 -4 -5 3431 -0.004170213 -6 -7 3432 0.0075532272</internalNodes><leafValues>-0.20988919 -0.075705834 -0.091564864 0.01910823 0.022567444 0.0002334827 -0.0075717345 -0.07633843</leafValues></_>
+<_><internalNodes>1 2 3433 -0.00424671 3 4 3434 -0.0013251901 5 6 3435 -0.005706921 0 -1 3436 0.003977252 -2 -3 3437 0.0037300568 -4 -5 3438 0.04473731 -6 -7 3439 0.002341738</internalNodes><leafValues>0.004342511 -0.07320008 0.11443738 -0.020300392 0.042484693 -0.048866604 -0.029725647 0.019026946</leafValues></_>
+<_><internalNodes>1 2 3440 0.00082666986 3 4 3441 -0.059447095 5 6 3442 -0.029838696 0 -1 3443 0.01182051 -2 -3 3444 -0.28280637 -4 -5 3445 0.08172703 -6 -7 3446 -0.01590781</internalNodes><leafValues>-0.13593374 0.00012222257 0.53578275 0.009289008 0.004956655 0.16005516 -0.00288018 -0.088679224</leafValues></_>
+<_><internalNodes>1 2 3447 0.047182545 3 4 3448 0.015178442 5 6 3449 -0.16468337 0 -1 3450 -0.006063306 -2 -3 3451 0.028346896 -4 -5 3452 -0.27704427 -6 -7 3453 -0.0013215207</internalNodes><leafValues>-0.088663846 -0.0038690604 0.007215107 0.0559442 0.58301795 -0.2815493 -0.015610109 -0.09431217</leafValues></_>
+<_><internalNodes>1 2 3454 0.0018413477 3 4 3455 -0.0014409162 5 6 3456 0.10308474 0 -1 3457 0.1983288 -2 -3 3458 0.005545892 -4 -5 3459 0.020318829 -6 -7 3460 -0.06676136</internalNodes><leafValues>-0.026500797 -0.1336995 0.02364828 -0.10670276 -0.022065258 -0.15951087 0.49900934 -0.08267753</leafValues></_>
+<_><internalNodes>1 2 3461 0.004107058 3 4 3462 -0.0015785117 5 6 3463 0.032237083 0 -1 3464 0.003025584 -2 -3 3465 0.009782504 -4 -5 3466 -0.003665043 -6 -7 3467 -0.000982359</internalNodes><leafValues>0.0050142566 0.080406636 -0.054001942 0.078631096 -0.040475514 0.029343758 -0.090262994 0.0041868184</leafValues></_>
+<_><internalNodes>1 2 3468 0.0011664554 3 4 3469 -0.0050667226 5 6 3470 0.0008770451 0 -1 3471 -0.016954266 -2 -3 3472 0.0075637847 -4 -5 3473 0.011134028 -6 -7 3474 0.00063993037</internalNodes><leafValues>0.12892564 0.03178319 -0.053513315 0.0038327505 0.0099082105 -0.033639655 0.017217157 0.0716481</leafValues></_>
+<_><internalNodes>1 2 3475 -0.00041500758 3 4 3476 0.13206464 5 6 3477 0.0011333385 0 -1 3478 -0.007481398 -2 -3 3479 0.0019476656 -4 -5 3480 0.011596009 -6 -7 3481 0.008964643</internalNodes><leafValues>0.07973117 -0.053166334 -0.009716375 0.17164725 0.015372287 0.24122106 -0.036804978 0.24765296</leafValues></_>
+<_><internalNodes>1 2 3482 0.018495291 3 4 3483 0.2632678 5 6 3484 -0.008442083 0 -1 3485 0.0036625601 -2 -3 3486 0.0024428777 -4 -5 3487 -0.010397751 -6 -7 3488 0.025662959</internalNodes><leafValues>-0.005181575 0.01928778 -0.14200597 0.11517795 -0.16202582 0.75145674 -0.24696727 -0.10753667</leafValues></_>
+<_><internalNodes>1 2 3489 0.04796657 3 4 3490 0.024921477 5 6 3491 0.046585917 0 -1 3492 0.0042811334 -2 -3 3493 -0.012146682 -4 -5 3494 -0.013900142 -6 -7 3495 0.06736666</internalNodes><leafValues>-0.035663605 -0.0015054914 0.05609596 -0.0040204274 0.13705944 0.025993878 0.020738233 -0.11288407</leafValues></_>
+<_><internalNodes>1 2 3496 0.027738065 3 4 3497 0.19969031 5 6 3498 0.03910616 0 -1 3499 0.0034514442 -2 -3 3500 0.0016576201 -4 -5 3501 -0.16276485 -6 -7 3502 0.0018643737</internalNodes><leafValues>-0.005327621 0.021993158 -0.23774588 0.22935171 0.19141245 -0.14553064 0.1454346 -0.06512616</leafValues></_>
+<_><internalNodes>1 2 3503 -0.15249658 3 4 3504 -0.117613345 5 6 3505 -0.10092643 0 -1 3506 -0.018960252 -2 -3 3507 -0.0037073344 -4 -5 3508 0.0078059994 -6 -7 3509 -0.07370858</internalNodes><leafValues>0.22575758 -0.09134021 -0.016109183 0.28925046 -0.08178993 0.08638967 -0.11063813 0.0021983623</leafValues></_>
+<_><internalNodes>1 2 3510 0.009906124 3 4 3511 0.50375664 5 6 3512 0.027661458 0 -1 3513 0.27967605 -2 -3 3514 0.14007339 -4 -5 3515 0.22420058 -6 -7 3516 0.16387925</internalNodes><leafValues>0.0039160843 -0.17589746 0.41145864 1. -0.019348728 0.7376309 -0.11368023 0.013381471</leafValues></_>
+<_><internalNodes>1 2 3517 0.14815187 3 4 3518 0.011003155 5 6 3519 0.019961685 0 -1 3520 0.004854776 -2 -3 3521 0.045861423 -4 -5 3522 0.04909581 -6 -7 3523 -0.0014479328</internalNodes><leafValues>0.0013575787 -0.044977278 -0.123330064 0.16760424 0.1906403 0.035529092 0.1884273 -0.19533934</leafValues></_>
+<_><internalNodes>1 2 3524 -0.01518704 3 4 3525 -0.101522 5 6 3526 0.06395826 0 -1 3527 -0.0023518503 -2 -3 3528 -0.021339163 -4 -5 3529 -0.10629919 -6 -7 3530 -0.15015249</internalNodes><leafValues>0.69718486 -0.23548882 0.013063153 -0.032986894 -0.10808455 0.01972454 0.1695543 -0.018043673</leafValues></_>
+<_><internalNodes>1 2 3531 -0.0054873154 3 4 3532 0.25458762 5 6 3533 0.0052671283 0 -1 3534 -0.055167355 -2 -3 3535 0.0064915195 -4 -5 3536 0.029705882 -6 -7 3537 0.1961582</internalNodes><leafValues>-0.2266449 0.03211634 0.24505924 0.5246661 -0.0055316286 -0.03683352 0.02495742 0.32608056</leafValues></_>
+<_><internalNodes>1 2 3538 0.021215498 3 4 3539 -0.0062646195 5 6 3540 -0.0025196485 0 -1 3541 -0.001553867 -2 -3 3542 0.0025682747 -4 -5 3543 -0.0029668808 -6 -7 3544 0.0066589117</internalNodes><leafValues>-0.07794884 0.026095133 -0.036531802 0.0015345281 0.09962039 0.012101832 -0.004415227 -0.12869179</leafValues></_>
+<_><internalNodes>1 2 3545 0.0067462474 3 4 3546 -0.012683257 5 6 3547 0.012388542 0 -1 3548 -0.00928098 -2 -3 3549 -0.013720602 -4 -5 3550 -0.0022543669 -6 -7 3551 0.0020937715</internalNodes><leafValues>-0.0809794 0.10870241 0.029271714 -0.03253363 0.03754923 -0.026868228 0.037329163 -0.0382827</leafValues></_>
+<_><internalNodes>1 2 3552 0.009548306 3 4 3553 -0.0041319244 5 6 3554 -0.1515078 0 -1 3555 -0.00059685577 -2 -3 3556 0.003196776 -4 -5 3557 0.035571888 -6 -7 3558 -0.0008037649</internalNodes><leafValues>-0.031913966 0.04099695 -0.016127989 0.016010737 -0.27855903 0.16522296 0.13645174 0.041000742</leafValues></_>
+<_><internalNodes>1 2 3559 0.19672404 3 4 3560 0.000025902875 5 6 3561 -0.0013101101 0 -1 3562 0.06996575 -2 -3 3563 0.00010374747 -4 -5 3564 -0.048321858 -6 -7 3565 0.077548295</internalNodes><leafValues>-0.009658113 -0.109983586 0.04985355 0.006947786 -0.32613936 0.009556365 -0.23564519 0.7445029</leafValues></_>
+<_><internalNodes>1 2 3566 0.10289481 3 4 3567 -0.29183012 5 6 3568 0.07377832 0 -1 3569 -0.003705874 -2 -3 3570 0.0006465465 -4 -5 3571 0.26556936 -6 -7 3572 0.0058009736</internalNodes><leafValues>-0.2503077 0.99281293 -0.007453474 0.013020151 -0.057416305 0.91974723 0.04501175 0.5377392</leafValues></_>
+<_><internalNodes>1 2 3573 0.002753783 3 4 3574 -0.0028499104 5 6 3575 0.045880377 0 -1 3576 0.00650144 -2 -3 3577 -0.0011329725 -4 -5 3578 0.00032939576 -6 -7 3579 -0.0002886923</internalNodes><leafValues>-0.017451856 0.08913277 0.035782862 -0.0036105854 -0.083700635 -0.02335934 0.11581086 -0.018635891</leafValues></_>
+<_><internalNodes>1 2 3580 -0.0017498024 3 4 3581 -0.027177257 5 6 3582 0.0016870908 0 -1 3583 -0.009981915 -2 -3 3584 -0.05074936 -4 -5 3585 -0.027177257 -6 -7 3586 -0.06876102</internalNodes><leafValues>-0.18396978 0.52746534 -0.025936963 0.025431644 0.29522553 -0.02542714 -0.12387822 0.016030472</leafValues></_>
+<_><internalNodes>1 2 3587 0.00049197115 3 4 3588 -0.026951697 5 6 3589 0.0095229745 0 -1 3590 0.030253455 -2 -3 3591 -0.0016540438 -4 -5 3592 0.11933212 -6 -7 3593 0.1459708</internalNodes><leafValues>-0.009456233 -0.13712455 0.029976016 0.0021044002 -0.02405226 0.2975303 0.12350482 -0.34533492</leafValues></_>
+<_><internalNodes>1 2 3594 -0.03662594 3 4 3595 0.0490247 5 6 3596 -0.007945944 0 -1 3597 -0.040530194 -2 -3 3598 -0.020196676 -4 -5 3599 0.006768128 -6 -7 3600 0.03804204</internalNodes><leafValues>0.4135458 0.75180256 -0.24121645 0.25423226 -0.083690256 0.13989532 -0.017170554 0.011023496</leafValues></_>
+<_><internalNodes>1 2 3601 -0.011467457 3 4 3602 0.009691812 5 6 3603 0.0030153263 0 -1 3604 0.002822481 -2 -3 3605 -0.01747794 -4 -5 3606 0.0012609102 -6 -7 3607 0.016067084</internalNodes><leafValues>0.02418078 0.08250367 0.45164144 -0.055928 -0.028500242 0.009777739 -0.06024528 0.42923957</leafValues></_>
+<_><internalNodes>1 2 3608 -0.0038545132 3 4 3609 0.014996856 5 6 3610 0.009420946 0 -1 3611 0.053140298 -2 -3 3612 0.06177342 -4 -5 3613 -0.029266618 -6 -7 3614 -0.0059357285</internalNodes><leafValues>0.00007804825 0.21791892 0.11446482 0.3919988 0.061320387 -0.005041918 -0.14261092 -0.04072629</leafValues></_>
+<_><internalNodes>1 2 3615 -0.0034199394 3 4 3616 -0.0016061682 5 6 3617 0.0027775131 0 -1 3618 0.04193008 -2 -3 3619 -0.013956249 -4 -5 3620 0.044844836 -6 -7 3621 0.029747508</internalNodes><leafValues>-0.044263672 0.18538354 -0.022065284 0.058401257 -0.020639323 0.23873489 0.020229787 0.12107899</leafValues></_>
+<_><internalNodes>1 2 3622 0.03398922 3 4 3623 0.0027658492 5 6 3624 -0.0076376153 0 -1 3625 -0.010380849 -2 -3 3626 0.08536965 -4 -5 3627 0.033083633 -6 -7 3628 -0.036183313</internalNodes><leafValues>0.019288931 -0.020953162 0.02330479 0.25100642 0.31372094 -0.25353625 -0.059408247 -0.23221295</leafValues></_>
+<_><internalNodes>1 2 3629 0.0025254413 3 4 3630 0.002918277 5 6 3631 -0.024926342 0 -1 3632 -0.010701053 -2 -3 3633 0.014889218 -4 -5 3634 -0.0021772087 -6 -7 3635 0.015717342</internalNodes><leafValues>0.025707098 -0.0049279956 -0.09361083 0.06121782 -0.12757535 0.059812225 -0.12420436 0.0033539163</leafValues></_>
+<_><internalNodes>1 2 3636 -0.00090306625 3 4 3637 0.068211794 5 6 3638 0.002918277 0 -1 3639 -0.026114598 -2 -3 3640 -0.026630715 -4 -5 3641 0.08147204 -6 -7 3642 -0.043174207</internalNodes><leafValues>0.16167033 -0.05587156 0.04376066 -0.0383226 0.01717658 -0.011384266 -0.16930425 -0.018836578</leafValues></_>
+<_><internalNodes>1 2 3643 0.034809425 3 4 3644 0.001883842 5 6 3645 -0.01673486 0 -1 3646 -0.007993832 -2 -3 3647 -0.009984702 -4 -5 3648 -0.029271297 -6 -7 3649 -0.0050855502</internalNodes><leafValues>0.020159502 -0.022477593 -0.013507946 0.01748451 -0.25939712 0.27600935 -0.056445703 -0.32201365</leafValues></_>
+<_><internalNodes>1 2 3650 -0.010257194 3 4 3651 -0.013035642 5 6 3652 0.017616153 0 -1 3653 0.006952584 -2 -3 3654 0.037629217 -4 -5 3655 -0.00010431558 -6 -7 3656 -0.07253289</internalNodes><leafValues>-0.3072202 0.18612932 0.25966775 -0.30613622 -0.11557737 -0.092868574 -0.06755178 -0.14509754</leafValues></_>
+<_><internalNodes>1 2 3657 -0.005479891 3 4 3658 -0.009241056 5 6 3659 -0.06791335 0 -1 3660 0.01595347 -2 -3 3661 -0.013393316 -4 -5 3662 -0.038382877 -6 -7 3663 -0.0013442785</internalNodes><leafValues>-0.10114671 -0.23867342 -0.075254135 -0.022538252 0.3108326 -0.19653642 -0.05932847 -0.08731601</leafValues></_>
+<_><internalNodes>1 2 3664 -0.0016602688 3 4 3665 0.030207857 5 6 3666 0.0012897924 0 -1 3667 -0.009255841 -2 -3 3668 0.008069351 -4 -5 3669 -0.026752315 -6 -7 3670 0.039708644</internalNodes><leafValues>-0.074404635 -0.13622528 -0.08511457 0.023190599 -0.08217216 -0.0174653 -0.050499532 -0.11812365</leafValues></_>
+<_><internalNodes>1 2 3671 0.042137012 3 4 3672 0.036684647 5 6 3673 0.03851816 0 -1 3674 0.112831995 -2 -3 3675 0.008224636 -4 -5 3676 0.00059930235 -6 -7 3677 0.06351511</internalNodes><leafValues>-0.015849767 -0.060914323 0.17559306 -0.13025923 0.0059631635 -0.1119483 -0.09720793 0.33514342</leafValues></_>
+<_><internalNodes>1 2 3678 -0.0003166236 3 4 3679 -0.0028516385 5 6 3680 -0.008417714 0 -1 3681 0.013219494 -2 -3 3682 -0.0023213625 -4 -5 3683 -0.004603699 -6 -7 3684 0.0088414475</internalNodes><leafValues>-0.09199599 0.13647553 0.031257432 -0.0026486255 -0.04504811 -0.15720697 -0.017213179 -0.07265114</leafValues></_>
+<_><internalNodes>1 2 3685 -0.01247469 3 4 3686 -0.0047384948 5 6 3687 0.040161595 0 -1 3688 0.0056552235 -2 -3 3689 0.01814659 -4 -5 3690 0.055539668 -6 -7 3691 -0.0050470233</internalNodes><leafValues>-0.06275203 0.1444065 -0.22627154 -0.09835586 -0.011040582 0.032840822 -0.028431436 0.3763377</leafValues></_>
+<_><internalNodes>1 2 3692 -0.00023961067 3 4 3693 0.023766637 5 6 3694 0.011854155 0 -1 3695 -0.0032241866 -2 -3 3696 0.12558329 -4 -5 3697 0.0066190995 -6 -7 3698 -0.0012536421</internalNodes><leafValues>-0.023068678 0.024184125 0.15686361 0.4704936 -0.040394444 0.13198814 0.5731526 0.11262976</leafValues></_>
+<_><internalNodes>1 2 3699 0.0014365222 3 4 3700 -0.0009258278 5 6 3701 0.057359204 0 -1 3702 -0.00046091992 -2 -3 3703 -0.00033007655 -4 -5 3704 0.017430447 -6 -7 3705 -0.0063302815</internalNodes><leafValues>-0.0093431575 -0.0605017 0.062863104 0.007822287 -0.08303657 0.068036936 0.17228715 0.002977493</leafValues></_>
+<_><internalNodes>1 2 3706 -0.032281637 3 4 3707 0.014517494 5 6 3708 -3.74987721e-05 0 -1 3709 -0.0119402595 -2 -3 3710 -0.014849003 -4 -5 3711 -0.081517465 -6 -7 3712 0.0026861131</internalNodes><leafValues>0.27095756 -0.009297275 -0.21186197 0.3372869 -0.061273634 0.0090058595 -0.0080429 -0.078930184</leafValues></_>
+<_><internalNodes>1 2 3713 0.005922556 3 4 3714 -0.014213741 5 6 3715 0.014709756 0 -1 3716 -0.00873201 -2 -3 3717 -0.02556789 -4 -5 3718 -0.03392178 -6 -7 3719 -0.00481572</internalNodes><leafValues>-0.08307015 0.041293982 0.016227705 -0.055698697 0.01686269 -0.04144925 0.06114083 0.0028629585</leafValues></_>
+<_><internalNodes>1 2 3720 -0.00014345441 3 4 3721 0.01015491 5 6 3722 0.0005698949 0 -1 3723 -0.0006995201 -2 -3 3724 -0.0075666327 -4 -5 3725 0.011719719 -6 -7 3726 -0.105454154</internalNodes><leafValues>-0.018600412 -0.07707739 0.21086699 0.015786642 -0.017369099 0.08905115 0.69442236 0.030836487</leafValues></_>
+<_><internalNodes>1 2 3727 0.012345538 3 4 3728 -0.00074361265 5 6 3729 0.02917444 0 -1 3730 -0.015702643 -2 -3 3731 -0.016412519 -4 -5 3732 0.043617547 -6 -7 3733 0.008147813</internalNodes><leafValues>-0.13292843 0.017685723 0.0387502 -0.022712594 0.093217246 0.4272318 -0.033874918 -0.34988597</leafValues></_>
+<_><internalNodes>1 2 3734 -0.0025320947 3 4 3735 -0.00092379004 5 6 3736 -0.0052805766 0 -1 3737 0.03387998 -2 -3 3738 0.00060738623 -4 -5 3739 -0.019414023 -6 -7 3740 -0.004617125</internalNodes><leafValues>-0.033646896 0.09725945 -0.030403975 0.076644436 0.13719288 0.022341782 0.06430121 -0.041283436</leafValues></_>
+<_><internalNodes>1 2 3741 -0.04168816 3 4 3742 -0.01726769 5 6 3743 0.052895322 0 -1 3744 0.011546567 -2 -3 3745 -0.0008902848 -4 -5 3746 -0.009383708 -6 -7 3747 -0.029828206</internalNodes><leafValues>0.1971667 -0.23037067 -0.18589091 -0.06619228 0.030520491 -0.0017288567 0.1586221 -0.064635545</leafValues></_>
+<_><internalNodes>1 2 3748 0.09731141 3 4 3749 0.0003130585 5 6 3750 -0.002517078 0 -1 3751 -0.0036642104 -2 -3 3752 -0.011239864 -4 -5 3753 -0.0033864956 -6 -7 3754 0.031766832</internalNodes><leafValues>0.043493956 -0.03529495 0.15234043 0.010835045 -0.2270748 0.06682489 -0.17972443 -0.045909017</leafValues></_>
+<_><internalNodes>1 2 3755 -0.0006766664 3 4 3756 -0.31281406 5 6 3757 -0.37292504 0 -1 3758 0.19074118 -2 -3 3759 -0.0033864956 -4 -5 3760 0.041749746 -6 -7 3761 0.0018506311</internalNodes><leafValues>0.07823693 -0.17248435 -0.007520752 -0.05745981 -0.08368151 -0.2711941 0.017659765 -0.022012303</leafValues></_>
+<_><internalNodes>1 2 3762 0.08907464 3 4 3763 0.009892821 5 6 3764 -0.45042753 0 -1 3765 0.00962089 -2 -3 3766 -0.0072745066 -4 -5 3767 0.007985808 -6 -7 3768 -0.17025852</internalNodes><leafValues>-0.002601674 0.09177605 0.19827051 0.024078976 0.36368525 0.8058785 -0.13053808 -0.028248988</leafValues></_>
+<_><internalNodes>1 2 3769 -0.00013590604 3 4 3770 -0.003108779 5 6 3771 -0.0024786964 0 -1 3772 0.007044792 -2 -3 3773 0.09574127 -4 -5 3774 -0.0045063496 -6 -7 3775 0.0074443966</internalNodes><leafValues>-0.014372457 0.077295095 -0.00335541 -0.047106687 0.009083168 0.06616619 -0.0051949853 0.057477605</leafValues></_>
+<_><internalNodes>1 2 3776 -0.015160114 3 4 3777 -0.22092515 5 6 3778 -0.0012252852 0 -1 3779 0.008337826 -2 -3 3780 0.0016121119 -4 -5 3781 0.023152076 -6 -7 3782 0.0038419291</internalNodes><leafValues>-0.34251758 0.4033928 -0.10374597 -0.019719247 0.010178966 0.07122563 -0.02338085 0.0066767815</leafValues></_>
+<_><internalNodes>1 2 3783 0.13534343 3 4 3784 -0.004382955 5 6 3785 0.0014433246 0 -1 3786 0.05268138 -2 -3 3787 0.06586055 -4 -5 3788 0.025499351 -6 -7 3789 -0.011712603</internalNodes><leafValues>0.09479214 -0.2447533 -0.0007199787 0.25180808 -0.1550248 0.48794803 -0.48356375 -0.29084608</leafValues></_>
+<_><internalNodes>1 2 3790 0.010575533 3 4 3791 0.0032624751 5 6 3792 -0.0007713381 0 -1 3793 -0.004616488 -2 -3 3794 0.2794078 -4 -5 3795 -0.3412584 -6 -7 3796 -0.0013040602</internalNodes><leafValues>-0.04694722 0.008917078 -0.019536851 -0.078144535 -0.37025604 0.22273588 0.14296298 -0.044838004</leafValues></_>
+<_><internalNodes>1 2 3797 -0.09876835 3 4 3798 -0.0056345873 5 6 3799 0.02039788 0 -1 3800 -0.00059055723 -2 -3 3801 0.02189213 -4 -5 3802 -0.013149694 -6 -7 3803 0.12107456</internalNodes><leafValues>0.40955362 -0.26237974 -0.253773 -0.005688804 0.025494602 -0.004198754 -0.09071795 0.17156711</leafValues></_>
+<_><internalNodes>1 2 3804 -0.011577591 3 4 3805 -0.0084080845 5 6 3806 -0.009789605 0 -1 3807 -0.042815696 -2 -3 3808 -0.1432417 -4 -5 3809 -0.00056055747 -6 -7 3810 0.0066984035</internalNodes><leafValues>0.7091984 -0.18580863 0.5132 -0.035273366 0.17780481 0.04987441 0.0073948833 -0.09028818</leafValues></_>
+<_><internalNodes>1 2 3811 -0.00032776222 3 4 3812 -0.0062770005 5 6 3813 0.011428788 0 -1 3814 -0.12318307 -2 -3 3815 0.10973027 -4 -5 3816 -0.010958531 -6 -7 3817 -0.08534521</internalNodes><leafValues>-0.16694859 0.018177109 -0.023638735 -0.13142183 -0.16681911 0.0073573655 -0.08243243 0.0615527</leafValues></_>
+<_><internalNodes>1 2 3818 0.00057605095 3 4 3819 -0.00056104735 5 6 3820 -0.0377672 0 -1 3821 0.0017936993 -2 -3 3822 0.00018462818 -4 -5 3823 -0.008428503 -6 -7 3824 -0.025755614</internalNodes><leafValues>0.032176483 -0.039541513 -0.04021903 0.019602655 -0.12909727 -0.002317465 -0.16086695 0.031496495</leafValues></_>
+<_><internalNodes>1 2 3825 0.030321904 3 4 3826 0.043537095 5 6 3827 0.013697002 0 -1 3828 -0.011359781 -2 -3 3829 0.008753628 -4 -5 3830 -0.004631281 -6 -7 3831 0.014162082</internalNodes><leafValues>0.019299764 -0.007818565 -0.13632885 0.021275897 -0.096296005 -0.23594959 0.9978919 -0.09832686</leafValues></_>
+<_><internalNodes>1 2 3832 0.1107437 3 4 3833 -0.003554225 5 6 3834 -0.011313003 0 -1 3835 0.019954324 -2 -3 3836 0.07087892 -4 -5 3837 0.15108418 -6 -7 3838 -0.005836414</internalNodes><leafValues>0.01803172 -0.045148443 -0.033480566 -0.00572234 0.000039481667 -0.14354849 0.08588867 0.02222841</leafValues></_>
+<_><internalNodes>1 2 3839 -0.00052736606 3 4 3840 -0.095000535 5 6 3841 0.00033912808 0 -1 3842 -0.00073125213 -2 -3 3843 -0.0077420026 -4 -5 3844 0.012089491 -6 -7 3845 0.0029727966</internalNodes><leafValues>-1. -1. 0.06516228 0.01320086 -0.034543958 0.005577169 0.022751935 -0.022054782</leafValues></_>
+<_><internalNodes>1 2 3846 0.011078581 3 4 3847 0.035104133 5 6 3848 0.0029727966 0 -1 3849 -0.012857281 -2 -3 3850 -0.038449474 -4 -5 3851 0.029355437 -6 -7 3852 0.022393748</internalNodes><leafValues>-0.026841981 0.007885771 -0.21503592 -0.07159636 -0.17471799 0.25591847 -0.10944599 0.18995729</leafValues></_>
+<_><internalNodes>1 2 3853 -0.00025544968 3 4 3854 0.04778616 5 6 3855 -0.13334136 0 -1 3856 0.011849605 -2 -3 3857 0.053863004 -4 -5 3858 0.052679524 -6 -7 3859 0.03316105</internalNodes><leafValues>-0.035143677 0.010976437 0.07961228 -0.25118786 -0.11233744 0.1970975 0.013535483 -0.095121585</leafValues></_>
+<_><internalNodes>1 2 3860 -0.0019998774 3 4 3861 -0.015428677 5 6 3862 0.01841227 0 -1 3863 0.070009366 -2 -3 3864 0.13288887 -4 -5 3865 -0.05907373 -6 -7 3866 -0.011577651</internalNodes><leafValues>0.039797317 0.17905478 0.007370448 0.14900717 -0.25481623 -0.012020316 0.31116307 0.07468185</leafValues></_>
+<_><internalNodes>1 2 3867 0.004529912 3 4 3868 0.26451102 5 6 3869 0.10182333 0 -1 3870 0.021928787 -2 -3 3871 0.06582761 -4 -5 3872 0.12883215 -6 -7 3873 0.015243337</internalNodes><leafValues>0.0023634047 -0.16057487 0.20615225 0.72245514 -0.15791008 0.55378866 0.29627624 -0.04560364</leafValues></_>
+<_><internalNodes>1 2 3874 0.020062827 3 4 3875 0.0004670918 5 6 3876 -0.015564173 0 -1 3877 -0.00930525 -2 -3 3878 0.0037607178 -4 -5 3879 0.014502682 -6 -7 3880 0.02466587</internalNodes><leafValues>0.03971851 -0.02476513 0.0016427083 0.04869298 -0.10925454 0.6471259 0.22774346 0.5824338</leafValues></_>
+<_><internalNodes>1 2 3881 -0.0005105166 3 4 3882 0.0046691224 5 6 3883 0.00089396536 0 -1 3884 0.043964736 -2 -3 3885 -0.008656666 -4 -5 3886 0.045831367 -6 -7 3887 -0.0017277673</internalNodes><leafValues>-0.06626259 -0.21580945 0.0944157 -0.042688455 0.021619214 -0.053745292 -0.08678419 -0.020436557</leafValues></_>
+<_><internalNodes>1 2 3888 0.0012933854 3 4 3889 0.0013899505 5 6 3890 -0.0011729095 0 -1 3891 -0.19017744 -2 -3 3892 0.015254114 -4 -5 3893 -0.06087385 -6 -7 3894 -0.009398341</internalNodes><leafValues>0.034809045 -0.022787059 0.023982303 0.21050975 0.23693821 -0.06393232 -0.010500805 0.044194393</leafValues></_>
+<_><internalNodes>1 2 3895 0.002777326 3 4 3896 -0.09455329 5 6 3897 0.0034246258 0 -1 3898 -0.32471377 -2 -3 3899 0.011536956 -4 -5 3900 0.0042343186 -6 -7 3901 0.021640778</internalNodes><leafValues>-0.26004893 -0.073167875 0.015283042 -0.0070596994 -0.06360211 -0.13289072 -0.039367266 0.23907106</leafValues></_>
+<_><internalNodes>1 2 3902 -0.033644915 0 3 3903 -0.06255271 4 5 3904 -0.008574538 -1 -2 3905 -0.05317512 -3 -4 3906 -0.0065931827 -5 -6 3907 0.0027475655</internalNodes><leafValues>0.7957952 -0.3753509 -0.1151316 0.07799956 0.014066821 -0.02141964 0.012046073</leafValues></_>
+<_><internalNodes>1 2 3908 0.032811813 3 4 3909 0.008293144 5 6 3910 0.0149683505 0 -1 3911 -0.0028062426 -2 -3 3912 0.0053302646 -4 -5 3913 0.04156848 -6 -7 3914 0.008756936</internalNodes><leafValues>-0.053760197 0.00004457034 0.002724025 0.12504952 -0.10717556 -0.2971189 0.029798595 0.7737559</leafValues></_>
+<_><internalNodes>1 2 3915 0.005424589 3 4 3916 -0.0070414767 5 6 3917 -0.009830132 0 -1 3918 -0.0018092096 -2 -3 3919 0.0075306147 -4 -5 3920 -0.00025685038 -6 -7 3921 -0.0640689</internalNodes><leafValues>0.14058225 0.0056254254 -0.040608995 0.024408776 0.10604619 0.030117225 0.34703106 0.012365329</leafValues></_>
+<_><internalNodes>1 2 3922 0.0029374212 3 4 3923 -0.003960006 5 6 3924 -0.021997847 0 -1 3925 0.04158126 -2 -3 3926 -0.015043877 -4 -5 3927 -0.0003716927 -6 -7 3928 -0.0056941956</internalNodes><leafValues>0.0034661056 0.0867189 0.051825114 -0.03572396 -0.041428175 0.16373377 0.044386405 0.004820333</leafValues></_>
+<_><internalNodes>1 2 3929 -0.0003716927 3 4 3930 0.014452904 5 6 3931 0.001796348 0 -1 3932 -0.08686137 -2 -3 3933 0.032894872 -4 -5 3934 0.0031388775 -6 -7 3935 0.017295897</internalNodes><leafValues>0.5047328 -0.041390125 0.032521583 -0.100100935 0.0099875815 0.07351681 -0.07192517 0.04270226</leafValues></_>
+<_><internalNodes>1 2 3936 -0.02859538 3 4 3937 -0.009165544 5 6 3938 0.024745733 0 -1 3939 -0.03803572 -2 -3 3940 -0.060310215 -4 -5 3941 -0.017770141 -6 -7 3942 0.026183382</internalNodes><leafValues>0.28275818 -0.19855383 0.24023248 -0.08342511 -0.01911604 0.010678658 -0.04227216 -0.1517996</leafValues></_>
+<_><internalNodes>1 2 3943 0.041127697 3 4 3944 0.3138271 5 6 3945 0.09486979 0 -1 3946 0.0018637404 -2 -3 3947 0.3259914 -4 -5 3948 0.018981323 -6 -7 3949 0.0029141419</internalNodes><leafValues>0.0062808366 -0.015091969 0.59379345 0.128178 0.07559171 0.26496914 -0.2255203 0.046501283</leafValues></_>
+<_><internalNodes>1 2 3950 0.07095376 3 4 3951 -0.018704504 5 6 3952 0.049217924 0 -1 3953 0.0064583495 -2 -3 3954 0.07358229 -4 -5 3955 -0.005485654 -6 -7 3956 0.10339314</internalNodes><leafValues>0.011817069 -0.030237744 -0.034619465 0.01577531 0.0115632955 0.11242906 0.37375918 -0.27626184</leafValues></_>
+<_><internalNodes>1 2 3957 0.17786306 3 4 3958 0.06287205 5 6 3959 0.10703409 0 -1 3960 0.012795314 -2 -3 3961 0.040130466 -4 -5 3962 0.0005965233 -6 -7 3963 -0.16717136</internalNodes><leafValues>-0.008916435 0.019706966 -0.05610363 0.006518224 0.26504636 -0.24593984 -0.2683176 0.70721877</leafValues></_>
+<_><internalNodes>1 2 3964 -0.09210871 3 4 3965 0.0705412 5 6 3966 -0.09481138 0 -1 3967 -0.0141482055 -2 -3 3968 0.09486979 -4 -5 3969 -0.061487943 -6 -7 3970 -0.2517981</internalNodes><leafValues>0.09617515 -0.055738784 0.38145536 0.07354359 0.2993232 0.059781626 0.66669714 -0.0024437883</leafValues></_>
+<_><internalNodes>1 2 3971 -0.0021023378 3 4 3972 -0.0028846692 5 6 3973 -0.0044794064 0 -1 3974 -0.02586104 -2 -3 3975 -0.0060674995 -4 -5 3976 0.054190606 -6 -7 3977 -0.0033009835</internalNodes><leafValues>0.0019562147 0.10451117 0.08973631 -0.003920397 -0.041285332 -0.13428907 -0.07265122 0.0065779253</leafValues></_>
+<_><internalNodes>1 2 3978 0.006724991 3 4 3979 -0.04077747 5 6 3980 -0.010778703 0 -1 3981 0.019732311 -2 -3 3982 -0.09679419 -4 -5 3983 0.011158124 -6 -7 3984 -0.024853498</internalNodes><leafValues>-0.17157571 0.0872554 -0.040012375 0.0110303685 -0.1603089 0.0005401438 0.018945461 -0.0392615</leafValues></_>
+<_><internalNodes>1 2 3985 0.0037967078 3 4 3986 -0.0011408161 5 6 3987 -0.0044982433 0 -1 3988 0.0054400265 -2 -3 3989 0.010216463 -4 -5 3990 0.010459166 -6 -7 3991 0.0055209324</internalNodes><leafValues>-0.000648001 -0.045299817 0.014402402 0.18304491 0.015809694 0.47452486 -0.07025278 0.006089816</leafValues></_>
+<_><internalNodes>1 2 3992 0.0041489415 3 4 3993 -0.0020085517 5 6 3994 0.011429969 0 -1 3995 -0.007138566 -2 -3 3996 0.00073540956 -4 -5 3997 -0.22321592 -6 -7 3998 -0.0038302988</internalNodes><leafValues>0.074862845 -0.02524836 0.019331878 -0.01321892 -0.2708354 -0.05038056 0.37428752 0.026781766</leafValues></_>
+<_><internalNodes>1 2 3999 -0.0034260787 3 4 4000 0.004034631 5 6 4001 0.00436477 0 -1 4002 -0.07067937 -2 -3 4003 -0.14907375 -4 -5 4004 -0.08003569 -6 -7 4005 0.21952227</internalNodes><leafValues>0.10931271 0.034392852 0.106611654 -0.0073433835 -0.046523146 -0.009563918 0.030705128 0.1243837</leafValues></_>
+<_><internalNodes>1 2 4006 0.041249678 3 4 4007 -0.040792122 5 6 4008 -0.02118814 0 -1 4009 0.017579213 -2 -3 4010 -0.35618797 -4 -5 4011 -0.1616197 -6 -7 4012 -0.10922405</internalNodes><leafValues>-0.0071892277 -0.11095788 0.46873456 0.011141092 0.04883449 -0.08901467 0.07229148 -0.016812215</leafValues></_>
+<_><internalNodes>1 2 4013 -0.043546192 3 4 4014 0.021877676 5 6 4015 0.04147868 0 -1 4016 0.0054400265 -2 -3 4017 -0.018094055 -4 -5 4018 0.040895253 -6 -7 4019 -0.023138657</internalNodes><leafValues>-0.20172687 0.13554592 -0.12441624 -0.32397932 0.0047984663 -0.105394855 -0.1973747 -0.04416353</leafValues></_>
+<_><internalNodes>1 2 4020 0.0031924136 3 4 4021 -0.0004927218 5 6 4022 0.10762909 0 -1 4023 0.01371637 -2 -3 4024 -0.18719666 -4 -5 4025 0.039161295 -6 -7 4026 0.022844695</internalNodes><leafValues>0.011148141 -0.024526432 -0.07542543 0.02415947 -0.047957767 -0.19385652 0.02908381 -0.09622133</leafValues></_>
+<_><internalNodes>1 2 4027 0.0009939587 3 4 4028 -0.00054729916 5 6 4029 -0.1333554 0 -1 4030 -0.11325054 -2 -3 4031 0.00065470487 -4 -5 4032 -0.13836926 -6 -7 4033 0.0005375985</internalNodes><leafValues>0.101377815 -0.02705989 0.011785106 0.07317362 -0.048634093 0.32038537 -0.06567718 -0.0008593999</leafValues></_>
+<_><internalNodes>1 2 4034 -0.0059575066 3 4 4035 0.002892103 5 6 4036 0.09785056 0 -1 4037 0.0024598986 -2 -3 4038 0.063672274 -4 -5 4039 0.04487218 -6 -7 4040 0.0001256764</internalNodes><leafValues>0.04802128 -0.121224366 0.15610334 -0.088342756 0.002480969 -0.042284243 -0.16975357 -0.039338313</leafValues></_>
+<_><internalNodes>1 2 4041 -0.00058302656 3 4 4042 0.0055642277 5 6 4043 -0.15748124 0 -1 4044 -1.17048621e-05 -2 -3 4045 -0.16917928 -4 -5 4046 -0.052119434 -6 -7 4047 -0.0046842694</internalNodes><leafValues>-0.085553974 0.014166084 0.656519 0.053631622 0.30733985 0.07218845 -0.018615179 0.005992851</leafValues></_>
+<_><internalNodes>1 2 4048 -0.03977327 3 4 4049 -0.120144606 5 6 4050 0.016389132 0 -1 4051 -0.0011541359 -2 -3 4052 0.36827612 -4 -5 4053 0.008070633 -6 -7 4054 0.10219616</internalNodes><leafValues>0.2411709 0.001585127 -0.045722738 0.9168938 0.026518641 -0.002989479 -0.0044961055 -0.04449508</leafValues></_>
+<_><internalNodes>1 2 4055 -0.0003127409 3 4 4056 0.0153524205 5 6 4057 -0.0031734444 0 -1 4058 0.0011200905 -2 -3 4059 -0.0036725178 -4 -5 4060 0.0020952001 -6 -7 4061 0.004312668</internalNodes><leafValues>-0.009745494 -0.050688606 0.26038888 0.021398373 -0.012131889 -0.093919896 0.015978452 -0.03605802</leafValues></_>
+<_><internalNodes>1 2 4062 -0.0053479075 3 4 4063 0.0062607042 5 6 4064 0.22207242 0 -1 4065 -0.0008206479 -2 -3 4066 0.046806276 -4 -5 4067 0.16782397 -6 -7 4068 -0.09098518</internalNodes><leafValues>-0.0426504 0.008671027 -0.0666602 -0.35750657 0.0025274477 0.04537065 0.35126063 -0.25720832</leafValues></_>
+<_><internalNodes>1 2 4069 -0.016828263 3 4 4070 -0.011024073 5 6 4071 -0.069793165 0 -1 4072 0.06486839 -2 -3 4073 4.27477062e-06 -4 -5 4074 0.0018172972 -6 -7 4075 0.12306851</internalNodes><leafValues>0.036849372 0.7093311 0.7383831 0.23729615 0.008762899 0.088437214 -0.0011835475 -0.056857765</leafValues></_>
+<_><internalNodes>1 2 4076 -0.0057962835 3 4 4077 -0.017414555 5 6 4078 0.0023032203 0 -1 4079 -0.15619943 -2 -3 4080 4.27477062e-06 -4 -5 4081 0.3318268 -6 -7 4082 0.0029283017</internalNodes><leafValues>0.22540165 -0.03434092 0.0053801024 0.060670316 -0.025255421 0.23615232 0.021330796 -0.03817429</leafValues></_>
+<_><internalNodes>1 2 4083 -0.018695273 3 4 4084 -0.00273861 5 6 4085 0.012836143 0 -1 4086 -0.14212143 -2 -3 4087 -0.017829962 -4 -5 4088 -0.0063409805 -6 -7 4089 0.11740945</internalNodes><leafValues>0.39426455 -0.056522198 0.3016652 0.040736735 0.01641851 -0.025683578 0.004404025 0.12938066</leafValues></_>
+<_><internalNodes>1 2 4090 0.00001913961 3 4 4091 0.0041110143 5 6 4092 -0.010585092 0 -1 4093 -0.029263228 -2 -3 4094 0.045576796 -4 -5 4095 -0.15926737 -6 -7 4096 0.00003154576</internalNodes><leafValues>-0.026319392 0.025077134 -0.05133021 -0.20447992 0.3840754 -0.045734208 -0.0072970297 0.036069717</leafValues></_>
+<_><internalNodes>1 2 4097 0.01346308 3 4 4098 -0.007128969 5 6 4099 0.015125696 0 -1 4100 0.0004212372 -2 -3 4101 -0.007913075 -4 -5 4102 0.037915982 -6 -7 4103 -0.00019789115</internalNodes><leafValues>-0.011299599 0.04622389 -0.04105469 0.0071875015 -0.053235922 0.287576 -0.08392378 0.29308292</leafValues></_>
+<_><internalNodes>1 2 4104 -0.096548036 3 4 4105 0.046604067 5 6 4106 -0.013317227 0 -1 4107 -0.14699094 -2 -3 4108 -0.13438022 -4 -5 4109 0.010417715 -6 -7 4110 0.042113237</internalNodes><leafValues>-0.32178998 -0.12869932 0.45449117 -0.046465434 0.0050464333 0.061169215 -0.0067552845 -0.08216727</leafValues></_>
+<_><internalNodes>1 2 4111 0.010664441 3 4 4112 -0.0014166832 5 6 4113 -0.0020111278 0 -1 4114 0.0050416216 -2 -3 4115 0.01047229 -4 -5 4116 0.021772914 -6 -7 4117 -0.0010714158</internalNodes><leafValues>0.043610737 -0.050036713 -0.047779 0.002217238 0.006124981 -0.074165575 -0.03379916 0.0341631</leafValues></_>
+<_><internalNodes>1 2 4118 0.0034363046 3 4 4119 -0.010740532 5 6 4120 -0.0106415525 0 -1 4121 -0.018248908 -2 -3 4122 0.0016485378 -4 -5 4123 -0.015156642 -6 -7 4124 0.011798412</internalNodes><leafValues>-0.22686347 0.1521513 -0.021970501 0.0042611007 0.07449593 -0.046118703 0.060275946 -0.04654719</leafValues></_>
+<_><internalNodes>1 2 4125 0.428226 3 4 4126 -0.10346227 5 6 4127 0.13055593 0 -1 4128 0.041746676 -2 -3 4129 0.013513416 -4 -5 4130 0.08320591 -6 -7 4131 -0.051006466</internalNodes><leafValues>0.053627457 0.47007573 -0.009567777 0.006404625 0.014712919 0.1507446 0.42202035 -0.27360302</leafValues></_>
+<_><internalNodes>1 2 4132 -0.03846641 3 4 4133 0.008451782 5 6 4134 0.005407572 0 -1 4135 0.25868952 -2 -3 4136 0.23706949 -4 -5 4137 -0.036141902 -6 -7 4138 0.033288658</internalNodes><leafValues>0.059168518 0.16294435 -0.045376867 0.11692639 -0.13844751 -0.015839376 -0.0044158353 0.022699032</leafValues></_>
+<_><internalNodes>1 2 4139 -0.00564979 3 4 4140 -0.0007772837 5 6 4141 0.0013472363 0 -1 4142 0.00075149536 -2 -3 4143 -0.009004116 -4 -5 4144 0.002044186 -6 -7 4145 0.0037295502</internalNodes><leafValues>0.038549736 -0.09686116 0.19813469 0.054330338 -0.040360864 0.006911082 0.025175078 -0.021335606</leafValues></_>
+<_><internalNodes>1 2 4146 -0.00646127 3 4 4147 0.0034318138 5 6 4148 0.03902252 0 -1 4149 -0.0009456463 -2 -3 4150 0.0028879642 -4 -5 4151 0.0066505745 -6 -7 4152 0.046230614</internalNodes><leafValues>-0.026513956 0.05612994 -0.03718207 -0.17532648 -0.023007678 0.007878809 -0.087467365 -0.007421899</leafValues></_>
+<_><internalNodes>1 2 4153 -0.0008577965 3 4 4154 -0.16058987 5 6 4155 0.0011249967 0 -1 4156 0.07801521 -2 -3 4157 0.006620407 -4 -5 4158 0.0067385286 -6 -7 4159 0.0011512563</internalNodes><leafValues>0.25042644 1. -0.04889436 -0.006992368 0.02654408 -0.031911816 -0.00031286952 -0.039008938</leafValues></_>
+<_><internalNodes>1 2 4160 -0.0045117456 3 4 4161 -0.049058408 5 6 4162 0.0031908303 0 -1 4163 -0.03933075 -2 -3 4164 0.0011512563 -4 -5 4165 -0.008636747 -6 -7 4166 -0.06600082</internalNodes><leafValues>-0.3414049 0.18284683 -0.11499592 -0.21589333 0.08378477 0.0035493078 0.04439732 -0.09655672</leafValues></_>
+<_><internalNodes>1 2 4167 -0.00093009137 3 4 4168 -0.008336871 5 6 4169 0.0009646658 0 -1 4170 -0.07933587 -2 -3 4171 0.0027053729 -4 -5 4172 -0.018881738 -6 -7 4173 -0.006394893</internalNodes><leafValues>0.12542526 -0.16050497 0.040874958 0.0028154654 -0.13800696 -0.030611694 -0.026191417 0.020797169</leafValues></_>
+<_><internalNodes>1 2 4174 -0.0022493433 3 4 4175 -0.017520174 5 6 4176 0.15269375 0 -1 4177 -0.003962621 -2 -3 4178 0.027557537 -4 -5 4179 -0.0019926727 -6 -7 4180 -0.08351295</internalNodes><leafValues>0.22097813 0.027200906 -0.11549886 -0.02664395 0.010507428 -0.011740102 -0.2491957 0.0318028</leafValues></_>
+<_><internalNodes>1 2 4181 0.0031089783 3 4 4182 -0.019330174 5 6 4183 -0.00055876747 0 -1 4184 -0.0047543943 -2 -3 4185 0.007989377 -4 -5 4186 0.0008404292 -6 -7 4187 0.013421096</internalNodes><leafValues>0.092481695 -0.10047312 -0.007052222 0.058255233 0.0077615515 0.058537867 -0.013447282 -0.18032032</leafValues></_>
+<_><internalNodes>1 2 4188 0.09040348 3 4 4189 0.03939545 5 6 4190 0.015425213 0 -1 4191 -0.016173556 -2 -3 4192 0.00558348 -4 -5 4193 -0.010710433 -6 -7 4194 0.009355813</internalNodes><leafValues>0.020370245 -0.010511357 -0.026009081 0.049707036 0.6830084 -0.0003778233 -0.14855461 0.079157524</leafValues></_>
+<_><internalNodes>1 2 4195 0.009812858 3 4 4196 -0.0014196541 5 6 4197 -0.0044459086 0 -1 4198 0.0022480395 -2 -3 4199 0.0022145156 -4 -5 4200 -0.012642704 -6 -7 4201 0.0057501495</internalNodes><leafValues>0.0404603 -0.06887782 -0.022117207 0.018069595 0.6757606 -0.24290422 -0.053796493 -0.21920787</leafValues></_>
+<_><internalNodes>1 2 4202 0.015550878 3 4 4203 0.0020824112 5 6 4204 -3.06852162e-05 0 -1 4205 0.00042612012 -2 -3 4206 0.0032226387 -4 -5 4207 0.0032359697 -6 -7 4208 -0.045173705</internalNodes><leafValues>-0.007798471 0.023105716 -0.07854256 0.059879757 0.03726211 -0.2600311 0.36271885 0.115662135</leafValues></_>
+<_><internalNodes>1 2 4209 0.0028167963 3 4 4210 -0.047257088 5 6 4211 0.46465528 0 -1 4212 0.0008314997 -2 -3 4213 -0.0029393546 -4 -5 4214 0.0171538 -6 -7 4215 0.02417165</internalNodes><leafValues>0.14928818 1. -0.045642257 0.033656295 -0.008293654 -0.05892979 -0.0073468843 0.034493763</leafValues></_>
+<_><internalNodes>1 2 4216 -0.00654082 3 4 4217 0.015083678 5 6 4218 -0.0057587586 0 -1 4219 0.008264333 -2 -3 4220 -0.004306579 -4 -5 4221 0.0013496727 -6 -7 4222 0.027682938</internalNodes><leafValues>-0.15295988 0.29248405 -0.38921267 -0.21850152 0.103983805 -0.017658604 -0.002231695 0.0632178</leafValues></_>
+<_><internalNodes>1 2 4223 0.0035153218 3 4 4224 0.007263325 5 6 4225 0.012308627 0 -1 4226 0.009625845 -2 -3 4227 0.0013496727 -4 -5 4228 -0.018225912 -6 -7 4229 -0.013101187</internalNodes><leafValues>0.00070936047 0.03607677 0.017717455 -0.11643343 0.08274841 -0.03259779 -0.22363733 0.13759352</leafValues></_>
+<_><internalNodes>1 2 4230 -0.011153035 3 4 4231 0.019835055 5 6 4232 0.012678079 0 -1 4233 -0.031567417 -2 -3 4234 -0.048745364 -4 -5 4235 0.22512689 -6 -7 4236 -0.017150782</internalNodes><leafValues>-0.10487652 0.052376494 0.11394393 -0.093455635 -0.00060935505 0.1999671 -0.10279841 -0.030072574</leafValues></_>
+<_><internalNodes>1 2 4237 0.004602365 3 4 4238 -0.009469114 5 6 4239 0.018673845 0 -1 4240 -0.0017463118 -2 -3 4241 -0.025551774 -4 -5 4242 -0.015212193 -6 -7 4243 -0.16233525</internalNodes><leafValues>-0.059633534 0.07214289 -0.18143179 -0.02255563 0.21922393 0.02396597 0.35167128 -0.03301758</leafValues></_>
+<_><internalNodes>1 2 4244 -0.16028878 3 4 4245 -0.042779848 5 6 4246 -0.009208139 0 -1 4247 0.035363495 -2 -3 4248 0.004147414 -4 -5 4249 -0.0034353994 -6 -7 4250 -0.0030099228</internalNodes><leafValues>0.597029 -0.2659599 -0.10479753 0.000007906773 -0.07974841 0.11962693 -0.024571119 0.0051663145</leafValues></_>
+<_><internalNodes>1 2 4251 -0.0036614742 3 4 4252 -0.0034277365 5 6 4253 0.056563318 0 -1 4254 -0.017988145 -2 -3 4255 -0.0053945463 -4 -5 4256 0.00097636133 -6 -7 4257 0.00598567</internalNodes><leafValues>0.038419962 0.1652246 -0.019867094 0.07664984 -0.014840294 0.013015259 -0.2034377 0.25055072</leafValues></_>
+<_><internalNodes>1 2 4258 0.0017835386 3 4 4259 0.013684012 5 6 4260 0.094018295 0 -1 4261 -0.0019641481 -2 -3 4262 -0.008718036 -4 -5 4263 0.004066594 -6 -7 4264 -0.006360993</internalNodes><leafValues>-0.018092852 0.018696098 0.07874862 -0.054966524 -0.062924854 -0.0050717746 0.12859565 0.43836647</leafValues></_>
+<_><internalNodes>1 2 4265 0.0041366667 3 4 4266 0.009681143 5 6 4267 0.10852781 0 -1 4268 -0.010257484 -2 -3 4269 0.12208584 -4 -5 4270 0.015821159 -6 -7 4271 -0.021985918</internalNodes><leafValues>-0.13790563 0.007409689 -0.08500581 0.009760965 -0.08820955 0.047897108 -0.07849925 0.13796742</leafValues></_>
+<_><internalNodes>1 2 4272 0.0011835247 3 4 4273 0.0006029308 5 6 4274 0.013760317 0 -1 4275 -0.0031144172 -2 -3 4276 0.0021537542 -4 -5 4277 0.13260913 -6 -7 4278 0.025620997</internalNodes><leafValues>0.039043885 -0.00933656 -0.052691136 0.0055461912 0.022182584 0.63731897 -0.14051346 0.0028563798</leafValues></_>
+<_><internalNodes>1 2 4279 -0.0013042167 3 4 4280 0.028976686 5 6 4281 0.06551752 0 -1 4282 0.007233236 -2 -3 4283 0.044760756 -4 -5 4284 0.0029542558 -6 -7 4285 -0.009094305</internalNodes><leafValues>-0.008738555 -0.07607703 -0.18440998 0.33065465 0.012113187 -0.022413442 0.43467006 0.14573227</leafValues></_>
+<_><internalNodes>1 2 4286 -0.0026476793 3 4 4287 0.0035569668 5 6 4288 -0.053878754 0 -1 4289 -0.00289797 -2 -3 4290 -0.00017566979 -4 -5 4291 -0.010741621 -6 -7 4292 -0.026478887</internalNodes><leafValues>0.13998327 -0.024082497 -0.04021763 -0.13757971 -0.11396799 0.14001566 -0.02631827 0.0064648837</leafValues></_>
+<_><internalNodes>1 2 4293 0.023706332 3 4 4294 0.051154055 5 6 4295 -0.046643645 0 -1 4296 -0.00071774004 -2 -3 4297 0.08677388 -4 -5 4298 0.01705677 -6 -7 4299 -0.0026336992</internalNodes><leafValues>-0.02150859 0.005985404 -0.07411324 0.26976576 -0.08639846 0.1361775 0.5892008 -0.16082093</leafValues></_>
+<_><internalNodes>1 2 4300 -0.0067328885 3 4 4301 -0.03296944 5 6 4302 0.002865851 0 -1 4303 -0.008212313 -2 -3 4304 0.0029542558 -4 -5 4305 -0.04641706 -6 -7 4306 -0.07305865</internalNodes><leafValues>-0.02360262 -0.16325316 0.039979257 -0.044660963 0.33160108 -0.020419661 0.36667407 0.0035236569</leafValues></_>
+<_><internalNodes>1 2 4307 -0.029557927 3 4 4308 0.0027960576 5 6 4309 0.016453445 0 -1 4310 -0.034866933 -2 -3 4311 -0.025391541 -4 -5 4312 0.0072547123 -6 -7 4313 -0.0015605837</internalNodes><leafValues>0.29833338 -0.05551084 -0.28029415 0.54752976 0.00064360944 -0.039224315 -0.009138634 0.09806468</leafValues></_>
+<_><internalNodes>1 2 4314 -0.0038594604 3 4 4315 0.00019517913 5 6 4316 -0.006121248 0 -1 4317 -0.0028492212 -2 -3 4318 -0.03977853 -4 -5 4319 0.009167507 -6 -7 4320 -0.05023988</internalNodes><leafValues>0.012701391 -0.058559764 0.081546605 -0.00856124 0.07244295 -0.061586738 0.23250724 -0.0010652812</leafValues></_>
+<_><internalNodes>1 2 4321 0.0011553094 3 4 4322 -0.0051896423 5 6 4323 -0.010871887 0 -1 4324 -0.04847166 -2 -3 4325 0.007938042 -4 -5 4326 -0.04267624 -6 -7 4327 -0.060741656</internalNodes><leafValues>0.06508546 -0.035786293 0.020465886 -0.011403237 -0.13854791 -0.04732299 0.48620808 -0.018802743</leafValues></_>
+<_><internalNodes>1 2 4328 -4.05441970e-05 3 4 4329 -0.024129875 5 6 4330 0.008315153 0 -1 4331 -0.020188347 -2 -3 4332 0.0021927208 -4 -5 4333 0.00029077567 -6 -7 4334 0.048671648</internalNodes><leafValues>0.0492752 0.4493099 -0.008339337 0.020473307 -0.028649766 0.008851435 -0.04306497 0.16032279</leafValues></_>
+<_><internalNodes>1 2 4335 -0.013644457 3 4 4336 0.0012151003 5 6 4337 0.0012144893 0 -1 4338 -0.019136213 -2 -3 4339 0.03845954 -4 -5 4340 0.010266721 -6 -7 4341 0.053636402</internalNodes><leafValues>-0.056476153 0.045263253 -0.021162037 0.05283293 -0.051626306 0.012181805 -0.004605993 0.04142422</leafValues></_>
+<_><internalNodes>1 2 4342 -0.0013549812 3 4 4343 0.083559096 5 6 4344 -0.09773266 0 -1 4345 -0.0064857155 -2 -3 4346 0.023824412 -4 -5 4347 0.00062689744 -6 -7 4348 0.0039300323</internalNodes><leafValues>-0.099272594 0.0010336728 -0.07935094 0.16539624 -0.202021 -0.04492263 0.014908781 -0.019156935</leafValues></_>
+<_><internalNodes>1 2 4349 0.0068405382 3 4 4350 0.000730183 5 6 4351 0.13211071 0 -1 4352 0.021708146 -2 -3 4353 -0.0107072685 -4 -5 4354 -0.15185499 -6 -7 4355 -0.03884524</internalNodes><leafValues>0.004917943 0.4011516 -0.12198224 -0.02428631 -0.56566876 0.31039408 -0.25989363 0.8586742</leafValues></_>
+<_><internalNodes>1 2 4356 0.14328699 3 4 4357 0.032226164 5 6 4358 -0.020294093 0 -1 4359 -0.015935563 -2 -3 4360 -0.0026034154 -4 -5 4361 0.020402089 -6 -7 4362 0.018477846</internalNodes><leafValues>0.07339406 0.00032222935 -0.08650951 -0.334362 0.44015673 -0.2664918 -0.08683436 -0.32830876</leafValues></_>
+<_><internalNodes>1 2 4363 -0.004806116 3 4 4364 0.023042709 5 6 4365 0.00548099 0 -1 4366 -0.027666368 -2 -3 4367 -0.033592284 -4 -5 4368 0.055894405 -6 -7 4369 0.009194136</internalNodes><leafValues>-0.15793543 0.07363786 -0.050952002 0.008462481 -0.01528735 -0.089949116 -0.024955522 0.03868384</leafValues></_>
+<_><internalNodes>1 2 4370 -0.002856508 3 4 4371 -0.006462816 5 6 4372 0.0037415735 0 -1 4373 -0.010603271 -2 -3 4374 0.01846522 -4 -5 4375 -0.010315299 -6 -7 4376 0.00012349337</internalNodes><leafValues>0.055030562 -0.1684423 -0.03893373 0.16923068 0.081676655 0.008293703 -0.09437361 0.017172676</leafValues></_>
+<_><internalNodes>1 2 4377 -0.02086822 3 4 4378 0.029117852 5 6 4379 -0.0022788793 0 -1 4380 0.019456118 -2 -3 4381 0.06325519 -4 -5 4382 -3.98196280e-05 -6 -7 4383 0.0069769397</internalNodes><leafValues>-0.28405765 -0.0604081 0.17135125 -0.16089846 0.0445636 -0.003843435 -0.013047996 0.02844924</leafValues></_>
+<_><internalNodes>1 2 4384 0.0022548474 3 4 4385 -0.0009778887 5 6 4386 -0.0042666085 0 -1 4387 0.014983997 -2 -3 4388 0.006696645 -4 -5 4389 0.0111890305 -6 -7 4390 0.0044283867</internalNodes><leafValues>0.028516734 -0.020248078 -0.01314792 0.048512634 0.036495406 0.47057015 -0.07141032 0.00981101</leafValues></_>
+<_><internalNodes>1 2 4391 0.0033596456 3 4 4392 -0.030754164 5 6 4393 0.00794898 0 -1 4394 -0.16290462 -2 -3 4395 -0.028031036 -4 -5 4396 -0.02289103 -6 -7 4397 0.07807711</internalNodes><leafValues>0.32800004 -0.070732236 -0.04286542 -0.00032480797 -0.008661055 0.037277244 -0.014134427 -0.1485764</leafValues></_>
+<_><internalNodes>1 2 4398 -0.013926372 3 4 4399 -0.016813263 5 6 4400 0.034392387 0 -1 4401 -0.031424567 -2 -3 4402 0.01506862 -4 -5 4403 0.0070935115 -6 -7 4404 0.041210458</internalNodes><leafValues>0.14020441 0.05454841 0.0017009255 -0.13732249 0.0009830224 -0.074775815 -0.07404978 0.21814491</leafValues></_>
+<_><internalNodes>1 2 4405 -0.18214579 3 4 4406 0.0034775436 5 6 4407 0.14310749 0 -1 4408 0.037652194 -2 -3 4409 0.0140850395 -4 -5 4410 -0.004072152 -6 -7 4411 0.0009637559</internalNodes><leafValues>-0.2835035 -0.50566286 -0.14165126 0.2954425 -0.11342232 0.0010623878 -0.25455526 0.7935623</leafValues></_>
+<_><internalNodes>1 2 4412 0.002216041 3 4 4413 -0.0074176826 5 6 4414 0.0090559535 0 -1 4415 0.015055537 -2 -3 4416 0.0069174618 -4 -5 4417 -0.03554073 -6 -7 4418 0.019213974</internalNodes><leafValues>-0.007881063 0.06638927 -0.025732374 0.016192257 0.052486498 0.015066261 -0.035426013 0.021291759</leafValues></_>
+<_><internalNodes>1 2 4419 -0.14217524 3 4 4420 0.12907189 5 6 4421 -0.030153275 0 -1 4422 -0.031782568 -2 -3 4423 0.008668352 -4 -5 4424 -0.0056449473 -6 -7 4425 0.020415567</internalNodes><leafValues>-0.21209775 -0.10518204 1. -0.28206512 -0.04342461 0.03668754 -0.016448483 0.025435846</leafValues></_>
+<_><internalNodes>1 2 4426 -0.008883461 3 4 4427 -0.0782935 5 6 4428 0.007932544 0 -1 4429 -0.0044044703 -2 -3 4430 0.072119385 -4 -5 4431 -0.06497991 -6 -7 4432 0.009240925</internalNodes><leafValues>-0.26345113 -0.02508527 0.05306589 0.20886208 -0.05047855 -0.014230065 -0.016574485 0.030115897</leafValues></_>
+<_><internalNodes>1 2 4433 -0.018030137 3 4 4434 0.016683862 5 6 4435 -0.009392343 0 -1 4436 -0.1181303 -2 -3 4437 -0.010363627 -4 -5 4438 -0.009366423 -6 -7 4439 -0.009443998</internalNodes><leafValues>0.24670993 -0.004026996 0.4591596 0.1313411 0.07718044 0.0034233548 0.0030739196 -0.023274962</leafValues></_>
+<_><internalNodes>1 2 4440 -0.0479531 3 4 4441 -0.02020371 5 6 4442 0.0007127486 0 -1 4443 -0.09045469 -2 -3 4444 0.0651094 -4 -5 4445 -0.0046672076 -6 -7 4446 0.025761783</internalNodes><leafValues>0.2546 -0.28558543 0.14340921 -0.27705178 0.028027298 -0.017845266 -0.0006188509 0.045372546</leafValues></_>
+<_><internalNodes>1 2 4447 0.11346662 3 4 4448 0.04046862 5 6 4449 0.0029020458 0 -1 4450 0.014826164 -2 -3 4451 -0.0782935 -4 -5 4452 0.02086559 -6 -7 4453 0.020257905</internalNodes><leafValues>-0.0038810458 0.021925755 -0.09511369 -0.014552048 0.3747544 -0.26139206 -0.24388269 0.9426274</leafValues></_>
+<_><internalNodes>1 2 4454 0.010237832 3 4 4455 0.001867272 5 6 4456 0.12996703 0 -1 4457 -0.001533268 -2 -3 4458 0.05060357 -4 -5 4459 -0.03576237 -6 -7 4460 0.15000027</internalNodes><leafValues>0.013119985 -0.023688281 0.029840048 -0.10376977 -0.010316024 -0.20429067 0.35256785 1.</leafValues></_>
+<_><internalNodes>1 2 4461 0.033050634 3 4 4462 -0.046321295 5 6 4463 0.07900441 0 -1 4464 -0.0017885007 -2 -3 4465 -0.0057132393 -4 -5 4466 -0.1310003 -6 -7 4467 0.033735603</internalNodes><leafValues>-0.11670614 -0.0065777637 -0.06769305 0.005930503 0.37907144 -0.017839596 -0.19392529 0.003617</leafValues></_>
+<_><internalNodes>1 2 4468 0.002406733 3 4 4469 0.2851689 5 6 4470 0.0036256388 0 -1 4471 -0.0017948486 -2 -3 4472 -0.0074730217 -4 -5 4473 0.1346361 -6 -7 4474 0.01185276</internalNodes><leafValues>0.008199212 -0.019673862 -0.12802015 0.12645128 0.025520291 -0.04806243 0.12251299 -0.12916042</leafValues></_>
+<_><internalNodes>1 2 4475 -0.003494 3 4 4476 -0.08213448 5 6 4477 0.020039156 0 -1 4478 -0.113755554 -2 -3 4479 0.005161293 -4 -5 4480 -0.0019897744 -6 -7 4481 0.00041829795</internalNodes><leafValues>0.22573654 -0.1631745 -0.06552664 -0.18666913 0.011733406 -0.016514704 0.069573775 -0.030871067</leafValues></_>
+<_><internalNodes>1 2 4482 -0.009831604 3 4 4483 0.03738214 5 6 4484 -0.004370681 0 -1 4485 0.0134013295 -2 -3 4486 -0.001508194 -4 -5 4487 -0.026329786 -6 -7 4488 -0.009012029</internalNodes><leafValues>0.18174103 0.38972726 0.17449968 -0.26055837 0.044101223 -0.108833216 0.019676343 -0.0067682452</leafValues></_>
+<_><internalNodes>1 2 4489 -0.020548984 3 4 4490 -0.0037062988 5 6 4491 0.022644758 0 -1 4492 -0.016989186 -2 -3 4493 -0.029478062 -4 -5 4494 0.0016013309 -6 -7 4495 0.002743803</internalNodes><leafValues>0.49389887 0.029491732 0.13030976 -0.09500111 0.00079895835 0.03933031 -0.02810956 0.031022755</leafValues></_>
+<_><internalNodes>1 2 4496 -0.15562554 3 4 4497 0.0142183155 5 6 4498 0.013339549 0 -1 4499 -0.027894191 -2 -3 4500 0.078954965 -4 -5 4501 0.006188914 -6 -7 4502 -0.041217815</internalNodes><leafValues>0.74999434 -0.113517225 0.24395151 0.023275698 0.017177975 -0.012062701 0.3124054 -0.04281476</leafValues></_>
+<_><internalNodes>1 2 4503 0.010588571 3 4 4504 -0.017072678 5 6 4505 -0.0014537722 0 -1 4506 -0.05069144 -2 -3 4507 0.18883649 -4 -5 4508 0.30487776 -6 -7 4509 0.16519678</internalNodes><leafValues>-0.104262315 0.078902856 -0.0123209525 0.070959 0.033607766 0.11814272 -0.0036122347 -0.3024375</leafValues></_>
+<_><internalNodes>1 2 4510 0.01834327 3 4 4511 -0.005887158 5 6 4512 0.008273542 0 -1 4513 -0.0015594512 -2 -3 4514 0.019393176 -4 -5 4515 -0.0001303181 -6 -7 4516 0.0047721304</internalNodes><leafValues>-0.015407886 0.035833146 -0.021840155 0.025415514 0.088709466 -0.08826903 0.08419225 -0.04428281</leafValues></_>
+<_><internalNodes>1 2 4517 0.03620118 3 4 4518 0.11125198 5 6 4519 0.08303061 0 -1 4520 -0.019633919 -2 -3 4521 0.06498204 -4 -5 4522 0.009193905 -6 -7 4523 -0.00017869473</internalNodes><leafValues>0.017661758 -0.017216377 -0.09214161 0.09700046 0.01797009 0.08863066 0.028301248 -0.049123716</leafValues></_>
+<_><internalNodes>1 2 4524 0.016265381 3 4 4525 0.024086192 5 6 4526 0.03444545 0 -1 4527 -0.11606729 -2 -3 4528 -0.008201584 -4 -5 4529 0.03407208 -6 -7 4530 -0.0042561665</internalNodes><leafValues>-0.2352878 0.00019983045 -0.03241335 0.09385277 -0.15571071 0.28009197 0.405905 0.04845725</leafValues></_>
+<_><internalNodes>1 2 4531 0.01432161 3 4 4532 -0.010276437 5 6 4533 -0.0019134535 0 -1 4534 0.13800693 -2 -3 4535 -0.13035598 -4 -5 4536 0.21533477 -6 -7 4537 0.0009198617</internalNodes><leafValues>-0.07677784 -0.010983122 0.07706399 -0.007698862 0.08183696 -0.09845821 -0.0046401643 0.031356283</leafValues></_>
+<_><internalNodes>1 2 4538 -0.0073370747 3 4 4539 -0.004935518 5 6 4540 -0.022178583 0 -1 4541 -0.019547801 -2 -3 4542 -0.014091864 -4 -5 4543 0.13800693 -6 -7 4544 -0.00017408282</internalNodes><leafValues>-0.13190642 0.19463482 0.10134376 -0.006927101 -0.10445463 -0.017919926 0.0067051873 -0.019866329</leafValues></_>
+<_><internalNodes>1 2 4545 -0.008061416 3 4 4546 -0.00021589547 5 6 4547 0.006866865 0 -1 4548 -0.17974037 -2 -3 4549 -3.48687172e-06 -4 -5 4550 -0.115174204 -6 -7 4551 -0.0019892752</internalNodes><leafValues>0.26420996 0.060506564 0.02451118 -0.036828056 0.025099589 -0.0153309675 0.055307534 -0.014273994</leafValues></_>
+<_><internalNodes>1 2 4552 0.0828986 3 4 4553 0.020663165 5 6 4554 0.102041185 0 -1 4555 -0.14017054 -2 -3 4556 0.0050482526 -4 -5 4557 -0.0050450126 -6 -7 4558 -0.008722596</internalNodes><leafValues>0.13972898 -0.0034548228 0.064688526 -0.045094088 1. 0.31953883 1. 1.</leafValues></_>
+<_><internalNodes>1 2 4559 0.018731322 3 4 4560 0.0013210773 5 6 4561 -0.010108814 0 -1 4562 -0.00007992983 -2 -3 4563 0.0070197713 -4 -5 4564 0.0004724972 -6 -7 4565 0.01378949</internalNodes><leafValues>0.0069562052 -0.02958925 0.032779455 -0.08113435 -0.19566678 0.11856676 -0.25755838 0.02949099</leafValues></_>
+<_><internalNodes>1 2 4566 0.00013638288 3 4 4567 -0.006125763 5 6 4568 -0.0028610379 0 -1 4569 0.00798605 -2 -3 4570 -0.037209697 -4 -5 4571 0.038844526 -6 -7 4572 0.043941885</internalNodes><leafValues>0.012664373 -0.05890577 0.121703945 -0.025795486 -0.017508602 0.49024567 -0.0069607496 0.048679937</leafValues></_>
+<_><internalNodes>1 2 4573 0.005083019 3 4 4574 0.0014876593 5 6 4575 0.005175991 0 -1 4576 0.10506487 -2 -3 4577 -0.0011678431 -4 -5 4578 0.041006997 -6 -7 4579 0.010629356</internalNodes><leafValues>0.007823424 -0.016821997 0.07680517 0.013743396 -0.04165058 0.5259322 0.0030512484 -0.18073535</leafValues></_>
+<_><internalNodes>1 2 4580 0.006387446 3 4 4581 -0.005376544 5 6 4582 -0.003864251 0 -1 4583 0.00051265955 -2 -3 4584 -0.005944535 -4 -5 4585 0.011477351 -6 -7 4586 0.008455072</internalNodes><leafValues>-0.010294776 -0.06582788 0.04644293 0.0048876028 -0.04540752 -0.17977591 0.024964312 -0.10598885</leafValues></_>
+<_><internalNodes>1 2 4587 0.0006501619 3 4 4588 0.001665853 5 6 4589 0.010337878 0 -1 4590 -0.013527002 -2 -3 4591 0.009021193 -4 -5 4592 -0.02124495 -6 -7 4593 0.020362511</internalNodes><leafValues>-0.13764566 0.012248672 -0.08518433 0.0012420773 0.07979021 -0.058108374 0.05495274 0.5094485</leafValues></_>
+<_><internalNodes>1 2 4594 0.001103323 3 4 4595 -0.003709199 5 6 4596 -0.0059667937 0 -1 4597 -0.0035531186 -2 -3 4598 0.043267414 -4 -5 4599 -0.018480852 -6 -7 4600 0.007862207</internalNodes><leafValues>0.03491483 -0.037311606 0.020279 -0.0857543 -0.1715865 0.22139885 -0.035625454 0.08172135</leafValues></_>
+<_><internalNodes>1 2 4601 0.27921617 3 4 4602 0.002479786 5 6 4603 -0.0008883178 0 -1 4604 -0.031412765 -2 -3 4605 -0.11724262 -4 -5 4606 -0.022980068 -6 -7 4607 -0.0053668395</internalNodes><leafValues>-0.026041629 0.010908064 0.19286832 -0.05801938 -0.15968995 0.13412705 0.1266384 -0.12251751</leafValues></_>
+<_><internalNodes>1 2 4608 -0.009624951 3 4 4609 -0.02079907 5 6 4610 -0.04296546 0 -1 4611 0.16953185 -2 -3 4612 -0.03854963 -4 -5 4613 -0.16532575 -6 -7 4614 -0.078532584</internalNodes><leafValues>-0.13434198 0.3678702 0.09160981 -0.040216822 0.56496835 -0.10403768 -0.17313837 0.00458027</leafValues></_>
+<_><internalNodes>1 2 4615 -0.020343106 3 4 4616 0.040445745 5 6 4617 0.005847536 0 -1 4618 0.0052306354 -2 -3 4619 -0.0011679679 -4 -5 4620 -0.0029915385 -6 -7 4621 0.006914288</internalNodes><leafValues>-0.24033606 0.36384243 0.36496887 0.07092142 -0.059592597 -0.0031976816 0.011740411 -0.017527059</leafValues></_>
+<_><internalNodes>1 2 4622 0.036029622 3 4 4623 -0.13865396 5 6 4624 -0.013130639 0 -1 4625 -0.09378031 -2 -3 4626 0.0020241737 -4 -5 4627 -0.016251013 -6 -7 4628 -0.05858682</internalNodes><leafValues>0.26013204 -0.29274788 -0.0035003275 0.012480945 0.27129737 0.014648313 0.02433013 -0.052503612</leafValues></_>
+<_><internalNodes>1 2 4629 0.0042177737 3 4 4630 -0.0030641034 5 6 4631 0.0571675 0 -1 4632 0.17289805 -2 -3 4633 -0.008280203 -4 -5 4634 -0.060906872 -6 -7 4635 0.019816056</internalNodes><leafValues>0.015294837 -0.1531773 0.01572465 -0.0425212 -0.10069239 0.01830776 0.060643874 -0.30870435</leafValues></_>
+<_><internalNodes>1 2 4636 -0.006509796 3 0 4637 0.03395467 4 5 4638 -0.043122403 -1 -2 4639 0.00039882958 -3 -4 4640 -0.0073873512 -5 -6 4641 0.0022963658</internalNodes><leafValues>0.98823476 0.18279257 0.019593934 0.091965556 -0.062123507 -0.0075675184 0.02024569</leafValues></_>
+<_><internalNodes>1 2 4642 -0.00052647665 3 4 4643 0.0030779354 5 6 4644 0.0011702348 0 -1 4645 -0.0069667697 -2 -3 4646 0.008699201 -4 -5 4647 0.0017090514 -6 -7 4648 0.0013393089</internalNodes><leafValues>0.0074159633 -0.06694892 0.03160559 -0.1009983 0.01156404 0.07805389 -0.085809775 -0.0048580053</leafValues></_>
+<_><internalNodes>1 2 4649 -0.0007564891 3 4 4650 0.0039278567 5 6 4651 0.0015406068 0 -1 4652 0.01468423 -2 -3 4653 0.052271336 -4 -5 4654 0.008149952 -6 -7 4655 -0.019126192</internalNodes><leafValues>-0.05528286 -0.009661704 -0.12263381 0.47941297 0.018412206 -0.092146784 0.061335165 -0.031143181</leafValues></_>
+<_><internalNodes>1 2 4656 0.008799702 3 4 4657 -0.024742216 5 6 4658 0.0010432266 0 -1 4659 -0.0055531915 -2 -3 4660 0.044421382 -4 -5 4661 -0.010285854 -6 -7 4662 0.072288826</internalNodes><leafValues>0.16768433 0.006220012 -0.0037841008 -0.10070477 -0.17194581 0.12603204 -0.05025371 0.6819375</leafValues></_>
+<_><internalNodes>1 2 4663 0.009062052 3 4 4664 0.007430099 5 6 4665 0.054060623 0 -1 4666 -0.01729472 -2 -3 4667 -0.0009771828 -4 -5 4668 -0.005242884 -6 -7 4669 0.004349351</internalNodes><leafValues>0.02680717 -0.03725198 -0.057924837 0.026373336 0.036590457 0.0036554069 -0.17741442 0.22078604</leafValues></_>
+<_><internalNodes>1 2 4670 0.0014105737 3 4 4671 -0.00042616203 5 6 4672 0.018869571 0 -1 4673 -0.001566276 -2 -3 4674 0.0040154047 -4 -5 4675 0.0061860867 -6 -7 4676 -0.02433467</internalNodes><leafValues>-0.042557288 0.0025934547 0.0078466 0.07629569 -0.040242404 0.063579954 -0.13570698 0.22438857</leafValues></_>
+<_><internalNodes>1 2 4677 -0.00020464603 3 4 4678 -0.0024591833 5 6 4679 -0.0017141756 0 -1 4680 -0.006305918 -2 -3 4681 0.0026512519 -4 -5 4682 0.0006565582 -6 -7 4683 0.007430099</internalNodes><leafValues>0.11269548 0.016561754 -0.01833781 0.016698664 0.002496749 -0.13210715 -0.021740004 0.01690223</leafValues></_>
+<_><internalNodes>1 2 4684 0.00020092819 3 4 4685 -0.00043520238 5 6 4686 -0.12063329 0 -1 4687 0.0016792491 -2 -3 4688 0.0043939874 -4 -5 4689 -0.061626673 -6 -7 4690 0.0010005645</internalNodes><leafValues>0.039118797 -0.06199261 -0.03425081 0.15156494 0.55662 0.121350884 0.027870426 -0.018460028</leafValues></_>
+<_><internalNodes>1 2 4691 0.081712276 3 4 4692 0.016207099 5 6 4693 0.036372587 0 -1 4694 -0.10544537 -2 -3 4695 0.06837019 -4 -5 4696 0.04764545 -6 -7 4697 0.0109616</internalNodes><leafValues>0.050828114 -0.021129234 0.02814376 -0.031207403 -0.0074436357 -0.106720105 -0.08211102 0.7365234</leafValues></_>
+<_><internalNodes>1 2 4698 -0.001912076 3 4 4699 0.023805566 5 6 4700 0.020538598 0 -1 4701 -0.02181495 -2 -3 4702 -0.0011827722 -4 -5 4703 0.0048331693 -6 -7 4704 0.047818154</internalNodes><leafValues>0.21421923 -0.057084706 -0.0031148905 0.46517998 0.017823791 -0.03244837 -0.06082567 0.09710532</leafValues></_>
+<_><internalNodes>1 2 4705 -0.0030453056 3 4 4706 0.029744193 5 6 4707 0.010914095 0 -1 4708 0.004205551 -2 -3 4709 -0.06073448 -4 -5 4710 0.0006404985 -6 -7 4711 -0.00058810227</internalNodes><leafValues>0.039134204 -0.102081746 0.23210432 0.05952382 -0.0132095 0.014013339 -0.060169004 0.20430502</leafValues></_>
+<_><internalNodes>1 2 4712 -0.0012972392 3 4 4713 -0.16353753 5 6 4714 0.0009456407 0 -1 4715 -0.07192841 -2 -3 4716 0.13082393 -4 -5 4717 0.012151755 -6 -7 4718 -0.08043139</internalNodes><leafValues>-1. -0.16081339 -0.030573513 0.646403 0.007841383 0.050867513 -0.14774027 -0.016537486</leafValues></_>
+<_><internalNodes>1 2 4719 0.22009337 3 4 4720 0.4033813 5 6 4721 0.0070057064 0 -1 4722 -0.04684959 -2 -3 4723 0.0341992 -4 -5 4724 -0.023692101 -6 -7 4725 0.012045868</internalNodes><leafValues>0.3333153 -0.000560591 0.026257304 1. -0.27316016 0.29643324 0.45544547 1.</leafValues></_>
+<_><internalNodes>1 2 4726 0.120859295 3 4 4727 0.1509444 5 6 4728 -0.0055567324 0 -1 4729 -0.017066006 -2 -3 4730 0.0060355216 -4 -5 4731 -0.038592562 -6 -7 4732 0.0018516332</internalNodes><leafValues>-0.14988331 -0.0010273589 0.6737884 -0.2028056 0.3175734 0.08238195 0.028243678 -0.14194742</leafValues></_>
+<_><internalNodes>1 2 4733 -0.0045403875 3 4 4734 -0.026040912 5 6 4735 0.000079356134 0 -1 4736 0.06736709 -2 -3 4737 -0.011567026 -4 -5 4738 -0.12068054 -6 -7 4739 -0.008732364</internalNodes><leafValues>-0.018614609 0.25183967 -0.012779415 -0.10876347 -0.11783169 0.025543591 0.005449448 -0.031446725</leafValues></_>
+<_><internalNodes>1 2 4740 -0.0034888089 3 4 4741 -0.04764517 5 6 4742 0.012151755 0 -1 4743 -0.04831608 -2 -3 4744 -0.012439422 -4 -5 4745 0.08593981 -6 -7 4746 -0.16115439</internalNodes><leafValues>-0.16755167 -0.5009605 0.006309632 -0.04697609 0.0015629702 -0.17038864 -0.05783272 0.0523513</leafValues></_>
+<_><internalNodes>1 2 4747 0.017181411 3 4 4748 0.01078178 5 6 4749 -0.049749583 0 -1 4750 0.30695856 -2 -3 4751 0.17541558 -4 -5 4752 0.15897274 -6 -7 4753 -0.011821099</internalNodes><leafValues>0.0044530197 0.14413546 -0.01894537 -0.1634553 0.25919637 -0.20775415 0.02175997 -0.12900387</leafValues></_>
+<_><internalNodes>1 2 4754 0.0038238466 3 4 4755 -0.03476824 5 6 4756 -0.010683563 0 -1 4757 0.0029850043 -2 -3 4758 -0.0064812973 -4 -5 4759 0.022786513 -6 -7 4760 0.066018105</internalNodes><leafValues>-0.14331464 0.041128915 0.02798587 -0.018700551 0.11218172 0.44920093 0.009550394 0.06770989</leafValues></_>
+<_><internalNodes>1 2 4761 0.013189264 3 4 4762 -0.004410252 5 6 4763 -0.018457651 0 -1 4764 0.0020834506 -2 -3 4765 -0.010581519 -4 -5 4766 0.010197423 -6 -7 4767 -0.0006278753</internalNodes><leafValues>-0.0035705885 0.035255834 -0.104873 -0.017033722 0.032066856 0.100430354 0.038546067 -0.0461226</leafValues></_>
+<_><internalNodes>1 2 4768 -0.02489461 3 4 4769 -0.025562823 5 6 4770 0.01793845 0 -1 4771 -0.03365592 -2 -3 4772 0.012850486 -4 -5 4773 -0.028265446 -6 -7 4774 0.038483694</internalNodes><leafValues>0.056987826 -0.027967406 -0.11530596 0.011951142 -0.009235647 0.017795332 -0.044828165 0.08312971</leafValues></_>
+<_><internalNodes>1 2 4775 0.11228682 3 4 4776 0.047333077 5 6 4777 -0.0124567 0 -1 4778 -0.009220876 -2 -3 4779 -0.08923675 -4 -5 4780 -0.20822115 -6 -7 4781 0.093115866</internalNodes><leafValues>0.006946929 -0.019832574 0.26886365 0.020604506 0.4785106 -0.023899276 -0.13033535 0.41956353</leafValues></_>
+<_><internalNodes>1 2 4782 0.0393703 3 4 4783 0.049700502 5 6 4784 0.01602478 0 -1 4785 0.002746448 -2 -3 4786 -0.0047092773 -4 -5 4787 0.0023947172 -6 -7 4788 0.06497516</internalNodes><leafValues>-0.0045788432 0.023126267 -0.11052982 -0.27990448 -0.02713544 -0.122161396 0.25117752 1.</leafValues></_>
+<_><internalNodes>1 2 4789 0.011443745 3 4 4790 0.05504574 5 6 4791 -0.02869561 0 -1 4792 0.0004936904 -2 -3 4793 -0.05294179 -4 -5 4794 -0.028052658 -6 -7 4795 -0.1347747</internalNodes><leafValues>-0.011249005 0.011188185 0.4243317 -0.26132432 -0.19600013 -0.033837877 -0.13461441 0.07791847</leafValues></_>
+<_><internalNodes>1 2 4796 -0.042245258 3 4 4797 0.039589018 5 6 4798 -0.0014008582 0 -1 4799 0.037930205 -2 -3 4800 -0.0019765273 -4 -5 4801 -0.012146063 -6 -7 4802 0.01845964</internalNodes><leafValues>-0.17967688 0.19289696 0.44212475 -0.019695098 -0.07729412 0.017259724 -0.011626743 0.057103023</leafValues></_>
+<_><internalNodes>1 2 4803 -0.114945054 3 4 4804 -0.06369206 5 6 4805 0.17793939 0 -1 4806 -0.03843285 -2 -3 4807 0.0025186967 -4 -5 4808 -0.0014125817 -6 -7 4809 -0.11083114</internalNodes><leafValues>-0.015994046 0.18069473 -0.10241614 0.027159613 -0.021692453 0.008775659 0.8257737 -0.2330008</leafValues></_>
+<_><internalNodes>1 2 4810 -0.008794788 3 4 4811 -0.013352042 5 6 4812 0.0052363575 0 -1 4813 -0.026678964 -2 -3 4814 0.17178479 -4 -5 4815 0.016067885 -6 -7 4816 0.0059257597</internalNodes><leafValues>0.4965092 0.1739894 -0.08770423 0.34424818 0.005239205 0.06831759 -0.027215576 -0.08413477</leafValues></_>
+<_><internalNodes>1 2 4817 -0.005965896 3 4 4818 -0.019604802 5 6 4819 0.00017668307 0 -1 4820 -0.057693228 -2 -3 4821 0.0017851815 -4 -5 4822 0.010233115 -6 -7 4823 -0.10647969</internalNodes><leafValues>0.023050804 -0.19109337 0.04772895 -0.06329446 -0.016475057 -0.09087599 -0.06649457 0.011756383</leafValues></_>
+<_><internalNodes>1 2 4824 0.0010425597 3 4 4825 -0.0028154068 5 6 4826 -0.0052316487 0 -1 4827 0.013200082 -2 -3 4828 -0.0013542026 -4 -5 4829 0.0071741417 -6 -7 4830 0.019226685</internalNodes><leafValues>0.02996442 0.16352105 0.006572547 -0.021316335 -0.025812078 0.18531856 0.03995133 -0.21026437</leafValues></_>
+<_><internalNodes>1 2 4831 -0.0019492935 3 4 4832 -0.007560583 5 6 4833 0.015287485 0 -1 4834 -0.066434205 -2 -3 4835 0.014706731 -4 -5 4836 -0.011398792 -6 -7 4837 -0.124774605</internalNodes><leafValues>0.10904763 -0.049200386 0.03391828 0.16441838 0.022856917 -0.017129952 -0.23996703 0.072033964</leafValues></_>
+<_><internalNodes>1 2 4838 0.0026512966 3 4 4839 0.00017668307 5 6 4840 -0.12201817 0 -1 4841 -0.03736554 -2 -3 4842 0.1036562 -4 -5 4843 0.008589327 -6 -7 4844 0.0039939284</internalNodes><leafValues>0.006369273 -0.022431403 0.015006863 -0.11376678 0.17520526 0.90435517 -0.031005505 -0.13686757</leafValues></_>
+<_><internalNodes>1 2 4845 0.10572979 3 4 4846 0.16839516 5 6 4847 0.19843566 0 -1 4848 0.008608557 -2 -3 4849 0.19640288 -4 -5 4850 -0.020322919 -6 -7 4851 0.16177428</internalNodes><leafValues>0.0063950215 -0.013604084 -0.07728568 0.8794456 0.6693225 0.14038657 -0.25305653 -0.40107715</leafValues></_>
+<_><internalNodes>1 2 4852 0.014883973 3 4 4853 0.0018166155 5 6 4854 -0.008531235 0 -1 4855 -0.0045594573 -2 -3 4856 -0.23445372 -4 -5 4857 0.015578143 -6 -7 4858 0.008192688</internalNodes><leafValues>0.019193413 -0.022790866 0.10434165 0.016982626 -0.11003235 -0.28205264 -0.024288442 -0.23930362</leafValues></_>
+<_><internalNodes>1 2 4859 -0.03596294 3 4 4860 0.014797956 5 6 4861 -0.015572127 0 -1 4862 -0.1391122 -2 -3 4863 -0.019520566 -4 -5 4864 0.0031131208 -6 -7 4865 0.00009927526</internalNodes><leafValues>0.18867062 -0.10558866 -0.15015578 -0.33628127 -0.03840346 -0.16269988 0.014330866 -0.011417723</leafValues></_>
+<_><internalNodes>1 2 4866 -0.0004600063 3 4 4867 -3.98252159e-05 5 6 4868 -0.00019094069 0 -1 4869 -0.002247475 -2 -3 4870 0.0019120686 -4 -5 4871 0.00044918247 -6 -7 4872 -0.0044908933</internalNodes><leafValues>-0.079580784 0.017336197 -0.0344864 -0.108830996 0.026799224 -0.05064369 -0.07311559 0.029157141</leafValues></_>
+<_><internalNodes>1 2 4873 -0.018665 3 4 4874 -0.06871943 5 6 4875 -0.0020073913 0 -1 4876 0.03671483 -2 -3 4877 -0.08282627 -4 -5 4878 0.02286952 -6 -7 4879 0.00048680976</internalNodes><leafValues>-0.18401383 0.29540873 -0.5114004 0.07255614 -0.04644531 -0.0030205783 0.02452388 -0.0172834</leafValues></_>
+<_><internalNodes>1 2 4880 -0.008116044 3 4 4881 -0.026279882 5 6 4882 0.1332548 0 -1 4883 -0.005865887 -2 -3 4884 0.0041311085 -4 -5 4885 0.013507575 -6 -7 4886 0.021589935</internalNodes><leafValues>0.0649216 -0.06674894 0.083328724 0.02326168 -0.018089648 0.010888413 0.60028636 0.18546543</leafValues></_>
+<_><internalNodes>1 2 4887 0.017070174 3 4 4888 -0.0025272518 5 6 4889 -0.017525323 0 -1 4890 -0.2117748 -2 -3 4891 0.048306584 -4 -5 4892 -0.03712419 -6 -7 4893 -0.04611078</internalNodes><leafValues>0.22531722 0.012540348 -0.028065179 0.0017692051 0.40479457 -0.13528942 0.1206538 0.03776677</leafValues></_>
+<_><internalNodes>1 2 4894 -0.000994306 3 4 4895 -0.005423039 5 6 4896 0.00030826218 0 -1 4897 0.04820168 -2 -3 4898 0.14932486 -4 -5 4899 0.16422026 -6 -7 4900 0.033719063</internalNodes><leafValues>-0.11802839 0.103615105 0.02766672 0.31251207 -0.035831213 0.20638502 0.008581154 -0.18323077</leafValues></_>
+<_><internalNodes>1 2 4901 0.0046938453 3 4 4902 0.32052276 5 6 4903 -0.0759846 0 -1 4904 0.1332548 -2 -3 4905 0.0002294844 -4 -5 4906 0.049437717 -6 -7 4907 -0.1007525</internalNodes><leafValues>-5.97755352e-05 0.23943354 -0.25426075 0.92873144 -0.19445054 0.30061468 -0.43413845 -0.25605583</leafValues></_>
+<_><internalNodes>1 2 4908 -0.0020073913 3 4 4909 -0.00025880523 5 6 4910 0.0015557557 0 -1 4911 0.037459314 -2 -3 4912 0.09270358 -4 -5 4913 0.14509484 -6 -7 4914 0.07582493</internalNodes><leafValues>-0.08460768 -1.96940910e-05 -0.0028094645 0.13475636 0.01271212 0.5944856 -0.008455652 -0.09825281</leafValues></_>
+<_><internalNodes>1 2 4915 0.074135765 3 4 4916 0.062304214 5 6 4917 0.093650416 0 -1 4918 -0.28949013 -2 -3 4919 -0.05511243 -4 -5 4920 0.001485086 -6 -7 4921 0.0009967964</internalNodes><leafValues>0.94132334 -0.0001914483 0.19385639 -0.30218834 -0.31639242 0.038911503 1. 0.25031114</leafValues></_>
+<_><internalNodes>1 2 4922 -0.051906243 3 4 4923 -0.07193899 5 6 4924 -0.005587091 0 -1 4925 0.02249027 -2 -3 4926 0.00084656477 -4 -5 4927 -0.0023599118 -6 -7 4928 0.29489252</internalNodes><leafValues>-0.26289603 -0.31767854 0.0387994 0.21458216 -0.34253177 -0.15925388 -0.0017719032 0.08742974</leafValues></_>
+<_><internalNodes>1 2 4929 0.00325834 3 4 4930 -0.046973944 5 6 4931 0.4186532 0 -1 4932 -0.10641575 -2 -3 4933 -0.0032014325 -4 -5 4934 0.025867522 -6 -7 4935 0.01489377</internalNodes><leafValues>-0.006772125 0.032637708 0.0060723852 -0.04410515 0.035422705 -0.075695135 -0.15028113 -0.39686224</leafValues></_>
+<_><internalNodes>1 2 4936 0.1273629 3 4 4937 -0.23850942 5 6 4938 -0.05738029 0 -1 4939 -0.1369527 -2 -3 4940 0.047453523 -4 -5 4941 -0.0371022 -6 -7 4942 0.12995118</internalNodes><leafValues>-0.09226479 0.08527397 -0.0061043864 0.022569794 0.4481057 -0.24475224 -0.015004672 -0.1315688</leafValues></_>
+<_><internalNodes>1 2 4943 0.019187517 3 4 4944 0.002868276 5 6 4945 0.03487344 0 -1 4946 -0.1658575 -2 -3 4947 -0.17102325 -4 -5 4948 -0.014373049 -6 -7 4949 -0.005804822</internalNodes><leafValues>-0.02578367 0.0044039157 -0.122095935 0.019656977 -0.20445682 -0.07073389 -0.09959885 0.26807427</leafValues></_>
+<_><internalNodes>1 2 4950 -0.11203745 3 4 4951 -0.16741867 5 6 4952 -0.020538047 0 -1 4953 -0.0172531 -2 -3 4954 0.2219648 -4 -5 4955 -0.47792673 -6 -7 4956 -0.0007566735</internalNodes><leafValues>-0.18348432 0.29749203 0.12776084 -0.34658992 0.29955947 -0.025867384 0.019785106 -0.0046025054</leafValues></_>
+<_><internalNodes>1 2 4957 0.7855406 3 4 4958 0.49374175 5 6 4959 0.19673568 0 -1 4960 0.1391432 -2 -3 4961 -0.0077983737 -4 -5 4962 0.015917167 -6 -7 4963 -0.016154118</internalNodes><leafValues>0.003799362 -0.04151143 -0.078818746 0.030275907 -0.01705028 0.5401151 0.09857197 -0.17251952</leafValues></_>
+<_><internalNodes>1 2 4964 -0.008867346 3 4 4965 -0.0031615272 5 6 4966 0.00880561 0 -1 4967 -0.019917503 -2 -3 4968 0.008061133 -4 -5 4969 -0.0014261007 -6 -7 4970 0.43493867</internalNodes><leafValues>-0.07842245 0.015954696 0.048541654 -0.006543359 -0.009507046 -0.046583623 0.011194723 0.44465378</leafValues></_>
+<_><internalNodes>1 2 4971 0.031797826 3 4 4972 0.21929315 5 6 4973 -0.022441208 0 -1 4974 -0.08527666 -2 -3 4975 -0.020858347 -4 -5 4976 0.014665596 -6 -7 4977 0.119801015</internalNodes><leafValues>0.04238887 0.0014666588 -0.09904851 0.1293532 -0.055834547 0.056775678 -0.009162619 0.053028744</leafValues></_>
+<_><internalNodes>1 2 4978 0.0014877394 3 4 4979 -0.004130915 5 6 4980 -0.0006647594 0 -1 4981 -0.0010605836 -2 -3 4982 -0.028148383 -4 -5 4983 -0.0018433537 -6 -7 4984 0.0054639224</internalNodes><leafValues>-0.17971234 -0.03600012 0.03901787 0.004291499 -0.009352121 0.10535508 -0.054899473 0.01620308</leafValues></_>
+<_><internalNodes>1 2 4985 -0.040740363 3 4 4986 0.060807034 5 6 4987 0.034902528 0 -1 4988 0.16023308 -2 -3 4989 -0.07157638 -4 -5 4990 -0.0070381165 -6 -7 4991 -0.045119792</internalNodes><leafValues>-0.15252079 0.754911 0.74178123 0.1664692 -0.0065704854 0.017435307 0.028054036 -0.06404861</leafValues></_>
+<_><internalNodes>1 2 4992 -0.0123753995 3 4 4993 0.03286293 5 6 4994 0.0071541965 0 -1 4995 -0.037876815 -2 -3 4996 0.055335134 -4 -5 4997 0.045479536 -6 -7 4998 0.05882424</internalNodes><leafValues>-0.042101614 0.059519693 0.16936472 -0.32102993 -0.014858558 -0.19346945 0.014419117 -0.033027902</leafValues></_>
+<_><internalNodes>1 2 4999 0.038077664 3 4 5000 0.008205369 5 6 5001 -0.014439404 0 -1 5002 -0.027373254 -2 -3 5003 -0.13131729 -4 -5 5004 -0.025541335 -6 -7 5005 -0.025999323</internalNodes><leafValues>-0.00810959 0.019984392 -0.14752094 -0.012387047 0.13654876 0.820744 0.58174205 -0.13105717</leafValues></_>
+<_><internalNodes>1 2 5006 -0.014694214 3 4 5007 0.022165075 5 6 5008 -0.0006457865 0 -1 5009 -0.18962735 -2 -3 5010 -0.031709075 -4 -5 5011 0.14248651 -6 -7 5012 0.036748603</internalNodes><leafValues>0.22461954 -0.017614556 -0.2574036 -0.056679036 0.022764394 0.25523832 -0.004217698 0.30101174</leafValues></_>
+<_><internalNodes>1 2 5013 0.051039472 3 4 5014 0.019027926 5 6 5015 -0.0008703768 0 -1 5016 0.0512186 -2 -3 5017 0.029898342 -4 -5 5018 -0.017232358 -6 -7 5019 0.010655075</internalNodes><leafValues>0.0039816834 -0.020912295 -0.09921893 0.09746939 -0.2546591 0.92672676 -0.25075555 -0.26477596</leafValues></_>
+<_><internalNodes>1 2 5020 -0.001839824 3 4 5021 -0.09328899 5 6 5022 0.0014341883 0 -1 5023 -0.040343918 -2 -3 5024 0.008205369 -4 -5 5025 0.026491612 -6 -7 5026 -0.021840692</internalNodes><leafValues>-0.14180847 -0.011894709 0.03479549 0.0020365403 -0.02552645 0.03671974 0.03781955 -0.0059562935</leafValues></_>
+<_><internalNodes>1 2 5027 0.0025781188 3 4 5028 -0.0005971398 5 6 5029 -0.08580162 0 -1 5030 -0.079166174 -2 -3 5031 -0.024157688 -4 -5 5032 -0.14651226 -6 -7 5033 0.006664276</internalNodes><leafValues>0.018670678 -0.028318128 -0.01054824 0.015104553 0.26250038 -0.32516423 -0.012460593 -0.09238604</leafValues></_>
+<_><internalNodes>1 2 5034 -0.0005444009 3 4 5035 0.009502664 5 6 5036 -0.00094210356 0 -1 5037 -0.011674561 -2 -3 5038 -0.06095943 -4 -5 5039 0.011248864 -6 -7 5040 0.00090914406</internalNodes><leafValues>0.06913299 0.003316242 0.14297667 0.042721223 -0.050550632 0.44648328 0.013413893 -0.0350128</leafValues></_>
+<_><internalNodes>1 2 5041 0.008041374 3 4 5042 0.002426304 5 6 5043 0.044514276 0 -1 5044 -0.005289249 -2 -3 5045 0.0018275902 -4 -5 5046 -0.034047186 -6 -7 5047 -0.0065098964</internalNodes><leafValues>-0.00030582194 -0.043377277 -0.020544272 0.102984 -0.19543533 0.027215214 0.06070126 -0.051408313</leafValues></_>
+<_><internalNodes>1 2 5048 0.0026048925 3 4 5049 0.013786823 5 6 5050 -0.060783148 0 -1 5051 0.0032732561 -2 -3 5052 -0.013849139 -4 -5 5053 0.0037942939 -6 -7 5054 0.009174887</internalNodes><leafValues>-0.003865683 -0.06941204 0.21180269 0.020376524 0.20399857 -0.00023367401 0.028914751 -0.09882342</leafValues></_>
+<_><internalNodes>1 2 5055 -0.19983844 3 4 5056 0.08825734 5 6 5057 0.022858635 0 -1 5058 0.00032307953 -2 -3 5059 0.0053904057 -4 -5 5060 0.0623706 -6 -7 5061 0.031980164</internalNodes><leafValues>0.40782142 0.03425113 1. 1. 0.004787976 -0.038393147 -0.09620957 0.016918838</leafValues></_>
+<_><internalNodes>1 2 5062 0.0033343434 3 4 5063 0.010712199 5 6 5064 0.013887495 0 -1 5065 -0.01013799 -2 -3 5066 0.02162347 -4 -5 5067 0.028868549 -6 -7 5068 -0.0073512197</internalNodes><leafValues>-0.0014620501 -0.02684165 0.06372442 -0.21968241 0.03348581 -0.24240746 -0.13423212 -0.014176089</leafValues></_>
+<_><internalNodes>1 2 5069 -0.007342006 3 4 5070 0.04531616 5 6 5071 -0.0022253515 0 -1 5072 -0.014790356 -2 -3 5073 -0.051357836 -4 -5 5074 0.0075864643 -6 -7 5075 0.068102986</internalNodes><leafValues>-0.0941547 0.13355833 0.7600194 0.40228036 -0.030603513 0.046264283 0.0021470077 0.23724756</leafValues></_>
+<_><internalNodes>1 2 5076 -0.035849467 3 4 5077 0.0015955269 5 6 5078 0.0018762052 0 -1 5079 0.0010763109 -2 -3 5080 -0.006478533 -4 -5 5081 0.007073909 -6 -7 5082 -0.008696459</internalNodes><leafValues>-0.095334776 -0.28354248 0.36870092 -0.04052311 0.0030723307 0.04428362 0.011866761 -0.014171094</leafValues></_>
+<_><internalNodes>1 2 5083 0.04607348 3 4 5084 0.06585084 5 0 5085 -0.010738 -1 -2 5086 -0.039438307 -3 -4 5087 -0.02834826 -5 -6 5088 -0.024987526</internalNodes><leafValues>1. 0.011058565 -0.0058567 -0.18582061 0.03617764 -0.25058705 -0.25226328</leafValues></_>
+<_><internalNodes>1 2 5089 0.022560019 3 4 5090 0.0036907624 5 6 5091 0.045043677 0 -1 5092 -0.01147707 -2 -3 5093 0.14803964 -4 -5 5094 -0.08696893 -6 -7 5095 0.046706736</internalNodes><leafValues>-0.1010344 0.008332063 -0.041318975 -0.13762684 0.0012632335 -0.15289474 0.25000012 1.</leafValues></_>
+<_><internalNodes>1 2 5096 0.035887383 3 4 5097 -0.067370586 5 6 5098 0.0011580456 0 -1 5099 -0.015660763 -2 -3 5100 -0.0039475057 -4 -5 5101 -0.023851134 -6 -7 5102 -0.010571569</internalNodes><leafValues>-0.029849913 -0.17542127 -0.05349956 0.0022049986 0.066953845 -0.1411314 0.21191183 0.060128566</leafValues></_>
+<_><internalNodes>1 2 5103 -0.21040696 3 4 5104 0.028445601 5 6 5105 0.000455169 0 -1 5106 0.0007731356 -2 -3 5107 0.09224874 -4 -5 5108 0.09497535 -6 -7 5109 0.0038468158</internalNodes><leafValues>0.4939473 0.15303054 -0.23071098 0.44117606 -0.011307033 -0.18784682 0.016390298 -0.07596079</leafValues></_>
+<_><internalNodes>1 2 5110 -0.031546578 3 4 5111 0.023356408 5 6 5112 0.0001482293 0 -1 5113 -3.69548798e-06 -2 -3 5114 0.0008389205 -4 -5 5115 0.0148380995 -6 -7 5116 0.0031277165</internalNodes><leafValues>0.0023169538 -0.09858464 -0.26162675 -0.113556564 0.015889235 -0.03307108 -0.017989006 0.018110545</leafValues></_>
+<_><internalNodes>1 2 5117 -0.006964449 3 4 5118 -0.009535521 5 6 5119 0.004716061 0 -1 5120 -0.11033626 -2 -3 5121 -0.012267962 -4 -5 5122 0.0020373855 -6 -7 5123 0.07036893</internalNodes><leafValues>0.8891502 0.117579736 0.08269341 -0.0017802466 -0.004833061 -0.044908017 0.040970255 -0.14395854</leafValues></_>
+<_><internalNodes>1 2 5124 -0.00025306083 3 4 5125 -0.0015332159 5 6 5126 0.00023930613 0 -1 5127 -0.04140463 -2 -3 5128 -6.11543655e-05 -4 -5 5129 0.073172554 -6 -7 5130 0.05091785</internalNodes><leafValues>-0.20261887 -0.01136331 0.010546477 0.040801864 -0.024058748 -0.19257574 0.019917069 -0.058871523</leafValues></_>
+<_><internalNodes>1 2 5131 0.047874033 3 4 5132 0.022165328 5 6 5133 -0.019784221 0 -1 5134 -0.034354106 -2 -3 5135 0.008535847 -4 -5 5136 -0.02950187 -6 -7 5137 -0.007343512</internalNodes><leafValues>0.021916064 -0.016356016 0.03746234 0.00026227254 0.6394875 0.036432248 -0.22528307 -0.07544414</leafValues></_>
+<_><internalNodes>1 2 5138 -0.023973316 3 4 5139 0.089097664 5 6 5140 -0.002353534 0 -1 5141 -0.0010212287 -2 -3 5142 0.003319949 -4 -5 5143 0.010139108 -6 -7 5144 -0.01045369</internalNodes><leafValues>-0.013947233 -0.11790365 -0.26091233 0.26075035 0.045111027 0.00097285735 -0.047384933 -0.00017915595</leafValues></_>
+<_><internalNodes>1 2 5145 0.001221953 3 4 5146 0.005097039 5 6 5147 0.018392086 0 -1 5148 0.076276764 -2 -3 5149 -0.05017358 -4 -5 5150 0.021877691 -6 -7 5151 -0.0015366003</internalNodes><leafValues>-0.007717429 0.10808696 -0.03324582 0.04758794 -0.039577287 -0.11522051 0.023685424 -0.064264536</leafValues></_>
+<_><internalNodes>1 2 5152 -0.0127969235 3 4 5153 -0.07858628 5 6 5154 0.0014839536 0 -1 5155 0.02364118 -2 -3 5156 0.0015867352 -4 -5 5157 -0.0017277338 -6 -7 5158 -0.071435094</internalNodes><leafValues>-0.23642303 0.2750996 -0.13830058 -0.019408664 0.012721056 -0.0093148425 0.18133563 0.03464998</leafValues></_>
+<_><internalNodes>1 2 5159 -0.034516573 3 4 5160 0.0071261153 5 6 5161 0.085504785 0 -1 5162 -0.0075536147 -2 -3 5163 0.02788359 -4 -5 5164 0.0821358 -6 -7 5165 0.0023317002</internalNodes><leafValues>0.035101987 -0.009364151 0.02232291 0.09651546 -0.0018256145 -0.06307282 -0.0619753 -0.22202593</leafValues></_>
+<_><internalNodes>1 2 5166 0.0034098253 3 4 5167 0.027959451 5 6 5168 0.045406766 0 -1 5169 0.12732568 -2 -3 5170 0.05968277 -4 -5 5171 -0.07042357 -6 -7 5172 -0.002074048</internalNodes><leafValues>-0.001388666 -0.09456218 0.04465689 -0.26978928 0.11867602 -0.28871766 0.44074887 -0.2451814</leafValues></_>
+<_><internalNodes>1 2 5173 0.00912354 3 4 5174 0.0018730257 5 6 5175 0.018064603 0 -1 5176 -0.0004851818 -2 -3 5177 -0.191636 -4 -5 5178 0.013130402 -6 -7 5179 0.018581197</internalNodes><leafValues>-0.0075473557 0.013268491 0.22627173 -0.027846191 0.07443336 -0.2186671 0.16331849 0.39018753</leafValues></_>
+<_><internalNodes>1 2 5180 0.0021444093 3 4 5181 -0.0015357044 5 6 5182 0.0122395605 0 -1 5183 -0.007564619 -2 -3 5184 0.021481752 -4 -5 5185 -0.15231971 -6 -7 5186 0.13168618</internalNodes><leafValues>-0.06370567 0.03174869 -0.017828109 0.0155712655 -0.11287959 0.044839665 -0.113169566 0.21418692</leafValues></_>
+<_><internalNodes>1 2 5187 0.0022317246 3 4 5188 0.0030447617 5 6 5189 0.17238408 0 -1 5190 -0.0047354475 -2 -3 5191 -0.042853594 -4 -5 5192 -0.008946575 -6 -7 5193 -0.0011452772</internalNodes><leafValues>-0.0027248722 0.024536612 0.029550912 -0.031527143 -0.05836529 -0.011268396 -0.11266025 0.20850357</leafValues></_>
+<_><internalNodes>1 2 5194 -0.013811037 3 4 5195 0.007865295 5 6 5196 0.014544085 0 -1 5197 -0.0016583093 -2 -3 5198 -0.067281306 -4 -5 5199 -0.00036188588 -6 -7 5200 0.22320342</internalNodes><leafValues>-0.050699413 0.030412832 0.24302356 0.04962746 -0.035488896 -0.0050293226 0.009426314 0.24031422</leafValues></_>
+<_><internalNodes>1 2 5201 0.00003822893 3 4 5202 -0.008801504 5 6 5203 -0.040380597 0 -1 5204 0.068896174 -2 -3 5205 -0.0031757448 -4 -5 5206 0.010148443 -6 -7 5207 0.06251648</internalNodes><leafValues>-0.08079802 0.18615597 0.04762724 -0.015890887 0.038691286 0.10615776 0.0089210365 -0.0884817</leafValues></_>
+<_><internalNodes>1 2 5208 0.07117988 3 4 5209 0.040997013 5 6 5210 -0.01816386 0 -1 5211 -0.019155726 -2 -3 5212 0.02818583 -4 -5 5213 0.08020592 -6 -7 5214 -0.004794608</internalNodes><leafValues>-0.011913469 0.01768027 -0.045932695 0.067481875 0.16704679 -0.11212963 0.15681155 -0.1293763</leafValues></_>
+<_><internalNodes>1 2 5215 -0.001350252 3 4 5216 0.008731276 5 6 5217 0.0007680338 0 -1 5218 -0.0018041693 -2 -3 5219 0.0057417117 -4 -5 5220 0.025907174 -6 -7 5221 0.0086857155</internalNodes><leafValues>-0.115545645 -0.050978377 0.05265255 -0.13238397 0.022263097 -0.010297385 -0.038596522 0.01097962</leafValues></_>
+<_><internalNodes>1 2 5222 0.0026208572 3 4 5223 -0.00009628758 5 6 5224 -0.0031464035 0 -1 5225 0.0030106157 -2 -3 5226 0.003304176 -4 -5 5227 -0.0037922375 -6 -7 5228 -0.004978951</internalNodes><leafValues>0.000925063 -0.041838527 0.025295032 -0.016352974 0.4329389 0.11759186 0.03998949 -0.05421796</leafValues></_>
+<_><internalNodes>1 2 5229 -0.0022362005 3 4 5230 0.0011967644 5 6 5231 0.0067324284 0 -1 5232 0.0007098848 -2 -3 5233 0.0030106157 -4 -5 5234 0.0020080172 -6 -7 5235 -0.0028357431</internalNodes><leafValues>-0.019669276 0.050796404 -0.048343845 -0.14820018 -0.000530836 0.03257368 0.008367283 -0.08870688</leafValues></_>
+<_><internalNodes>1 2 5236 -0.034516573 3 4 5237 -0.022276282 5 6 5238 -0.25924915 0 -1 5239 -0.1910575 -2 -3 5240 0.106763184 -4 -5 5241 0.0065867603 -6 -7 5242 0.14351204</internalNodes><leafValues>-0.044079244 0.13504162 0.002813954 0.09473267 -0.0006851585 0.06251303 -0.010729794 -0.17609346</leafValues></_>
+<_><internalNodes>1 2 5243 0.4616338 3 4 5244 0.2862839 5 6 5245 0.009486765 0 -1 5246 -0.022938699 -2 -3 5247 0.00053635985 -4 -5 5248 0.011011951 -6 -7 5249 0.4908588</internalNodes><leafValues>0.015379134 -0.006083531 0.08585687 -0.007117289 -0.24046065 0.06798327 -0.19393155 0.13848644</leafValues></_>
+<_><internalNodes>1 2 5250 0.047282606 3 4 5251 0.030534647 5 6 5252 0.0057741553 0 -1 5253 0.1312261 -2 -3 5254 0.00006010011 -4 -5 5255 -0.117995024 -6 -7 5256 -0.24463665</internalNodes><leafValues>0.000097432676 -0.20110078 -0.27309185 -0.024495864 -0.3292841 0.07161966 0.94975066 0.25160694</leafValues></_>
+<_><internalNodes>1 2 5257 -0.078024805 3 4 5258 -0.005775694 5 6 5259 0.004030846 0 -1 5260 0.00816042 -2 -3 5261 0.011393912 -4 -5 5262 -0.0040973425 -6 -7 5263 0.017292626</internalNodes><leafValues>-0.12807685 0.74752414 0.010875892 0.27359974 0.024167236 -0.027166566 0.017498618 -0.045162898</leafValues></_>
+<_><internalNodes>1 2 5264 0.002006121 3 4 5265 -0.0010195635 5 6 5266 -0.06842724 0 -1 5267 0.016967617 -2 -3 5268 0.006123692 -4 -5 5269 0.02304928 -6 -7 5270 -0.008594394</internalNodes><leafValues>0.025939435 -0.039056323 -0.029993482 0.01630145 -0.17873938 0.9294074 -0.010816668 -0.050765675</leafValues></_>
+<_><internalNodes>1 2 5271 0.010876313 3 4 5272 -0.0014780238 5 6 5273 0.0050278977 0 -1 5274 0.031654343 -2 -3 5275 0.0010332391 -4 -5 5276 -0.019108571 -6 -7 5277 -0.01590218</internalNodes><leafValues>0.026913118 -0.01995775 -0.0048758844 -0.03583037 -0.092719436 0.1148131 0.2319369 -0.012838028</leafValues></_>
+<_><internalNodes>1 2 5278 -0.27289757 3 4 5279 -0.2779262 5 6 5280 0.0061694086 0 -1 5281 0.0005183965 -2 -3 5282 0.008956902 -4 -5 5283 -0.008508131 -6 -7 5284 0.021920256</internalNodes><leafValues>0.38068524 -0.15550236 0.89346707 1. 0.014926601 -0.013095889 0.0132079 0.15980162</leafValues></_>
+<_><internalNodes>1 2 5285 -0.002297625 3 4 5286 -0.0025021285 5 6 5287 0.022817463 0 -1 5288 0.055909947 -2 -3 5289 -0.0014576018 -4 -5 5290 0.0050935075 -6 -7 5291 0.06330842</internalNodes><leafValues>0.04190867 0.5776802 0.01839045 -0.031166354 -0.030984255 0.02032601 0.034770302 -0.026814403</leafValues></_>
+<_><internalNodes>1 2 5292 -0.016586825 3 4 5293 0.0058127344 5 6 5294 -0.001076661 0 -1 5295 -0.030923031 -2 -3 5296 0.0038546436 -4 -5 5297 -0.0314506 -6 -7 5298 0.092932984</internalNodes><leafValues>0.38374543 0.03327368 -0.017011989 -0.18170047 0.015103648 -0.044918645 0.0029159558 -0.12819311</leafValues></_>
+<_><internalNodes>1 2 5299 0.042334437 3 4 5300 0.021269277 5 6 5301 -0.095511876 0 -1 5302 0.007390663 -2 -3 5303 0.016627751 -4 -5 5304 0.10011527 -6 -7 5305 0.0029778294</internalNodes><leafValues>0.002751945 -0.02242048 0.020071922 0.07647837 0.36442208 -0.277613 -0.045251444 0.011130803</leafValues></_>
+<_><internalNodes>1 2 5306 -0.037675254 3 4 5307 0.024569064 5 6 5308 0.039073497 0 -1 5309 -0.019505158 -2 -3 5310 -0.0442138 -4 -5 5311 -0.082811594 -6 -7 5312 0.006531067</internalNodes><leafValues>0.61020505 -0.1464512 0.5102619 -0.16965126 -0.14579655 0.0012611418 0.11060642 0.69313186</leafValues></_>
+<_><internalNodes>1 2 5313 -0.0016314965 3 4 5314 -0.010368431 5 6 5315 0.0032468066 0 -1 5316 -0.004214853 -2 -3 5317 0.0018433854 -4 -5 5318 -0.0073799044 -6 -7 5319 -0.0005282257</internalNodes><leafValues>-0.2611433 -0.08028508 0.017768707 0.09483549 0.007989904 -0.035858665 0.04328455 -0.007875515</leafValues></_>
+<_><internalNodes>1 2 5320 -0.011823989 3 4 5321 -0.0026960224 5 6 5322 0.0076540783 0 -1 5323 -0.022413895 -2 -3 5324 0.030600697 -4 -5 5325 0.009391151 -6 -7 5326 0.008798206</internalNodes><leafValues>0.24512407 0.07406807 -0.03322525 0.12825824 -0.018819038 0.044125814 0.019593418 -0.04246156</leafValues></_>
+<_><internalNodes>1 2 5327 -0.29864663 3 4 5328 0.12954217 5 6 5329 -0.0005316548 0 -1 5330 0.09675443 -2 -3 5331 0.03758046 -4 -5 5332 0.2306377 -6 -7 5333 0.000877738</internalNodes><leafValues>0.31006527 -0.18058214 0.2796707 0.55618644 0.014838391 -0.16195978 -0.023267921 0.00016446675</leafValues></_>
+<_><internalNodes>1 2 5334 -0.09448533 3 4 5335 -0.080370784 5 6 5336 0.050305158 0 -1 5337 0.04181668 -2 -3 5338 -0.06884512 -4 -5 5339 0.107645005 -6 -7 5340 -0.0051015466</internalNodes><leafValues>-0.08922231 -0.3305787 -0.07381296 0.0055990266 -0.008473649 0.10144195 0.027055735 -0.0039945603</leafValues></_>
+<_><internalNodes>1 2 5341 0.2142438 3 4 5342 -0.29864663 5 6 5343 0.020378083 0 -1 5344 0.014543921 -2 -3 5345 0.19329953 -4 -5 5346 0.05078703 -6 -7 5347 -0.025532842</internalNodes><leafValues>0.21648313 -0.103700295 0.0028753493 -0.027230928 -0.053094797 -0.23112577 0.6936965 0.08651044</leafValues></_>
+<_><internalNodes>1 2 5348 0.18021148 3 4 5349 0.07225312 5 6 5350 0.0058999136 0 -1 5351 0.094653234 -2 -3 5352 -0.008170545 -4 -5 5353 0.34283224 -6 -7 5354 -0.0062074885</internalNodes><leafValues>-0.0004912652 0.25721347 0.002641637 -0.06635729 -0.031126406 0.52099544 0.2536188 0.038746778</leafValues></_>
+<_><internalNodes>1 2 5355 -0.039779685 3 4 5356 -0.0548656 5 6 5357 0.012799546 0 -1 5358 -0.046215534 -2 -3 5359 0.12210256 -4 -5 5360 -0.1076919 -6 -7 5361 -0.17155248</internalNodes><leafValues>0.17500977 -0.078746624 -0.15945385 0.062709324 -0.031394105 0.005305474 -0.26267022 -0.04071386</leafValues></_>
+<_><internalNodes>1 2 5362 -0.010486523 3 4 5363 0.093048066 5 6 5364 -0.0014805868 0 -1 5365 0.04099214 -2 -3 5366 -0.20027485 -4 -5 5367 -0.002409555 -6 -7 5368 0.09249663</internalNodes><leafValues>-0.040430635 0.116131596 0.8853301 0.30058277 0.018842688 -0.029199382 0.0034392087 0.32085136</leafValues></_>
+<_><internalNodes>1 2 5369 0.4569646 3 4 5370 -0.0073440988 5 6 5371 0.451334 0 -1 5372 -0.043393835 -2 -3 5373 0.0027859434 -4 -5 5374 -0.032551467 -6 -7 5375 -0.07486789</internalNodes><leafValues>-0.07233245 0.067472994 -0.0064965454 0.03094546 0.09842853 -0.1620145 -0.40002912 0.012078903</leafValues></_>
+<_><internalNodes>1 2 5376 0.15031908 3 4 5377 -0.013386264 5 6 5378 0.007684879 0 -1 5379 -0.05061136 -2 -3 5380 0.014045566 -4 -5 5381 -0.024669267 -6 -7 5382 0.12622452</internalNodes><leafValues>-0.03175746 0.021193853 -0.031338654 0.005568819 0.1753471 -0.23800366 -0.25345382 0.2798628</leafValues></_>
+<_><internalNodes>1 2 5383 -0.013384841 3 4 5384 0.07184757 5 6 5385 0.020533927 0 -1 5386 -0.03493984 -2 -3 5387 -0.03914547 -4 -5 5388 -0.0010507479 -6 -7 5389 -0.13487005</internalNodes><leafValues>-0.012376129 -0.15420417 0.51212686 0.01471096 -0.010654733 0.009937357 0.5359111 -0.123313405</leafValues></_>
+<_><internalNodes>1 2 5390 -0.007976919 3 4 5391 0.10055666 5 6 5392 0.08120039 0 -1 5393 0.42546558 -2 -3 5394 -0.051028013 -4 -5 5395 0.026059415 -6 -7 5396 -0.041310668</internalNodes><leafValues>0.010490068 -0.065339774 -0.10311869 0.055775072 -0.03348835 0.29861662 -0.13465744 0.0442764</leafValues></_>
+<_><internalNodes>1 2 5397 0.0063289646 3 4 5398 0.038181454 5 6 5399 0.017161217 0 -1 5400 -0.0150326975 -2 -3 5401 -0.027651208 -4 -5 5402 -0.15897071 -6 -7 5403 0.030658156</internalNodes><leafValues>-0.086410016 0.0048272996 0.4117962 -0.048828002 0.33067662 -0.23729423 -0.22386615 0.23136777</leafValues></_>
+<_><internalNodes>1 2 5404 0.018347569 3 4 5405 0.069097176 5 6 5406 0.1065097 0 -1 5407 0.017018005 -2 -3 5408 0.10034467 -4 -5 5409 0.019093625 -6 -7 5410 -0.016312659</internalNodes><leafValues>0.008750329 -0.016990889 0.048927598 -0.03424549 -0.1503089 0.030208487 0.29256642 0.8554667</leafValues></_>
+<_><internalNodes>1 2 5411 0.044716462 3 4 5412 -0.00005286187 5 6 5413 0.013264447 0 -1 5414 -0.14394666 -2 -3 5415 0.0036081485 -4 -5 5416 0.024325535 -6 -7 5417 -0.0062737167</internalNodes><leafValues>0.19054763 -0.12968266 -0.10669635 -0.040894907 -0.027914023 0.1445986 1. 0.95687234</leafValues></_>
+<_><internalNodes>1 2 5418 -0.012438338 3 4 5419 0.0215654 5 6 5420 0.028795138 0 -1 5421 0.0007799342 -2 -3 5422 0.0003511086 -4 -5 5423 -0.28093588 -6 -7 5424 -0.035331637</internalNodes><leafValues>0.03721149 -0.05986238 0.04103812 0.40030187 0.6398206 -0.07910136 0.081078425 -0.066905506</leafValues></_>
+<_><internalNodes>1 2 5425 0.04234177 3 4 5426 -0.022277921 5 6 5427 -0.25695094 0 -1 5428 -0.04801321 -2 -3 5429 -0.12649733 -4 -5 5430 -0.012801409 -6 -7 5431 -0.021130532</internalNodes><leafValues>-0.04265786 0.054836985 0.28520307 -0.052924223 0.34179327 0.7805745 0.3644817 0.09314618</leafValues></_>
+<_><internalNodes>1 2 5432 -0.0880059 3 4 5433 -0.018802613 5 6 5434 -0.03907053 0 -1 5435 0.12201899 -2 -3 5436 -0.018234342 -4 -5 5437 -0.12419578 -6 -7 5438 0.19853348</internalNodes><leafValues>-0.13155197 0.32933137 0.30442786 0.08760867 -0.3493409 -0.06768522 -0.025395235 0.3451101</leafValues></_>
+<_><internalNodes>1 2 5439 -0.12649733 3 4 5440 -0.010695457 5 6 5441 -0.010797769 0 -1 5442 -2.61217356e-05 -2 -3 5443 -0.007695526 -4 -5 5444 0.13793594 -6 -7 5445 0.025653593</internalNodes><leafValues>-0.083378054 0.7772659 0.22928151 -0.21816131 -0.0020220792 0.62213403 -0.030037196 0.01599812</leafValues></_>
+<_><internalNodes>1 2 5446 0.003719002 3 4 5447 -0.050847083 5 6 5448 0.0098465085 0 -1 5449 -0.0037667453 -2 -3 5450 0.034287363 -4 -5 5451 0.00048634596 -6 -7 5452 -0.06890893</internalNodes><leafValues>-0.0031207702 -0.046429984 0.0036844935 0.20215838 0.0025397157 0.051945712 0.012366771 -0.105915606</leafValues></_>
+<_><internalNodes>1 2 5453 0.018619783 3 4 5454 0.005937487 5 6 5455 0.01386264 0 -1 5456 0.01064714 -2 -3 5457 0.030166432 -4 -5 5458 -0.19214934 -6 -7 5459 0.27619243</internalNodes><leafValues>-0.050676454 -0.007559513 0.009629158 -0.041843988 -0.16651748 0.027407147 0.3887411 -0.19034967</leafValues></_>
+<_><internalNodes>1 2 5460 0.034053817 3 4 5461 0.014598381 5 6 5462 -0.028173296 0 -1 5463 -0.008694515 -2 -3 5464 -0.00011974573 -4 -5 5465 -0.04042683 -6 -7 5466 0.005768586</internalNodes><leafValues>0.0054079373 -0.024753291 0.22103024 0.05126302 -0.2640497 0.6379463 0.021805283 0.107902445</leafValues></_>
+<_><internalNodes>1 2 5467 -0.0007574782 3 4 5468 -0.0609888 5 6 5469 0.0028905496 0 -1 5470 0.001686234 -2 -3 5471 0.39264756 -4 -5 5472 0.05659008 -6 -7 5473 -0.0061874334</internalNodes><leafValues>0.038306076 0.11058442 0.010520151 0.18334614 -0.03364791 -0.002250118 0.07538721 -0.07718011</leafValues></_>
+<_><internalNodes>1 2 5474 0.12980442 3 4 5475 -0.017451454 5 6 5476 0.049855568 0 -1 5477 -0.018286064 -2 -3 5478 -0.0036662295 -4 -5 5479 0.15033177 -6 -7 5480 -1.47484243e-05</internalNodes><leafValues>-0.15171792 0.18434663 -0.03536124 0.0034596224 0.15141697 0.021344876 -0.021152 -0.28349382</leafValues></_>
+<_><internalNodes>1 2 5481 0.003803959 3 4 5482 -0.0002441611 5 6 5483 0.012346216 0 -1 5484 0.023927711 -2 -3 5485 -0.05143512 -4 -5 5486 -0.047252737 -6 -7 5487 0.02476871</internalNodes><leafValues>-0.0009534518 0.051653948 0.08993007 -0.023324754 0.18385166 -0.0075290506 0.07164977 0.2522281</leafValues></_>
+<_><internalNodes>1 2 5488 0.27178723 3 4 5489 0.015150137 5 6 5490 -0.00581944 0 -1 5491 -0.033398345 -2 -3 5492 -0.046086624 -4 -5 5493 0.4017204 -6 -7 5494 -0.0040971003</internalNodes><leafValues>0.7947204 -0.006811974 0.20967989 0.039513648 0.16770667 -0.122411355 0.12959853 -0.023388075</leafValues></_>
+<_><internalNodes>1 2 5495 -0.00045444816 3 4 5496 -0.0020594783 5 6 5497 0.012710735 0 -1 5498 0.0014291592 -2 -3 5499 -0.020571006 -4 -5 5500 -0.008251412 -6 -7 5501 0.005288936</internalNodes><leafValues>0.05884769 -0.02827035 0.33959013 -0.003299597 0.05767597 -0.035710197 0.2903496 -0.24184021</leafValues></_>
+<_><internalNodes>1 2 5502 0.001422137 3 4 5503 -0.007957518 5 6 5504 0.0069060326 0 -1 5505 -0.0045749396 -2 -3 5506 0.08418009 -4 -5 5507 -0.013282396 -6 -7 5508 -0.05868099</internalNodes><leafValues>-0.038106855 0.02433666 -0.052929144 -0.0027769469 0.15859072 0.022856692 0.22332633 -0.017905682</leafValues></_>
+<_><internalNodes>1 2 5509 0.006685294 3 4 5510 -0.006982021 5 6 5511 0.006558068 0 -1 5512 0.26225147 -2 -3 5513 0.17667389 -4 -5 5514 0.12006608 -6 -7 5515 0.029814728</internalNodes><leafValues>-0.03758959 0.51051736 0.016370103 -0.13189481 -0.056395542 -0.12596649 0.018140873 0.29018873</leafValues></_>
+<_><internalNodes>1 2 5516 -0.015609629 3 4 5517 -0.085261196 5 6 5518 0.023888968 0 -1 5519 0.0024601854 -2 -3 5520 0.007998455 -4 -5 5521 0.004387237 -6 -7 5522 -0.038220212</internalNodes><leafValues>-0.21983354 0.2999453 0.09443508 -0.22573641 0.00039842757 -0.04310473 -0.41236094 0.09159003</leafValues></_>
+<_><internalNodes>1 2 5523 0.0015311074 3 4 5524 0.08413926 5 6 5525 0.020462204 0 -1 5526 0.20722863 -2 -3 5527 -0.004735902 -4 -5 5528 0.0045254454 -6 -7 5529 -0.03157851</internalNodes><leafValues>-0.00717151 0.123841055 0.7285408 0.1939116 0.025014887 0.093613416 -0.8634457 -0.23621158</leafValues></_>
+<_><internalNodes>1 2 5530 0.00873369 3 4 5531 0.0014391802 5 6 5532 0.0033681244 0 -1 5533 -0.07114785 -2 -3 5534 0.10012436 -4 -5 5535 0.0047263056 -6 -7 5536 -0.00075957924</internalNodes><leafValues>0.47027755 0.0017459751 -0.053282782 0.0062620104 -0.013599818 0.06978155 0.018480122 0.09491768</leafValues></_>
+<_><internalNodes>1 2 5537 -0.015522093 3 4 5538 0.09540965 5 6 5539 0.010070536 0 -1 5540 -0.002984397 -2 -3 5541 0.10386245 -4 -5 5542 -0.018172637 -6 -7 5543 -0.0009071827</internalNodes><leafValues>0.0047152233 -0.15784207 0.8620093 0.46833342 0.02269665 -0.006298068 0.090297565 -0.0042605507</leafValues></_>
+<_><internalNodes>1 2 5544 0.010513075 3 4 5545 0.0017163549 5 6 5546 -0.0256579 0 -1 5547 0.09770037 -2 -3 5548 0.056732878 -4 -5 5549 0.009492921 -6 -7 5550 -0.043352555</internalNodes><leafValues>0.019756118 0.48419955 -0.0074583245 -0.082126446 -0.07525941 0.6086268 -0.3172843 -0.01922212</leafValues></_>
+<_><internalNodes>1 2 5551 0.05746913 3 4 5552 0.23170382 5 6 5553 -0.16892575 0 -1 5554 -0.06244412 -2 -3 5555 0.03613393 -4 -5 5556 -0.0015575029 -6 -7 5557 0.011010118</internalNodes><leafValues>-0.2287029 0.00089967734 0.25375244 -0.25802907 -0.25491735 0.28517509 -0.21843532 0.46212167</leafValues></_>
+<_><internalNodes>1 2 5558 0.12015456 3 4 5559 -0.0374753 5 6 5560 0.0054256395 0 -1 5561 -0.015413165 -2 -3 5562 0.25228125 -4 -5 5563 -0.07633184 -6 -7 5564 0.02862811</internalNodes><leafValues>-0.15763034 0.21426992 -0.002552645 0.18291369 -0.28277987 0.30318853 0.16194873 -0.11255069</leafValues></_>
+<_><internalNodes>1 2 5565 -0.0028909594 3 4 5566 0.010502178 5 6 5567 0.26505107 0 -1 5568 -0.60916114 -2 -3 5569 -0.011903822 -4 -5 5570 0.010666475 -6 -7 5571 0.0104302615</internalNodes><leafValues>-0.23899348 -0.031588115 -0.02072049 0.12209003 0.019470857 -0.0227031 -0.14334148 0.43831077</leafValues></_>
+<_><internalNodes>1 2 5572 -0.0030972734 3 4 5573 0.0076711997 5 6 5574 0.3360573 0 -1 5575 0.013409283 -2 -3 5576 0.054014742 -4 -5 5577 -0.00028689206 -6 -7 5578 -0.0051653218</internalNodes><leafValues>-0.05922663 -0.23657982 0.0607274 -0.09747435 0.016857734 -0.009339071 0.9610093 0.30049708</leafValues></_>
+<_><internalNodes>1 2 5579 0.19156158 3 4 5580 -0.8010322 5 6 5581 0.3360573 0 -1 5582 -0.24933547 -2 -3 5583 0.029966213 -4 -5 5584 0.00016573817 -6 -7 5585 0.10870558</internalNodes><leafValues>-0.2562449 0.52530485 0.0020660511 -0.13719358 -0.050501592 -0.1598576 0.36874115 -0.2747602</leafValues></_>
+<_><internalNodes>1 2 5586 0.012349721 3 4 5587 0.0005313158 5 6 5588 0.023899525 0 -1 5589 -0.0054639103 -2 -3 5590 0.008883825 -4 -5 5591 -0.067789614 -6 -7 5592 0.024436723</internalNodes><leafValues>-0.12433562 -0.0077667683 0.014689897 0.30211797 -0.29916725 -0.11930532 -0.980242 -0.25511494</leafValues></_>
+<_><internalNodes>1 2 5593 -0.16168943 3 4 5594 0.08148289 5 6 5595 0.0041402113 0 -1 5596 -0.1726911 -2 -3 5597 -0.0014067646 -4 -5 5598 -0.00042788498 -6 -7 5599 0.008606467</internalNodes><leafValues>0.010862681 0.1322705 0.8666558 0.26352873 -0.016045012 0.008783327 -0.09299038 0.08064737</leafValues></_>
+<_><internalNodes>1 2 5600 -0.0295075 3 4 5601 -0.00031305104 5 6 5602 -0.28975448 0 -1 5603 0.27987248 -2 -3 5604 -0.22384298 -4 -5 5605 -0.011519626 -6 -7 5606 0.0050983876</internalNodes><leafValues>-0.16694538 0.25526947 0.19477358 -0.27642173 0.44589803 -0.16580513 0.012603727 -0.02178198</leafValues></_>
+<_><internalNodes>1 2 5607 -0.009449767 3 4 5608 0.0015907437 5 6 5609 0.33205628 0 -1 5610 0.041700363 -2 -3 5611 -0.08784303 -4 -5 5612 -0.4682408 -6 -7 5613 -0.10052413</internalNodes><leafValues>0.05844397 -0.25504833 -0.28413907 0.30038804 -0.26372102 0.00038527232 0.009138184 -0.25153884</leafValues></_>
+<_><internalNodes>1 2 5614 0.006310355 3 4 5615 -0.019323215 5 6 5616 0.123444974 0 -1 5617 0.0019740034 -2 -3 5618 0.05067104 -4 -5 5619 -0.022023603 -6 -7 5620 0.009362951</internalNodes><leafValues>-0.0026127931 0.10247611 -0.006141442 -0.13348998 -0.035646133 0.07881537 0.9359911 0.34905955</leafValues></_>
+<_><internalNodes>1 2 5621 -0.20482902 3 0 5622 0.015295602 4 5 5623 -0.0006140545 -1 -2 5624 -0.029582825 -3 -4 5625 -0.0013748296 -5 -6 5626 0.21707216</internalNodes><leafValues>0.7786709 0.56949985 -0.21542084 0.042841125 -0.00082591514 -0.012744735 0.094818704</leafValues></_>
+<_><internalNodes>1 2 5627 0.173787 3 4 5628 0.0014705583 5 6 5629 0.051604003 0 -1 5630 -0.016738288 -2 -3 5631 -0.12963243 -4 -5 5632 -0.015133817 -6 -7 5633 -0.002232913</internalNodes><leafValues>-0.020579617 0.016716562 0.72174335 -0.014423672 0.05907124 -0.102905296 -0.14819455 0.22589165</leafValues></_>
+<_><internalNodes>1 2 5634 0.003103394 3 4 5635 -0.05127904 5 6 5636 -0.011013256 0 -1 5637 0.014378831 -2 -3 5638 -0.0036187246 -4 -5 5639 0.0039595217 -6 -7 5640 0.006923232</internalNodes><leafValues>-0.052387815 0.091107726 0.014796728 -0.008989961 0.28713202 -0.15753664 -0.07110019 -0.22059618</leafValues></_>
+<_><internalNodes>1 2 5641 -0.20482902 3 4 5642 0.03483464 5 6 5643 -0.17711288 0 -1 5644 -0.02906679 -2 -3 5645 -0.22022688 -4 -5 5646 0.04433766 -6 -7 5647 -0.0566537</internalNodes><leafValues>0.37529227 -0.19669478 0.5000206 -0.20142101 0.16819203 -0.26961356 0.10822451 -0.0014271755</leafValues></_>
+<_><internalNodes>1 2 5648 0.0014108829 3 4 5649 -0.0020382889 5 6 5650 0.0101519525 0 -1 5651 0.006923232 -2 -3 5652 -0.10088193 -4 -5 5653 -0.053111255 -6 -7 5654 -0.021963745</internalNodes><leafValues>-0.020892533 -0.14748377 0.22022942 0.017581299 -0.0889085 -0.013225981 0.010656522 -0.10263166</leafValues></_>
+<_><internalNodes>1 2 5655 -0.0005777823 3 4 5656 0.0029210933 5 6 5657 0.00017907005 0 -1 5658 -0.02978767 -2 -3 5659 0.025673613 -4 -5 5660 -0.20482902 -6 -7 5661 -0.048058055</internalNodes><leafValues>0.5764045 0.050690357 -0.07069979 0.12758636 -0.29477155 -0.018029377 0.07305703 0.0043146224</leafValues></_>
+<_><internalNodes>1 2 5662 0.027233988 3 4 5663 -0.0009859763 5 6 5664 0.08143245 0 -1 5665 0.26957852 -2 -3 5666 0.0032567084 -4 -5 5667 -0.03237304 -6 -7 5668 0.0002797395</internalNodes><leafValues>-0.030131403 0.033441525 0.014194371 -0.031168642 -0.17283359 -0.2910767 0.29833463 -0.25253907</leafValues></_>
+<_><internalNodes>1 2 5669 0.014748871 3 4 5670 0.114532426 5 6 5671 -0.010163248 0 -1 5672 -0.107518956 -2 -3 5673 0.20167431 -4 -5 5674 -0.018402599 -6 -7 5675 -0.00017099082</internalNodes><leafValues>-0.245703 0.0022379055 -0.1536265 0.4052737 0.34768718 -0.2900874 0.21597302 -0.07163307</leafValues></_>
+<_><internalNodes>1 2 5676 -0.0935483 3 4 5677 0.003463626 5 6 5678 -0.009219624 0 -1 5679 -0.032391563 -2 -3 5680 0.024922341 -4 -5 5681 -0.0111181885 -6 -7 5682 0.003463626</internalNodes><leafValues>-0.25928038 -0.25334895 0.48872676 0.9954265 -0.08333864 0.05030965 -0.022932462 0.011151848</leafValues></_>
+<_><internalNodes>1 2 5683 -0.04120359 3 4 5684 -0.040943235 5 6 5685 -0.0047365315 0 -1 5686 -0.035719976 -2 -3 5687 -0.0040620193 -4 -5 5688 -0.0015566163 -6 -7 5689 0.040899083</internalNodes><leafValues>0.26583642 -0.31729394 0.052500356 0.009198419 0.13574597 -0.020595413 -0.010200908 -0.08655172</leafValues></_>
+<_><internalNodes>1 2 5690 0.0021985564 3 4 5691 -0.000250794 5 6 5692 -0.051406145 0 -1 5693 0.0345919 -2 -3 5694 -0.0008243546 -4 -5 5695 -0.02834449 -6 -7 5696 0.0026474744</internalNodes><leafValues>0.015197542 -0.022306304 0.00050573034 -0.04365742 0.5749276 0.068696074 -0.010045795 0.06484104</leafValues></_>
+<_><internalNodes>1 2 5697 -0.027008 3 4 5698 -0.02215229 5 6 5699 0.10115613 0 -1 5700 -0.046263687 -2 -3 5701 -0.0033658147 -4 -5 5702 -0.00079903007 -6 -7 5703 -0.0445328</internalNodes><leafValues>-0.2557798 0.2791474 -0.10069364 -0.35300988 -0.01397972 0.0069524487 0.94609344 0.26558006</leafValues></_>
+<_><internalNodes>1 2 5704 0.21460187 3 4 5705 -0.010375608 5 6 5706 0.0022564232 0 -1 5707 0.023576513 -2 -3 5708 -0.0018556751 -4 -5 5709 -0.0004389137 -6 -7 5710 0.08233042</internalNodes><leafValues>0.0316436 0.32353166 -0.025925256 0.0013377715 -0.15858006 0.078859195 0.28448573 -0.064534195</leafValues></_>
+<_><internalNodes>1 2 5711 0.014757339 3 4 5712 -0.008243993 5 6 5713 0.0015123561 0 -1 5714 0.0025826972 -2 -3 5715 -0.0005777823 -4 -5 5716 -0.00019935612 -6 -7 5717 0.0055876896</internalNodes><leafValues>0.011295991 0.09805148 0.01997852 -0.008597584 0.17850268 -0.26225913 0.75182116 0.28283748</leafValues></_>
+<_><internalNodes>1 2 5718 0.0010711849 3 4 5719 -0.006708231 5 6 5720 0.0013550222 0 -1 5721 -0.03296581 -2 -3 5722 -0.014437258 -4 -5 5723 0.013439111 -6 -7 5724 0.007594198</internalNodes><leafValues>0.13016535 0.00015164197 0.08183706 -0.031932853 -0.016163817 0.23523377 0.03082539 -0.033800878</leafValues></_>
+<_><internalNodes>1 2 5725 0.0019784318 3 4 5726 0.012925614 5 6 5727 0.002165608 0 -1 5728 0.00013329834 -2 -3 5729 -0.10814276 -4 -5 5730 -0.0012913868 -6 -7 5731 0.009390552</internalNodes><leafValues>0.009285856 -0.021410769 0.23776078 0.036001444 -0.09419816 0.0072389534 0.09939083 -0.063981995</leafValues></_>
+<_><internalNodes>1 2 5732 0.0009284839 3 4 5733 -0.09078448 5 6 5734 -0.1161551 0 -1 5735 -0.03465128 -2 -3 5736 0.020091325 -4 -5 5737 0.0048617385 -6 -7 5738 -0.044759378</internalNodes><leafValues>0.7265465 0.16984843 -0.027719874 0.024988344 -0.18921842 -0.049893107 0.062042616 0.0073761824</leafValues></_>
+<_><internalNodes>1 2 5739 -0.06544734 3 4 5740 0.0276578 5 6 5741 -0.04942343 0 -1 5742 0.040890142 -2 -3 5743 0.017546982 -4 -5 5744 -0.026479602 -6 -7 5745 -0.003729418</internalNodes><leafValues>-0.05389641 -0.25657728 -0.009522325 0.22909409 -0.14464107 0.34540826 0.009826809 -0.016191741</leafValues></_>
+<_><internalNodes>1 2 5746 0.09444855 3 4 5747 0.107342005 5 6 5748 -0.044865884 0 -1 5749 0.007851809 -2 -3 5750 0.026419431 -4 -5 5751 -0.056101948 -6 -7 5752 0.034088165</internalNodes><leafValues>-0.007862723 0.01219067 0.0047835605 -0.099433385 -0.25750035 -0.8189542 0.21641782 -0.08889038</leafValues></_>
+<_><internalNodes>1 2 5753 -0.005472878 3 4 5754 0.06841791 5 6 5755 -0.00046695955 0 -1 5756 -0.0011233911 -2 -3 5757 0.027396664 -4 -5 5758 0.08419582 -6 -7 5759 -0.011618173</internalNodes><leafValues>0.013273317 -0.0626012 0.009295178 0.39866298 0.018683666 0.43034708 -0.14351381 -0.0046947952</leafValues></_>
+<_><internalNodes>1 2 5760 -0.02316013 3 4 5761 -0.011984326 5 6 5762 -0.03610225 0 -1 5763 -0.008164171 -2 -3 5764 -0.0042526275 -4 -5 5765 0.005891688 -6 -7 5766 0.0232509</internalNodes><leafValues>-0.097604625 0.047036573 0.06762452 -0.022407034 -0.04624648 -0.1389044 -0.0013131625 -0.17443569</leafValues></_>
+<_><internalNodes>1 0 5767 0.22049671 2 3 5768 -0.12167734 -1 -2 5769 -0.0036350787 -3 -4 5770 -0.004433388</internalNodes><leafValues>-0.9824938 0.07336019 -0.09245788 0.026950423 -0.001498933</leafValues></_>
+<_><internalNodes>1 2 5771 0.08265704 3 4 5772 0.061540037 5 6 5773 -0.03458838 0 -1 5774 -0.06895129 -2 -3 5775 0.004712701 -4 -5 5776 0.0012000129 -6 -7 5777 0.0121977925</internalNodes><leafValues>-0.03482405 0.002888538 0.086346306 -0.06675842 -0.09147188 0.23782948 -0.12707113 0.01936565</leafValues></_>
+<_><internalNodes>1 2 5778 0.016018212 3 4 5779 -0.05001644 5 6 5780 -0.0064186454 0 -1 5781 -0.0028733164 -2 -3 5782 -0.044450767 -4 -5 5783 0.025177732 -6 -7 5784 0.0075743496</internalNodes><leafValues>-0.12148933 -0.018066328 0.06261889 0.0019536566 -0.05811625 0.14284405 0.025161657 -0.23271045</leafValues></_>
+<_><internalNodes>1 2 5785 0.0024038255 3 4 5786 0.0022225976 5 6 5787 0.00042737275 0 -1 5788 -0.007081054 -2 -3 5789 -0.00051799417 -4 -5 5790 0.0043183863 -6 -7 5791 0.037705123</internalNodes><leafValues>-0.109501265 -0.022428554 0.04949317 -0.0039814 0.024155073 0.09336935 0.012697188 -0.05709831</leafValues></_>
+<_><internalNodes>1 2 5792 0.06996283 3 4 5793 -0.029910803 5 6 5794 0.035403192 0 -1 5795 -0.05449149 -2 -3 5796 0.0423705 -4 -5 5797 -0.12423304 -6 -7 5798 0.003836166</internalNodes><leafValues>0.06726643 -0.016968742 0.02714555 0.814258 -0.16063334 -0.033132967 -0.008452428 0.11415507</leafValues></_>
+<_><internalNodes>1 2 5799 -0.011517264 3 4 5800 0.00076171756 5 6 5801 -0.05027232 0 -1 5802 -0.052906215 -2 -3 5803 0.03106971 -4 -5 5804 0.0022587962 -6 -7 5805 0.21881503</internalNodes><leafValues>-0.2642414 -0.10229049 0.026848834 -0.08068742 0.21905042 -0.08097552 0.0029750653 0.20395458</leafValues></_>
+<_><internalNodes>1 2 5806 -0.0032404624 3 4 5807 0.079557896 5 6 5808 0.0022119395 0 -1 5809 0.0011576582 -2 -3 5810 0.04946524 -4 -5 5811 0.035668597 -6 -7 5812 0.012271002</internalNodes><leafValues>0.05254928 -0.018152954 -0.049759343 0.056050245 -0.006358594 -0.04366392 0.02303303 -0.04202987</leafValues></_>
+<_><internalNodes>1 2 5813 0.010898676 3 4 5814 -0.17857727 5 6 5815 0.005323522 0 -1 5816 0.0035128705 -2 -3 5817 -0.029049113 -4 -5 5818 -0.06458707 -6 -7 5819 0.026189506</internalNodes><leafValues>-0.23454624 0.009488619 -0.018536108 0.0057592816 0.89649796 0.054853663 0.2507446 0.59761673</leafValues></_>
+<_><internalNodes>1 2 5820 -0.00089122355 3 4 5821 0.015279211 5 6 5822 0.011220571 0 -1 5823 -0.037711926 -2 -3 5824 0.0629829 -4 -5 5825 0.0080673285 -6 -7 5826 0.020790711</internalNodes><leafValues>0.07934902 0.012584433 0.18921956 -0.14866728 -0.023334462 0.07898398 0.01725735 0.16531369</leafValues></_>
+<_><internalNodes>1 2 5827 0.017259043 3 4 5828 -0.024397489 5 6 5829 -0.17178425 0 -1 5830 -0.008587385 -2 -3 5831 -0.0009521656 -4 -5 5832 0.001645349 -6 -7 5833 0.001572717</internalNodes><leafValues>-0.3900164 -0.28024584 0.014459104 -0.0062402077 -0.2709926 1. -0.12300569 -0.0028294479</leafValues></_>
+<_><internalNodes>1 2 5834 0.009608746 3 4 5835 0.08351256 5 6 5836 0.08194243 0 -1 5837 0.091158554 -2 -3 5838 0.10346021 -4 -5 5839 0.008415163 -6 -7 5840 -0.005682111</internalNodes><leafValues>-0.005773931 -0.23037043 0.3049199 -0.1393246 -0.036471922 0.031219002 0.4013452 -0.015272231</leafValues></_>
+<_><internalNodes>1 2 5841 0.0001542531 3 4 5842 -0.0077561364 5 6 5843 -0.012920842 0 -1 5844 0.04533279 -2 -3 5845 0.0027270243 -4 -5 5846 0.002193436 -6 -7 5847 -0.01504948</internalNodes><leafValues>-0.13525304 0.031728815 -0.00028587534 0.030557478 0.103515 0.3825986 -0.12726259 -0.022541787</leafValues></_>
+<_><internalNodes>1 2 5848 -0.0048380066 3 4 5849 -0.075880125 5 6 5850 0.0048794076 0 -1 5851 0.07486591 -2 -3 5852 0.017616794 -4 -5 5853 0.0027714893 -6 -7 5854 -0.07890974</internalNodes><leafValues>0.39482972 -0.26255438 -0.16371055 -0.06780478 0.007949465 -0.021127712 -0.19929823 -0.059750028</leafValues></_>
+<_><internalNodes>1 2 5855 -0.020813897 3 4 5856 0.049167305 5 6 5857 0.0074819624 0 -1 5858 0.004562333 -2 -3 5859 0.008356672 -4 -5 5860 -0.03621739 -6 -7 5861 -0.07441582</internalNodes><leafValues>0.032338507 -0.03402821 -0.028963236 -0.19949119 -0.06797259 -0.011894651 0.03165283 -0.0023695584</leafValues></_>
+<_><internalNodes>1 2 5862 -0.0056610852 3 4 5863 0.020592462 5 6 5864 0.017616794 0 -1 5865 0.2902175 -2 -3 5866 0.025344726 -4 -5 5867 0.0019642413 -6 -7 5868 0.044886738</internalNodes><leafValues>-0.049811468 -0.44147795 0.6148031 -0.26753622 -0.034382027 0.014950919 0.030921616 -0.0001319905</leafValues></_>
+<_><internalNodes>1 2 5869 -0.0530203 3 4 5870 0.011171207 5 6 5871 0.04222223 0 -1 5872 -0.022001851 -2 -3 5873 0.044936635 -4 -5 5874 -0.039180756 -6 -7 5875 0.007616952</internalNodes><leafValues>0.18532379 -0.0973823 0.031352796 -0.24970312 0.16504952 0.0063410345 -0.014542509 -0.1143779</leafValues></_>
+<_><internalNodes>1 2 5876 -0.01147148 3 4 5877 -0.03988339 5 6 5878 0.035324603 0 -1 5879 -0.08525853 -2 -3 5880 -0.006346401 -4 -5 5881 0.0017165765 -6 -7 5882 0.1592357</internalNodes><leafValues>-0.20368935 0.025215685 -0.07792169 -0.022646999 0.022736356 -0.009410579 -0.012041657 0.08067269</leafValues></_>
+<_><internalNodes>1 2 5883 -0.33512583 3 4 5884 -0.0012686923 5 6 5885 -0.24746883 0 -1 5886 -0.3893897 -2 -3 5887 -0.027840257 -4 -5 5888 0.12124929 -6 -7 5889 0.14490062</internalNodes><leafValues>-0.2660245 0.40970656 0.18161675 -0.24608578 -0.051930375 -0.28372663 0.0034928848 -0.019403484</leafValues></_>
+<_><internalNodes>1 2 5890 0.1987671 3 4 5891 -0.099354774 5 6 5892 0.008059919 0 -1 5893 -0.11526808 -2 -3 5894 -0.079463184 -4 -5 5895 0.115546465 -6 -7 5896 -0.0071924515</internalNodes><leafValues>-0.0039222874 -0.07264576 0.042011276 0.00045029234 0.23447868 -0.051540375 -0.18718089 0.08546928</leafValues></_>
+<_><internalNodes>1 2 5897 -0.0106622875 3 4 5898 -0.06241429 5 6 5899 -0.0034014434 0 -1 5900 0.00089263916 -2 -3 5901 0.1504336 -4 -5 5902 0.01496923 -6 -7 5903 0.000800007</internalNodes><leafValues>0.6145109 -0.16272055 -0.0470615 0.41241097 0.0026591357 0.04924904 -0.01620815 0.023225276</leafValues></_>
+<_><internalNodes>1 2 5904 -0.015690751 3 4 5905 -0.024000078 5 6 5906 0.01848523 0 -1 5907 0.049279988 -2 -3 5908 -0.031036094 -4 -5 5909 0.033545665 -6 -7 5910 0.00092723966</internalNodes><leafValues>0.30991775 -0.24790859 0.09175343 -0.190183 -0.00083838386 0.1304239 -0.1615896 0.018108724</leafValues></_>
+<_><internalNodes>1 2 5911 -0.021455288 3 4 5912 0.030961007 5 6 5913 -0.0018036142 0 -1 5914 0.0575267 -2 -3 5915 -0.05639118 -4 -5 5916 -0.022493623 -6 -7 5917 0.0045275986</internalNodes><leafValues>-0.08871413 0.11472644 -0.12237096 0.08442361 -0.12825105 0.019181445 -0.025275402 0.0075353906</leafValues></_>
+<_><internalNodes>1 2 5918 -0.035767876 3 4 5919 -0.0010996163 5 6 5920 -0.0035648122 0 -1 5921 -0.0015197583 -2 -3 5922 -0.016245894 -4 -5 5923 0.0076932088 -6 -7 5924 0.006362058</internalNodes><leafValues>0.048269812 0.16575876 -0.15593003 0.010433685 -0.00045347566 0.05742452 -0.01759552 0.020365264</leafValues></_>
+<_><internalNodes>1 2 5925 -0.005190257 3 4 5926 -0.019492961 5 6 5927 0.0005776677 0 -1 5928 -0.02745159 -2 -3 5929 0.0071656033 -4 -5 5930 -0.004249692 -6 -7 5931 0.066456705</internalNodes><leafValues>0.11135503 -0.1827984 0.1511272 -0.0759741 0.007035577 -0.029235061 0.006749453 0.20584431</leafValues></_>
+<_><internalNodes>1 2 5932 -0.044659298 3 4 5933 -0.029202983 5 6 5934 0.015085205 0 -1 5935 -0.0008621402 -2 -3 5936 0.017663196 -4 -5 5937 -0.014200836 -6 -7 5938 0.08296502</internalNodes><leafValues>0.18864141 -0.25984064 0.35962698 -0.2661828 -0.0359348 -0.00049851456 -0.0053433725 0.03555583</leafValues></_>
+<_><internalNodes>1 2 5939 -0.050653473 3 4 5940 -0.08631773 5 6 5941 -0.019717619 0 -1 5942 0.002431252 -2 -3 5943 -0.010772839 -4 -5 5944 0.14866865 -6 -7 5945 -0.0018036142</internalNodes><leafValues>0.121054664 -0.23419526 0.043866824 -0.07156357 0.019579735 0.71320367 0.007672258 -0.012329543</leafValues></_>
+<_><internalNodes>1 2 5946 -0.06447755 3 4 5947 0.13586518 5 6 5948 -0.024905577 0 -1 5949 -0.019214459 -2 -3 5950 0.154533 -4 -5 5951 0.012507215 -6 -7 5952 -0.070842855</internalNodes><leafValues>0.58080167 0.111051016 0.7817508 0.3337904 -0.045052182 0.018439021 -0.07514187 0.0055194367</leafValues></_>
+<_><internalNodes>1 2 5953 0.00477843 3 4 5954 -0.005492635 5 6 5955 -0.0016227141 0 -1 5956 0.0030589923 -2 -3 5957 0.0083259195 -4 -5 5958 -0.15314578 -6 -7 5959 0.008712195</internalNodes><leafValues>0.026094995 -0.01978851 -0.027804604 0.050513286 -0.27877557 0.0017720166 0.037172943 0.09955389</leafValues></_>
+<_><internalNodes>1 2 5960 -0.21395963 3 4 5961 -0.0033295155 5 6 5962 0.028654449 0 -1 5963 -0.2722217 -2 -3 5964 0.027635023 -4 -5 5965 -0.12814346 -6 -7 5966 0.12374261</internalNodes><leafValues>-0.26235223 0.5629669 -0.18287332 0.1393485 -0.10055405 0.0021969685 -0.0889378 0.10838514</leafValues></_>
+<_><internalNodes>1 2 5967 0.0028685853 3 4 5968 -0.009006195 5 6 5969 0.08608115 0 -1 5970 0.0064833164 -2 -3 5971 -0.04877833 -4 -5 5972 0.008277044 -6 -7 5973 0.0018651783</internalNodes><leafValues>-0.0021565063 -0.100135185 0.22190818 0.009063035 -0.040392067 -0.17033641 0.15895933 -0.16811824</leafValues></_>
+<_><internalNodes>1 2 5974 -0.0048508383 3 4 5975 0.018963456 5 6 5976 0.00599657 0 -1 5977 0.07117432 -2 -3 5978 0.00022841245 -4 -5 5979 -0.013193294 -6 -7 5980 0.029725276</internalNodes><leafValues>-0.02965835 0.19602752 0.044003505 -0.040653504 -0.068801954 0.018065263 -0.034992915 0.44985306</leafValues></_>
+<_><internalNodes>1 2 5981 -0.0071894126 3 4 5982 -0.007625518 5 6 5983 -0.16102178 0 -1 5984 -0.00781633 -2 -3 5985 0.0020586476 -4 -5 5986 -0.023626227 -6 -7 5987 0.0051090345</internalNodes><leafValues>0.250243 -0.25080812 -0.2517209 0.8625554 0.16626146 0.021106822 0.0034286797 -0.02712815</leafValues></_>
+<_><internalNodes>1 2 5988 0.010247402 3 4 5989 0.0011983514 5 6 5990 -0.0034320503 0 -1 5991 -0.029790536 -2 -3 5992 0.016809829 -4 -5 5993 -0.032980278 -6 -7 5994 -0.06594919</internalNodes><leafValues>-0.0117880525 0.02471224 0.0009791019 -0.036125787 -0.2555079 -0.08047916 -0.19293258 0.009186036</leafValues></_>
+<_><internalNodes>1 2 5995 0.00033787638 3 4 5996 -0.00997223 5 6 5997 0.006433204 0 -1 5998 -0.030087087 -2 -3 5999 0.053531706 -4 -5 6000 -0.024801165 -6 -7 6001 0.008769497</internalNodes><leafValues>0.11294861 -0.0025730215 -0.045582328 0.03234558 0.05418826 0.010374374 -0.007373874 -0.12390935</leafValues></_>
+<_><internalNodes>1 2 6002 -3.41907144e-05 3 4 6003 0.021394849 5 6 6004 -0.011363067 0 -1 6005 0.11841571 -2 -3 6006 0.10543892 -4 -5 6007 -0.00853496 -6 -7 6008 0.0038888752</internalNodes><leafValues>-0.001011882 0.12376451 0.038877863 -0.1525491 0.0033920521 -0.16035993 -0.00022570467 -0.044361096</leafValues></_>
+<_><internalNodes>1 2 6009 0.09797934 3 4 6010 -0.0494309 5 6 6011 -0.02444195 0 -1 6012 0.0023809 -2 -3 6013 0.006794229 -4 -5 6014 0.12341201 -6 -7 6015 0.032977015</internalNodes><leafValues>0.17097655 0.49774277 -0.008260115 0.014911182 0.016003715 0.27961972 -0.0760435 0.462985</leafValues></_>
+<_><internalNodes>1 2 6016 -0.049001276 3 4 6017 -0.049338765 5 6 6018 0.039896257 0 -1 6019 0.088257015 -2 -3 6020 -0.042102456 -4 -5 6021 0.013529487 -6 -7 6022 0.0015768632</internalNodes><leafValues>-0.23149332 0.22651258 -0.20809028 0.5611928 -0.0031257847 0.026525216 -0.25101003 0.06537794</leafValues></_>
+<_><internalNodes>1 2 6023 -0.09987454 3 4 6024 -0.049338765 5 6 6025 0.09051791 0 -1 6026 0.0054590404 -2 -3 6027 -0.010200597 -4 -5 6028 -0.21878713 -6 -7 6029 0.025658205</internalNodes><leafValues>-0.25253192 -0.28018698 -0.26827285 0.68894434 -0.25025886 0.00084631285 -0.15048544 1.</leafValues></_>
+<_><internalNodes>1 2 6030 0.027754597 3 4 6031 -0.027219392 5 6 6032 0.017808124 0 -1 6033 -0.053196877 -2 -3 6034 -0.008429989 -4 -5 6035 -0.14452118 -6 -7 6036 0.004843414</internalNodes><leafValues>0.31858653 -0.22812425 0.037679728 -0.0019675852 0.049975812 -0.17647968 0.08170066 0.71832263</leafValues></_>
+<_><internalNodes>1 2 6037 -0.001904795 3 4 6038 -0.214066 5 6 6039 0.0019452479 0 -1 6040 -0.1640433 -2 -3 6041 0.010195963 -4 -5 6042 -0.013625458 -6 -7 6043 0.010322571</internalNodes><leafValues>0.3276675 0.06797091 -0.039971728 0.018285314 0.14069237 0.010920292 0.013272771 -0.048284765</leafValues></_>
+<_><internalNodes>1 2 6044 0.010327872 3 4 6045 -0.185839 5 6 6046 -0.008596197 0 -1 6047 -0.19465075 -2 -3 6048 0.030084208 -4 -5 6049 0.0042019933 -6 -7 6050 0.009838652</internalNodes><leafValues>0.16866283 -0.031845454 0.003554091 -0.2701456 0.45103619 0.94751894 -0.223738 0.36694515</leafValues></_>
+<_><internalNodes>1 2 6051 0.0026078224 3 4 6052 0.008907184 5 6 6053 -0.21850601 0 -1 6054 -0.008889608 -2 -3 6055 -0.004927058 -4 -5 6056 0.0023809 -6 -7 6057 -0.0006972477</internalNodes><leafValues>-0.065417424 -0.014001847 -0.1256741 0.0042740316 0.44532406 -0.21199577 -0.009581235 0.032582738</leafValues></_>
+<_><internalNodes>1 2 6058 0.20823544 3 4 6059 -0.020489179 5 6 6060 0.031190485 0 -1 6061 0.011831019 -2 -3 6062 0.013592396 -4 -5 6063 -0.0006972477 -6 -7 6064 0.3031376</internalNodes><leafValues>-0.18625242 0.09933096 -0.0010443367 -0.051343914 0.017136153 0.111289866 -0.021005007 -0.27711883</leafValues></_>
+<_><internalNodes>1 2 6065 -0.023236163 3 4 6066 -0.0019046776 5 6 6067 0.061719164 0 -1 6068 -0.09427172 -2 -3 6069 0.115033835 -4 -5 6070 0.0022486746 -6 -7 6071 -0.036806017</internalNodes><leafValues>0.16353492 0.025300276 -0.061105203 0.13311942 0.021625577 -0.005273903 -0.19076765 -0.024976216</leafValues></_>
+<_><internalNodes>1 2 6072 0.00094728544 3 4 6073 0.113842115 5 6 6074 0.010219678 0 -1 6075 -0.0002672486 -2 -3 6076 0.03185232 -4 -5 6077 -0.09693488 -6 -7 6078 0.027420871</internalNodes><leafValues>0.0028807465 -0.022298036 0.16974151 -0.2011633 0.10450581 0.018236002 -0.13528201 0.126627</leafValues></_>
+<_><internalNodes>1 2 6079 0.0004949048 3 4 6080 -0.0012224736 5 6 6081 0.17216021 0 -1 6082 -0.0074221715 -2 -3 6083 -0.001380302 -4 -5 6084 -0.0016989149 -6 -7 6085 0.0008169152</internalNodes><leafValues>0.11939403 0.02173751 0.00732556 -0.020917013 0.05524438 0.011597522 0.027352924 0.31003544</leafValues></_>
+<_><internalNodes>1 2 6086 0.001639992 3 4 6087 -0.0009395741 5 6 6088 -0.056915432 0 -1 6089 -0.00058040395 -2 -3 6090 -0.0045123473 -4 -5 6091 -0.01778007 -6 -7 6092 -0.037151687</internalNodes><leafValues>0.006096669 -0.03770883 0.043315075 0.005040006 -0.1662456 0.026168494 0.31001037 -0.050118018</leafValues></_>
+<_><internalNodes>1 2 6093 -0.011391908 3 4 6094 -0.0015649386 5 6 6095 0.011804223 0 -1 6096 -0.03209955 -2 -3 6097 -0.057784155 -4 -5 6098 -0.0050730333 -6 -7 6099 0.22248396</internalNodes><leafValues>0.3993584 -0.042116877 -0.05109403 0.035558287 0.01355985 -0.03520507 0.007213876 0.472811</leafValues></_>
+<_><internalNodes>1 2 6100 -0.0016493108 3 4 6101 -0.018554095 5 6 6102 0.002873065 0 -1 6103 -0.010753915 -2 -3 6104 0.076406896 -4 -5 6105 -0.03905088 -6 -7 6106 0.025764465</internalNodes><leafValues>0.29811162 -0.12143217 0.021321438 0.091522515 0.12699202 -0.009854074 0.031795673 0.5487734</leafValues></_>
+<_><internalNodes>1 2 6107 0.17612953 3 4 6108 0.024404343 5 6 6109 0.0011835657 0 -1 6110 0.019596972 -2 -3 6111 -0.014043942 -4 -5 6112 0.20144676 -6 -7 6113 0.027420871</internalNodes><leafValues>-0.00007038389 0.07708093 -0.22615969 -0.034768846 -0.193715 0.23300163 0.2424261 -0.13582203</leafValues></_>
+<_><internalNodes>1 2 6114 -0.032507062 3 4 6115 -0.2692809 5 6 6116 0.011687219 0 -1 6117 -0.0012367591 -2 -3 6118 0.0044084582 -4 -5 6119 -0.16221756 -6 -7 6120 -0.010366775</internalNodes><leafValues>0.7780165 -0.26364985 -0.03362316 0.036625918 0.28405845 0.01595664 -0.24054754 -0.008738223</leafValues></_>
+<_><internalNodes>1 2 6121 -0.004426971 3 4 6122 -0.0018405654 5 6 6123 -0.009749202 0 -1 6124 -0.005300153 -2 -3 6125 0.042146787 -4 -5 6126 -0.0054969825 -6 -7 6127 0.0050659925</internalNodes><leafValues>0.13289559 0.03322994 -0.015907858 0.09741906 0.012813234 -0.11259659 -0.01097245 0.03770663</leafValues></_>
+<_><internalNodes>1 2 6128 0.14681351 3 4 6129 0.0027304813 5 6 6130 -0.0022468343 0 -1 6131 -0.0018405654 -2 -3 6132 0.008316144 -4 -5 6133 -0.092108235 -6 -7 6134 -0.030440584</internalNodes><leafValues>0.009460302 -0.019795032 0.030349925 -0.06997744 0.6544417 1. -0.25526497 0.2583583</leafValues></_>
+<_><internalNodes>1 2 6135 -0.0011204854 3 4 6136 0.047221243 5 6 6137 -0.07951736 0 -1 6138 0.011114847 -2 -3 6139 -0.13391922 -4 -5 6140 -0.011463515 -6 -7 6141 -0.0801723</internalNodes><leafValues>-0.03059918 0.119435646 -0.30870557 0.08099567 0.59861726 0.21595219 -0.035641994 0.014275336</leafValues></_>
+<_><internalNodes>1 2 6142 -0.011020482 3 4 6143 0.019495383 5 6 6144 0.028669208 0 -1 6145 -0.020750955 -2 -3 6146 0.055505186 -4 -5 6147 -0.0037937537 -6 -7 6148 0.006422341</internalNodes><leafValues>0.19190322 -0.10542113 0.2106304 -0.2311852 0.049050447 -0.014473868 0.0053358306 0.04313312</leafValues></_>
+<_><internalNodes>1 2 6149 -0.005928196 3 4 6150 -0.011227965 5 6 6151 0.0036668926 0 -1 6152 -0.016209275 -2 -3 6153 0.002103541 -4 -5 6154 0.0025187396 -6 -7 6155 -0.00094295107</internalNodes><leafValues>0.22266024 0.070666365 -0.018828874 0.050522443 -0.02669315 0.057876237 -0.018855836 0.03655937</leafValues></_>
+<_><internalNodes>1 2 6156 -0.027613752 3 4 6157 -0.014195718 5 6 6158 0.0006989911 0 -1 6159 -0.049958788 -2 -3 6160 -0.021097004 -4 -5 6161 -0.059566185 -6 -7 6162 -0.008843929</internalNodes><leafValues>-0.2755771 0.104168855 0.016280852 -0.07782614 -0.20456247 -0.016406674 0.032084 0.00039902734</leafValues></_>
+<_><internalNodes>1 2 6163 -0.0015516281 3 4 6164 0.07102656 5 6 6165 0.0015584938 0 -1 6166 -0.10032472 -2 -3 6167 0.012257025 -4 -5 6168 0.014191024 -6 -7 6169 -0.03271214</internalNodes><leafValues>0.10016966 -0.031127121 0.020467272 0.21851996 0.028670873 -0.07623833 -0.09082371 -0.0060695745</leafValues></_>
+<_><internalNodes>1 2 6170 -0.027475655 3 4 6171 -0.04942563 5 6 6172 -0.0038323496 0 -1 6173 -0.09144056 -2 -3 6174 0.008290011 -4 -5 6175 -0.009149671 -6 -7 6176 0.0018500071</internalNodes><leafValues>0.15958811 -0.08909029 0.028307099 0.25842255 0.000563177 -0.10494233 0.003201496 -0.04401665</leafValues></_>
+<_><internalNodes>1 2 6177 -0.039802767 3 4 6178 0.0014843531 5 6 6179 -0.0033680424 0 -1 6180 -0.0043884367 -2 -3 6181 0.021584198 -4 -5 6182 0.002548039 -6 -7 6183 -0.001060985</internalNodes><leafValues>0.75274575 0.40046588 -0.27420846 0.25048813 0.031852864 -0.044125088 0.0021875654 -0.025346749</leafValues></_>
+<_><internalNodes>1 2 6184 -0.0021176478 3 4 6185 0.12737381 5 6 6186 0.665212 0 -1 6187 0.0062784553 -2 -3 6188 -0.0360547 -4 -5 6189 -0.17429042 -6 -7 6190 -0.014847517</internalNodes><leafValues>-0.047505297 -0.14931074 0.3892872 0.06846788 -0.054881196 0.008893921 -0.03358907 -0.15222189</leafValues></_>
+<_><internalNodes>1 2 6191 -0.0039923824 3 4 6192 -0.0033143759 5 6 6193 0.013811722 0 -1 6194 -0.004047498 -2 -3 6195 -0.03765499 -4 -5 6196 -0.025744334 -6 -7 6197 0.034921788</internalNodes><leafValues>0.14207003 -0.018130733 0.2819526 -0.07157071 0.05350923 0.0027665435 -0.13261248 0.06704753</leafValues></_>
+<_><internalNodes>1 2 6198 0.0132553205 3 4 6199 0.000044733286 5 6 6200 0.0014843531 0 -1 6201 -0.041690934 -2 -3 6202 -0.0015397221 -4 -5 6203 -0.027893066 -6 -7 6204 0.0013217106</internalNodes><leafValues>-0.257812 -0.025729517 -0.044573516 0.013642868 0.044547867 0.0042238873 -0.044118807 0.010467806</leafValues></_>
+<_><internalNodes>1 2 6205 0.12936531 3 4 6206 0.15777844 5 6 6207 0.056845114 0 -1 6208 0.17123598 -2 -3 6209 -0.0472773 -4 -5 6210 0.05619991 -6 -7 6211 0.16985247</internalNodes><leafValues>-0.0006266315 -0.26719642 0.12710026 0.01337905 0.0916932 -0.17399935 0.005849998 0.49540403</leafValues></_>
+<_><internalNodes>1 2 6212 0.0017150752 3 4 6213 -0.0040265284 5 6 6214 -0.009045064 0 -1 6215 -0.01571425 -2 -3 6216 -0.03141746 -4 -5 6217 -0.14589345 -6 -7 6218 0.042548113</internalNodes><leafValues>-0.4304264 -0.046258602 0.021775536 -0.00067443907 -0.36339778 -0.06883848 -0.004145272 -0.18262208</leafValues></_>
+<_><internalNodes>1 2 6219 0.030367106 3 4 6220 0.07748467 5 6 6221 0.03674084 0 -1 6222 0.00013620406 -2 -3 6223 0.06672329 -4 -5 6224 0.094084084 -6 -7 6225 -0.14596072</internalNodes><leafValues>-0.0051848856 0.021358676 -0.1440481 -0.026184974 -0.044238824 -0.12853408 0.077574655 -0.024785316</leafValues></_>
+<_><internalNodes>1 2 6226 0.5479126 3 4 6227 0.005675547 5 6 6228 0.024248958 0 -1 6229 -0.013014536 -2 -3 6230 0.15511972 -4 -5 6231 0.65784204 -6 -7 6232 0.0011225417</internalNodes><leafValues>-0.073302194 0.0051571387 -0.041394696 0.1405052 -0.09684228 0.48713472 -0.26009527 -0.50700396</leafValues></_>
+<_><internalNodes>1 2 6233 -0.004065197 3 4 6234 0.033567265 5 6 6235 0.010947019 0 -1 6236 -0.01340881 -2 -3 6237 0.005876757 -4 -5 6238 0.00796663 -6 -7 6239 0.009726584</internalNodes><leafValues>-0.031341996 -0.15629414 -0.14152464 0.03551616 -0.004070945 -0.06279947 0.010972425 0.09467477</leafValues></_>
+<_><internalNodes>1 2 6240 0.0014149789 3 4 6241 -0.0006827451 5 6 6242 0.04648322 0 -1 6243 0.0023920238 -2 -3 6244 0.0026023183 -4 -5 6245 0.028390363 -6 -7 6246 0.02607125</internalNodes><leafValues>-0.0058404254 -0.07626319 0.01806328 -0.047690596 -0.085065596 0.01951223 0.025980884 0.18536666</leafValues></_>
+<_><internalNodes>1 2 6247 -0.0028465018 3 4 6248 -0.21195126 5 6 6249 0.0066430867 0 -1 6250 0.024172053 -2 -3 6251 0.005284749 -4 -5 6252 -0.12928313 -6 -7 6253 -0.0014408454</internalNodes><leafValues>0.16940534 -0.050994348 -0.04155773 0.14641674 0.26766542 0.010018372 0.023559531 -0.056034494</leafValues></_>
+<_><internalNodes>1 2 6254 0.21762112 3 4 6255 -0.0002902951 5 6 6256 -0.0111962855 0 -1 6257 -0.0029628724 -2 -3 6258 0.0013659857 -4 -5 6259 0.0047730766 -6 -7 6260 -0.09271756</internalNodes><leafValues>-0.08180071 -0.010413861 0.0004591393 0.035087597 0.09785259 0.8971102 -0.23873156 0.19516233</leafValues></_>
+<_><internalNodes>1 2 6261 0.009342567 3 4 6262 -0.011136174 5 6 6263 0.00085210614 0 -1 6264 -0.024909042 -2 -3 6265 0.011610292 -4 -5 6266 -0.00059555285 -6 -7 6267 -0.0012869146</internalNodes><leafValues>0.098758556 -0.032905273 0.003083249 0.11802927 0.47758 0.8999106 -0.26984105 -0.25388205</leafValues></_>
+<_><internalNodes>1 2 6268 0.015459415 3 4 6269 -0.005559277 5 6 6270 0.058904603 0 -1 6271 -0.016344283 -2 -3 6272 0.02841942 -4 -5 6273 -0.0104076415 -6 -7 6274 0.0068834573</internalNodes><leafValues>-0.057054095 0.031629242 -0.001024609 -0.06740491 -0.006498236 -0.11834457 -0.024195952 0.38384253</leafValues></_>
+<_><internalNodes>1 2 6275 -0.059381932 3 4 6276 0.029940784 5 6 6277 0.012868077 0 -1 6278 -0.15421008 -2 -3 6279 0.3531181 -4 -5 6280 0.0064219013 -6 -7 6281 0.03843928</internalNodes><leafValues>0.08538163 -0.0135495365 -0.073727466 0.4460288 0.024447775 -0.043968756 -0.018342737 0.124664515</leafValues></_>
+<_><internalNodes>1 2 6282 0.17768842 3 4 6283 -0.076848045 5 6 6284 0.036629327 0 -1 6285 0.011101704 -2 -3 6286 0.09519738 -4 -5 6287 -0.03941664 -6 -7 6288 0.013998628</internalNodes><leafValues>-0.09467055 0.21493311 -0.00084687927 0.034286406 0.25058654 -0.274645 -0.25252816 0.25913393</leafValues></_>
+<_><internalNodes>1 2 6289 -0.0004968196 3 4 6290 0.014332153 5 6 6291 -0.0028504245 0 -1 6292 -0.002387587 -2 -3 6293 0.008031189 -4 -5 6294 0.0005836189 -6 -7 6295 0.013311073</internalNodes><leafValues>0.047254547 -0.057954382 0.09399208 -0.14019796 0.0594063 -0.037211176 -0.019360507 0.024205158</leafValues></_>
+<_><internalNodes>1 2 6296 0.00031208713 3 4 6297 -0.26137966 5 6 6298 -0.0021342523 0 -1 6299 0.0005951971 -2 -3 6300 -1.52578577e-05 -4 -5 6301 0.0025050715 -6 -7 6302 -0.3109702</internalNodes><leafValues>-0.11150982 0.028438175 0.008200221 -0.023746843 0.029592626 0.11452073 -0.17281024 0.0054877643</leafValues></_>
+<_><internalNodes>1 2 6303 -0.008865381 3 4 6304 -0.0478494 5 6 6305 0.0022880025 0 -1 6306 0.024059094 -2 -3 6307 -0.00258464 -4 -5 6308 -0.0048336666 -6 -7 6309 0.011070423</internalNodes><leafValues>-0.21404332 0.34830654 0.20951548 -0.024621239 -0.1099718 -0.005218684 0.040435337 -0.011502634</leafValues></_>
+<_><internalNodes>1 2 6310 -0.001135746 3 4 6311 -0.005698897 5 6 6312 0.0007524546 0 -1 6313 0.026361145 -2 -3 6314 0.0148243345 -4 -5 6315 -0.0024880953 -6 -7 6316 -0.027731553</internalNodes><leafValues>0.035125438 0.28087798 -0.038120236 0.46012405 0.04820494 0.0050828294 0.03485236 -0.02765591</leafValues></_>
+<_><internalNodes>1 2 6317 0.20619941 3 4 6318 0.0013341289 5 6 6319 0.024861142 0 -1 6320 0.02268475 -2 -3 6321 0.00027604774 -4 -5 6322 0.01097548 -6 -7 6323 0.029361159</internalNodes><leafValues>-0.009010615 0.14645964 0.031901 -0.005818851 -0.3118818 0.018300038 0.343033 -0.2994319</leafValues></_>
+<_><internalNodes>1 2 6324 -0.06451194 3 4 6325 0.006333418 5 6 6326 -0.041901402 0 -1 6327 -0.008360706 -2 -3 6328 -0.022839472 -4 -5 6329 -0.0073858164 -6 -7 6330 0.002503723</internalNodes><leafValues>0.5897774 0.16636094 0.27647567 -0.33579856 0.11783457 -0.14708173 -0.0066774036 0.016769437</leafValues></_>
+<_><internalNodes>1 2 6331 0.0051428527 3 4 6332 0.00050077215 5 6 6333 0.00092887133 0 -1 6334 -0.0003122883 -2 -3 6335 -0.06332468 -4 -5 6336 -0.010708749 -6 -7 6337 -0.004848033</internalNodes><leafValues>0.012006442 -0.018126907 -0.07945568 0.02573566 0.04487958 0.2826624 -0.16654383 0.071389884</leafValues></_>
+<_><internalNodes>1 2 6338 0.12547365 3 4 6339 0.032862946 5 6 6340 0.00555782 0 -1 6341 0.022394657 -2 -3 6342 -0.04321958 -4 -5 6343 -0.015173856 -6 -7 6344 -0.052301064</internalNodes><leafValues>-0.004838906 0.015574778 0.24631418 -0.19336274 -0.66872793 -0.25630245 0.58057344 -0.23677196</leafValues></_>
+<_><internalNodes>1 2 6345 -0.03228035 3 4 6346 -0.20014945 5 6 6347 0.008135371 0 -1 6348 -0.015251726 -2 -3 6349 -0.0030298755 -4 -5 6350 0.0022865497 -6 -7 6351 -0.0025277212</internalNodes><leafValues>0.22968027 -0.19458577 -0.066050224 -0.21032141 -0.0077346563 0.037238225 -0.029810037 0.085789636</leafValues></_>
+<_><internalNodes>1 2 6352 0.016928624 3 4 6353 0.00032650493 5 0 6354 0.06903991 -1 -2 6355 0.0017405786 -3 -4 6356 0.091602296 -5 -6 6357 0.017183822</internalNodes><leafValues>1. 0.013598762 -0.023140743 -0.0232252 -0.23620524 0.75110835 0.3568794</leafValues></_>
+<_><internalNodes>1 2 6358 0.0022250488 3 4 6359 -0.008900605 5 6 6360 0.03452096 0 -1 6361 -0.01229585 -2 -3 6362 0.00011380762 -4 -5 6363 -0.14342245 -6 -7 6364 -0.069300786</internalNodes><leafValues>0.13865134 0.015993329 -0.04377696 -0.0076508867 0.464576 0.019729964 0.29005173 -0.24502629</leafValues></_>
+<_><internalNodes>1 2 6365 0.17780223 3 4 6366 0.10288349 5 6 6367 -0.06633434 0 -1 6368 0.025514245 -2 -3 6369 -0.10622315 -4 -5 6370 -0.20417705 -6 -7 6371 -0.0008203611</internalNodes><leafValues>0.0014932906 -0.06793454 0.9235635 -0.16533902 0.16197236 -0.26100302 0.26771164 0.08876873</leafValues></_>
+<_><internalNodes>1 2 6372 -0.006094154 3 4 6373 0.00087184086 5 6 6374 -0.0060890373 0 -1 6375 0.25192887 -2 -3 6376 0.05439633 -4 -5 6377 0.012909152 -6 -7 6378 0.06044835</internalNodes><leafValues>0.00018659838 0.1841005 0.076898165 0.31763083 0.035017878 0.20776437 -0.0029060782 -0.03269617</leafValues></_>
+<_><internalNodes>1 2 6379 0.07206319 3 4 6380 -0.0042576976 5 6 6381 0.0303021 0 -1 6382 -0.01548963 -2 -3 6383 -0.023545906 -4 -5 6384 -0.08380265 -6 -7 6385 -0.019907802</internalNodes><leafValues>-0.025784114 0.034070455 -0.029569091 0.00060123164 0.1713158 -0.24867678 -0.25032943 1.</leafValues></_>
+<_><internalNodes>1 2 6386 -0.010730214 3 4 6387 -0.12614135 5 6 6388 0.064779356 0 -1 6389 -0.008210182 -2 -3 6390 -0.007112235 -4 -5 6391 -0.0020999685 -6 -7 6392 0.019934162</internalNodes><leafValues>-0.06315875 0.40129676 -0.1465385 -0.033213858 0.018851958 -0.0018424004 -0.06804337 0.122716285</leafValues></_>
+<_><internalNodes>1 2 6393 -0.049197227 3 4 6394 -0.000854969 5 6 6395 -0.11844689 0 -1 6396 -0.0033512246 -2 -3 6397 -0.00072272867 -4 -5 6398 -0.12532972 -6 -7 6399 0.028028294</internalNodes><leafValues>0.19239281 -0.2246748 0.08205532 0.3238479 0.849728 0.34397882 -0.00027160993 -0.15340854</leafValues></_>
+<_><internalNodes>1 2 6400 0.0078115165 3 4 6401 -0.0064648427 5 6 6402 0.05341533 0 -1 6403 -0.055271313 -2 -3 6404 -0.017675862 -4 -5 6405 -0.014163423 -6 -7 6406 0.010556318</internalNodes><leafValues>0.3518703 -0.07171577 -0.13261196 0.0074829413 0.39709237 -0.091417216 0.39028728 -0.2220897</leafValues></_>
+<_><internalNodes>1 2 6407 0.0042504966 3 4 6408 -0.065693416 5 6 6409 -0.04511806 0 -1 6410 -0.0032066107 -2 -3 6411 -0.0054446757 -4 -5 6412 -0.023244716 -6 -7 6413 0.0070139244</internalNodes><leafValues>0.008909347 -0.22258693 0.015513448 -0.016840177 0.45598587 0.10260968 -0.0021302667 0.027409516</leafValues></_>
+<_><internalNodes>1 2 6414 0.06166438 3 4 6415 0.01030983 5 6 6416 0.019775465 0 -1 6417 -0.008920772 -2 -3 6418 -0.005888656 -4 -5 6419 0.015165225 -6 -7 6420 0.0018966794</internalNodes><leafValues>0.121960275 0.007909558 0.013432213 -0.029428348 -0.11992572 0.10620688 0.54655695 -0.29122892</leafValues></_>
+<_><internalNodes>1 2 6421 0.011777423 3 4 6422 -0.003340982 5 6 6423 -0.01714468 0 -1 6424 -0.00048682094 -2 -3 6425 0.03445077 -4 -5 6426 -0.011034727 -6 -7 6427 -0.03126663</internalNodes><leafValues>-0.016638739 0.03277044 -0.024694197 0.014017988 -0.024169892 0.15368524 -0.13107102 0.019070165</leafValues></_>
+<_><internalNodes>1 2 6428 -0.027513621 3 4 6429 -0.0155058205 5 6 6430 -0.0010589659 0 -1 6431 -0.028905973 -2 -3 6432 -0.035867725 -4 -5 6433 -0.051530525 -6 -7 6434 0.0014472678</internalNodes><leafValues>0.63414246 1. -0.2537156 -0.25243714 0.021346672 -0.030977717 0.017578948 -0.019581325</leafValues></_>
+<_><internalNodes>1 2 6435 0.018560916 3 4 6436 -0.0153593905 5 6 6437 0.025609292 0 -1 6438 -0.0076476336 -2 -3 6439 0.11290485 -4 -5 6440 0.013349108 -6 -7 6441 0.08049005</internalNodes><leafValues>0.08404166 -0.07468889 0.0037891616 0.36304632 -0.042178 -0.17967607 -0.25365168 0.24697575</leafValues></_>
+<_><internalNodes>1 2 6442 0.024859875 3 4 6443 0.01631862 5 6 6444 0.004780628 0 -1 6445 -0.00325232 -2 -3 6446 -0.014189102 -4 -5 6447 0.0025685057 -6 -7 6448 -0.006829843</internalNodes><leafValues>0.016890507 -0.012552251 0.06812655 -0.054551683 -0.015731066 0.0564326 -0.031425122 0.05209454</leafValues></_>
+<_><internalNodes>1 2 6449 0.04078281 3 4 6450 0.33708704 5 6 6451 0.015653938 0 -1 6452 -0.072990075 -2 -3 6453 -0.011094008 -4 -5 6454 0.043743625 -6 -7 6455 0.050787464</internalNodes><leafValues>-0.11805858 -0.0026453978 0.1921487 -0.09700925 0.004972753 0.07593867 0.07356048 0.46951804</leafValues></_>
+<_><internalNodes>1 2 6456 -0.0065869987 3 4 6457 0.016263127 5 6 6458 0.008679323 0 -1 6459 -0.049577236 -2 -3 6460 0.023360625 -4 -5 6461 0.0023838133 -6 -7 6462 0.0031568632</internalNodes><leafValues>0.13447432 0.033920042 0.01939708 -0.069622256 -0.03943338 0.015300204 -0.007212971 0.036841236</leafValues></_>
+<_><internalNodes>1 2 6463 -0.023493417 3 4 6464 -0.068202235 5 6 6465 -0.0021480806 0 -1 6466 -0.008256778 -2 -3 6467 0.024955139 -4 -5 6468 0.18376705 -6 -7 6469 0.0024620965</internalNodes><leafValues>0.99660945 0.14042608 0.08742091 0.3380292 -0.026077937 0.39204895 0.01660509 -0.021109506</leafValues></_>
+<_><internalNodes>1 2 6470 -0.0024814457 3 4 6471 0.35832083 5 6 6472 0.0029004887 0 -1 6473 0.03062214 -2 -3 6474 0.009547308 -4 -5 6475 0.004382491 -6 -7 6476 -0.0008264221</internalNodes><leafValues>0.013110764 -0.09182248 -0.02239262 0.06755357 -0.006135664 -0.04445531 -0.019096373 0.036096945</leafValues></_>
+<_><internalNodes>1 2 6477 0.025815204 3 4 6478 -0.013708048 5 6 6479 0.030108012 0 -1 6480 -0.0054308698 -2 -3 6481 -0.010168292 -4 -5 6482 -0.0053453296 -6 -7 6483 0.00063581765</internalNodes><leafValues>0.050704263 -0.00095353316 0.061437976 -0.009777689 0.50426525 0.22986853 1. 0.25070944</leafValues></_>
+<_><internalNodes>1 2 6484 0.04897788 3 4 6485 0.11224644 5 6 6486 0.0020223558 0 -1 6487 0.08255032 -2 -3 6488 0.052639224 -4 -5 6489 0.05475167 -6 -7 6490 -0.030164987</internalNodes><leafValues>-0.00037567332 0.047132704 -0.059236176 -0.23138179 -0.05526945 0.26609507 -0.26611245 -0.09497372</leafValues></_>
+<_><internalNodes>1 2 6491 -0.0008264221 3 4 6492 -0.031196952 5 6 6493 -0.040308557 0 -1 6494 -0.0045764353 -2 -3 6495 0.024654828 -4 -5 6496 -0.10428788 -6 -7 6497 0.0021232814</internalNodes><leafValues>-0.24441515 -0.10470174 -0.016481293 0.029888052 -0.06702067 0.14744878 -0.01315123 0.012790445</leafValues></_>
+<_><internalNodes>1 2 6498 0.035884164 3 4 6499 -0.0006408207 5 6 6500 0.068437904 0 -1 6501 0.0021232814 -2 -3 6502 0.063217655 -4 -5 6503 0.008515447 -6 -7 6504 -0.013213217</internalNodes><leafValues>-0.0039785393 0.042122614 -0.006145062 0.14552978 -0.13603942 0.17198877 1. 0.2630074</leafValues></_>
+<_><internalNodes>1 2 6505 -0.015891992 3 4 6506 -0.0075567886 5 6 6507 -0.006899409 0 -1 6508 -0.084943086 -2 -3 6509 0.0064726304 -4 -5 6510 -0.028948985 -6 -7 6511 -0.0022762865</internalNodes><leafValues>-0.12605025 0.080239646 0.0047073117 -0.14523898 -0.21682185 -0.033705164 -0.031363074 0.0057923244</leafValues></_>
+<_><internalNodes>1 2 6512 -0.0057957508 3 4 6513 0.028365687 5 6 6514 -0.010038637 0 -1 6515 -0.0013909228 -2 -3 6516 -0.0036225915 -4 -5 6517 0.00017503649 -6 -7 6518 0.12580222</internalNodes><leafValues>-0.029968685 -0.123329476 0.8430885 0.010755431 -0.11113386 -0.017995002 0.006017099 0.39833584</leafValues></_>
+<_><internalNodes>1 2 6519 -0.01120273 3 4 6520 -0.0745102 5 6 6521 0.0023622438 0 -1 6522 -0.00047181547 -2 -3 6523 -0.0126339905 -4 -5 6524 0.0031836592 -6 -7 6525 0.012330383</internalNodes><leafValues>-0.0063185943 0.31098807 0.07363464 -0.23299581 -0.016501188 0.011151397 0.019007588 0.16180469</leafValues></_>
+<_><internalNodes>1 2 6526 0.17093858 3 4 6527 -0.007672973 5 6 6528 0.057595924 0 -1 6529 -0.028728932 -2 -3 6530 -0.14708528 -4 -5 6531 -0.00018357486 -6 -7 6532 0.0006162077</internalNodes><leafValues>0.07819867 0.0035338486 0.49274203 -0.017779158 0.03756608 -0.015037606 0.1601217 0.033515938</leafValues></_>
+<_><internalNodes>1 2 6533 -0.009034194 3 4 6534 0.0628217 5 6 6535 0.0519232 0 -1 6536 0.024676979 -2 -3 6537 0.016635478 -4 -5 6538 -0.06207352 -6 -7 6539 0.0057200417</internalNodes><leafValues>0.034162953 -0.046766598 0.17020997 -0.13662584 0.20133376 0.0021290302 -0.035728958 0.0113658365</leafValues></_>
+<_><internalNodes>1 2 6540 -0.0049390197 3 4 6541 -0.018711582 5 6 6542 0.015301704 0 -1 6543 -0.023733974 -2 -3 6544 0.046816103 -4 -5 6545 0.027145177 -6 -7 6546 -0.0069984794</internalNodes><leafValues>-0.05691218 0.013584785 0.018219626 -0.14498442 -0.054428812 -0.018287277 0.047019508 -0.003048708</leafValues></_>
+<_><internalNodes>1 2 6547 -0.0545232 3 4 6548 -0.08328854 5 6 6549 0.030941129 0 -1 6550 -0.05284387 -2 -3 6551 -0.0033436324 -4 -5 6552 0.018153146 -6 -7 6553 0.0097966865</internalNodes><leafValues>0.58557427 0.14030679 -0.24686381 -0.10358874 -0.0042981515 0.014293967 -0.07252517 0.16244556</leafValues></_>
+<_><internalNodes>1 2 6554 0.005349878 3 4 6555 -0.006218951 5 6 6556 -0.019523226 0 -1 6557 -0.035313338 -2 -3 6558 -0.013665097 -4 -5 6559 0.03919615 -6 -7 6560 -0.0053106844</internalNodes><leafValues>-0.10486197 -0.015063936 -0.103124775 0.016782595 0.27169794 0.94854915 -0.005149242 -0.053590827</leafValues></_>
+<_><internalNodes>1 2 6561 -0.0029660054 3 4 6562 -0.029469512 5 6 6563 0.0057159476 0 -1 6564 -0.103330635 -2 -3 6565 0.00395374 -4 -5 6566 0.031772822 -6 -7 6567 0.026757374</internalNodes><leafValues>0.6707348 0.08453618 -0.07158712 -0.008596582 0.010532976 -0.017273173 -0.08341445 0.054952748</leafValues></_>
+<_><internalNodes>1 2 6568 0.00019588228 3 4 6569 -0.0092503205 5 6 6570 0.0077229887 0 -1 6571 -0.03941232 -2 -3 6572 0.041026115 -4 -5 6573 -0.018937346 -6 -7 6574 -0.04597059</internalNodes><leafValues>0.00076161337 -0.07842342 -0.0067906315 -0.06435039 0.078934684 -0.012499403 0.086618744 0.03872371</leafValues></_>
+<_><internalNodes>1 2 6575 0.01769521 3 4 6576 0.1215978 5 6 6577 -0.01605326 0 -1 6578 -0.12608424 -2 -3 6579 -0.019050114 -4 -5 6580 -0.09492552 -6 -7 6581 0.07226108</internalNodes><leafValues>0.33900207 0.007933594 -0.1920257 -0.03854669 0.19523957 0.01081333 -0.03913862 0.06298591</leafValues></_>
+<_><internalNodes>1 2 6582 -0.026474841 3 4 6583 -0.023556128 5 6 6584 -0.007429749 0 -1 6585 0.0040858313 -2 -3 6586 -0.027098771 -4 -5 6587 0.12871003 -6 -7 6588 -0.0258548</internalNodes><leafValues>0.35308304 0.9210909 -0.2580313 0.25053832 -0.07271142 0.119237505 -0.037071884 0.0037708962</leafValues></_>
+<_><internalNodes>1 2 6589 0.056188114 3 4 6590 0.3259966 5 6 6591 0.059793137 0 -1 6592 0.1261264 -2 -3 6593 0.013053894 -4 -5 6594 0.19529864 -6 -7 6595 0.06647416</internalNodes><leafValues>0.001712731 -0.055434432 -0.26716563 0.5945105 -0.16949843 0.2520251 0.47808278 -0.27083382</leafValues></_>
+<_><internalNodes>1 2 6596 -0.07399772 3 4 6597 -0.0023483317 5 6 6598 0.000034254044 0 -1 6599 0.014292866 -2 -3 6600 -0.0027188584 -4 -5 6601 0.06475288 -6 -7 6602 -0.027953498</internalNodes><leafValues>-0.17744371 -0.4452555 0.046691224 -0.11488424 -0.006967546 -0.1428733 0.056738023 0.0047060777</leafValues></_>
+<_><internalNodes>1 2 6603 -0.110225275 3 4 6604 -0.015814163 5 6 6605 -0.02569899 0 -1 6606 -0.06063646 -2 -3 6607 0.17467353 -4 -5 6608 0.0054467693 -6 -7 6609 0.0013292357</internalNodes><leafValues>0.027053632 -0.20919314 -0.033605218 -0.31879762 0.03708836 -0.005841555 -0.016031012 0.0075264466</leafValues></_>
+<_><internalNodes>1 2 6610 -0.016377587 3 4 6611 -0.0019230917 5 6 6612 0.001780346 0 -1 6613 -0.0027389526 -2 -3 6614 -0.023919173 -4 -5 6615 0.05166319 -6 -7 6616 -0.031586096</internalNodes><leafValues>-0.17304464 0.07718709 0.4069091 0.13743079 -0.009364439 -0.086942375 -0.04988411 0.011361695</leafValues></_>
+<_><internalNodes>1 2 6617 -0.0943194 3 4 6618 0.025614947 5 6 6619 -0.01864484 0 -1 6620 -0.0027851835 -2 -3 6621 -0.040056482 -4 -5 6622 0.034578584 -6 -7 6623 0.017615885</internalNodes><leafValues>-0.23839574 -0.113456555 0.33324188 -0.24754785 0.012839439 0.11039753 -0.014575364 0.0093931975</leafValues></_>
+<_><internalNodes>1 2 6624 0.018010706 3 4 6625 0.024855249 5 6 6626 -0.0070493147 0 -1 6627 -0.00034624338 -2 -3 6628 -0.08907157 -4 -5 6629 -0.23320666 -6 -7 6630 -0.03236511</internalNodes><leafValues>-0.012558597 0.021425204 0.4120962 0.03997158 0.16331565 -0.0628359 -0.17649432 0.007925429</leafValues></_>
+<_><internalNodes>1 2 6631 0.003702402 3 4 6632 -0.21840888 5 6 6633 -0.11398311 0 -1 6634 0.0053313226 -2 -3 6635 0.19970101 -4 -5 6636 -0.024864934 -6 -7 6637 -0.003114432</internalNodes><leafValues>0.375979 -0.034225978 0.0047752494 0.26538822 0.11691579 -0.15121508 -0.074055515 -0.0011102413</leafValues></_>
+<_><internalNodes>1 2 6638 -0.15341564 3 4 6639 -0.029765867 5 6 6640 -0.06797555 0 -1 6641 0.0015412383 -2 -3 6642 -0.2241238 -4 -5 6643 0.059768096 -6 -7 6644 -0.015491251</internalNodes><leafValues>0.243553 -0.11296686 0.050385095 -0.055777583 0.018103167 0.27560937 -0.04832629 -0.0021143164</leafValues></_>
+<_><internalNodes>1 2 6645 0.04571536 3 4 6646 0.0077174064 5 6 6647 -0.21340337 0 -1 6648 0.00063740835 -2 -3 6649 0.030216843 -4 -5 6650 -0.03446552 -6 -7 6651 -0.15972786</internalNodes><leafValues>-0.009470632 0.008847361 -0.08125223 -0.9147566 -0.28152287 0.2996673 -0.35758662 0.049634814</leafValues></_>
+<_><internalNodes>1 2 6652 0.10060063 3 4 6653 0.22967204 5 6 6654 0.020567358 0 -1 6655 0.0060057435 -2 -3 6656 0.016504414 -4 -5 6657 -0.06559507 -6 -7 6658 -0.12833479</internalNodes><leafValues>-0.0012990043 0.14980346 0.17374586 0.84317136 0.59097373 0.027118983 0.76878566 0.17601241</leafValues></_>
+<_><internalNodes>1 2 6659 -0.0015548579 3 4 6660 -0.016558578 5 6 6661 -0.04124832 0 -1 6662 0.06316805 -2 -3 6663 0.06175308 -4 -5 6664 0.06175308 -6 -7 6665 0.01955162</internalNodes><leafValues>-0.27719128 0.20826964 0.014007357 0.061145205 0.006196011 -0.034815054 -0.0190317 -0.10752772</leafValues></_>
+<_><internalNodes>1 2 6666 -0.040884636 3 4 6667 -0.00040722638 5 6 6668 -0.14366278 0 -1 6669 -0.15023926 -2 -3 6670 0.0054620802 -4 -5 6671 -0.12761943 -6 -7 6672 -0.28660595</internalNodes><leafValues>0.25048903 -0.2694967 0.214576 0.62380934 0.001852737 -0.06533224 0.36515832 0.0020560413</leafValues></_>
+<_><internalNodes>1 2 6673 -0.048502654 3 4 6674 -0.00014001876 5 6 6675 -0.37444922 0 -1 6676 -0.06373869 -2 -3 6677 0.009972349 -4 -5 6678 -0.2724004 -6 -7 6679 0.026136242</internalNodes><leafValues>0.25010028 -0.2636292 0.5967588 1. 0.82609004 0.0541355 -0.0021209882 0.028659316</leafValues></_>
+<_><internalNodes>1 2 6680 0.049220428 3 4 6681 -0.04796995 5 6 6682 0.010249525 0 -1 6683 -0.003062524 -2 -3 6684 -0.009311056 -4 -5 6685 -0.011622347 -6 -7 6686 -0.011622347</internalNodes><leafValues>0.38306764 0.14448209 0.08703148 -0.0022059577 0.21248777 0.8592903 0.2500064 -0.26124245</leafValues></_>
+<_><internalNodes>1 2 6687 -0.00018154085 3 4 6688 -0.0022629946 5 6 6689 0.024673834 0 -1 6690 0.022187054 -2 -3 6691 0.005535811 -4 -5 6692 -0.005712174 -6 -7 6693 -0.013523683</internalNodes><leafValues>0.019390814 0.0929516 -0.016563648 0.03164036 0.0027953708 -0.034692254 0.06770924 -0.04983417</leafValues></_>
+<_><internalNodes>1 2 6694 -0.04118048 3 4 6695 0.0059440136 5 6 6696 0.0033371188 0 -1 6697 -0.029916257 -2 -3 6698 0.033093154 -4 -5 6699 -0.0022506304 -6 -7 6700 0.011782795</internalNodes><leafValues>0.30271545 -0.0556479 0.46221006 0.1072652 0.008269213 -0.023877066 -0.0024821055 0.033862535</leafValues></_>
+<_><internalNodes>1 2 6701 0.0013094414 3 4 6702 -0.001681054 5 6 6703 0.022187054 0 -1 6704 0.006882459 -2 -3 6705 -0.0016201138 -4 -5 6706 0.13056177 -6 -7 6707 0.0106056295</internalNodes><leafValues>-0.04213857 0.037445664 0.021348458 -0.011960904 -0.044713404 0.0029693136 0.022870839 0.8809936</leafValues></_>
+<_><internalNodes>1 2 6708 -0.018337622 3 4 6709 -0.03392981 5 6 6710 0.007799022 0 -1 6711 0.027275473 -2 -3 6712 0.3129232 -4 -5 6713 -0.009149596 -6 -7 6714 -0.0173012</internalNodes><leafValues>0.05184375 0.14110255 -0.019527925 0.2980956 0.02390197 -0.027251175 0.60802346 0.010509651</leafValues></_>
+<_><internalNodes>1 2 6715 0.0038740858 3 4 6716 -0.00828159 5 6 6717 -0.00504319 0 -1 6718 0.028439403 -2 -3 6719 -0.11854535 -4 -5 6720 -0.010062277 -6 -7 6721 0.025440611</internalNodes><leafValues>0.14957264 0.007574892 0.012001935 -0.01362727 -0.00039092262 0.1695995 0.029318547 -0.3034787</leafValues></_>
+<_><internalNodes>1 2 6722 0.001965236 3 4 6723 -0.00062334165 5 6 6724 0.024942636 0 -1 6725 0.2171013 -2 -3 6726 -0.20243114 -4 -5 6727 0.0052587166 -6 -7 6728 0.028588682</internalNodes><leafValues>0.0044570966 0.41770044 0.028345192 -0.044339348 -0.00798485 0.039237496 0.013419101 0.068847954</leafValues></_>
+<_><internalNodes>1 2 6729 -0.0051268376 3 4 6730 0.08709261 5 6 6731 0.00030418485 0 -1 6732 0.015587807 -2 -3 6733 -0.029004415 -4 -5 6734 0.01129508 -6 -7 6735 0.007882671</internalNodes><leafValues>-0.045061793 0.013094207 0.20319568 -0.10296341 0.0073351376 0.05478975 -0.010829899 0.06472517</leafValues></_>
+<_><internalNodes>1 2 6736 0.0036606044 3 4 6737 0.016275086 5 6 6738 -0.0012328625 0 -1 6739 0.002186846 -2 -3 6740 0.0153618455 -4 -5 6741 -0.10487847 -6 -7 6742 -0.0016756058</internalNodes><leafValues>0.0050029163 -0.038158093 -0.107338965 -0.016590338 0.5810288 -0.022022638 -0.0021041713 0.06987651</leafValues></_>
+<_><internalNodes>1 2 6743 -0.001116557 3 4 6744 -0.0063468395 5 6 6745 0.0023829937 0 -1 6746 0.000004056841 -2 -3 6747 0.029982619 -4 -5 6748 -0.005177453 -6 -7 6749 -0.0009998195</internalNodes><leafValues>0.012066448 0.36682355 -0.03412214 -0.18364811 0.047039434 0.0050793397 -0.08030841 -0.012982183</leafValues></_>
+<_><internalNodes>1 2 6750 -0.08140504 3 4 6751 0.040883884 5 6 6752 0.0011594221 0 -1 6753 -0.010251407 -2 -3 6754 0.038064733 -4 -5 6755 -0.0013479553 -6 -7 6756 -0.005081285</internalNodes><leafValues>0.35343114 -0.049170017 -0.21609005 0.20934017 -0.030553218 0.0008752348 -0.040645126 0.028722981</leafValues></_>
+<_><internalNodes>1 2 6757 -0.0010467488 3 4 6758 -0.008545622 5 6 6759 0.20213363 0 -1 6760 -0.0007491857 -2 -3 6761 -0.016879968 -4 -5 6762 -0.055160426 -6 -7 6763 -0.00046561658</internalNodes><leafValues>0.061852157 -0.11869497 -0.14263102 0.033305757 -0.17604816 -0.0069994847 -0.027452597 0.19283146</leafValues></_>
+<_><internalNodes>1 2 6764 -0.007832125 3 4 6765 -0.02349244 5 6 6766 0.04567392 0 -1 6767 0.026834298 -2 -3 6768 -0.0012966711 -4 -5 6769 0.03732666 -6 -7 6770 -0.017996717</internalNodes><leafValues>0.011203589 -0.09806175 -0.08816479 -0.021414557 0.0129928645 0.18258356 0.025425885 -0.09967422</leafValues></_>
+<_><internalNodes>1 2 6771 -0.0061660316 3 4 6772 -0.019487977 5 6 6773 -0.00978265 0 -1 6774 -0.0025920495 -2 -3 6775 -0.1256031 -4 -5 6776 0.013602383 -6 -7 6777 0.038064733</internalNodes><leafValues>-0.25389916 0.26393807 1. -0.100451924 0.0096826535 0.10761031 -0.0034219502 0.029904878</leafValues></_>
+<_><internalNodes>1 2 6778 -0.003235437 3 4 6779 0.07968974 5 6 6780 0.003247507 0 -1 6781 0.1300453 -2 -3 6782 0.08918753 -4 -5 6783 -0.08177246 -6 -7 6784 0.19323027</internalNodes><leafValues>-0.05122053 0.33729866 0.38045448 0.002235143 0.10299958 0.0050929477 -0.022934617 -0.14162603</leafValues></_>
+<_><internalNodes>1 2 6785 -0.006778747 3 4 6786 0.008593336 5 6 6787 0.01557976 0 -1 6788 -0.014976874 -2 -3 6789 -0.007437356 -4 -5 6790 -0.010539144 -6 -7 6791 0.0016759783</internalNodes><leafValues>0.12752506 0.034337305 0.084568 -0.11548978 0.0044832826 -0.028493274 0.023727002 -0.011648974</leafValues></_>
+<_><internalNodes>1 2 6792 -0.0075198114 3 4 6793 -0.01226376 5 6 6794 -0.00037085265 0 -1 6795 -0.007360734 -2 -3 6796 -0.00088766776 -4 -5 6797 -0.0042712055 -6 -7 6798 -0.020346813</internalNodes><leafValues>0.13711208 -0.1040597 -0.14888753 0.113362074 -0.007468489 0.02633754 0.14636782 -0.019063558</leafValues></_>
+<_><internalNodes>1 2 6799 0.26110655 3 4 6800 0.023816608 5 6 6801 -0.030552 0 -1 6802 -0.01481346 -2 -3 6803 0.056705356 -4 -5 6804 -0.09591398 -6 -7 6805 0.024600387</internalNodes><leafValues>-0.05697996 0.0045251152 -0.19753926 0.06779658 -0.23317958 0.08447966 -0.26791972 -0.11140292</leafValues></_>
+<_><internalNodes>1 2 6806 0.0031191632 3 4 6807 0.0013583377 5 6 6808 -0.001381591 0 -1 6809 0.048685923 -2 -3 6810 -0.009202495 -4 -5 6811 0.221928 -6 -7 6812 -0.020573132</internalNodes><leafValues>-0.0005054609 -0.041075587 -0.025240792 0.025381612 -0.0010665231 0.7342711 -0.27939656 -0.13926755</leafValues></_>
+<_><internalNodes>1 2 6813 0.007700909 3 4 6814 0.25004888 5 6 6815 -0.029801808 0 -1 6816 -0.031333894 -2 -3 6817 -0.042978868 -4 -5 6818 0.081243694 -6 -7 6819 -0.0054263473</internalNodes><leafValues>0.011693607 -0.011960786 -0.28275266 0.2553611 0.04145507 0.2260654 -0.03917619 0.026599402</leafValues></_>
+<_><internalNodes>1 2 6820 0.33711407 3 4 6821 -0.052027643 5 6 6822 0.47085986 0 -1 6823 0.01416108 -2 -3 6824 0.018605135 -4 -5 6825 0.07959336 -6 -7 6826 -0.00044116378</internalNodes><leafValues>-0.0069074547 -0.087817006 0.0071926364 -0.05166454 -0.0824164 -0.26047248 0.6520163 -0.25007677</leafValues></_>
+<_><internalNodes>1 2 6827 0.00047693402 3 4 6828 0.050422356 5 6 6829 0.013202563 0 -1 6830 -0.09509012 -2 -3 6831 0.04664406 -4 -5 6832 -0.18566674 -6 -7 6833 0.10683516</internalNodes><leafValues>0.0148672005 -0.01690361 -0.04306534 -0.22680458 -0.04982606 0.016702635 -0.047596112 0.049855735</leafValues></_>
+<_><internalNodes>1 2 6834 0.019314308 3 4 6835 0.39014173 5 6 6836 0.003348805 0 -1 6837 -0.024974313 -2 -3 6838 0.006859958 -4 -5 6839 -0.05082879 -6 -7 6840 0.006866835</internalNodes><leafValues>0.08858845 0.00039241396 0.8752362 -0.25021267 0.39881817 -0.112557046 0.21406275 -0.058838848</leafValues></_>
+<_><internalNodes>1 2 6841 -0.070772156 3 4 6842 0.027039051 5 6 6843 0.24860656 0 -1 6844 -0.058973417 -2 -3 6845 0.056355238 -4 -5 6846 0.0075154174 -6 -7 6847 0.0654484</internalNodes><leafValues>-0.26335326 0.33828261 0.8648625 0.32703865 0.0042302054 -0.020376647 -0.13147235 0.1304077</leafValues></_>
+<_><internalNodes>1 2 6848 0.00651557 3 4 6849 -0.0055560693 5 6 6850 0.23281491 0 -1 6851 0.015114397 -2 -3 6852 0.0010789633 -4 -5 6853 0.04917848 -6 -7 6854 0.004866874</internalNodes><leafValues>0.02620121 -0.119580366 0.0009350581 -0.03985184 0.036381837 -0.10654617 0.19131431 0.7300109</leafValues></_>
+<_><internalNodes>1 2 6855 -0.0013780948 3 4 6856 -0.026910571 5 6 6857 0.33841005 0 -1 6858 0.0022865757 -2 -3 6859 -0.017749352 -4 -5 6860 -0.03161872 -6 -7 6861 -0.004337512</internalNodes><leafValues>-0.080073446 -1. -0.09955356 0.021010213 -0.14731862 -0.013713775 -0.14987598 0.19056644</leafValues></_>
+<_><internalNodes>1 2 6862 -0.00032772124 3 4 6863 0.09050822 5 6 6864 -0.19976404 0 -1 6865 -0.16711038 -2 -3 6866 0.05530584 -4 -5 6867 -0.0035232585 -6 -7 6868 0.008142773</internalNodes><leafValues>-0.070665225 0.040200997 -0.0001563325 0.5305182 -0.21642487 0.04184536 -0.028710479 0.035858206</leafValues></_>
+<_><internalNodes>1 2 6869 0.015174888 3 4 6870 -0.020530848 5 6 6871 -0.020847209 0 -1 6872 -0.015420273 -2 -3 6873 -0.0011516958 -4 -5 6874 -0.11600816 -6 -7 6875 0.009770557</internalNodes><leafValues>-0.038354408 -0.22295265 -0.022467624 0.0062803025 1. 0.47970355 -0.13644351 -0.007755529</leafValues></_>
+<_><internalNodes>1 2 6876 0.14020626 3 4 6877 0.120472714 5 6 6878 -0.16971213 0 -1 6879 0.0032233074 -2 -3 6880 -0.0044586435 -4 -5 6881 -0.008530308 -6 -7 6882 0.008926045</internalNodes><leafValues>-0.006272154 0.018137865 0.021215001 -0.10882622 0.96444845 0.32235366 0.027614817 0.19444779</leafValues></_>
+<_><internalNodes>1 2 6883 -0.21131164 3 4 6884 0.0017794892 5 6 6885 0.16007295 0 -1 6886 -0.0017223544 -2 -3 6887 0.008777086 -4 -5 6888 0.0867783 -6 -7 6889 0.10706988</internalNodes><leafValues>0.15296765 -0.121771336 0.22053592 0.82277966 -0.0025319057 0.40782622 0.11633134 -0.055956222</leafValues></_>
+<_><internalNodes>1 2 6890 -0.00051617995 3 4 6891 -0.00623215 5 6 6892 0.0010619806 0 -1 6893 0.020601917 -2 -3 6894 -0.15397155 -4 -5 6895 -0.08709064 -6 -7 6896 -0.0120257</internalNodes><leafValues>-0.14881186 0.54939157 0.86647964 -0.02173083 0.046081662 0.008721438 0.5135218 -0.023055354</leafValues></_>
+<_><internalNodes>1 2 6897 -0.0012291335 3 4 6898 0.12587509 5 6 6899 0.00295653 0 -1 6900 -0.015003344 -2 -3 6901 0.00023932755 -4 -5 6902 0.019957066 -6 -7 6903 0.0025706515</internalNodes><leafValues>-0.08475411 0.023038937 -0.06398286 -0.2253045 -0.024383254 0.015794288 -0.009685306 0.050183937</leafValues></_>
+<_><internalNodes>1 2 6904 0.0038122404 3 4 6905 0.0046350583 5 6 6906 0.04860411 0 -1 6907 -0.0010190886 -2 -3 6908 -0.008557178 -4 -5 6909 -0.01935105 -6 -7 6910 0.0023579122</internalNodes><leafValues>-0.019522367 0.011805326 0.15303162 -0.18296921 0.032411348 -0.11849527 -0.25157163 0.4915296</leafValues></_>
+<_><internalNodes>1 2 6911 0.00015791878 3 4 6912 -0.007549882 5 6 6913 0.028227746 0 -1 6914 0.0073986873 -2 -3 6915 -0.009591699 -4 -5 6916 -0.004324928 -6 -7 6917 0.007147059</internalNodes><leafValues>0.13765842 -0.020182827 0.0018194502 -0.033922195 0.02883966 -0.023826616 0.06356473 0.008477284</leafValues></_>
+<_><internalNodes>1 2 6918 0.015819576 3 4 6919 -0.00006928295 5 6 6920 0.0029223561 0 -1 6921 0.0020177215 -2 -3 6922 -0.02869396 -4 -5 6923 -0.062652215 -6 -7 6924 -0.025851965</internalNodes><leafValues>-0.00016900686 0.02637353 -0.033855252 0.002038321 0.41492155 0.11562288 0.23893659 -0.16115205</leafValues></_>
+<_><internalNodes>1 2 6925 0.0047309026 3 4 6926 -0.026599474 5 6 6927 0.015640609 0 -1 6928 0.004490137 -2 -3 6929 0.0117513165 -4 -5 6930 -0.03257954 -6 -7 6931 0.11920726</internalNodes><leafValues>0.0032807942 0.080179766 -0.019738784 0.0061828555 -0.1337853 0.04755883 -0.019119589 0.42288354</leafValues></_>
+<_><internalNodes>1 2 6932 0.1867039 3 4 6933 -0.04463376 5 6 6934 0.011523448 0 -1 6935 -0.035823714 -2 -3 6936 -0.0062239915 -4 -5 6937 0.17127836 -6 -7 6938 0.010868818</internalNodes><leafValues>-0.20136307 0.029420843 -0.021724857 0.0009859318 0.1385107 -0.1270557 0.29873458 -0.24251047</leafValues></_>
+<_><internalNodes>1 2 6939 -0.0003336165 3 4 6940 -0.0048471875 5 6 6941 0.005534023 0 -1 6942 0.056373954 -2 -3 6943 -0.010154292 -4 -5 6944 0.036600098 -6 -7 6945 0.009703949</internalNodes><leafValues>-0.06108998 0.47028401 0.04767553 0.013682648 -0.023682805 0.043287642 -0.050367855 0.09218919</leafValues></_>
+<_><internalNodes>1 2 6946 -0.0012800097 3 4 6947 0.009129528 5 6 6948 0.0024203043 0 -1 6949 0.07326175 -2 -3 6950 0.01078283 -4 -5 6951 -0.016105518 -6 -7 6952 -0.00425056</internalNodes><leafValues>-0.048047297 0.023327198 0.0065318006 0.116898194 -0.006418189 0.020119065 0.03667448 -0.05358367</leafValues></_>
+<_><internalNodes>1 2 6953 -0.0048921583 3 4 6954 0.040574893 5 6 6955 -0.0113726705 0 -1 6956 0.018313602 -2 -3 6957 0.01707396 -4 -5 6958 0.068464965 -6 -7 6959 0.08517203</internalNodes><leafValues>0.17725301 -0.20617686 -0.012047158 0.6274008 0.028862813 -0.048091963 -0.0075651496 0.05778911</leafValues></_>
+<_><internalNodes>1 2 6960 0.0021998696 3 4 6961 -0.05795543 5 6 6962 0.09742063 0 -1 6963 0.048603475 -2 -3 6964 0.054255724 -4 -5 6965 0.0089246 -6 -7 6966 0.00042261183</internalNodes><leafValues>-0.020672344 -0.11007354 0.0041364157 -0.04550623 0.021528814 -0.04297122 0.032747343 0.20767033</leafValues></_>
+<_><internalNodes>1 2 6967 0.004181996 3 4 6968 0.019911133 5 6 6969 0.008579001 0 -1 6970 -0.18983223 -2 -3 6971 0.021435201 -4 -5 6972 0.043377414 -6 -7 6973 0.01244206</internalNodes><leafValues>1. -0.009965294 -0.119541176 0.02372714 0.01159896 -0.032388344 0.012333443 0.05797934</leafValues></_>
+<_><internalNodes>1 2 6974 -0.0065374076 3 4 6975 -0.05175981 5 6 6976 0.0034455657 0 -1 6977 0.07081421 -2 -3 6978 0.02924747 -4 -5 6979 0.008101538 -6 -7 6980 0.10294783</internalNodes><leafValues>0.086402275 -0.09588859 0.01344579 -0.12309451 -0.037287842 -0.0048795715 0.015350124 -0.19708723</leafValues></_>
+<_><internalNodes>1 2 6981 0.09849712 3 4 6982 -0.18983223 5 6 6983 0.00979054 0 -1 6984 0.034599423 -2 -3 6985 -0.0989538 -4 -5 6986 -0.0049636066 -6 -7 6987 -0.027000636</internalNodes><leafValues>0.45620716 1. -0.066965625 0.0005860381 -0.2593092 0.22328776 1. 0.07183581</leafValues></_>
+<_><internalNodes>1 2 6988 -0.05260599 3 4 6989 -0.04553251 5 6 6990 0.002824843 0 -1 6991 0.06428164 -2 -3 6992 0.11915524 -4 -5 6993 -0.05602444 -6 -7 6994 -0.09955993</internalNodes><leafValues>-0.14448334 0.42970073 -0.22275813 0.282945 0.31209463 -0.011237209 0.10406071 0.010228478</leafValues></_>
+<_><internalNodes>1 2 6995 -0.030244678 3 4 6996 -0.020805478 5 6 6997 -0.0046417564 0 -1 6998 0.006463498 -2 -3 6999 -0.006853044 -4 -5 7000 -0.007254299 -6 -7 7001 0.05803272</internalNodes><leafValues>-0.09653514 0.11264746 -0.05981553 -0.1863749 0.006637975 0.064098656 -0.0049228678 0.046676483</leafValues></_>
+<_><internalNodes>1 2 7002 -0.022331972 3 4 7003 0.019911133 5 6 7004 -0.1392643 0 -1 7005 -0.018166795 -2 -3 7006 0.005621806 -4 -5 7007 -8.31037760e-05 -6 -7 7008 -0.031834874</internalNodes><leafValues>-0.2151318 0.07030547 0.32496238 0.82127994 -0.18965913 0.0061512385 0.06750749 -0.0020645757</leafValues></_>
+<_><internalNodes>1 2 7009 -0.002044797 3 4 7010 -0.0072413348 5 6 7011 0.0023312345 0 -1 7012 -0.011638112 -2 -3 7013 0.01810816 -4 -5 7014 0.014426842 -6 -7 7015 0.02440983</internalNodes><leafValues>0.1422887 -0.04697667 -0.06410694 -0.00077947177 0.007811435 0.06272592 -0.029552098 -0.2264517</leafValues></_>
+<_><internalNodes>1 2 7016 -0.0016527195 3 4 7017 0.0035778992 5 6 7018 0.0004183054 0 -1 7019 -0.002954714 -2 -3 7020 -0.06301384 -4 -5 7021 0.0005037263 -6 -7 7022 -0.0033389851</internalNodes><leafValues>-0.010358623 0.11004069 0.23560102 -0.15453348 -0.0009539366 -0.029516138 -0.042406302 0.030957233</leafValues></_>
+<_><internalNodes>1 2 7023 -0.05127774 3 4 7024 -0.0031891745 5 6 7025 -0.004629718 0 -1 7026 -0.014859021 -2 -3 7027 0.0013382472 -4 -5 7028 0.0035778992 -6 -7 7029 0.000103496015</internalNodes><leafValues>-0.07898619 0.35541296 -0.17159213 0.0014768403 0.057506163 -0.09985057 -0.013499521 0.013128684</leafValues></_>
+<_><internalNodes>1 2 7030 -0.0029647425 3 4 7031 0.058228016 5 6 7032 0.017019961 0 -1 7033 -0.0035238266 -2 -3 7034 0.09302637 -4 -5 7035 0.008872829 -6 -7 7036 -0.15634823</internalNodes><leafValues>0.016963733 0.08804855 -0.07542203 0.08792877 -0.0071220286 -0.07251231 0.8934618 0.086617425</leafValues></_>
+<_><internalNodes>1 2 7037 -0.1974153 3 4 7038 0.04706329 5 6 7039 -0.020914048 0 -1 7040 -0.004734548 -2 -3 7041 0.067092806 -4 -5 7042 -0.042804047 -6 -7 7043 0.022564888</internalNodes><leafValues>1. -0.22581631 0.7081748 1. -0.0008105176 -0.03866742 0.023062535 -0.0042955442</leafValues></_>
+<_><internalNodes>1 2 7044 0.027413376 3 4 7045 -0.0326216 5 6 7046 0.012357619 0 -1 7047 0.0015949346 -2 -3 7048 0.0005739443 -4 -5 7049 -0.003860157 -6 -7 7050 0.0035778992</internalNodes><leafValues>0.12199334 0.93320376 -0.0069665606 0.011155906 -0.04161578 -0.1739928 0.16421242 -0.5997401</leafValues></_>
+<_><internalNodes>1 2 7051 0.011185035 3 4 7052 0.074935995 5 6 7053 0.04706329 0 -1 7054 0.05047348 -2 -3 7055 0.009181105 -4 -5 7056 -0.024558716 -6 -7 7057 0.026214503</internalNodes><leafValues>0.0035542494 0.104776286 -0.21974586 0.26375702 -0.08388215 -0.020185102 0.01896008 0.3280688</leafValues></_>
+<_><internalNodes>1 2 7058 -0.000672305 3 4 7059 -0.0017595086 5 6 7060 0.057016507 0 -1 7061 -0.009053677 -2 -3 7062 -0.009487329 -4 -5 7063 -0.0018009543 -6 -7 7064 0.008228537</internalNodes><leafValues>0.113207676 -0.016523786 0.21512075 -0.048668124 0.020259079 -0.004334054 0.08754808 0.40586782</leafValues></_>
+<_><internalNodes>1 2 7065 0.0048848502 3 4 7066 -0.0027047396 5 6 7067 -0.14121827 0 -1 7068 0.05609697 -2 -3 7069 -0.006024692 -4 -5 7070 0.007133618 -6 -7 7071 -0.13893262</internalNodes><leafValues>-0.05035104 0.010087219 0.5868253 0.0060609384 -0.25872713 0.31591433 -0.8345969 -0.08340621</leafValues></_>
+<_><internalNodes>1 2 7072 -0.005446635 3 4 7073 0.00440342 5 6 7074 0.007827982 0 -1 7075 0.0015450865 -2 -3 7076 -0.006931238 -4 -5 7077 -0.0061848983 -6 -7 7078 0.0006370954</internalNodes><leafValues>-0.04517281 -0.12584545 -0.11602819 0.022779299 0.016299266 -0.019514088 0.052945785 -0.010457582</leafValues></_>
+<_><internalNodes>1 2 7079 -0.004727928 3 4 7080 -0.02623672 5 6 7081 0.0096560195 0 -1 7082 0.1976201 -2 -3 7083 -0.010467745 -4 -5 7084 -0.006101772 -6 -7 7085 0.003333345</internalNodes><leafValues>-0.2702251 -0.47023478 0.29209828 0.09630158 0.018919982 -0.015141621 -0.011070667 0.075253345</leafValues></_>
+<_><internalNodes>1 2 7086 0.008738842 3 4 7087 0.03438419 5 6 7088 -0.0032842979 0 -1 7089 -0.014060691 -2 -3 7090 0.0038878769 -4 -5 7091 -0.02643755 -6 -7 7092 0.014374182</internalNodes><leafValues>-0.03359765 0.0082718795 -0.11579688 0.05166396 -0.16502997 0.022184473 -0.06933519 0.037972365</leafValues></_>
+<_><internalNodes>1 2 7093 0.0014538188 3 4 7094 0.0048848502 5 6 7095 0.0080039725 0 -1 7096 -0.00044462085 -2 -3 7097 0.14676946 -4 -5 7098 0.021231517 -6 -7 7099 -0.004358761</internalNodes><leafValues>0.020592578 -0.0059177345 -0.039475206 -0.1774221 0.0008365322 0.09898193 -0.04587188 0.18898244</leafValues></_>
+<_><internalNodes>1 2 7100 -0.0025212215 3 4 7101 -0.00015603006 5 6 7102 0.003174345 0 -1 7103 -0.009823054 -2 -3 7104 -0.0016527195 -4 -5 7105 0.00073338766 -6 -7 7106 0.0407552</internalNodes><leafValues>0.11069549 -0.016916748 -0.25058937 -0.0747331 -0.0008099406 0.019956449 -0.0265954 0.742679</leafValues></_>
+<_><internalNodes>1 2 7107 0.0417254 3 4 7108 0.012913089 5 6 7109 0.06818205 0 -1 7110 0.0077411607 -2 -3 7111 0.0013283864 -4 -5 7112 0.05431372 -6 -7 7113 -0.0341911</internalNodes><leafValues>0.0018233323 -0.028771885 0.03570736 0.196702 0.20038615 0.67106605 0.26767737 -0.24543421</leafValues></_>
+<_><internalNodes>1 2 7114 0.030960351 3 4 7115 0.002046397 5 6 7116 0.0024217237 0 -1 7117 0.00064000674 -2 -3 7118 0.07424447 -4 -5 7119 0.0071595535 -6 -7 7120 0.0000731349</internalNodes><leafValues>-0.00057661603 0.030536374 -0.026126176 -0.20981371 -0.06897192 -0.1966247 -0.049780674 0.16079973</leafValues></_>
+<_><internalNodes>1 2 7121 0.074650094 3 4 7122 -0.0038909465 5 6 7123 0.0028243512 0 -1 7124 0.006773442 -2 -3 7125 0.048215613 -4 -5 7126 -0.031620577 -6 -7 7127 0.06558448</internalNodes><leafValues>0.0034307542 0.039933074 -0.023931906 0.03152609 -0.27725604 -0.055144124 -0.24746 0.146267</leafValues></_>
+<_><internalNodes>1 2 7128 0.0030682683 3 4 7129 -0.0038067028 5 6 7130 -0.0056646653 0 -1 7131 0.006991118 -2 -3 7132 0.05353596 -4 -5 7133 0.009943243 -6 -7 7134 0.013380729</internalNodes><leafValues>-0.058248725 0.036546156 0.00940638 -0.15664035 0.06693598 0.45428446 -0.039040804 -0.22713396</leafValues></_>
+<_><internalNodes>1 2 7135 0.00464613 3 4 7136 -0.005512625 5 6 7137 0.04358363 0 -1 7138 0.09236801 -2 -3 7139 0.010820676 -4 -5 7140 0.0017979704 -6 -7 7141 0.008799329</internalNodes><leafValues>0.0071771266 0.59923834 -0.050959468 0.010632701 0.011337528 -0.042988878 0.040473834 0.13544412</leafValues></_>
+<_><internalNodes>1 2 7142 0.0107575655 3 4 7143 0.111076474 5 6 7144 -0.0042821765 0 -1 7145 0.011290088 -2 -3 7146 0.01913999 -4 -5 7147 -0.036481913 -6 -7 7148 0.01738064</internalNodes><leafValues>-0.0018309323 0.028090395 -0.041507002 0.035692293 -0.90949726 0.0495469 -0.0563581 0.003561836</leafValues></_>
+<_><internalNodes>1 2 7149 0.014526438 3 4 7150 0.0005037263 5 6 7151 -0.0061854273 0 -1 7152 0.0009856932 -2 -3 7153 -0.009400576 -4 -5 7154 -0.015298262 -6 -7 7155 -0.0017771944</internalNodes><leafValues>-0.005713523 0.02401535 0.020109665 -0.027721625 -0.05495405 -0.22890031 0.108017765 -0.061483935</leafValues></_>
+<_><internalNodes>1 2 7156 -0.033297017 3 4 7157 -0.06759536 5 6 7158 -0.0023724083 0 -1 7159 0.002079837 -2 -3 7160 -0.105698675 -4 -5 7161 0.009960666 -6 -7 7162 -0.0010902649</internalNodes><leafValues>0.060110163 -0.07464047 0.987333 -0.05254225 -0.07316253 0.0031283966 0.040222403 0.0044082613</leafValues></_>
+<_><internalNodes>1 2 7163 -0.04012859 3 4 7164 0.0029953867 5 6 7165 -0.009980589 0 -1 7166 -0.0022697616 -2 -3 7167 -0.0142907165 -4 -5 7168 -0.0053545237 -6 -7 7169 -0.0041045956</internalNodes><leafValues>0.02655074 -0.029912286 -0.2564041 0.07421205 -0.00023629285 0.092556365 0.034901876 -0.012318575</leafValues></_>
+<_><internalNodes>1 2 7170 0.0061158575 3 4 7171 0.25861353 5 6 7172 0.0016164184 0 -1 7173 -0.0003384985 -2 -3 7174 0.010213498 -4 -5 7175 -0.10712716 -6 -7 7176 0.004329458</internalNodes><leafValues>-0.004707264 0.022768883 -0.044909954 0.08786365 0.12190099 -0.08766376 -0.019704096 0.07119998</leafValues></_>
+<_><internalNodes>1 2 7177 0.066072434 3 4 7178 0.026394606 5 6 7179 0.0050649606 0 -1 7180 -0.041245222 -2 -3 7181 0.046397537 -4 -5 7182 -0.22988594 -6 -7 7183 -0.027028173</internalNodes><leafValues>-0.055315685 0.0036409136 -0.12498337 0.4845396 0.38491145 -0.20132197 -0.21759744 0.0998398</leafValues></_>
+<_><internalNodes>1 2 7184 -0.0612866 3 4 7185 -0.016530573 5 6 7186 -0.0078840405 0 -1 7187 0.009590764 -2 -3 7188 0.023798108 -4 -5 7189 -0.014442265 -6 -7 7190 0.003818594</internalNodes><leafValues>-0.14619069 0.05038272 -0.05147109 0.15770747 0.042628594 0.0018357037 -0.029177556 0.014125549</leafValues></_>
+<_><internalNodes>1 2 7191 0.023379639 3 4 7192 0.0046316534 5 6 7193 0.10837048 0 -1 7194 0.008086387 -2 -3 7195 -0.02393493 -4 -5 7196 -0.042599186 -6 -7 7197 0.044570386</internalNodes><leafValues>-0.0035815137 -0.056369644 0.06274566 0.007688586 0.23898661 -0.10790862 -0.25032625 0.7732698</leafValues></_>
+<_><internalNodes>1 2 7198 -0.028108478 3 4 7199 -0.09020458 5 6 7200 -0.049517408 0 -1 7201 0.044570386 -2 -3 7202 0.28809607 -4 -5 7203 0.0061058253 -6 -7 7204 -0.016207844</internalNodes><leafValues>0.028022608 0.21045932 -0.020491354 -0.19432941 -0.036864292 -0.19650815 0.03457218 0.0008858624</leafValues></_>
+<_><internalNodes>1 2 7205 -7.64429569e-06 3 4 7206 -0.025245428 5 6 7207 -0.073771395 0 -1 7208 -0.1430435 -2 -3 7209 -0.021116316 -4 -5 7210 0.007239446 -6 -7 7211 -0.03257121</internalNodes><leafValues>-0.18265478 0.007869092 0.055448093 -0.05262686 -0.25540477 0.30405122 -0.019849949 0.011251043</leafValues></_>
+<_><internalNodes>1 2 7212 0.058307663 3 4 7213 -0.018152937 5 6 7214 -0.17434919 0 -1 7215 -0.021372333 -2 -3 7216 -0.00016041473 -4 -5 7217 -0.002408862 -6 -7 7218 -0.07760932</internalNodes><leafValues>0.007909807 0.07641654 -0.017945545 0.0012237295 0.45901257 0.052339733 1. 0.035448637</leafValues></_>
+<_><internalNodes>1 2 7219 -0.1430435 3 4 7220 -0.01699999 5 6 7221 -0.13868897 0 -1 7222 0.053203225 -2 -3 7223 -0.0045263693 -4 -5 7224 -0.0035312474 -6 -7 7225 0.07848096</internalNodes><leafValues>-0.040451843 0.26194265 -0.66384035 -0.11249359 0.38477546 -0.03311164 0.0010889039 -0.077925436</leafValues></_>
+<_><internalNodes>1 2 7226 0.05178635 3 4 7227 0.03160125 5 6 7228 -0.08993459 0 -1 7229 0.03575258 -2 -3 7230 0.03271295 -4 -5 7231 0.024504028 -6 -7 7232 -0.07970431</internalNodes><leafValues>-0.0011994955 0.25882542 0.0127816405 0.09739147 -0.012936658 0.10984019 0.17889345 -0.023796875</leafValues></_>
+<_><internalNodes>1 2 7233 -0.0480702 3 4 7234 0.06696719 5 6 7235 0.010843076 0 -1 7236 -0.08221312 -2 -3 7237 0.005923301 -4 -5 7238 0.017595455 -6 -7 7239 0.06152706</internalNodes><leafValues>0.28925246 -0.10497445 -0.14618365 0.12251637 0.0016332262 0.03249147 -0.021219557 0.11478708</leafValues></_>
+<_><internalNodes>1 2 7240 -0.0043292493 3 4 7241 -0.17174953 5 6 7242 0.002157731 0 -1 7243 0.016365886 -2 -3 7244 -0.0373213 -4 -5 7245 0.06256055 -6 -7 7246 -0.08630748</internalNodes><leafValues>0.187283 -0.11782261 -0.006755682 0.038957674 -0.018558707 0.5871872 0.09290951 0.020727905</leafValues></_>
+<_><internalNodes>1 2 7247 0.0022599045 3 4 7248 0.06384555 5 6 7249 0.01698459 0 -1 7250 0.04729122 -2 -3 7251 -0.00030459464 -4 -5 7252 -0.05928103 -6 -7 7253 0.056197792</internalNodes><leafValues>0.00020686598 0.038628377 0.8349406 0.01228934 0.06855966 -0.031370953 -0.13592836 -0.36284158</leafValues></_>
+<_><internalNodes>1 2 7254 0.00019159168 3 4 7255 -0.006013304 5 6 7256 0.27708596 0 -1 7257 0.12316042 -2 -3 7258 0.02756656 -4 -5 7259 -0.057083275 -6 -7 7260 0.0005147457</internalNodes><leafValues>-0.014046203 -0.096778065 0.01946432 0.3739781 -0.16271675 -0.016644703 0.12660637 -0.03226419</leafValues></_>
+<_><internalNodes>1 2 7261 -0.14987707 3 4 7262 -0.030325849 5 6 7263 -0.038688093 0 -1 7264 -0.042247318 -2 -3 7265 -0.016861245 -4 -5 7266 0.012280118 -6 -7 7267 -0.026071973</internalNodes><leafValues>0.8262781 0.08282157 0.082373366 0.0027388574 -0.018483976 0.05477465 -0.12424345 0.008297745</leafValues></_>
+<_><internalNodes>1 2 7268 -0.033729404 3 4 7269 0.11409053 5 6 7270 0.026910316 0 -1 7271 -0.0004792735 -2 -3 7272 0.00008063391 -4 -5 7273 -0.022767063 -6 -7 7274 0.031267982</internalNodes><leafValues>0.08055872 0.01224023 -0.3041555 -0.08217714 -0.07140346 -0.0014263529 -0.19024235 -0.01425944</leafValues></_>
+<_><internalNodes>1 2 7275 0.04979731 3 4 7276 0.026846513 5 6 7277 -0.027611434 0 -1 7278 0.008199288 -2 -3 7279 -0.10484789 -4 -5 7280 -0.0022989716 -6 -7 7281 0.03723897</internalNodes><leafValues>-0.0034535527 0.10899024 0.9292346 0.07969776 -0.24872692 0.2576726 -0.3078554 0.23082769</leafValues></_>
+<_><internalNodes>1 2 7282 -0.082016036 3 4 7283 -0.16409683 5 6 7284 -0.008462369 0 -1 7285 0.0039339364 -2 -3 7286 -0.0071967095 -4 -5 7287 -0.017141402 -6 -7 7288 0.007123396</internalNodes><leafValues>0.2513086 -0.20187408 -0.12567121 -0.035403166 0.0688261 -0.0022360154 -0.022433834 0.010738963</leafValues></_>
+<_><internalNodes>1 2 7289 -0.02639848 3 4 7290 0.26678902 5 6 7291 -0.011702672 0 -1 7292 -0.13267806 -2 -3 7293 0.033931345 -4 -5 7294 -0.0033810176 -6 -7 7295 0.005748607</internalNodes><leafValues>0.17173947 -0.17177762 -0.25067234 0.37997207 -0.16208571 0.07937731 -0.014067201 0.012621968</leafValues></_>
+<_><internalNodes>1 2 7296 -0.0028000185 3 4 7297 0.0070464723 5 6 7298 -0.0073150154 0 -1 7299 -0.010732058 -2 -3 7300 0.12366137 -4 -5 7301 0.0052638464 -6 -7 7302 0.01195981</internalNodes><leafValues>0.002709475 -0.21891342 -0.20186242 0.31375378 0.051673137 0.18633538 0.0017974633 -0.052355126</leafValues></_>
+<_><internalNodes>1 2 7303 -0.0018215813 3 4 7304 0.0011117458 5 6 7305 0.0002955068 0 -1 7306 -0.009369843 -2 -3 7307 0.01568216 -4 -5 7308 0.046662927 -6 -7 7309 0.12411484</internalNodes><leafValues>0.36112338 0.009469514 0.09693539 -0.04114402 -0.024305075 0.031134302 0.0077914293 0.4773815</leafValues></_>
+<_><internalNodes>1 2 7310 0.019337058 3 4 7311 0.0036706105 5 6 7312 0.001301188 0 -1 7313 -0.0858295 -2 -3 7314 -0.001483582 -4 -5 7315 -0.038140193 -6 -7 7316 0.021575123</internalNodes><leafValues>-0.20526905 -0.004329715 -0.021043304 0.032455653 -0.18110633 0.02123113 -0.1678878 -0.3055951</leafValues></_>
+<_><internalNodes>1 2 7317 0.110600084 3 4 7318 0.013082907 5 6 7319 -0.0017071962 0 -1 7320 0.002934631 -2 -3 7321 0.019937724 -4 -5 7322 0.0041478537 -6 -7 7323 -0.0014706757</internalNodes><leafValues>-0.0037443035 0.03200162 0.16625199 -0.26680407 0.6080572 0.18158999 -0.25990427 -0.25289175</leafValues></_>
+<_><internalNodes>1 2 7324 0.01679578 3 4 7325 0.0041478537 5 6 7326 -0.02910883 0 -1 7327 -0.0021761097 -2 -3 7328 -0.012623116 -4 -5 7329 -0.06791127 -6 -7 7330 0.0027076304</internalNodes><leafValues>0.011745686 -0.018079368 -0.030624913 0.02349398 0.13028179 -0.22964518 0.023797164 -0.1488608</leafValues></_>
+<_><internalNodes>1 2 7331 0.042741686 3 4 7332 -0.018583924 5 6 7333 -0.06999862 0 -1 7334 -0.03793584 -2 -3 7335 -0.02612324 -4 -5 7336 0.019409835 -6 -7 7337 0.061831027</internalNodes><leafValues>-0.20183197 -0.016432026 0.05215703 0.0044780225 0.9539621 0.2661496 -0.08911964 0.07443343</leafValues></_>
+<_><internalNodes>1 2 7338 0.0004166821 3 4 7339 0.5006871 5 6 7340 0.112783045 0 -1 7341 0.36906344 -2 -3 7342 -0.11424394 -4 -5 7343 0.0042407988 -6 -7 7344 -0.016228992</internalNodes><leafValues>-0.0063782823 0.07962483 0.25821438 -0.24225886 0.016428534 -0.18399902 0.394927 1.</leafValues></_>
+<_><internalNodes>1 2 7345 -0.005888326 3 4 7346 -0.038552716 5 6 7347 0.07290384 0 -1 7348 -0.07104403 -2 -3 7349 0.27393743 -4 -5 7350 0.0051368326 -6 -7 7351 0.029121175</internalNodes><leafValues>-0.23450781 0.50268394 0.053040013 0.33843464 -0.004178968 0.03943762 -0.09817463 0.057233747</leafValues></_>
+<_><internalNodes>1 2 7352 0.15281123 3 4 7353 0.08607185 5 6 7354 0.010498732 0 -1 7355 -0.0155815035 -2 -3 7356 -0.05063495 -4 -5 7357 0.0019285437 -6 -7 7358 0.01822054</internalNodes><leafValues>0.14821054 0.0035074316 0.004978962 -0.041505754 -0.0041553644 0.03879518 -0.10149652 0.4911837</leafValues></_>
+<_><internalNodes>1 2 7359 -0.033609655 3 4 7360 0.0005864743 5 6 7361 -0.017978325 0 -1 7362 -0.040793084 -2 -3 7363 -0.0023982301 -4 -5 7364 0.031701334 -6 -7 7365 0.007505901</internalNodes><leafValues>0.09766619 -0.15712117 0.48596817 -0.098428376 0.014558197 0.13512985 -0.015059637 0.008000977</leafValues></_>
+<_><internalNodes>1 2 7366 -0.001523925 3 4 7367 -0.02034399 5 6 7368 0.004861215 0 -1 7369 -0.000669783 -2 -3 7370 0.08692275 -4 -5 7371 -0.067256615 -6 -7 7372 0.027314164</internalNodes><leafValues>0.12897868 0.013325593 -0.05753254 0.04775674 -0.17003638 0.00886579 -0.10298156 0.03706721</leafValues></_>
+<_><internalNodes>1 2 7373 -0.035823837 3 4 7374 -0.0027894378 5 6 7375 0.0061195344 0 -1 7376 0.0030903593 -2 -3 7377 0.00846399 -4 -5 7378 0.00089044496 -6 -7 7379 0.0050546825</internalNodes><leafValues>-0.22331388 0.22234483 -0.26021305 0.1566643 -0.01610872 0.014475772 0.023344215 -0.02694841</leafValues></_>
+<_><internalNodes>1 2 7380 0.024166018 3 4 7381 -0.0034039905 5 6 7382 -0.07377097 0 -1 7383 0.10375628 -2 -3 7384 0.000019680709 -4 -5 7385 0.00006919168 -6 -7 7386 0.0013993466</internalNodes><leafValues>-0.2206445 0.2354671 -0.010798822 0.005808397 -0.028607719 -0.24146079 0.0404582 0.1928329</leafValues></_>
+<_><internalNodes>1 2 7387 0.00829266 3 4 7388 -0.015753403 5 6 7389 -0.0023597628 0 -1 7390 0.013733558 -2 -3 7391 0.11549541 -4 -5 7392 0.0055369884 -6 -7 7393 0.0011925027</internalNodes><leafValues>0.021639496 -0.09294755 0.00737828 -0.06652604 -0.023576558 0.04875504 -0.031509586 -0.14910078</leafValues></_>
+<_><internalNodes>1 2 7394 -0.06551865 3 4 7395 -0.08167466 5 6 7396 -0.0007775901 0 -1 7397 -0.09483129 -2 -3 7398 0.23230398 -4 -5 7399 -0.030852303 -6 -7 7400 -0.0007016063</internalNodes><leafValues>0.2509165 0.29939103 -0.20609474 -0.059013564 -0.035099767 0.04074012 -0.07801305 -0.0017285564</leafValues></_>
+<_><internalNodes>1 2 7401 -0.08244137 3 4 7402 0.0024406016 5 6 7403 -0.079210214 0 -1 7404 0.028165482 -2 -3 7405 0.0029621497 -4 -5 7406 0.12802684 -6 -7 7407 -0.012763187</internalNodes><leafValues>-0.19103597 0.2426558 0.9142164 0.34524575 -0.21574111 -0.99900115 0.017086213 -0.0048559997</leafValues></_>
+<_><internalNodes>1 2 7408 -0.007094521 3 4 7409 -0.06133019 5 6 7410 0.004038751 0 -1 7411 0.0068606064 -2 -3 7412 0.021099687 -4 -5 7413 0.1621874 -6 -7 7414 -0.00097058713</internalNodes><leafValues>-0.01484609 0.38574514 -0.040509295 -0.119803794 -0.0003934238 -0.059855413 0.06083052 0.0055098226</leafValues></_>
+<_><internalNodes>1 2 7415 0.15232947 3 4 7416 0.05719605 5 6 7417 -0.034294784 0 -1 7418 -0.04158683 -2 -3 7419 0.057576656 -4 -5 7420 -0.046337068 -6 -7 7421 0.030733496</internalNodes><leafValues>-0.03705551 0.0031686693 -0.05691167 0.26769465 1. 1. -0.25261378 0.25000003</leafValues></_>
+<_><internalNodes>1 2 7422 0.15232947 3 4 7423 -0.0025910325 5 0 7424 0.15909088 -1 -2 7425 0.045640796 -3 -4 7426 0.02674234 -5 -6 7427 -0.043928623</internalNodes><leafValues>1. -0.021872966 0.17400151 0.0067486838 -0.03717846 0.47538626 -0.2515756</leafValues></_>
+<_><internalNodes>1 2 7428 -0.032206263 3 4 7429 -0.0109270215 5 6 7430 -0.0065300465 0 -1 7431 0.0027478114 -2 -3 7432 -0.037064858 -4 -5 7433 -0.070796125 -6 -7 7434 0.008658797</internalNodes><leafValues>0.98136103 -0.25294182 0.30169064 -0.23380269 0.16731678 -0.12397595 -0.009687428 0.0069204513</leafValues></_>
+<_><internalNodes>1 2 7435 -0.03962924 3 4 7436 -0.106407925 5 6 7437 0.051737264 0 -1 7438 -0.04945981 -2 -3 7439 -0.057443365 -4 -5 7440 -0.0037765577 -6 -7 7441 -0.003229117</internalNodes><leafValues>0.2895008 -0.12977359 -0.25867254 -0.1696632 0.01601493 -0.00468517 0.34114924 0.061729852</leafValues></_>
+<_><internalNodes>1 2 7442 -0.29249823 3 0 7443 0.021618936 4 5 7444 -0.025693417 -1 -2 7445 -0.29849386 -3 -4 7446 -0.0007744832 -5 -6 7447 -0.0037370343</internalNodes><leafValues>1. 0.25054538 -0.25216308 0.011229139 -0.027202388 -0.048504625 0.009127873</leafValues></_>
+<_><internalNodes>1 2 7448 0.14308935 3 4 7449 0.09091455 5 6 7450 0.19223475 0 -1 7451 -0.0060088467 -2 -3 7452 0.019189179 -4 -5 7453 0.016889945 -6 -7 7454 -0.067962304</internalNodes><leafValues>-0.08897108 -0.0007550621 0.010491714 0.25388026 -0.2549089 0.118844256 0.41717198 -0.16423847</leafValues></_>
+<_><internalNodes>1 2 7455 -0.25874662 3 0 7456 -0.26452845 4 5 7457 0.0021566097 -1 -2 7458 -0.34836474 -3 -4 7459 0.031639382 -5 -6 7460 -0.012907475</internalNodes><leafValues>1. 0.30574545 -0.25693625 0.0037802744 -0.046541154 0.04486176 -0.047371842</leafValues></_>
+<_><internalNodes>1 2 7461 0.002604261 3 4 7462 -0.0014551431 5 6 7463 -0.032191172 0 -1 7464 -0.00058073923 -2 -3 7465 0.011892259 -4 -5 7466 0.06215775 -6 -7 7467 0.0037547834</internalNodes><leafValues>-0.016139064 0.018402927 -0.013291435 -0.047799814 -0.07374336 0.25791726 0.01777862 0.08820724</leafValues></_>
+<_><internalNodes>1 2 7468 -0.0031208247 3 4 7469 -0.008666996 5 6 7470 0.0034056185 0 -1 7471 0.0031530512 -2 -3 7472 -0.0019798577 -4 -5 7473 -0.0009398386 -6 -7 7474 0.011487097</internalNodes><leafValues>0.0035519593 1. -0.30098298 -0.14430606 0.015176957 -0.0062151924 0.07638249 0.36900434</leafValues></_>
+<_><internalNodes>1 2 7475 -0.0065798108 3 4 7476 0.027662508 5 6 7477 -0.03438414 0 -1 7478 0.05875165 -2 -3 7479 -0.011194481 -4 -5 7480 -0.2393837 -6 -7 7481 0.022941265</internalNodes><leafValues>0.04624218 0.31957266 0.9124259 0.32377803 0.080949485 -0.058282927 0.0010365237 0.30222103</leafValues></_>
+<_><internalNodes>1 2 7482 0.0004413668 3 4 7483 -0.000867242 5 6 7484 -0.08692646 0 -1 7485 0.000276668 -2 -3 7486 -0.00061016716 -4 -5 7487 -0.06964169 -6 -7 7488 0.0011635032</internalNodes><leafValues>-0.0065546 0.034170687 0.009062098 -0.03535466 0.4079628 -0.15574022 0.0076126386 0.039570943</leafValues></_>
+<_><internalNodes>1 2 7489 0.18769023 3 4 7490 -0.010143643 5 6 7491 -0.00008207746 0 -1 7492 -0.017785966 -2 -3 7493 -0.0562219 -4 -5 7494 -0.0019141287 -6 -7 7495 0.040551335</internalNodes><leafValues>0.0439874 -0.1863893 -0.20546034 -0.0011037797 0.12803762 -0.04218963 0.062363062 0.23137058</leafValues></_>
+<_><internalNodes>1 2 7496 -0.012274735 3 4 7497 -0.0059224665 5 6 7498 0.03794112 0 -1 7499 0.0049325526 -2 -3 7500 -0.0098161325 -4 -5 7501 0.011362106 -6 -7 7502 -0.0024601035</internalNodes><leafValues>0.002262605 -0.25774246 0.3031965 -0.15735711 0.0010655491 -0.15001501 -0.06287541 0.1800575</leafValues></_>
+<_><internalNodes>1 2 7503 0.02161755 3 4 7504 -0.03371383 5 6 7505 0.008559167 0 -1 7506 0.0020503383 -2 -3 7507 0.010102436 -4 -5 7508 0.015198834 -6 -7 7509 -0.0012752935</internalNodes><leafValues>-0.14083858 0.11397405 0.002064388 -0.04107669 0.37010688 0.98406357 0.2187255 -0.25129697</leafValues></_>
+<_><internalNodes>1 2 7510 0.05008948 3 4 7511 -0.050775588 5 6 7512 -0.10584579 0 -1 7513 -0.11660972 -2 -3 7514 0.06938206 -4 -5 7515 0.039441556 -6 -7 7516 0.027250051</internalNodes><leafValues>-0.034645833 0.03428774 -0.007879574 0.06901784 -0.25295272 0.8685157 -0.010397377 0.05982212</leafValues></_>
+<_><internalNodes>1 2 7517 -0.0011016577 3 4 7518 0.0016559586 5 6 7519 -0.04629866 0 -1 7520 0.0012550727 -2 -3 7521 -0.00038526207 -4 -5 7522 -0.015776291 -6 -7 7523 -0.0048961975</internalNodes><leafValues>0.026651956 -0.016509255 -0.06190742 0.023606813 -0.014457947 -0.11939893 -0.09770237 -0.008951434</leafValues></_>
+<_><internalNodes>1 2 7524 0.003687119 3 4 7525 0.026746772 5 6 7526 0.073794484 0 -1 7527 -0.032894902 -2 -3 7528 0.037815683 -4 -5 7529 -0.024039954 -6 -7 7530 0.08356768</internalNodes><leafValues>0.16125527 -0.005868873 0.13506888 -0.2233542 0.2844186 0.02583537 0.35845143 0.12388258</leafValues></_>
+<_><internalNodes>1 2 7531 -0.042746153 3 4 7532 0.07053673 5 6 7533 -0.060922623 0 -1 7534 0.057505816 -2 -3 7535 0.13968658 -4 -5 7536 -0.0034893006 -6 -7 7537 -0.0023850277</internalNodes><leafValues>-0.26350173 1. 0.25000003 -1. 0.017532319 -0.08997216 0.014290593 -0.009877597</leafValues></_>
+<_><internalNodes>1 2 7538 -0.0007408187 3 4 7539 0.18140104 5 6 7540 -0.042746153 0 -1 7541 0.11906996 -2 -3 7542 0.008278089 -4 -5 7543 0.06103757 -6 -7 7544 0.002876563</internalNodes><leafValues>-0.019704267 0.04434751 -0.26535463 1. -0.34728637 -0.6686938 0.012382408 -0.020168962</leafValues></_>
+<_><internalNodes>1 2 7545 0.13150105 3 4 7546 -0.23164886 5 6 7547 0.04773262 0 -1 7548 0.004088536 -2 -3 7549 0.07249412 -4 -5 7550 -0.004767716 -6 -7 7551 0.007854223</internalNodes><leafValues>-0.16237059 -0.007242979 -0.0018151251 0.02258409 -0.22065768 0.01906685 0.067485794 -0.102484114</leafValues></_>
+<_><internalNodes>1 2 7552 0.06955767 3 4 7553 -0.03674861 5 6 7554 0.004608646 0 -1 7555 0.022664856 -2 -3 7556 0.025701262 -4 -5 7557 -0.002286408 -6 -7 7558 -0.046429813</internalNodes><leafValues>-0.29441488 0.09199751 -0.001022574 -0.13383292 0.09993546 -0.007446774 0.2922123 0.09954434</leafValues></_>
+<_><internalNodes>1 2 7559 -0.098598436 3 4 7560 -0.023464236 5 6 7561 0.0024020076 0 -1 7562 -0.02641632 -2 -3 7563 0.020127293 -4 -5 7564 0.08069086 -6 -7 7565 0.0005729683</internalNodes><leafValues>-0.075398706 0.4724945 -0.20352592 0.3060444 -0.011717953 0.07074836 -0.0029683902 0.02111056</leafValues></_>
+<_><internalNodes>1 2 7566 -0.012608325 3 4 7567 -0.096421525 5 6 7568 0.11330283 0 -1 7569 0.028379142 -2 -3 7570 -0.0033089872 -4 -5 7571 -0.0073693264 -6 -7 7572 -0.11377928</internalNodes><leafValues>0.6411916 0.21423465 0.15327957 0.021982957 -0.0960641 -0.0014493786 -0.12984724 0.18418731</leafValues></_>
+<_><internalNodes>1 2 7573 0.008809712 3 4 7574 -0.0021240376 5 6 7575 0.0029406212 0 -1 7576 -0.009437494 -2 -3 7577 0.0508956 -4 -5 7578 0.010173105 -6 -7 7579 0.006644234</internalNodes><leafValues>-0.09962337 0.017732674 -0.009153825 0.46366385 0.028321963 -0.23336473 0.18163821 -0.14684728</leafValues></_>
+<_><internalNodes>1 2 7580 0.036818527 3 4 7581 0.0037051365 5 6 7582 -0.0010762215 0 -1 7583 -0.0024109744 -2 -3 7584 -0.016918607 -4 -5 7585 0.0022408888 -6 -7 7586 0.0014115945</internalNodes><leafValues>0.011883096 -0.015347736 -0.08129304 0.025353776 -0.26517296 0.28615135 -0.23577835 1.</leafValues></_>
+<_><internalNodes>1 2 7587 0.01588982 3 4 7588 -0.053046793 5 6 7589 0.15294096 0 -1 7590 -0.07511935 -2 -3 7591 0.009962976 -4 -5 7592 0.13643047 -6 -7 7593 0.15606895</internalNodes><leafValues>0.10072915 -0.0035557416 -0.005856571 0.015990376 -0.052204914 0.28559628 -0.40742323 -0.21288814</leafValues></_>
+<_><internalNodes>1 2 7594 0.0076318905 3 4 7595 0.048712105 5 6 7596 -0.06257345 0 -1 7597 -0.26056656 -2 -3 7598 0.004916519 -4 -5 7599 0.00864289 -6 -7 7600 -0.39880493</internalNodes><leafValues>-0.041415267 0.0013497553 0.0021775488 0.0855371 -0.23506731 0.22620584 0.2802226 -0.04413295</leafValues></_>
+<_><internalNodes>1 2 7601 -0.055423833 3 4 7602 0.022964105 5 6 7603 -0.003900744 0 -1 7604 -0.015370175 -2 -3 7605 -0.004859939 -4 -5 7606 -0.0039682686 -6 -7 7607 0.013261475</internalNodes><leafValues>0.04860861 -0.103109434 -0.27192175 0.1977638 -0.01775584 0.013376207 -0.012113232 -0.16507244</leafValues></_>
+<_><internalNodes>1 2 7608 -0.009777449 3 4 7609 0.016123842 5 6 7610 0.001271151 0 -1 7611 -0.013639264 -2 -3 7612 0.0009194352 -4 -5 7613 0.048184395 -6 -7 7614 0.0017868169</internalNodes><leafValues>-0.055787846 0.03618426 -0.039495587 -0.17081103 -0.035955 0.038877863 -0.0052809766 0.024231076</leafValues></_>
+<_><internalNodes>1 2 7615 0.01563299 3 4 7616 0.034164876 0 5 7617 -0.23533064 -1 -2 7618 0.0023676492 -3 -4 7619 -0.0020287186 -5 -6 7620 0.017579086</internalNodes><leafValues>1. -0.004710881 0.014845797 -0.30684835 -0.06969455 -0.06590256 0.1380279</leafValues></_>
+<_><internalNodes>1 2 7621 0.019542009 3 4 7622 0.0016559586 5 6 7623 0.010968018 0 -1 7624 -0.0013644509 -2 -3 7625 0.0006470792 -4 -5 7626 0.012876373 -6 -7 7627 0.05111125</internalNodes><leafValues>0.013021181 -0.008598947 -0.045203783 0.010057395 -0.22299172 0.1282915 0.19411893 0.64628434</leafValues></_>
+<_><internalNodes>1 2 7628 0.030632213 3 4 7629 -0.47519085 5 6 7630 -1.47065148e-05 0 -1 7631 -0.48473907 -2 -3 7632 -0.005327169 -4 -5 7633 -0.03166856 -6 -7 7634 -0.006257821</internalNodes><leafValues>0.1822922 0.69140035 0.29544896 0.0043564076 0.096565686 -0.07588725 0.072125934 -0.011097426</leafValues></_>
+<_><internalNodes>1 2 7635 0.08915056 3 4 7636 -0.0017322451 5 6 7637 -0.021432176 0 -1 7638 0.0006328374 -2 -3 7639 0.052161083 -4 -5 7640 0.0004055407 -6 -7 7641 -0.007905781</internalNodes><leafValues>-0.005743366 0.024305796 -0.014816715 0.030330107 0.9992412 0.16257861 -0.2436411 0.2997016</leafValues></_>
+<_><internalNodes>1 2 7642 -0.0043792548 3 4 7643 0.14932784 5 6 7644 0.002092829 0 -1 7645 0.01209534 -2 -3 7646 0.021431714 -4 -5 7647 0.007833235 -6 -7 7648 0.00019921549</internalNodes><leafValues>-0.18692961 0.03430115 -0.3111364 -0.8060462 0.0029713025 -0.086807236 -0.12483787 0.0002680727</leafValues></_>
+<_><internalNodes>1 2 7649 -0.30604678 3 4 7650 0.0006118659 5 6 7651 -0.0016577076 0 -1 7652 0.07173142 -2 -3 7653 -0.033754677 -4 -5 7654 -0.01560571 -6 -7 7655 -0.0015399233</internalNodes><leafValues>0.20888592 -0.2061367 0.27061167 -0.054121144 0.037117217 -0.04064944 0.023891343 -0.0012651879</leafValues></_>
+<_><internalNodes>1 2 7656 0.0036146455 3 4 7657 -0.0040234514 5 6 7658 0.009343218 0 -1 7659 -0.0020596534 -2 -3 7660 0.13245901 -4 -5 7661 -0.20861423 -6 -7 7662 -0.1670537</internalNodes><leafValues>-0.082861476 -0.010834793 0.016312765 -0.028141944 0.27239704 -0.037800595 0.3004853 0.01782675</leafValues></_>
+<_><internalNodes>1 2 7663 0.010002106 3 4 7664 -0.14397714 5 6 7665 -0.09949644 0 -1 7666 -0.07330814 -2 -3 7667 0.0015194342 -4 -5 7668 0.05990106 -6 -7 7669 -0.0020211898</internalNodes><leafValues>0.24856128 -0.1382678 0.003657829 -0.017234044 0.16314994 0.8927519 0.16585624 0.022397151</leafValues></_>
+<_><internalNodes>1 2 7670 0.007701494 3 4 7671 0.025850177 5 6 7672 0.22255903 0 -1 7673 0.0015194342 -2 -3 7674 -0.45257849 -4 -5 7675 0.010955211 -6 -7 7676 -0.016198084</internalNodes><leafValues>0.0049907737 -0.01710137 0.49706995 -0.03618343 0.09556891 -0.0005415895 0.25381252 -0.2683941</leafValues></_>
+<_><internalNodes>1 2 7677 0.03301458 3 4 7678 0.017424472 5 6 7679 0.124742 0 -1 7680 -0.0030730814 -2 -3 7681 0.00016167015 -4 -5 7682 -0.09678483 -6 -7 7683 -0.0014304854</internalNodes><leafValues>0.0071621705 -0.015032139 0.0057763252 0.052561413 0.14303048 -0.12310024 0.23830573 -0.040318366</leafValues></_>
+<_><internalNodes>1 2 7684 -4.96879220e-05 3 4 7685 -0.006646216 5 6 7686 -0.0031034462 0 -1 7687 0.100319624 -2 -3 7688 -0.00072216615 -4 -5 7689 0.0041514933 -6 -7 7690 0.0020070598</internalNodes><leafValues>0.08023649 0.44979703 -0.048643876 -0.012411681 -0.09413593 0.04185929 0.03163638 0.0013315211</leafValues></_>
+<_><internalNodes>1 2 7691 -0.0006720573 3 4 7692 -0.0008189231 5 6 7693 -0.00049291924 0 -1 7694 -0.056281723 -2 -3 7695 -0.0012714714 -4 -5 7696 0.037969187 -6 -7 7697 0.022784784</internalNodes><leafValues>0.4601244 0.022618506 -0.014187419 0.049668998 -0.032675628 0.17556952 0.0011076747 -0.033347294</leafValues></_>
+<_><internalNodes>1 2 7698 0.34921986 3 4 7699 -0.0028436445 5 6 7700 -0.0059398003 0 -1 7701 -0.011100054 -2 -3 7702 0.0021728408 -4 -5 7703 -0.004150491 -6 -7 7704 0.0103422105</internalNodes><leafValues>-0.0042103883 0.025037043 -0.0055829757 -0.0825094 -0.21163835 -0.11878494 -0.0020715885 -0.2056552</leafValues></_>
+<_><internalNodes>1 2 7705 -0.03124201 3 4 7706 -0.034741078 5 6 7707 0.028217934 0 -1 7708 -0.08147338 -2 -3 7709 0.0010772087 -4 -5 7710 0.004253708 -6 -7 7711 0.04449068</internalNodes><leafValues>1. 0.55034375 -0.25159785 -0.26869422 0.0075272163 -0.014682508 0.012542212 0.10459192</leafValues></_>
+<_><internalNodes>1 2 7712 0.011932135 3 4 7713 -0.008963317 5 6 7714 -0.00021392852 0 -1 7715 -0.037703898 -2 -3 7716 0.026909158 -4 -5 7717 -0.017450746 -6 -7 7718 -0.02694609</internalNodes><leafValues>-0.12597044 0.017328296 -0.014952988 0.029210148 0.19489437 0.004301861 0.8760914 0.07668225</leafValues></_>
+<_><internalNodes>1 2 7719 0.0006834492 3 4 7720 0.066971645 5 6 7721 0.035404414 0 -1 7722 0.06307125 -2 -3 7723 -0.004221514 -4 -5 7724 0.008741602 -6 -7 7725 0.04500951</internalNodes><leafValues>-0.0074926442 0.057341147 0.09118768 -0.12107079 0.008950511 -0.17312239 0.078637265 -0.0070052072</leafValues></_>
+<_><internalNodes>1 2 7726 0.0033032745 3 4 7727 -0.0042977706 5 6 7728 0.014756508 0 -1 7729 -0.0017789155 -2 -3 7730 -0.03972867 -4 -5 7731 0.032325447 -6 -7 7732 0.024724402</internalNodes><leafValues>0.02933929 -0.014022163 0.758915 -0.017926855 0.021433646 -0.15674107 -0.13646618 0.20258528</leafValues></_>
+<_><internalNodes>1 2 7733 0.1048165 3 4 7734 -0.14320424 5 6 7735 0.14781396 0 -1 7736 0.03577867 -2 -3 7737 0.008953318 -4 -5 7738 0.4033599 -6 -7 7739 0.23801279</internalNodes><leafValues>0.052709494 -0.026203986 -0.0027175148 -0.029474355 0.0062812897 0.058156308 0.29794922 0.8299909</leafValues></_>
+<_><internalNodes>1 2 7740 0.017249845 3 4 7741 0.000059311278 5 6 7742 0.0024992228 0 -1 7743 0.002461478 -2 -3 7744 -0.025406905 -4 -5 7745 0.0005684197 -6 -7 7746 -0.00092390925</internalNodes><leafValues>-0.020136816 0.005897502 -0.03774358 0.019959021 -0.09163936 -0.45855626 0.17975195 -0.116448775</leafValues></_>
+<_><internalNodes>1 2 7747 0.0075205173 3 4 7748 0.000078554265 5 6 7749 0.28532124 0 -1 7750 0.077557 -2 -3 7751 0.05989656 -4 -5 7752 0.20920664 -6 -7 7753 0.08496413</internalNodes><leafValues>-0.0015781311 -0.051212642 0.016660117 -0.0122382315 -0.26488674 -0.53594255 0.28454363 -0.25473827</leafValues></_>
+<_><internalNodes>1 2 7754 0.00072497874 3 4 7755 -0.005164832 5 6 7756 -0.014660656 0 -1 7757 0.018102318 -2 -3 7758 0.12436983 -4 -5 7759 -0.04135236 -6 -7 7760 -0.05414988</internalNodes><leafValues>-0.03968423 0.008362936 0.027918562 -0.004023003 -0.1064591 -0.031199671 0.3346876 -0.0064304746</leafValues></_>
+<_><internalNodes>1 2 7761 0.0010749558 3 4 7762 -0.11348432 5 6 7763 -0.12493518 0 -1 7764 0.012622841 -2 -3 7765 -0.018514037 -4 -5 7766 0.032312237 -6 -7 7767 0.04785052</internalNodes><leafValues>-0.02970203 -0.17941311 0.015657194 -0.0045925705 0.1381137 0.7013017 -0.051542588 0.038070977</leafValues></_>
+<_><internalNodes>1 2 7768 -0.009046234 3 4 7769 -0.048988894 5 6 7770 -0.0008369535 0 -1 7771 0.02203951 -2 -3 7772 0.34267375 -4 -5 7773 -0.037884735 -6 -7 7774 0.0032429248</internalNodes><leafValues>0.15984403 -0.01765306 -0.045474414 0.10042021 0.1032684 -0.010495114 0.030738506 -0.0112818545</leafValues></_>
+<_><internalNodes>1 2 7775 -0.0030686352 3 4 7776 0.011172593 5 6 7777 0.0011702981 0 -1 7778 -0.021565799 -2 -3 7779 -0.03531655 -4 -5 7780 0.00059226155 -6 -7 7781 -0.0077158064</internalNodes><leafValues>1. 0.010259037 0.4894931 0.08356153 -0.005009053 -0.038319904 -0.0019472762 0.043362856</leafValues></_>
+<_><internalNodes>1 2 7782 0.0013971478 3 4 7783 0.1097976 5 6 7784 0.033335134 0 -1 7785 -0.14804429 -2 -3 7786 0.1314249 -4 -5 7787 0.0013844594 -6 -7 7788 0.009094901</internalNodes><leafValues>0.9941938 -0.0018547181 -0.050077815 0.47105756 -0.0004859367 0.02298316 -0.016291095 -0.12225637</leafValues></_>
+<_><internalNodes>1 2 7789 -0.018517576 3 4 7790 0.12674335 5 6 7791 -0.0017881431 0 -1 7792 0.0022332668 -2 -3 7793 0.026829809 -4 -5 7794 -0.056775928 -6 -7 7795 0.43092427</internalNodes><leafValues>-0.23799899 -0.018641517 -0.25624764 0.21733275 0.048525993 0.00864586 -0.0048471503 -0.20234922</leafValues></_>
+<_><internalNodes>1 2 7796 0.83734953 3 4 7797 -0.004043256 5 6 7798 0.032268807 0 -1 7799 -0.036744237 -2 -3 7800 0.0036865603 -4 -5 7801 -0.0007653907 -6 -7 7802 0.038666874</internalNodes><leafValues>0.017447311 -0.10976538 0.0044746767 -0.06748252 -0.27998585 -0.2575258 -0.8367696 -1.</leafValues></_>
+<_><internalNodes>1 2 7803 -0.009302128 3 4 7804 -0.0018601781 5 6 7805 0.74616474 0 -1 7806 -0.07146433 -2 -3 7807 -0.0026167333 -4 -5 7808 -0.14200275 -6 -7 7809 0.0009269221</internalNodes><leafValues>0.28950772 0.024854705 -0.10818384 0.00047994996 0.04991517 0.0002573743 -0.28907824 0.11797493</leafValues></_>
+<_><internalNodes>1 2 7810 0.14670885 3 4 7811 -0.0008855164 5 6 7812 -0.05729889 0 -1 7813 0.013265014 -2 -3 7814 0.0013175514 -4 -5 7815 -0.023962528 -6 -7 7816 0.1723277</internalNodes><leafValues>0.014162223 0.080027044 -0.004014294 0.058320064 -0.19966666 0.2688822 -0.088235766 -0.017428016</leafValues></_>
+<_><internalNodes>1 2 7817 -0.12920225 3 4 7818 0.045606792 5 6 7819 -0.0014954358 0 -1 7820 -0.00026568025 -2 -3 7821 0.001766596 -4 -5 7822 0.041739672 -6 -7 7823 0.008650744</internalNodes><leafValues>-0.027520588 -0.20712247 -0.2615866 -1. -0.036535677 0.19476245 0.00542838 -0.08275277</leafValues></_>
+<_><internalNodes>1 2 7824 0.06500934 3 4 7825 0.03346631 5 6 7826 0.041196555 0 -1 7827 -0.0020860508 -2 -3 7828 0.05645545 -4 -5 7829 -0.020546868 -6 -7 7830 0.0064996593</internalNodes><leafValues>0.01307222 -0.017881628 0.020537045 0.135717 0.0061826473 -0.038743045 0.010044399 0.21653013</leafValues></_>
+<_><internalNodes>1 2 7831 -0.044100106 3 4 7832 -0.025366552 5 6 7833 0.004380325 0 -1 7834 -0.04901427 -2 -3 7835 -0.016446978 -4 -5 7836 0.09134436 -6 -7 7837 -0.020854577</internalNodes><leafValues>0.2500462 -0.2500913 1. 1. 0.0008255593 0.12713261 0.1286303 -0.06935625</leafValues></_>
+<_><internalNodes>1 2 7838 -0.0034389514 3 4 7839 0.2422426 5 6 7840 -0.044100106 0 -1 7841 0.07305461 -2 -3 7842 0.27527264 -4 -5 7843 0.00086918473 -6 -7 7844 0.14061168</internalNodes><leafValues>-0.02914295 -0.14877678 1. 0.26328352 0.40737715 0.9763416 0.003524142 -0.06678509</leafValues></_>
+<_><internalNodes>1 2 7845 -0.17164342 3 4 7846 -0.27006614 5 6 7847 0.044474944 0 -1 7848 0.031532526 -2 -3 7849 -0.0043759644 -4 -5 7850 0.27741018 -6 -7 7851 0.034626335</internalNodes><leafValues>0.23035331 -0.25841773 -0.23920737 -0.06273878 0.00002544348 -0.20006126 0.15260544 -0.053355098</leafValues></_>
+<_><internalNodes>1 2 7852 -0.019845597 3 4 7853 0.009000763 5 6 7854 -0.005683951 0 -1 7855 -0.06016437 -2 -3 7856 -0.07605383 -4 -5 7857 0.08568719 -6 -7 7858 -0.03158476</internalNodes><leafValues>0.8625639 -0.010872655 0.28779045 0.100387506 0.027618548 -0.049549766 -0.08225878 -0.0049848934</leafValues></_>
+<_><internalNodes>1 2 7859 0.06413158 3 4 7860 -0.08876766 5 6 7861 0.0018003024 0 -1 7862 0.009167224 -2 -3 7863 0.014618523 -4 -5 7864 -0.017852612 -6 -7 7865 0.031101108</internalNodes><leafValues>-0.30212137 -0.0040599634 0.00013154924 0.075059935 0.25723806 -0.23373772 -0.26654726 0.15233491</leafValues></_>
+<_><internalNodes>1 2 7866 -0.0002873391 3 4 7867 0.08177376 5 6 7868 0.01091823 0 -1 7869 -0.020796634 -2 -3 7870 0.05282885 -4 -5 7871 0.0100213885 -6 -7 7872 0.011556774</internalNodes><leafValues>0.044876035 -0.015008817 -0.096255206 0.16573906 -0.014537451 0.013134106 0.13333352 0.02936841</leafValues></_>
+<_><internalNodes>1 2 7873 0.013422407 3 4 7874 -0.08876766 5 6 7875 0.079430625 0 -1 7876 0.02714555 -2 -3 7877 0.30001232 -4 -5 7878 -0.013485298 -6 -7 7879 -0.0064227283</internalNodes><leafValues>-0.22059608 0.0834698 -0.00019178173 -0.16992944 -0.23267941 0.07689234 -0.25520584 0.8629397</leafValues></_>
+<_><internalNodes>1 2 7880 -0.011938801 0 3 7881 -0.066170484 4 5 7882 0.007269373 -1 -2 7883 -0.018980619 -3 -4 7884 -0.06615784 -5 -6 7885 -0.0028183162</internalNodes><leafValues>0.95590115 -0.115290865 0.11091424 -0.07441894 -0.00041416756 0.29272586 0.041089855</leafValues></_>
+<_><internalNodes>1 2 7886 0.025456589 3 4 7887 0.011262819 5 6 7888 0.0043554157 0 -1 7889 0.012644023 -2 -3 7890 0.017157987 -4 -5 7891 0.00047009438 -6 -7 7892 -0.002465997</internalNodes><leafValues>-0.0042293593 0.009920344 -0.08228295 0.44928586 0.37937707 -0.2525447 0.2507488 -0.25233895</leafValues></_>
+<_><internalNodes>1 2 7893 0.23902723 3 4 7894 0.1507689 5 6 7895 0.002318345 0 -1 7896 -0.008158371 -2 -3 7897 -0.00074729696 -4 -5 7898 0.27054808 -6 -7 7899 -0.022476345</internalNodes><leafValues>0.008573373 -0.0077133914 0.051981285 -0.020559218 -0.10286011 0.070303045 -0.02678995 -0.19183272</leafValues></_>
+<_><internalNodes>1 2 7900 0.13634464 3 4 7901 0.008814041 5 6 7902 0.020444915 0 -1 7903 0.00047009438 -2 -3 7904 0.028245822 -4 -5 7905 0.13825598 -6 -7 7906 0.012441844</internalNodes><leafValues>-0.0073292246 0.011468693 -0.020092346 -0.14484173 0.106085904 -0.016579458 0.048227478 0.2020614</leafValues></_>
+<_><internalNodes>1 2 7907 -0.0015223213 3 4 7908 -0.004136879 5 6 7909 0.0032132939 0 -1 7910 -0.013619445 -2 -3 7911 0.02340696 -4 -5 7912 -0.003476385 -6 -7 7913 -0.01703168</internalNodes><leafValues>-0.23882146 -0.087705776 -0.040878847 0.11565853 0.026826067 -0.008351738 0.08354831 0.014187525</leafValues></_>
+<_><internalNodes>1 2 7914 -0.0003593564 3 4 7915 -0.0005270578 5 6 7916 -0.004580371 0 -1 7917 0.0033269655 -2 -3 7918 -0.018095516 -4 -5 7919 -0.004928765 -6 -7 7920 0.0030515697</internalNodes><leafValues>-0.06553081 0.0034742975 -0.004999661 0.041318618 -0.22460482 0.042083506 -0.04631947 -0.0067624697</leafValues></_>
+<_><internalNodes>1 2 7921 0.40046072 3 4 7922 -0.0012261872 5 6 7923 -0.0052102674 0 -1 7924 0.0032268316 -2 -3 7925 0.25988746 -4 -5 7926 0.48376334 -6 -7 7927 -0.00021573622</internalNodes><leafValues>-0.012430536 0.08912274 -0.0048567266 0.027066479 0.0029599073 0.4403533 -0.21606277 -0.047324292</leafValues></_>
+<_><internalNodes>1 2 7928 -0.00010275841 3 4 7929 0.0025007818 5 6 7930 -0.021840837 0 -1 7931 0.0018793233 -2 -3 7932 -0.01656343 -4 -5 7933 -0.02032877 -6 -7 7934 0.015168933</internalNodes><leafValues>-0.038595073 0.007353528 -0.053586587 0.03591682 0.4811788 0.09992406 -0.00999417 -0.11126233</leafValues></_>
+<_><internalNodes>1 2 7935 0.0025768839 3 4 7936 -0.0019514449 5 6 7937 0.011073381 0 -1 7938 0.10801913 -2 -3 7939 -0.15947247 -4 -5 7940 0.014030892 -6 -7 7941 -0.06879468</internalNodes><leafValues>-0.030283092 0.06895356 -0.062194433 0.014185142 -0.051960327 0.19310987 0.45293736 0.040731806</leafValues></_>
+<_><internalNodes>1 2 7942 0.05695559 3 4 7943 0.02268105 5 6 7944 -0.022401806 0 -1 7945 -0.007327974 -2 -3 7946 0.018292848 -4 -5 7947 0.008869812 -6 -7 7948 0.026559144</internalNodes><leafValues>0.019496858 -0.004010951 0.069561884 0.8599138 0.2587942 0.3187945 -0.22624755 0.9999773</leafValues></_>
+<_><internalNodes>1 2 7949 0.0016775783 3 4 7950 -0.064800054 5 6 7951 -0.009675838 0 -1 7952 0.0046842173 -2 -3 7953 0.0056265593 -4 -5 7954 0.012218535 -6 -7 7955 0.01138147</internalNodes><leafValues>-0.20981935 -0.058229893 0.0035782817 -0.018026793 -0.056636088 0.10278313 0.036518347 0.10015921</leafValues></_>
+<_><internalNodes>1 2 7956 0.039740846 3 4 7957 0.012878872 5 6 7958 0.0058324337 0 -1 7959 0.007719934 -2 -3 7960 0.01508183 -4 -5 7961 0.008871697 -6 -7 7962 0.05433914</internalNodes><leafValues>-0.008642551 0.011316393 0.0843621 0.012413773 -0.10709262 0.03936121 -0.0035797297 0.3164854</leafValues></_>
+<_><internalNodes>1 2 7963 0.00377083 3 4 7964 -0.025329763 5 6 7965 0.036267757 0 -1 7966 0.019268215 -2 -3 7967 -0.28508705 -4 -5 7968 0.016921952 -6 -7 7969 0.0060920566</internalNodes><leafValues>0.24812941 -0.17802659 0.25943878 -0.0042827167 0.054779686 0.22392203 0.0125933355 -0.13437602</leafValues></_>
+<_><internalNodes>1 2 7970 0.006030917 3 4 7971 0.115742564 5 6 7972 0.04284837 0 -1 7973 -0.0053434893 -2 -3 7974 0.019785807 -4 -5 7975 -0.15723622 -6 -7 7976 -0.025712956</internalNodes><leafValues>-0.018753724 0.01211633 -0.0299035 0.086264305 -0.20749299 -0.042303856 0.4699385 0.2071559</leafValues></_>
+<_><internalNodes>1 2 7977 -0.06716955 3 4 7978 0.0047584623 5 6 7979 0.0019196868 0 -1 7980 0.00760217 -2 -3 7981 0.029887058 -4 -5 7982 0.013573363 -6 -7 7983 0.07964282</internalNodes><leafValues>0.038860776 -0.14242937 0.10736432 0.34515834 -0.004469713 -0.054371625 0.011473301 -0.039237022</leafValues></_>
+<_><internalNodes>1 2 7984 -0.12333318 3 4 7985 -0.15486342 5 6 7986 0.016582295 0 -1 7987 0.05700034 -2 -3 7988 0.0113764405 -4 -5 7989 -0.011006668 -6 -7 7990 -0.023356855</internalNodes><leafValues>0.04019276 -0.2524097 0.10693488 0.29058912 0.005451708 -0.02589807 0.049764104 0.0018436677</leafValues></_>
+<_><internalNodes>1 2 7991 -0.03427411 3 4 7992 0.13301975 5 6 7993 -0.038358323 0 -1 7994 -0.010439649 -2 -3 7995 0.0064079314 -4 -5 7996 0.030566439 -6 -7 7997 -0.07085052</internalNodes><leafValues>0.064777106 -0.03221591 -0.18165235 -0.0250579 0.09397082 1. -0.013524688 0.006606439</leafValues></_>
+<_><internalNodes>1 2 7998 -0.011955492 0 3 7999 -0.023136191 4 5 8000 -0.00047191978 -1 -2 8001 0.0017134547 -3 -4 8002 0.042235136 -5 -6 8003 0.0024814662</internalNodes><leafValues>1. 0.29921082 0.07131866 0.012194633 -0.19637007 -0.013327038 0.018238256</leafValues></_>
+<_><internalNodes>1 2 8004 -0.04335599 0 -1 8005 -0.007922947 3 4 8006 0.0027822256 -2 -3 8007 0.00055250525 -4 -5 8008 -0.046138637</internalNodes><leafValues>0.2663573 1. 0.0038107792 -0.017869176 -0.2110417 0.008916849</leafValues></_>
+<_><internalNodes>1 2 8009 0.21249455 3 4 8010 0.16066313 5 6 8011 -0.006505832 0 -1 8012 -0.006618455 -2 -3 8013 0.008747876 -4 -5 8014 -0.023776818 -6 -7 8015 0.22977167</internalNodes><leafValues>-0.020536253 0.0015943439 0.051078517 -0.092271306 0.3105287 -0.2062076 -0.108489096 0.04889797</leafValues></_>
+<_><internalNodes>1 2 8016 0.023859754 3 4 8017 0.010056876 5 6 8018 0.044824325 0 -1 8019 -0.017723054 -2 -3 8020 0.26367104 -4 -5 8021 0.15094796 -6 -7 8022 -0.01840543</internalNodes><leafValues>-0.07985758 -0.00026618515 0.031444084 0.34983742 -0.13689739 -0.2574544 -0.110526755 0.1913962</leafValues></_>
+<_><internalNodes>1 2 8023 -0.0032304935 3 4 8024 0.003235627 5 6 8025 0.0029929597 0 -1 8026 -0.012186278 -2 -3 8027 0.10614048 -4 -5 8028 0.028471474 -6 -7 8029 0.018157095</internalNodes><leafValues>-0.23669057 -0.0849925 -0.020276342 1. 0.007431158 -0.0573004 -0.076548904 -0.00911471</leafValues></_>
+<_><internalNodes>1 2 8030 0.0057030693 3 4 8031 -0.0006640889 5 6 8032 0.30234003 0 -1 8033 -0.35753426 -2 -3 8034 -0.070727065 -4 -5 8035 0.019710813 -6 -7 8036 -0.014939845</internalNodes><leafValues>0.915709 0.0043585957 0.087475196 -0.028766012 0.014908045 -0.041779816 -0.09864014 0.095762275</leafValues></_>
+<_><internalNodes>1 2 8037 -0.01554431 3 4 8038 0.07048215 5 6 8039 0.0068431515 0 -1 8040 0.0027362406 -2 -3 8041 0.00110095 -4 -5 8042 -0.0044115633 -6 -7 8043 0.002184134</internalNodes><leafValues>-0.07066567 -0.25313514 -0.26606023 -0.4033911 -0.044832345 0.005283769 -0.19451018 -0.03486189</leafValues></_>
+<_><internalNodes>1 2 8044 0.0046443567 3 4 8045 -0.015138883 5 6 8046 0.037712917 0 -1 8047 0.03607446 -2 -3 8048 0.10179128 -4 -5 8049 -0.06202866 -6 -7 8050 0.0046591014</internalNodes><leafValues>-0.12110855 0.0722605 0.0058289296 0.26112634 -0.17342323 -0.027055725 0.03828989 -0.087781675</leafValues></_>
+<_><internalNodes>1 2 8051 -0.092995495 3 4 8052 0.0051706433 5 6 8053 -0.11322056 0 -1 8054 -0.037590444 -2 -3 8055 -0.10783499 -4 -5 8056 -0.00002383627 -6 -7 8057 -0.011197877</internalNodes><leafValues>-0.14673053 0.1148495 -0.02948314 -0.25676233 0.007548159 0.06415215 0.18668497 -0.00331461</leafValues></_>
+      </weakClassifiers>
+    </_>
+  </stages>
+  <features>
+<_><rects><_>2 10 14 8 -1.</_><_>2 12 14 4 2.</_></rects></_>
+<_><rects><_>1 4 20 2 -1.</_><_>6 4 10 2 2.</_></rects></_>
+<_><rects><_>1 4 20 2 -1.</_><_>6 4 10 2 2.</_></rects></_>
+<_><rects><_>16 5 6 14 -1.</_><_>19 5 3 14 2.</_></rects></_>
+<_><rects><_>0 8 6 13 -1.</_><_>3 8 3 13 2.</_></rects></_>
+<_><rects><_>5 5 11 9 -1.</_><_>5 8 11 3 3.</_></rects></_>
+<_><rects><_>9 22 4 4 -1.</_><_>9 24 4 2 2.</_></rects></_>
+<_><rects><_>7 10 9 16 -1.</_><_>7 18 9 8 2.</_></rects></_>
+<_><rects><_>6 0 13 6 -1.</_><_>6 3 13 3 2.</_></rects></_>
+<_><rects><_>4 8 18 12 -1.</_><_>4 11 18 6 2.</_></rects></_>
+<_><rects><_>6 0 15 8 -1.</_><_>6 2 15 4 2.</_></rects></_>
+<_><rects><_>7 6 11 20 -1.</_><_>7 16 11 10 2.</_></rects></_>
+<_><rects><_>0 3 10 5 -1.</_><_>5 3 5 5 2.</_></rects></_>
+<_><rects><_>0 6 6 17 -1.</_><_>3 6 3 17 2.</_></rects></_>
+<_><rects><_>5 10 8 4 -1.</_><_>5 12 8 2 2.</_></rects></_>
+<_><rects><_>16 4 6 19 -1.</_><_>19 4 3 19 2.</_></rects></_>
+<_><rects><_>13 10 4 4 -1.</_><_>13 12 4 2 2.</_></rects></_>
+<_><rects><_>13 10 4 4 -1.</_><_>13 12 4 2 2.</_></rects></_>
+<_><rects><_>0 22 12 4 -1.</_><_>0 22 6 2 2.</_><_>6 24 6 2 2.</_></rects></_>
+<_><rects><_>11 2 10 6 -1.</_><_>16 2 5 6 2.</_></rects></_>
+<_><rects><_>6 0 12 4 -1.</_><_>6 2 12 2 2.</_></rects></_>
+<_><rects><_>5 14 15 6 -1.</_><_>5 17 15 3 2.</_></rects></_>
+<_><rects><_>5 10 8 4 -1.</_><_>5 12 8 2 2.</_></rects></_>
+<_><rects><_>0 14 6 12 -1.</_><_>0 14 3 6 2.</_><_>3 20 3 6 2.</_></rects></_>
+<_><rects><_>6 1 11 9 -1.</_><_>6 4 11 3 3.</_></rects></_>
+<_><rects><_>5 3 14 8 -1.</_><_>5 5 14 4 2.</_></rects></_>
+<_><rects><_>5 0 12 15 -1.</_><_>9 0 4 15 3.</_></rects></_>
+<_><rects><_>5 21 6 4 -1.</_><_>5 23 6 2 2.</_></rects></_>
+<_><rects><_>8 21 3 4 -1.</_><_>9 21 1 4 3.</_></rects></_>
+<_><rects><_>0 6 6 17 -1.</_><_>3 6 3 17 2.</_></rects></_>
+<_><rects><_>13 22 9 2 -1.</_><_>16 22 3 2 3.</_></rects></_>
+<_><rects><_>10 21 3 2 -1.</_><_>11 21 1 2 3.</_></rects></_>
+<_><rects><_>0 6 6 8 -1.</_><_>3 6 3 8 2.</_></rects></_>
+<_><rects><_>1 19 20 6 -1.</_><_>6 19 10 6 2.</_></rects></_>
+<_><rects><_>9 1 4 6 -1.</_><_>10 1 2 6 2.</_></rects></_>
+<_><rects><_>16 6 6 10 -1.</_><_>19 6 3 10 2.</_></rects></_>
+<_><rects><_>2 10 19 2 -1.</_><_>2 11 19 1 2.</_></rects></_>
+<_><rects><_>5 7 13 9 -1.</_><_>5 10 13 3 3.</_></rects></_>
+<_><rects><_>1 12 18 12 -1.</_><_>1 16 18 4 3.</_></rects></_>
+<_><rects><_>4 7 14 9 -1.</_><_>4 10 14 3 3.</_></rects></_>
+<_><rects><_>10 1 4 6 -1.</_><_>11 1 2 6 2.</_></rects></_>
+<_><rects><_>13 1 3 5 -1.</_><_>14 1 1 5 3.</_></rects></_>
+<_><rects><_>12 2 3 4 -1.</_><_>13 2 1 4 3.</_></rects></_>
+<_><rects><_>12 2 3 4 -1.</_><_>13 2 1 4 3.</_></rects></_>
+<_><rects><_>8 0 4 6 -1.</_><_>9 0 2 6 2.</_></rects></_>
+<_><rects><_>11 21 3 2 -1.</_><_>12 21 1 2 3.</_></rects></_>
+<_><rects><_>9 22 8 3 -1.</_><_>13 22 4 3 2.</_></rects></_>
+<_><rects><_>13 18 6 8 -1.</_><_>13 18 3 4 2.</_><_>16 22 3 4 2.</_></rects></_>
+<_><rects><_>10 4 12 3 -1.</_><_>16 4 6 3 2.</_></rects></_>
+<_><rects><_>3 9 6 6 -1.</_><_>3 12 6 3 2.</_></rects></_>
+<_><rects><_>1 2 4 17 -1.</_><_>3 2 2 17 2.</_></rects></_>
+<_><rects><_>6 0 10 12 -1.</_><_>6 3 10 6 2.</_></rects></_>
+<_><rects><_>10 18 8 6 -1.</_><_>10 18 4 3 2.</_><_>14 21 4 3 2.</_></rects></_>
+<_><rects><_>0 2 8 22 -1.</_><_>4 2 4 22 2.</_></rects></_>
+<_><rects><_>8 22 4 4 -1.</_><_>8 24 4 2 2.</_></rects></_>
+<_><rects><_>6 8 13 12 -1.</_><_>6 11 13 6 2.</_></rects></_>
+<_><rects><_>7 10 9 3 -1.</_><_>10 10 3 3 3.</_></rects></_>
+<_><rects><_>0 3 6 18 -1.</_><_>3 3 3 18 2.</_></rects></_>
+<_><rects><_>0 20 8 5 -1.</_><_>4 20 4 5 2.</_></rects></_>
+<_><rects><_>2 1 3 20 -1.</_><_>2 6 3 10 2.</_></rects></_>
+<_><rects><_>14 10 8 3 -1.</_><_>16 10 4 3 2.</_></rects></_>
+<_><rects><_>18 7 4 5 -1.</_><_>20 7 2 5 2.</_></rects></_>
+<_><rects><_>5 6 6 8 -1.</_><_>8 6 3 8 2.</_></rects></_>
+<_><rects><_>5 12 13 4 -1.</_><_>5 13 13 2 2.</_></rects></_>
+<_><rects><_>5 5 13 6 -1.</_><_>5 7 13 2 3.</_></rects></_>
+<_><rects><_>5 5 13 6 -1.</_><_>5 7 13 2 3.</_></rects></_>
+<_><rects><_>1 19 20 4 -1.</_><_>6 19 10 4 2.</_></rects></_>
+<_><rects><_>14 17 8 9 -1.</_><_>18 17 4 9 2.</_></rects></_>
+<_><rects><_>14 2 8 18 -1.</_><_>18 2 4 18 2.</_></rects></_>
+<_><rects><_>5 11 12 3 -1.</_><_>5 12 12 1 3.</_></rects></_>
+<_><rects><_>7 4 3 3 -1.</_><_>8 4 1 3 3.</_></rects></_>
+<_><rects><_>7 4 3 3 -1.</_><_>8 4 1 3 3.</_></rects></_>
+<_><rects><_>3 0 6 9 -1.</_><_>6 0 3 9 2.</_></rects></_>
+<_><rects><_>0 5 20 10 -1.</_><_>5 5 10 10 2.</_></rects></_>
+<_><rects><_>6 8 8 16 -1.</_><_>6 16 8 8 2.</_></rects></_>
+<_><rects><_>9 18 3 6 -1.</_><_>10 18 1 6 3.</_></rects></_>
+<_><rects><_>9 18 3 6 -1.</_><_>10 18 1 6 3.</_></rects></_>
+<_><rects><_>9 18 3 6 -1.</_><_>10 18 1 6 3.</_></rects></_>
+<_><rects><_>5 19 11 6 -1.</_><_>5 21 11 2 3.</_></rects></_>
+<_><rects><_>7 4 3 1 -1.</_><_>8 4 1 1 3.</_></rects></_>
+<_><rects><_>7 4 3 1 -1.</_><_>8 4 1 1 3.</_></rects></_>
+<_><rects><_>4 7 10 14 -1.</_><_>4 14 10 7 2.</_></rects></_>
+<_><rects><_>4 7 10 14 -1.</_><_>4 14 10 7 2.</_></rects></_>
+<_><rects><_>1 0 17 8 -1.</_><_>1 4 17 4 2.</_></rects></_>
+<_><rects><_>7 13 7 8 -1.</_><_>7 17 7 4 2.</_></rects></_>
+<_><rects><_>7 13 7 8 -1.</_><_>7 17 7 4 2.</_></rects></_>
+<_><rects><_>2 12 4 10 -1.</_><_>2 17 4 5 2.</_></rects></_>
+<_><rects><_>8 17 3 6 -1.</_><_>9 17 1 6 3.</_></rects></_>
+<_><rects><_>1 22 20 4 -1.</_><_>6 22 10 4 2.</_></rects></_>
+<_><rects><_>8 17 3 6 -1.</_><_>9 17 1 6 3.</_></rects></_>
+<_><rects><_>17 3 4 16 -1.</_><_>19 3 2 16 2.</_></rects></_>
+<_><rects><_>18 13 2 3 -1.</_><_>18 14 2 1 3.</_></rects></_>
+<_><rects><_>18 13 2 3 -1.</_><_>18 14 2 1 3.</_></rects></_>
+<_><rects><_>5 10 10 2 -1.</_><_>5 11 10 1 2.</_></rects></_>
+<_><rects><_>1 6 15 9 -1.</_><_>1 9 15 3 3.</_></rects></_>
+<_><rects><_>2 11 2 3 -1.</_><_>2 12 2 1 3.</_></rects></_>
+<_><rects><_>6 7 9 5 -1.</_><_>9 7 3 5 3.</_></rects></_>
+<_><rects><_>7 9 6 4 -1.</_><_>9 9 2 4 3.</_></rects></_>
+<_><rects><_>10 8 6 4 -1.</_><_>12 8 2 4 3.</_></rects></_>
+<_><rects><_>8 4 3 1 -1.</_><_>9 4 1 1 3.</_></rects></_>
+<_><rects><_>8 4 3 1 -1.</_><_>9 4 1 1 3.</_></rects></_>
+<_><rects><_>4 9 11 16 -1.</_><_>4 13 11 8 2.</_></rects></_>
+<_><rects><_>15 14 1 6 -1.</_><_>15 17 1 3 2.</_></rects></_>
+<_><rects><_>3 8 14 6 -1.</_><_>3 10 14 2 3.</_></rects></_>
+<_><rects><_>3 8 14 6 -1.</_><_>3 10 14 2 3.</_></rects></_>
+<_><rects><_>12 14 8 9 -1.</_><_>12 17 8 3 3.</_></rects></_>
+<_><rects><_>18 14 3 3 -1.</_><_>18 15 3 1 3.</_></rects></_>
+<_><rects><_>13 3 3 3 -1.</_><_>14 3 1 3 3.</_></rects></_>
+<_><rects><_>13 0 3 11 -1.</_><_>14 0 1 11 3.</_></rects></_>
+<_><rects><_>13 0 3 11 -1.</_><_>14 0 1 11 3.</_></rects></_>
+<_><rects><_>9 5 9 14 -1.</_><_>9 12 9 7 2.</_></rects></_>
+<_><rects><_>1 5 20 2 -1.</_><_>6 5 10 2 2.</_></rects></_>
+<_><rects><_>6 6 12 9 -1.</_><_>6 9 12 3 3.</_></rects></_>
+<_><rects><_>6 6 12 9 -1.</_><_>6 9 12 3 3.</_></rects></_>
+<_><rects><_>0 1 6 18 -1.</_><_>3 1 3 18 2.</_></rects></_>
+<_><rects><_>0 1 6 18 -1.</_><_>3 1 3 18 2.</_></rects></_>
+<_><rects><_>19 4 2 14 -1.</_><_>20 4 1 14 2.</_></rects></_>
+<_><rects><_>9 22 12 4 -1.</_><_>9 22 6 2 2.</_><_>15 24 6 2 2.</_></rects></_>
+<_><rects><_>4 0 18 4 -1.</_><_>4 2 18 2 2.</_></rects></_>
+<_><rects><_>13 23 5 3 -1.</_><_>13 24 5 1 3.</_></rects></_>
+<_><rects><_>4 19 6 4 -1.</_><_>4 19 3 2 2.</_><_>7 21 3 2 2.</_></rects></_>
+<_><rects><_>10 11 9 4 -1.</_><_>10 12 9 2 2.</_></rects></_>
+<_><rects><_>3 6 4 18 -1.</_><_>3 12 4 6 3.</_></rects></_>
+<_><rects><_>17 3 4 17 -1.</_><_>19 3 2 17 2.</_></rects></_>
+<_><rects><_>13 10 4 4 -1.</_><_>13 12 4 2 2.</_></rects></_>
+<_><rects><_>10 7 6 5 -1.</_><_>13 7 3 5 2.</_></rects></_>
+<_><rects><_>5 8 6 4 -1.</_><_>7 8 2 4 3.</_></rects></_>
+<_><rects><_>6 2 4 13 -1.</_><_>7 2 2 13 2.</_></rects></_>
+<_><rects><_>6 7 6 5 -1.</_><_>8 7 2 5 3.</_></rects></_>
+<_><rects><_>5 14 4 6 -1.</_><_>5 17 4 3 2.</_></rects></_>
+<_><rects><_>13 14 4 6 -1.</_><_>13 17 4 3 2.</_></rects></_>
+<_><rects><_>6 7 11 9 -1.</_><_>6 10 11 3 3.</_></rects></_>
+<_><rects><_>2 0 15 6 -1.</_><_>2 3 15 3 2.</_></rects></_>
+<_><rects><_>3 11 10 4 -1.</_><_>3 12 10 2 2.</_></rects></_>
+<_><rects><_>1 14 3 3 -1.</_><_>1 15 3 1 3.</_></rects></_>
+<_><rects><_>11 23 3 2 -1.</_><_>11 24 3 1 2.</_></rects></_>
+<_><rects><_>1 14 3 3 -1.</_><_>1 15 3 1 3.</_></rects></_>
+<_><rects><_>8 11 9 3 -1.</_><_>8 12 9 1 3.</_></rects></_>
+<_><rects><_>7 5 3 3 -1.</_><_>8 5 1 3 3.</_></rects></_>
+<_><rects><_>9 8 6 14 -1.</_><_>9 15 6 7 2.</_></rects></_>
+<_><rects><_>4 3 18 18 -1.</_><_>10 9 6 6 9.</_></rects></_>
+<_><rects><_>4 16 4 4 -1.</_><_>4 18 4 2 2.</_></rects></_>
+<_><rects><_>4 16 4 4 -1.</_><_>4 18 4 2 2.</_></rects></_>
+<_><rects><_>8 21 3 2 -1.</_><_>9 21 1 2 3.</_></rects></_>
+<_><rects><_>0 8 4 8 -1.</_><_>1 8 2 8 2.</_></rects></_>
+<_><rects><_>3 8 16 12 -1.</_><_>3 12 16 4 3.</_></rects></_>
+<_><rects><_>0 6 6 5 -1.</_><_>2 6 2 5 3.</_></rects></_>
+<_><rects><_>12 4 3 2 -1.</_><_>13 4 1 2 3.</_></rects></_>
+<_><rects><_>12 4 3 2 -1.</_><_>13 4 1 2 3.</_></rects></_>
+<_><rects><_>12 4 3 2 -1.</_><_>13 4 1 2 3.</_></rects></_>
+<_><rects><_>14 2 6 8 -1.</_><_>17 2 3 8 2.</_></rects></_>
+<_><rects><_>3 12 11 4 -1.</_><_>3 13 11 2 2.</_></rects></_>
+<_><rects><_>6 8 16 16 -1.</_><_>14 8 8 16 2.</_></rects></_>
+<_><rects><_>8 6 5 16 -1.</_><_>8 14 5 8 2.</_></rects></_>
+<_><rects><_>6 3 10 6 -1.</_><_>6 6 10 3 2.</_></rects></_>
+<_><rects><_>8 22 3 2 -1.</_><_>9 22 1 2 3.</_></rects></_>
+<_><rects><_>0 23 10 3 -1.</_><_>5 23 5 3 2.</_></rects></_>
+<_><rects><_>6 7 15 9 -1.</_><_>6 10 15 3 3.</_></rects></_>
+<_><rects><_>0 19 10 3 -1.</_><_>5 19 5 3 2.</_></rects></_>
+<_><rects><_>14 20 8 6 -1.</_><_>16 20 4 6 2.</_></rects></_>
+<_><rects><_>3 18 4 4 -1.</_><_>3 19 4 2 2.</_></rects></_>
+<_><rects><_>16 12 6 9 -1.</_><_>19 12 3 9 2.</_></rects></_>
+<_><rects><_>14 20 6 3 -1.</_><_>14 21 6 1 3.</_></rects></_>
+<_><rects><_>14 20 6 3 -1.</_><_>14 21 6 1 3.</_></rects></_>
+<_><rects><_>0 21 8 4 -1.</_><_>2 21 4 4 2.</_></rects></_>
+<_><rects><_>7 10 10 2 -1.</_><_>7 11 10 1 2.</_></rects></_>
+<_><rects><_>6 10 14 4 -1.</_><_>6 12 14 2 2.</_></rects></_>
+<_><rects><_>7 10 10 2 -1.</_><_>7 11 10 1 2.</_></rects></_>
+<_><rects><_>16 6 6 10 -1.</_><_>18 6 2 10 3.</_></rects></_>
+<_><rects><_>16 6 6 10 -1.</_><_>18 6 2 10 3.</_></rects></_>
+<_><rects><_>7 6 3 3 -1.</_><_>8 6 1 3 3.</_></rects></_>
+<_><rects><_>6 7 12 8 -1.</_><_>6 9 12 4 2.</_></rects></_>
+<_><rects><_>6 7 12 8 -1.</_><_>6 9 12 4 2.</_></rects></_>
+<_><rects><_>0 1 12 13 -1.</_><_>6 1 6 13 2.</_></rects></_>
+<_><rects><_>0 1 12 13 -1.</_><_>6 1 6 13 2.</_></rects></_>
+<_><rects><_>1 22 18 2 -1.</_><_>10 22 9 2 2.</_></rects></_>
+<_><rects><_>11 0 7 4 -1.</_><_>11 2 7 2 2.</_></rects></_>
+<_><rects><_>17 15 2 4 -1.</_><_>17 16 2 2 2.</_></rects></_>
+<_><rects><_>11 2 3 5 -1.</_><_>12 2 1 5 3.</_></rects></_>
+<_><rects><_>16 17 4 2 -1.</_><_>16 18 4 1 2.</_></rects></_>
+<_><rects><_>11 18 3 4 -1.</_><_>12 18 1 4 3.</_></rects></_>
+<_><rects><_>14 20 8 6 -1.</_><_>14 20 4 3 2.</_><_>18 23 4 3 2.</_></rects></_>
+<_><rects><_>11 18 3 4 -1.</_><_>12 18 1 4 3.</_></rects></_>
+<_><rects><_>10 10 4 2 -1.</_><_>11 10 2 2 2.</_></rects></_>
+<_><rects><_>9 11 6 3 -1.</_><_>11 11 2 3 3.</_></rects></_>
+<_><rects><_>6 8 6 5 -1.</_><_>8 8 2 5 3.</_></rects></_>
+<_><rects><_>14 21 8 3 -1.</_><_>14 22 8 1 3.</_></rects></_>
+<_><rects><_>13 21 9 3 -1.</_><_>13 22 9 1 3.</_></rects></_>
+<_><rects><_>6 1 8 8 -1.</_><_>6 5 8 4 2.</_></rects></_>
+<_><rects><_>6 2 9 8 -1.</_><_>6 6 9 4 2.</_></rects></_>
+<_><rects><_>9 5 9 16 -1.</_><_>9 13 9 8 2.</_></rects></_>
+<_><rects><_>8 5 10 16 -1.</_><_>8 13 10 8 2.</_></rects></_>
+<_><rects><_>7 1 4 7 -1.</_><_>8 1 2 7 2.</_></rects></_>
+<_><rects><_>7 1 4 7 -1.</_><_>8 1 2 7 2.</_></rects></_>
+<_><rects><_>17 9 5 4 -1.</_><_>17 10 5 2 2.</_></rects></_>
+<_><rects><_>4 0 12 12 -1.</_><_>4 3 12 6 2.</_></rects></_>
+<_><rects><_>5 19 8 4 -1.</_><_>5 19 4 2 2.</_><_>9 21 4 2 2.</_></rects></_>
+<_><rects><_>1 2 21 10 -1.</_><_>8 2 7 10 3.</_></rects></_>
+<_><rects><_>16 4 6 12 -1.</_><_>19 4 3 12 2.</_></rects></_>
+<_><rects><_>2 4 10 3 -1.</_><_>7 4 5 3 2.</_></rects></_>
+<_><rects><_>7 11 6 2 -1.</_><_>7 12 6 1 2.</_></rects></_>
+<_><rects><_>1 8 20 12 -1.</_><_>1 12 20 4 3.</_></rects></_>
+<_><rects><_>6 21 9 4 -1.</_><_>6 22 9 2 2.</_></rects></_>
+<_><rects><_>6 21 9 4 -1.</_><_>6 22 9 2 2.</_></rects></_>
+<_><rects><_>1 4 4 5 -1.</_><_>3 4 2 5 2.</_></rects></_>
+<_><rects><_>10 9 6 6 -1.</_><_>10 9 3 3 2.</_><_>13 12 3 3 2.</_></rects></_>
+<_><rects><_>10 9 6 6 -1.</_><_>10 9 3 3 2.</_><_>13 12 3 3 2.</_></rects></_>
+<_><rects><_>6 5 9 9 -1.</_><_>9 5 3 9 3.</_></rects></_>
+<_><rects><_>7 8 6 3 -1.</_><_>9 8 2 3 3.</_></rects></_>
+<_><rects><_>9 9 9 4 -1.</_><_>12 9 3 4 3.</_></rects></_>
+<_><rects><_>2 7 18 12 -1.</_><_>2 7 9 6 2.</_><_>11 13 9 6 2.</_></rects></_>
+<_><rects><_>15 7 5 18 -1.</_><_>15 13 5 6 3.</_></rects></_>
+<_><rects><_>2 7 18 12 -1.</_><_>2 7 9 6 2.</_><_>11 13 9 6 2.</_></rects></_>
+<_><rects><_>12 20 8 6 -1.</_><_>12 20 4 3 2.</_><_>16 23 4 3 2.</_></rects></_>
+<_><rects><_>7 8 7 16 -1.</_><_>7 16 7 8 2.</_></rects></_>
+<_><rects><_>7 8 7 16 -1.</_><_>7 16 7 8 2.</_></rects></_>
+<_><rects><_>4 4 14 6 -1.</_><_>4 6 14 2 3.</_></rects></_>
+<_><rects><_>3 9 14 4 -1.</_><_>3 10 14 2 2.</_></rects></_>
+<_><rects><_>1 12 21 3 -1.</_><_>1 13 21 1 3.</_></rects></_>
+<_><rects><_>0 12 6 8 -1.</_><_>3 12 3 8 2.</_></rects></_>
+<_><rects><_>0 12 6 8 -1.</_><_>3 12 3 8 2.</_></rects></_>
+<_><rects><_>1 21 10 3 -1.</_><_>6 21 5 3 2.</_></rects></_>
+<_><rects><_>7 0 8 8 -1.</_><_>7 2 8 4 2.</_></rects></_>
+<_><rects><_>5 9 13 4 -1.</_><_>5 10 13 2 2.</_></rects></_>
+<_><rects><_>15 1 4 5 -1.</_><_>17 1 2 5 2.</_></rects></_>
+<_><rects><_>12 3 3 9 -1.</_><_>13 3 1 9 3.</_></rects></_>
+<_><rects><_>12 3 3 9 -1.</_><_>13 3 1 9 3.</_></rects></_>
+<_><rects><_>1 11 14 15 -1.</_><_>1 16 14 5 3.</_></rects></_>
+<_><rects><_>9 20 3 2 -1.</_><_>10 20 1 2 3.</_></rects></_>
+<_><rects><_>9 20 3 2 -1.</_><_>10 20 1 2 3.</_></rects></_>
+<_><rects><_>9 20 3 2 -1.</_><_>10 20 1 2 3.</_></rects></_>
+<_><rects><_>16 19 4 6 -1.</_><_>16 19 2 3 2.</_><_>18 22 2 3 2.</_></rects></_>
+<_><rects><_>7 16 8 4 -1.</_><_>7 17 8 2 2.</_></rects></_>
+<_><rects><_>2 13 14 9 -1.</_><_>2 16 14 3 3.</_></rects></_>
+<_><rects><_>9 0 4 10 -1.</_><_>10 0 2 10 2.</_></rects></_>
+<_><rects><_>9 0 4 10 -1.</_><_>10 0 2 10 2.</_></rects></_>
+<_><rects><_>5 7 16 10 -1.</_><_>5 12 16 5 2.</_></rects></_>
+<_><rects><_>15 19 6 3 -1.</_><_>15 20 6 1 3.</_></rects></_>
+<_><rects><_>1 13 4 3 -1.</_><_>1 14 4 1 3.</_></rects></_>
+<_><rects><_>1 13 3 3 -1.</_><_>1 14 3 1 3.</_></rects></_>
+<_><rects><_>1 18 6 8 -1.</_><_>1 18 3 4 2.</_><_>4 22 3 4 2.</_></rects></_>
+<_><rects><_>4 9 14 14 -1.</_><_>4 9 7 7 2.</_><_>11 16 7 7 2.</_></rects></_>
+<_><rects><_>1 16 6 10 -1.</_><_>1 16 3 5 2.</_><_>4 21 3 5 2.</_></rects></_>
+<_><rects><_>11 19 3 7 -1.</_><_>12 19 1 7 3.</_></rects></_>
+<_><rects><_>11 19 3 7 -1.</_><_>12 19 1 7 3.</_></rects></_>
+<_><rects><_>11 19 3 7 -1.</_><_>12 19 1 7 3.</_></rects></_>
+<_><rects><_>13 18 7 4 -1.</_><_>13 20 7 2 2.</_></rects></_>
+<_><rects><_>13 18 7 4 -1.</_><_>13 20 7 2 2.</_></rects></_>
+<_><rects><_>0 17 6 8 -1.</_><_>3 17 3 8 2.</_></rects></_>
+<_><rects><_>2 14 3 3 -1.</_><_>2 15 3 1 3.</_></rects></_>
+<_><rects><_>8 16 8 3 -1.</_><_>8 17 8 1 3.</_></rects></_>
+<_><rects><_>2 14 3 3 -1.</_><_>2 15 3 1 3.</_></rects></_>
+<_><rects><_>10 16 11 4 -1.</_><_>10 18 11 2 2.</_></rects></_>
+<_><rects><_>10 16 11 4 -1.</_><_>10 18 11 2 2.</_></rects></_>
+<_><rects><_>16 1 6 4 -1.</_><_>16 2 6 2 2.</_></rects></_>
+<_><rects><_>0 8 8 9 -1.</_><_>2 8 4 9 2.</_></rects></_>
+<_><rects><_>0 8 8 9 -1.</_><_>2 8 4 9 2.</_></rects></_>
+<_><rects><_>9 10 4 3 -1.</_><_>11 10 2 3 2.</_></rects></_>
+<_><rects><_>2 12 20 3 -1.</_><_>2 13 20 1 3.</_></rects></_>
+<_><rects><_>10 20 3 6 -1.</_><_>11 20 1 6 3.</_></rects></_>
+<_><rects><_>2 12 20 3 -1.</_><_>2 13 20 1 3.</_></rects></_>
+<_><rects><_>8 9 6 3 -1.</_><_>10 9 2 3 3.</_></rects></_>
+<_><rects><_>10 3 3 4 -1.</_><_>11 3 1 4 3.</_></rects></_>
+<_><rects><_>7 7 8 7 -1.</_><_>9 7 4 7 2.</_></rects></_>
+<_><rects><_>10 1 3 5 -1.</_><_>11 1 1 5 3.</_></rects></_>
+<_><rects><_>10 1 3 5 -1.</_><_>11 1 1 5 3.</_></rects></_>
+<_><rects><_>8 18 14 5 -1.</_><_>15 18 7 5 2.</_></rects></_>
+<_><rects><_>9 5 6 9 -1.</_><_>11 5 2 9 3.</_></rects></_>
+<_><rects><_>2 6 18 9 -1.</_><_>2 9 18 3 3.</_></rects></_>
+<_><rects><_>9 5 6 9 -1.</_><_>11 5 2 9 3.</_></rects></_>
+<_><rects><_>7 13 10 8 -1.</_><_>7 13 5 4 2.</_><_>12 17 5 4 2.</_></rects></_>
+<_><rects><_>5 4 4 15 -1.</_><_>6 4 2 15 2.</_></rects></_>
+<_><rects><_>7 13 10 8 -1.</_><_>7 13 5 4 2.</_><_>12 17 5 4 2.</_></rects></_>
+<_><rects><_>5 18 8 3 -1.</_><_>5 19 8 1 3.</_></rects></_>
+<_><rects><_>1 8 19 16 -1.</_><_>1 12 19 8 2.</_></rects></_>
+<_><rects><_>5 18 8 3 -1.</_><_>5 19 8 1 3.</_></rects></_>
+<_><rects><_>2 11 15 4 -1.</_><_>2 13 15 2 2.</_></rects></_>
+<_><rects><_>5 6 8 20 -1.</_><_>5 11 8 10 2.</_></rects></_>
+<_><rects><_>2 11 15 4 -1.</_><_>2 13 15 2 2.</_></rects></_>
+<_><rects><_>9 22 3 4 -1.</_><_>9 24 3 2 2.</_></rects></_>
+<_><rects><_>17 16 2 3 -1.</_><_>17 17 2 1 3.</_></rects></_>
+<_><rects><_>9 1 3 5 -1.</_><_>10 1 1 5 3.</_></rects></_>
+<_><rects><_>18 11 3 3 -1.</_><_>18 12 3 1 3.</_></rects></_>
+<_><rects><_>18 11 3 3 -1.</_><_>18 12 3 1 3.</_></rects></_>
+<_><rects><_>17 7 4 6 -1.</_><_>19 7 2 6 2.</_></rects></_>
+<_><rects><_>3 17 8 4 -1.</_><_>3 19 8 2 2.</_></rects></_>
+<_><rects><_>3 17 8 4 -1.</_><_>3 19 8 2 2.</_></rects></_>
+<_><rects><_>18 0 4 9 -1.</_><_>20 0 2 9 2.</_></rects></_>
+<_><rects><_>0 23 19 2 -1.</_><_>0 24 19 1 2.</_></rects></_>
+<_><rects><_>0 23 19 2 -1.</_><_>0 24 19 1 2.</_></rects></_>
+<_><rects><_>2 14 3 3 -1.</_><_>2 15 3 1 3.</_></rects></_>
+<_><rects><_>10 16 3 7 -1.</_><_>11 16 1 7 3.</_></rects></_>
+<_><rects><_>10 16 3 7 -1.</_><_>11 16 1 7 3.</_></rects></_>
+<_><rects><_>2 9 15 8 -1.</_><_>7 9 5 8 3.</_></rects></_>
+<_><rects><_>3 11 11 3 -1.</_><_>3 12 11 1 3.</_></rects></_>
+<_><rects><_>3 11 11 3 -1.</_><_>3 12 11 1 3.</_></rects></_>
+<_><rects><_>3 11 11 3 -1.</_><_>3 12 11 1 3.</_></rects></_>
+<_><rects><_>1 8 18 12 -1.</_><_>1 8 9 6 2.</_><_>10 14 9 6 2.</_></rects></_>
+<_><rects><_>1 8 18 12 -1.</_><_>1 8 9 6 2.</_><_>10 14 9 6 2.</_></rects></_>
+<_><rects><_>18 9 4 2 -1.</_><_>20 9 2 2 2.</_></rects></_>
+<_><rects><_>12 19 10 3 -1.</_><_>17 19 5 3 2.</_></rects></_>
+<_><rects><_>6 0 3 4 -1.</_><_>7 0 1 4 3.</_></rects></_>
+<_><rects><_>10 17 3 5 -1.</_><_>11 17 1 5 3.</_></rects></_>
+<_><rects><_>11 0 3 5 -1.</_><_>12 0 1 5 3.</_></rects></_>
+<_><rects><_>4 8 6 8 -1.</_><_>4 10 6 4 2.</_></rects></_>
+<_><rects><_>5 20 8 4 -1.</_><_>5 21 8 2 2.</_></rects></_>
+<_><rects><_>3 2 18 9 -1.</_><_>9 5 6 3 9.</_></rects></_>
+<_><rects><_>5 7 12 5 -1.</_><_>9 7 4 5 3.</_></rects></_>
+<_><rects><_>0 5 10 4 -1.</_><_>5 5 5 4 2.</_></rects></_>
+<_><rects><_>8 0 8 2 -1.</_><_>8 1 8 1 2.</_></rects></_>
+<_><rects><_>1 9 19 9 -1.</_><_>1 12 19 3 3.</_></rects></_>
+<_><rects><_>15 5 6 2 -1.</_><_>18 5 3 2 2.</_></rects></_>
+<_><rects><_>12 19 6 4 -1.</_><_>12 19 3 2 2.</_><_>15 21 3 2 2.</_></rects></_>
+<_><rects><_>3 22 16 2 -1.</_><_>7 22 8 2 2.</_></rects></_>
+<_><rects><_>0 7 9 11 -1.</_><_>3 7 3 11 3.</_></rects></_>
+<_><rects><_>2 4 6 8 -1.</_><_>2 4 3 4 2.</_><_>5 8 3 4 2.</_></rects></_>
+<_><rects><_>5 10 11 4 -1.</_><_>5 12 11 2 2.</_></rects></_>
+<_><rects><_>4 12 12 4 -1.</_><_>4 13 12 2 2.</_></rects></_>
+<_><rects><_>10 23 3 2 -1.</_><_>10 24 3 1 2.</_></rects></_>
+<_><rects><_>1 4 6 12 -1.</_><_>4 4 3 12 2.</_></rects></_>
+<_><rects><_>8 7 9 10 -1.</_><_>8 12 9 5 2.</_></rects></_>
+<_><rects><_>6 8 7 16 -1.</_><_>6 16 7 8 2.</_></rects></_>
+<_><rects><_>17 4 4 17 -1.</_><_>19 4 2 17 2.</_></rects></_>
+<_><rects><_>10 9 6 3 -1.</_><_>13 9 3 3 2.</_></rects></_>
+<_><rects><_>7 19 5 2 -1.</_><_>7 20 5 1 2.</_></rects></_>
+<_><rects><_>6 10 6 6 -1.</_><_>6 10 3 3 2.</_><_>9 13 3 3 2.</_></rects></_>
+<_><rects><_>2 20 4 3 -1.</_><_>2 21 4 1 3.</_></rects></_>
+<_><rects><_>5 20 2 4 -1.</_><_>5 22 2 2 2.</_></rects></_>
+<_><rects><_>4 17 4 6 -1.</_><_>4 17 2 3 2.</_><_>6 20 2 3 2.</_></rects></_>
+<_><rects><_>1 19 8 7 -1.</_><_>5 19 4 7 2.</_></rects></_>
+<_><rects><_>9 0 7 9 -1.</_><_>9 3 7 3 3.</_></rects></_>
+<_><rects><_>6 2 6 9 -1.</_><_>6 5 6 3 3.</_></rects></_>
+<_><rects><_>3 2 8 1 -1.</_><_>7 2 4 1 2.</_></rects></_>
+<_><rects><_>3 7 17 9 -1.</_><_>3 10 17 3 3.</_></rects></_>
+<_><rects><_>5 9 16 8 -1.</_><_>5 13 16 4 2.</_></rects></_>
+<_><rects><_>11 20 3 6 -1.</_><_>11 23 3 3 2.</_></rects></_>
+<_><rects><_>0 7 4 4 -1.</_><_>0 8 4 2 2.</_></rects></_>
+<_><rects><_>0 7 3 4 -1.</_><_>0 8 3 2 2.</_></rects></_>
+<_><rects><_>0 7 4 4 -1.</_><_>0 8 4 2 2.</_></rects></_>
+<_><rects><_>14 13 4 8 -1.</_><_>14 17 4 4 2.</_></rects></_>
+<_><rects><_>14 15 5 4 -1.</_><_>14 17 5 2 2.</_></rects></_>
+<_><rects><_>3 14 17 8 -1.</_><_>3 16 17 4 2.</_></rects></_>
+<_><rects><_>13 1 3 8 -1.</_><_>14 1 1 8 3.</_></rects></_>
+<_><rects><_>13 1 3 8 -1.</_><_>14 1 1 8 3.</_></rects></_>
+<_><rects><_>13 1 3 8 -1.</_><_>14 1 1 8 3.</_></rects></_>
+<_><rects><_>10 18 4 2 -1.</_><_>10 19 4 1 2.</_></rects></_>
+<_><rects><_>3 7 17 9 -1.</_><_>3 10 17 3 3.</_></rects></_>
+<_><rects><_>10 18 4 2 -1.</_><_>10 19 4 1 2.</_></rects></_>
+<_><rects><_>3 19 3 3 -1.</_><_>3 20 3 1 3.</_></rects></_>
+<_><rects><_>3 19 3 3 -1.</_><_>3 20 3 1 3.</_></rects></_>
+<_><rects><_>3 19 3 3 -1.</_><_>3 20 3 1 3.</_></rects></_>
+<_><rects><_>18 14 2 3 -1.</_><_>18 15 2 1 3.</_></rects></_>
+<_><rects><_>18 14 2 3 -1.</_><_>18 15 2 1 3.</_></rects></_>
+<_><rects><_>10 16 2 8 -1.</_><_>10 20 2 4 2.</_></rects></_>
+<_><rects><_>9 9 4 6 -1.</_><_>10 9 2 6 2.</_></rects></_>
+<_><rects><_>5 9 12 12 -1.</_><_>8 9 6 12 2.</_></rects></_>
+<_><rects><_>7 8 4 5 -1.</_><_>8 8 2 5 2.</_></rects></_>
+<_><rects><_>11 9 4 4 -1.</_><_>12 9 2 4 2.</_></rects></_>
+<_><rects><_>6 4 3 4 -1.</_><_>7 4 1 4 3.</_></rects></_>
+<_><rects><_>2 7 16 14 -1.</_><_>2 7 8 7 2.</_><_>10 14 8 7 2.</_></rects></_>
+<_><rects><_>10 16 2 8 -1.</_><_>10 20 2 4 2.</_></rects></_>
+<_><rects><_>8 3 3 3 -1.</_><_>9 3 1 3 3.</_></rects></_>
+<_><rects><_>10 16 2 8 -1.</_><_>10 20 2 4 2.</_></rects></_>
+<_><rects><_>3 10 7 4 -1.</_><_>3 11 7 2 2.</_></rects></_>
+<_><rects><_>3 10 7 4 -1.</_><_>3 11 7 2 2.</_></rects></_>
+<_><rects><_>10 9 12 16 -1.</_><_>10 13 12 8 2.</_></rects></_>
+<_><rects><_>8 9 4 5 -1.</_><_>9 9 2 5 2.</_></rects></_>
+<_><rects><_>2 12 12 12 -1.</_><_>2 16 12 4 3.</_></rects></_>
+<_><rects><_>3 15 12 6 -1.</_><_>3 15 6 3 2.</_><_>9 18 6 3 2.</_></rects></_>
+<_><rects><_>6 4 3 4 -1.</_><_>7 4 1 4 3.</_></rects></_>
+<_><rects><_>3 5 16 12 -1.</_><_>3 8 16 6 2.</_></rects></_>
+<_><rects><_>20 6 2 18 -1.</_><_>20 6 1 9 2.</_><_>21 15 1 9 2.</_></rects></_>
+<_><rects><_>14 18 4 8 -1.</_><_>14 18 2 4 2.</_><_>16 22 2 4 2.</_></rects></_>
+<_><rects><_>16 0 6 8 -1.</_><_>16 0 3 4 2.</_><_>19 4 3 4 2.</_></rects></_>
+<_><rects><_>6 3 3 3 -1.</_><_>7 3 1 3 3.</_></rects></_>
+<_><rects><_>0 2 4 15 -1.</_><_>2 2 2 15 2.</_></rects></_>
+<_><rects><_>9 4 3 2 -1.</_><_>10 4 1 2 3.</_></rects></_>
+<_><rects><_>0 2 4 15 -1.</_><_>2 2 2 15 2.</_></rects></_>
+<_><rects><_>3 10 12 12 -1.</_><_>3 10 6 6 2.</_><_>9 16 6 6 2.</_></rects></_>
+<_><rects><_>5 14 3 6 -1.</_><_>5 17 3 3 2.</_></rects></_>
+<_><rects><_>3 10 12 12 -1.</_><_>3 10 6 6 2.</_><_>9 16 6 6 2.</_></rects></_>
+<_><rects><_>9 4 3 2 -1.</_><_>10 4 1 2 3.</_></rects></_>
+<_><rects><_>4 0 13 18 -1.</_><_>4 9 13 9 2.</_></rects></_>
+<_><rects><_>9 4 3 2 -1.</_><_>10 4 1 2 3.</_></rects></_>
+<_><rects><_>5 8 8 6 -1.</_><_>7 8 4 6 2.</_></rects></_>
+<_><rects><_>8 7 9 5 -1.</_><_>11 7 3 5 3.</_></rects></_>
+<_><rects><_>8 7 9 5 -1.</_><_>11 7 3 5 3.</_></rects></_>
+<_><rects><_>3 16 2 3 -1.</_><_>3 17 2 1 3.</_></rects></_>
+<_><rects><_>3 16 2 3 -1.</_><_>3 17 2 1 3.</_></rects></_>
+<_><rects><_>4 15 13 6 -1.</_><_>4 18 13 3 2.</_></rects></_>
+<_><rects><_>4 22 11 4 -1.</_><_>4 23 11 2 2.</_></rects></_>
+<_><rects><_>4 22 11 4 -1.</_><_>4 23 11 2 2.</_></rects></_>
+<_><rects><_>4 22 11 4 -1.</_><_>4 23 11 2 2.</_></rects></_>
+<_><rects><_>14 19 8 7 -1.</_><_>18 19 4 7 2.</_></rects></_>
+<_><rects><_>16 14 6 11 -1.</_><_>19 14 3 11 2.</_></rects></_>
+<_><rects><_>17 6 3 18 -1.</_><_>17 12 3 6 3.</_></rects></_>
+<_><rects><_>4 17 11 3 -1.</_><_>4 18 11 1 3.</_></rects></_>
+<_><rects><_>4 17 12 3 -1.</_><_>4 18 12 1 3.</_></rects></_>
+<_><rects><_>2 18 12 4 -1.</_><_>2 20 12 2 2.</_></rects></_>
+<_><rects><_>18 3 3 3 -1.</_><_>18 4 3 1 3.</_></rects></_>
+<_><rects><_>18 3 3 3 -1.</_><_>18 4 3 1 3.</_></rects></_>
+<_><rects><_>5 8 7 4 -1.</_><_>5 10 7 2 2.</_></rects></_>
+<_><rects><_>6 10 15 5 -1.</_><_>11 10 5 5 3.</_></rects></_>
+<_><rects><_>6 7 3 15 -1.</_><_>6 12 3 5 3.</_></rects></_>
+<_><rects><_>6 0 3 10 -1.</_><_>6 5 3 5 2.</_></rects></_>
+<_><rects><_>10 10 8 4 -1.</_><_>10 11 8 2 2.</_></rects></_>
+<_><rects><_>14 4 3 8 -1.</_><_>14 6 3 4 2.</_></rects></_>
+<_><rects><_>15 8 4 12 -1.</_><_>15 14 4 6 2.</_></rects></_>
+<_><rects><_>10 18 3 2 -1.</_><_>11 18 1 2 3.</_></rects></_>
+<_><rects><_>5 2 3 20 -1.</_><_>6 2 1 20 3.</_></rects></_>
+<_><rects><_>10 18 3 2 -1.</_><_>11 18 1 2 3.</_></rects></_>
+<_><rects><_>9 13 12 9 -1.</_><_>9 16 12 3 3.</_></rects></_>
+<_><rects><_>2 20 20 3 -1.</_><_>12 20 10 3 2.</_></rects></_>
+<_><rects><_>9 13 12 9 -1.</_><_>9 16 12 3 3.</_></rects></_>
+<_><rects><_>10 9 4 2 -1.</_><_>12 9 2 2 2.</_></rects></_>
+<_><rects><_>6 5 6 9 -1.</_><_>9 5 3 9 2.</_></rects></_>
+<_><rects><_>10 9 4 2 -1.</_><_>12 9 2 2 2.</_></rects></_>
+<_><rects><_>18 11 3 6 -1.</_><_>19 11 1 6 3.</_></rects></_>
+<_><rects><_>3 20 18 4 -1.</_><_>12 20 9 4 2.</_></rects></_>
+<_><rects><_>3 20 18 4 -1.</_><_>12 20 9 4 2.</_></rects></_>
+<_><rects><_>0 25 21 1 -1.</_><_>7 25 7 1 3.</_></rects></_>
+<_><rects><_>11 22 3 3 -1.</_><_>12 22 1 3 3.</_></rects></_>
+<_><rects><_>11 22 3 2 -1.</_><_>12 22 1 2 3.</_></rects></_>
+<_><rects><_>9 21 3 4 -1.</_><_>10 21 1 4 3.</_></rects></_>
+<_><rects><_>9 21 3 4 -1.</_><_>10 21 1 4 3.</_></rects></_>
+<_><rects><_>10 22 3 2 -1.</_><_>11 22 1 2 3.</_></rects></_>
+<_><rects><_>7 4 7 18 -1.</_><_>7 13 7 9 2.</_></rects></_>
+<_><rects><_>8 6 6 6 -1.</_><_>8 8 6 2 3.</_></rects></_>
+<_><rects><_>10 22 3 2 -1.</_><_>11 22 1 2 3.</_></rects></_>
+<_><rects><_>7 16 9 3 -1.</_><_>7 17 9 1 3.</_></rects></_>
+<_><rects><_>7 16 9 3 -1.</_><_>7 17 9 1 3.</_></rects></_>
+<_><rects><_>8 0 3 8 -1.</_><_>9 0 1 8 3.</_></rects></_>
+<_><rects><_>1 0 18 12 -1.</_><_>7 4 6 4 9.</_></rects></_>
+<_><rects><_>3 23 15 1 -1.</_><_>8 23 5 1 3.</_></rects></_>
+<_><rects><_>3 23 15 1 -1.</_><_>8 23 5 1 3.</_></rects></_>
+<_><rects><_>15 6 6 10 -1.</_><_>17 6 2 10 3.</_></rects></_>
+<_><rects><_>6 0 8 2 -1.</_><_>6 1 8 1 2.</_></rects></_>
+<_><rects><_>7 1 12 3 -1.</_><_>10 1 6 3 2.</_></rects></_>
+<_><rects><_>5 10 4 4 -1.</_><_>5 12 4 2 2.</_></rects></_>
+<_><rects><_>3 7 12 9 -1.</_><_>3 10 12 3 3.</_></rects></_>
+<_><rects><_>13 9 5 6 -1.</_><_>13 12 5 3 2.</_></rects></_>
+<_><rects><_>1 2 2 14 -1.</_><_>2 2 1 14 2.</_></rects></_>
+<_><rects><_>4 2 14 9 -1.</_><_>4 5 14 3 3.</_></rects></_>
+<_><rects><_>3 2 15 9 -1.</_><_>3 5 15 3 3.</_></rects></_>
+<_><rects><_>1 22 14 4 -1.</_><_>1 22 7 2 2.</_><_>8 24 7 2 2.</_></rects></_>
+<_><rects><_>2 3 4 18 -1.</_><_>4 3 2 18 2.</_></rects></_>
+<_><rects><_>12 8 6 6 -1.</_><_>12 10 6 2 3.</_></rects></_>
+<_><rects><_>6 14 8 9 -1.</_><_>6 17 8 3 3.</_></rects></_>
+<_><rects><_>3 4 4 8 -1.</_><_>3 4 2 4 2.</_><_>5 8 2 4 2.</_></rects></_>
+<_><rects><_>14 13 5 6 -1.</_><_>14 16 5 3 2.</_></rects></_>
+<_><rects><_>14 1 8 21 -1.</_><_>18 1 4 21 2.</_></rects></_>
+<_><rects><_>13 6 6 18 -1.</_><_>13 12 6 6 3.</_></rects></_>
+<_><rects><_>0 17 20 7 -1.</_><_>5 17 10 7 2.</_></rects></_>
+<_><rects><_>7 18 8 3 -1.</_><_>7 19 8 1 3.</_></rects></_>
+<_><rects><_>7 20 1 6 -1.</_><_>7 23 1 3 2.</_></rects></_>
+<_><rects><_>7 18 8 3 -1.</_><_>7 19 8 1 3.</_></rects></_>
+<_><rects><_>4 1 3 15 -1.</_><_>5 1 1 15 3.</_></rects></_>
+<_><rects><_>15 18 6 8 -1.</_><_>15 18 3 4 2.</_><_>18 22 3 4 2.</_></rects></_>
+<_><rects><_>7 20 1 6 -1.</_><_>7 23 1 3 2.</_></rects></_>
+<_><rects><_>16 3 2 6 -1.</_><_>17 3 1 6 2.</_></rects></_>
+<_><rects><_>14 4 3 6 -1.</_><_>15 4 1 6 3.</_></rects></_>
+<_><rects><_>14 17 6 8 -1.</_><_>14 17 3 4 2.</_><_>17 21 3 4 2.</_></rects></_>
+<_><rects><_>5 5 11 12 -1.</_><_>5 11 11 6 2.</_></rects></_>
+<_><rects><_>16 19 6 6 -1.</_><_>16 19 3 3 2.</_><_>19 22 3 3 2.</_></rects></_>
+<_><rects><_>9 16 10 10 -1.</_><_>9 21 10 5 2.</_></rects></_>
+<_><rects><_>8 7 6 14 -1.</_><_>8 14 6 7 2.</_></rects></_>
+<_><rects><_>18 14 1 4 -1.</_><_>18 15 1 2 2.</_></rects></_>
+<_><rects><_>8 7 6 14 -1.</_><_>8 14 6 7 2.</_></rects></_>
+<_><rects><_>18 11 4 6 -1.</_><_>20 11 2 6 2.</_></rects></_>
+<_><rects><_>16 19 6 6 -1.</_><_>16 19 3 3 2.</_><_>19 22 3 3 2.</_></rects></_>
+<_><rects><_>16 19 6 6 -1.</_><_>16 19 3 3 2.</_><_>19 22 3 3 2.</_></rects></_>
+<_><rects><_>12 1 3 8 -1.</_><_>13 1 1 8 3.</_></rects></_>
+<_><rects><_>12 1 3 8 -1.</_><_>13 1 1 8 3.</_></rects></_>
+<_><rects><_>5 19 13 6 -1.</_><_>5 21 13 2 3.</_></rects></_>
+<_><rects><_>15 18 4 4 -1.</_><_>15 19 4 2 2.</_></rects></_>
+<_><rects><_>15 18 5 4 -1.</_><_>15 19 5 2 2.</_></rects></_>
+<_><rects><_>7 2 3 6 -1.</_><_>8 2 1 6 3.</_></rects></_>
+<_><rects><_>19 8 3 6 -1.</_><_>19 10 3 2 3.</_></rects></_>
+<_><rects><_>19 8 3 6 -1.</_><_>19 10 3 2 3.</_></rects></_>
+<_><rects><_>7 2 3 6 -1.</_><_>8 2 1 6 3.</_></rects></_>
+<_><rects><_>11 22 3 2 -1.</_><_>11 23 3 1 2.</_></rects></_>
+<_><rects><_>6 0 9 8 -1.</_><_>6 2 9 4 2.</_></rects></_>
+<_><rects><_>14 7 2 6 -1.</_><_>14 10 2 3 2.</_></rects></_>
+<_><rects><_>0 0 8 2 -1.</_><_>4 0 4 2 2.</_></rects></_>
+<_><rects><_>3 13 14 8 -1.</_><_>3 13 7 4 2.</_><_>10 17 7 4 2.</_></rects></_>
+<_><rects><_>2 13 2 4 -1.</_><_>2 14 2 2 2.</_></rects></_>
+<_><rects><_>1 14 4 12 -1.</_><_>1 14 2 6 2.</_><_>3 20 2 6 2.</_></rects></_>
+<_><rects><_>3 13 14 8 -1.</_><_>3 13 7 4 2.</_><_>10 17 7 4 2.</_></rects></_>
+<_><rects><_>1 14 4 12 -1.</_><_>1 14 2 6 2.</_><_>3 20 2 6 2.</_></rects></_>
+<_><rects><_>7 1 3 5 -1.</_><_>8 1 1 5 3.</_></rects></_>
+<_><rects><_>7 1 3 5 -1.</_><_>8 1 1 5 3.</_></rects></_>
+<_><rects><_>5 0 5 24 -1.</_><_>5 6 5 12 2.</_></rects></_>
+<_><rects><_>5 10 6 3 -1.</_><_>7 10 2 3 3.</_></rects></_>
+<_><rects><_>9 9 9 6 -1.</_><_>12 9 3 6 3.</_></rects></_>
+<_><rects><_>8 10 2 10 -1.</_><_>8 10 1 5 2.</_><_>9 15 1 5 2.</_></rects></_>
+<_><rects><_>10 15 8 6 -1.</_><_>10 18 8 3 2.</_></rects></_>
+<_><rects><_>10 15 8 6 -1.</_><_>10 18 8 3 2.</_></rects></_>
+<_><rects><_>10 18 4 5 -1.</_><_>11 18 2 5 2.</_></rects></_>
+<_><rects><_>7 17 7 3 -1.</_><_>7 18 7 1 3.</_></rects></_>
+<_><rects><_>8 16 6 3 -1.</_><_>8 17 6 1 3.</_></rects></_>
+<_><rects><_>4 18 3 2 -1.</_><_>4 19 3 1 2.</_></rects></_>
+<_><rects><_>9 8 6 4 -1.</_><_>11 8 2 4 3.</_></rects></_>
+<_><rects><_>5 2 4 13 -1.</_><_>7 2 2 13 2.</_></rects></_>
+<_><rects><_>8 4 8 9 -1.</_><_>10 4 4 9 2.</_></rects></_>
+<_><rects><_>12 10 7 2 -1.</_><_>12 11 7 1 2.</_></rects></_>
+<_><rects><_>12 10 7 2 -1.</_><_>12 11 7 1 2.</_></rects></_>
+<_><rects><_>12 21 3 3 -1.</_><_>13 21 1 3 3.</_></rects></_>
+<_><rects><_>8 9 6 16 -1.</_><_>8 17 6 8 2.</_></rects></_>
+<_><rects><_>2 20 7 2 -1.</_><_>2 21 7 1 2.</_></rects></_>
+<_><rects><_>8 9 6 16 -1.</_><_>8 17 6 8 2.</_></rects></_>
+<_><rects><_>7 9 6 4 -1.</_><_>9 9 2 4 3.</_></rects></_>
+<_><rects><_>4 0 18 22 -1.</_><_>13 0 9 22 2.</_></rects></_>
+<_><rects><_>10 9 6 7 -1.</_><_>12 9 2 7 3.</_></rects></_>
+<_><rects><_>14 2 3 20 -1.</_><_>15 2 1 20 3.</_></rects></_>
+<_><rects><_>7 9 6 4 -1.</_><_>9 9 2 4 3.</_></rects></_>
+<_><rects><_>14 0 3 21 -1.</_><_>15 0 1 21 3.</_></rects></_>
+<_><rects><_>20 10 2 3 -1.</_><_>20 11 2 1 3.</_></rects></_>
+<_><rects><_>3 17 6 6 -1.</_><_>3 19 6 2 3.</_></rects></_>
+<_><rects><_>20 10 2 3 -1.</_><_>20 11 2 1 3.</_></rects></_>
+<_><rects><_>8 15 8 3 -1.</_><_>8 16 8 1 3.</_></rects></_>
+<_><rects><_>8 15 8 3 -1.</_><_>8 16 8 1 3.</_></rects></_>
+<_><rects><_>8 11 7 12 -1.</_><_>8 17 7 6 2.</_></rects></_>
+<_><rects><_>17 16 2 3 -1.</_><_>17 17 2 1 3.</_></rects></_>
+<_><rects><_>3 17 3 4 -1.</_><_>3 18 3 2 2.</_></rects></_>
+<_><rects><_>17 16 2 3 -1.</_><_>17 17 2 1 3.</_></rects></_>
+<_><rects><_>3 17 3 4 -1.</_><_>3 18 3 2 2.</_></rects></_>
+<_><rects><_>2 6 2 6 -1.</_><_>3 6 1 6 2.</_></rects></_>
+<_><rects><_>16 17 2 3 -1.</_><_>16 18 2 1 3.</_></rects></_>
+<_><rects><_>12 1 3 4 -1.</_><_>13 1 1 4 3.</_></rects></_>
+<_><rects><_>5 9 15 9 -1.</_><_>10 9 5 9 3.</_></rects></_>
+<_><rects><_>12 21 3 3 -1.</_><_>13 21 1 3 3.</_></rects></_>
+<_><rects><_>3 14 2 4 -1.</_><_>3 15 2 2 2.</_></rects></_>
+<_><rects><_>3 14 2 4 -1.</_><_>3 15 2 2 2.</_></rects></_>
+<_><rects><_>17 15 1 3 -1.</_><_>17 16 1 1 3.</_></rects></_>
+<_><rects><_>5 2 16 9 -1.</_><_>5 5 16 3 3.</_></rects></_>
+<_><rects><_>4 6 13 12 -1.</_><_>4 12 13 6 2.</_></rects></_>
+<_><rects><_>4 6 13 12 -1.</_><_>4 12 13 6 2.</_></rects></_>
+<_><rects><_>17 15 1 3 -1.</_><_>17 16 1 1 3.</_></rects></_>
+<_><rects><_>16 14 4 10 -1.</_><_>16 14 2 5 2.</_><_>18 19 2 5 2.</_></rects></_>
+<_><rects><_>17 15 1 3 -1.</_><_>17 16 1 1 3.</_></rects></_>
+<_><rects><_>0 5 4 7 -1.</_><_>1 5 2 7 2.</_></rects></_>
+<_><rects><_>0 5 4 7 -1.</_><_>1 5 2 7 2.</_></rects></_>
+<_><rects><_>2 12 17 4 -1.</_><_>2 14 17 2 2.</_></rects></_>
+<_><rects><_>7 7 10 3 -1.</_><_>7 8 10 1 3.</_></rects></_>
+<_><rects><_>3 12 16 4 -1.</_><_>3 14 16 2 2.</_></rects></_>
+<_><rects><_>7 7 10 3 -1.</_><_>7 8 10 1 3.</_></rects></_>
+<_><rects><_>7 16 3 8 -1.</_><_>8 16 1 8 3.</_></rects></_>
+<_><rects><_>7 16 3 8 -1.</_><_>8 16 1 8 3.</_></rects></_>
+<_><rects><_>7 16 3 8 -1.</_><_>8 16 1 8 3.</_></rects></_>
+<_><rects><_>3 8 16 14 -1.</_><_>3 8 8 7 2.</_><_>11 15 8 7 2.</_></rects></_>
+<_><rects><_>4 7 14 14 -1.</_><_>4 7 7 7 2.</_><_>11 14 7 7 2.</_></rects></_>
+<_><rects><_>4 7 14 14 -1.</_><_>4 7 7 7 2.</_><_>11 14 7 7 2.</_></rects></_>
+<_><rects><_>19 11 3 3 -1.</_><_>19 12 3 1 3.</_></rects></_>
+<_><rects><_>5 8 11 10 -1.</_><_>5 13 11 5 2.</_></rects></_>
+<_><rects><_>9 23 4 3 -1.</_><_>10 23 2 3 2.</_></rects></_>
+<_><rects><_>5 10 12 13 -1.</_><_>8 10 6 13 2.</_></rects></_>
+<_><rects><_>5 10 12 13 -1.</_><_>8 10 6 13 2.</_></rects></_>
+<_><rects><_>9 19 4 7 -1.</_><_>10 19 2 7 2.</_></rects></_>
+<_><rects><_>18 8 4 3 -1.</_><_>18 9 4 1 3.</_></rects></_>
+<_><rects><_>18 8 4 3 -1.</_><_>18 9 4 1 3.</_></rects></_>
+<_><rects><_>18 8 4 3 -1.</_><_>18 9 4 1 3.</_></rects></_>
+<_><rects><_>13 9 5 3 -1.</_><_>13 10 5 1 3.</_></rects></_>
+<_><rects><_>13 2 3 8 -1.</_><_>14 2 1 8 3.</_></rects></_>
+<_><rects><_>13 9 5 3 -1.</_><_>13 10 5 1 3.</_></rects></_>
+<_><rects><_>0 10 5 3 -1.</_><_>0 11 5 1 3.</_></rects></_>
+<_><rects><_>0 10 5 3 -1.</_><_>0 11 5 1 3.</_></rects></_>
+<_><rects><_>0 10 5 3 -1.</_><_>0 11 5 1 3.</_></rects></_>
+<_><rects><_>4 0 17 4 -1.</_><_>4 2 17 2 2.</_></rects></_>
+<_><rects><_>11 23 3 2 -1.</_><_>11 24 3 1 2.</_></rects></_>
+<_><rects><_>6 7 6 10 -1.</_><_>6 7 3 5 2.</_><_>9 12 3 5 2.</_></rects></_>
+<_><rects><_>4 0 14 12 -1.</_><_>4 3 14 6 2.</_></rects></_>
+<_><rects><_>10 14 12 6 -1.</_><_>14 14 4 6 3.</_></rects></_>
+<_><rects><_>2 1 18 7 -1.</_><_>8 1 6 7 3.</_></rects></_>
+<_><rects><_>6 10 2 6 -1.</_><_>6 13 2 3 2.</_></rects></_>
+<_><rects><_>13 8 4 9 -1.</_><_>13 11 4 3 3.</_></rects></_>
+<_><rects><_>15 9 1 8 -1.</_><_>15 13 1 4 2.</_></rects></_>
+<_><rects><_>1 2 4 19 -1.</_><_>3 2 2 19 2.</_></rects></_>
+<_><rects><_>2 19 10 2 -1.</_><_>2 19 5 1 2.</_><_>7 20 5 1 2.</_></rects></_>
+<_><rects><_>2 19 10 2 -1.</_><_>2 19 5 1 2.</_><_>7 20 5 1 2.</_></rects></_>
+<_><rects><_>11 18 8 6 -1.</_><_>11 18 4 3 2.</_><_>15 21 4 3 2.</_></rects></_>
+<_><rects><_>7 8 7 12 -1.</_><_>7 14 7 6 2.</_></rects></_>
+<_><rects><_>9 7 9 14 -1.</_><_>9 14 9 7 2.</_></rects></_>
+<_><rects><_>9 21 4 3 -1.</_><_>9 22 4 1 3.</_></rects></_>
+<_><rects><_>17 2 4 15 -1.</_><_>19 2 2 15 2.</_></rects></_>
+<_><rects><_>17 2 4 15 -1.</_><_>19 2 2 15 2.</_></rects></_>
+<_><rects><_>4 11 18 2 -1.</_><_>4 12 18 1 2.</_></rects></_>
+<_><rects><_>2 5 15 6 -1.</_><_>2 7 15 2 3.</_></rects></_>
+<_><rects><_>3 4 16 6 -1.</_><_>3 6 16 2 3.</_></rects></_>
+<_><rects><_>7 8 8 5 -1.</_><_>9 8 4 5 2.</_></rects></_>
+<_><rects><_>11 3 8 2 -1.</_><_>15 3 4 2 2.</_></rects></_>
+<_><rects><_>19 5 3 4 -1.</_><_>19 6 3 2 2.</_></rects></_>
+<_><rects><_>5 23 11 2 -1.</_><_>5 24 11 1 2.</_></rects></_>
+<_><rects><_>9 23 3 2 -1.</_><_>10 23 1 2 3.</_></rects></_>
+<_><rects><_>8 15 6 10 -1.</_><_>8 20 6 5 2.</_></rects></_>
+<_><rects><_>2 18 6 8 -1.</_><_>2 18 3 4 2.</_><_>5 22 3 4 2.</_></rects></_>
+<_><rects><_>3 18 2 3 -1.</_><_>3 19 2 1 3.</_></rects></_>
+<_><rects><_>2 18 6 8 -1.</_><_>2 18 3 4 2.</_><_>5 22 3 4 2.</_></rects></_>
+<_><rects><_>0 4 3 6 -1.</_><_>0 6 3 2 3.</_></rects></_>
+<_><rects><_>14 18 8 8 -1.</_><_>18 18 4 8 2.</_></rects></_>
+<_><rects><_>14 22 8 4 -1.</_><_>18 22 4 4 2.</_></rects></_>
+<_><rects><_>4 3 6 2 -1.</_><_>7 3 3 2 2.</_></rects></_>
+<_><rects><_>2 0 4 16 -1.</_><_>2 0 2 8 2.</_><_>4 8 2 8 2.</_></rects></_>
+<_><rects><_>5 11 3 12 -1.</_><_>5 17 3 6 2.</_></rects></_>
+<_><rects><_>5 5 12 12 -1.</_><_>8 5 6 12 2.</_></rects></_>
+<_><rects><_>10 8 6 5 -1.</_><_>12 8 2 5 3.</_></rects></_>
+<_><rects><_>5 5 12 12 -1.</_><_>8 5 6 12 2.</_></rects></_>
+<_><rects><_>10 8 6 5 -1.</_><_>12 8 2 5 3.</_></rects></_>
+<_><rects><_>11 1 6 8 -1.</_><_>13 1 2 8 3.</_></rects></_>
+<_><rects><_>2 21 18 5 -1.</_><_>8 21 6 5 3.</_></rects></_>
+<_><rects><_>8 15 6 10 -1.</_><_>8 20 6 5 2.</_></rects></_>
+<_><rects><_>17 18 2 3 -1.</_><_>17 19 2 1 3.</_></rects></_>
+<_><rects><_>8 15 6 10 -1.</_><_>8 20 6 5 2.</_></rects></_>
+<_><rects><_>9 17 5 3 -1.</_><_>9 18 5 1 3.</_></rects></_>
+<_><rects><_>9 17 5 3 -1.</_><_>9 18 5 1 3.</_></rects></_>
+<_><rects><_>10 13 3 9 -1.</_><_>10 16 3 3 3.</_></rects></_>
+<_><rects><_>10 23 3 2 -1.</_><_>11 23 1 2 3.</_></rects></_>
+<_><rects><_>1 13 3 3 -1.</_><_>1 14 3 1 3.</_></rects></_>
+<_><rects><_>2 15 9 6 -1.</_><_>2 18 9 3 2.</_></rects></_>
+<_><rects><_>11 0 3 3 -1.</_><_>12 0 1 3 3.</_></rects></_>
+<_><rects><_>15 15 3 2 -1.</_><_>15 16 3 1 2.</_></rects></_>
+<_><rects><_>1 3 16 23 -1.</_><_>9 3 8 23 2.</_></rects></_>
+<_><rects><_>16 17 3 3 -1.</_><_>16 18 3 1 3.</_></rects></_>
+<_><rects><_>8 16 5 3 -1.</_><_>8 17 5 1 3.</_></rects></_>
+<_><rects><_>16 17 3 3 -1.</_><_>16 18 3 1 3.</_></rects></_>
+<_><rects><_>2 21 15 3 -1.</_><_>2 22 15 1 3.</_></rects></_>
+<_><rects><_>1 13 3 3 -1.</_><_>1 14 3 1 3.</_></rects></_>
+<_><rects><_>2 21 15 3 -1.</_><_>2 22 15 1 3.</_></rects></_>
+<_><rects><_>7 0 3 8 -1.</_><_>8 0 1 8 3.</_></rects></_>
+<_><rects><_>7 0 3 9 -1.</_><_>8 0 1 9 3.</_></rects></_>
+<_><rects><_>7 0 3 8 -1.</_><_>8 0 1 8 3.</_></rects></_>
+<_><rects><_>10 9 3 4 -1.</_><_>11 9 1 4 3.</_></rects></_>
+<_><rects><_>6 9 10 7 -1.</_><_>11 9 5 7 2.</_></rects></_>
+<_><rects><_>10 9 3 4 -1.</_><_>11 9 1 4 3.</_></rects></_>
+<_><rects><_>6 8 10 9 -1.</_><_>11 8 5 9 2.</_></rects></_>
+<_><rects><_>3 9 8 8 -1.</_><_>5 9 4 8 2.</_></rects></_>
+<_><rects><_>16 16 3 3 -1.</_><_>16 17 3 1 3.</_></rects></_>
+<_><rects><_>5 0 12 2 -1.</_><_>5 1 12 1 2.</_></rects></_>
+<_><rects><_>8 17 5 3 -1.</_><_>8 18 5 1 3.</_></rects></_>
+<_><rects><_>10 2 6 16 -1.</_><_>10 6 6 8 2.</_></rects></_>
+<_><rects><_>8 10 7 2 -1.</_><_>8 11 7 1 2.</_></rects></_>
+<_><rects><_>8 11 8 2 -1.</_><_>8 12 8 1 2.</_></rects></_>
+<_><rects><_>8 10 7 2 -1.</_><_>8 11 7 1 2.</_></rects></_>
+<_><rects><_>19 3 2 11 -1.</_><_>20 3 1 11 2.</_></rects></_>
+<_><rects><_>5 9 16 12 -1.</_><_>5 9 8 6 2.</_><_>13 15 8 6 2.</_></rects></_>
+<_><rects><_>8 11 8 2 -1.</_><_>8 12 8 1 2.</_></rects></_>
+<_><rects><_>5 8 12 3 -1.</_><_>5 9 12 1 3.</_></rects></_>
+<_><rects><_>5 8 12 3 -1.</_><_>5 9 12 1 3.</_></rects></_>
+<_><rects><_>2 11 1 3 -1.</_><_>2 12 1 1 3.</_></rects></_>
+<_><rects><_>0 9 4 7 -1.</_><_>2 9 2 7 2.</_></rects></_>
+<_><rects><_>0 9 4 7 -1.</_><_>2 9 2 7 2.</_></rects></_>
+<_><rects><_>15 0 3 18 -1.</_><_>16 0 1 18 3.</_></rects></_>
+<_><rects><_>16 0 6 20 -1.</_><_>18 0 2 20 3.</_></rects></_>
+<_><rects><_>15 0 3 18 -1.</_><_>16 0 1 18 3.</_></rects></_>
+<_><rects><_>1 9 2 4 -1.</_><_>1 11 2 2 2.</_></rects></_>
+<_><rects><_>7 18 5 3 -1.</_><_>7 19 5 1 3.</_></rects></_>
+<_><rects><_>7 18 5 3 -1.</_><_>7 19 5 1 3.</_></rects></_>
+<_><rects><_>4 15 7 8 -1.</_><_>4 17 7 4 2.</_></rects></_>
+<_><rects><_>3 14 1 3 -1.</_><_>3 15 1 1 3.</_></rects></_>
+<_><rects><_>3 14 1 3 -1.</_><_>3 15 1 1 3.</_></rects></_>
+<_><rects><_>4 2 18 14 -1.</_><_>4 2 9 7 2.</_><_>13 9 9 7 2.</_></rects></_>
+<_><rects><_>7 8 6 4 -1.</_><_>9 8 2 4 3.</_></rects></_>
+<_><rects><_>7 7 6 5 -1.</_><_>9 7 2 5 3.</_></rects></_>
+<_><rects><_>9 8 4 4 -1.</_><_>11 8 2 4 2.</_></rects></_>
+<_><rects><_>12 20 8 6 -1.</_><_>12 20 4 3 2.</_><_>16 23 4 3 2.</_></rects></_>
+<_><rects><_>7 11 9 4 -1.</_><_>7 13 9 2 2.</_></rects></_>
+<_><rects><_>7 11 9 4 -1.</_><_>7 13 9 2 2.</_></rects></_>
+<_><rects><_>1 5 14 18 -1.</_><_>1 11 14 6 3.</_></rects></_>
+<_><rects><_>1 24 14 2 -1.</_><_>8 24 7 2 2.</_></rects></_>
+<_><rects><_>13 17 3 7 -1.</_><_>14 17 1 7 3.</_></rects></_>
+<_><rects><_>8 15 9 6 -1.</_><_>8 18 9 3 2.</_></rects></_>
+<_><rects><_>8 15 9 6 -1.</_><_>8 18 9 3 2.</_></rects></_>
+<_><rects><_>8 15 9 6 -1.</_><_>8 18 9 3 2.</_></rects></_>
+<_><rects><_>19 6 3 3 -1.</_><_>19 7 3 1 3.</_></rects></_>
+<_><rects><_>19 6 3 3 -1.</_><_>19 7 3 1 3.</_></rects></_>
+<_><rects><_>19 6 3 3 -1.</_><_>19 7 3 1 3.</_></rects></_>
+<_><rects><_>8 7 6 5 -1.</_><_>10 7 2 5 3.</_></rects></_>
+<_><rects><_>2 25 12 1 -1.</_><_>8 25 6 1 2.</_></rects></_>
+<_><rects><_>8 7 6 5 -1.</_><_>10 7 2 5 3.</_></rects></_>
+<_><rects><_>11 4 3 6 -1.</_><_>12 4 1 6 3.</_></rects></_>
+<_><rects><_>11 4 3 6 -1.</_><_>12 4 1 6 3.</_></rects></_>
+<_><rects><_>9 21 3 3 -1.</_><_>10 21 1 3 3.</_></rects></_>
+<_><rects><_>10 4 3 6 -1.</_><_>11 4 1 6 3.</_></rects></_>
+<_><rects><_>8 7 5 9 -1.</_><_>8 10 5 3 3.</_></rects></_>
+<_><rects><_>2 13 16 3 -1.</_><_>2 14 16 1 3.</_></rects></_>
+<_><rects><_>8 2 9 8 -1.</_><_>8 4 9 4 2.</_></rects></_>
+<_><rects><_>6 3 12 8 -1.</_><_>6 7 12 4 2.</_></rects></_>
+<_><rects><_>9 0 7 8 -1.</_><_>9 4 7 4 2.</_></rects></_>
+<_><rects><_>14 15 6 10 -1.</_><_>14 15 3 5 2.</_><_>17 20 3 5 2.</_></rects></_>
+<_><rects><_>16 9 4 14 -1.</_><_>16 9 2 7 2.</_><_>18 16 2 7 2.</_></rects></_>
+<_><rects><_>15 1 3 18 -1.</_><_>16 1 1 18 3.</_></rects></_>
+<_><rects><_>8 1 9 4 -1.</_><_>8 3 9 2 2.</_></rects></_>
+<_><rects><_>8 0 7 8 -1.</_><_>8 4 7 4 2.</_></rects></_>
+<_><rects><_>1 7 21 17 -1.</_><_>8 7 7 17 3.</_></rects></_>
+<_><rects><_>16 1 3 18 -1.</_><_>17 1 1 18 3.</_></rects></_>
+<_><rects><_>3 18 3 4 -1.</_><_>3 19 3 2 2.</_></rects></_>
+<_><rects><_>3 18 3 4 -1.</_><_>3 19 3 2 2.</_></rects></_>
+<_><rects><_>3 8 6 8 -1.</_><_>3 10 6 4 2.</_></rects></_>
+<_><rects><_>3 19 4 4 -1.</_><_>3 20 4 2 2.</_></rects></_>
+<_><rects><_>15 5 6 2 -1.</_><_>18 5 3 2 2.</_></rects></_>
+<_><rects><_>11 18 3 3 -1.</_><_>11 19 3 1 3.</_></rects></_>
+<_><rects><_>5 8 6 8 -1.</_><_>5 10 6 4 2.</_></rects></_>
+<_><rects><_>11 18 3 3 -1.</_><_>11 19 3 1 3.</_></rects></_>
+<_><rects><_>9 0 3 8 -1.</_><_>10 0 1 8 3.</_></rects></_>
+<_><rects><_>9 0 3 8 -1.</_><_>10 0 1 8 3.</_></rects></_>
+<_><rects><_>0 18 17 8 -1.</_><_>0 20 17 4 2.</_></rects></_>
+<_><rects><_>1 22 20 4 -1.</_><_>6 22 10 4 2.</_></rects></_>
+<_><rects><_>5 4 12 16 -1.</_><_>8 4 6 16 2.</_></rects></_>
+<_><rects><_>2 18 4 2 -1.</_><_>2 19 4 1 2.</_></rects></_>
+<_><rects><_>7 3 7 16 -1.</_><_>7 7 7 8 2.</_></rects></_>
+<_><rects><_>13 8 5 3 -1.</_><_>13 9 5 1 3.</_></rects></_>
+<_><rects><_>13 8 5 3 -1.</_><_>13 9 5 1 3.</_></rects></_>
+<_><rects><_>3 18 3 4 -1.</_><_>3 19 3 2 2.</_></rects></_>
+<_><rects><_>0 1 6 14 -1.</_><_>0 1 3 7 2.</_><_>3 8 3 7 2.</_></rects></_>
+<_><rects><_>0 2 22 6 -1.</_><_>0 2 11 3 2.</_><_>11 5 11 3 2.</_></rects></_>
+<_><rects><_>5 2 4 8 -1.</_><_>6 2 2 8 2.</_></rects></_>
+<_><rects><_>1 0 16 23 -1.</_><_>9 0 8 23 2.</_></rects></_>
+<_><rects><_>5 11 14 6 -1.</_><_>5 13 14 2 3.</_></rects></_>
+<_><rects><_>0 0 21 12 -1.</_><_>7 4 7 4 9.</_></rects></_>
+<_><rects><_>9 19 3 4 -1.</_><_>9 21 3 2 2.</_></rects></_>
+<_><rects><_>3 10 18 6 -1.</_><_>3 13 18 3 2.</_></rects></_>
+<_><rects><_>12 18 1 3 -1.</_><_>12 19 1 1 3.</_></rects></_>
+<_><rects><_>6 7 6 5 -1.</_><_>9 7 3 5 2.</_></rects></_>
+<_><rects><_>1 5 6 16 -1.</_><_>4 5 3 16 2.</_></rects></_>
+<_><rects><_>1 5 6 16 -1.</_><_>4 5 3 16 2.</_></rects></_>
+<_><rects><_>3 9 5 6 -1.</_><_>3 12 5 3 2.</_></rects></_>
+<_><rects><_>3 2 4 4 -1.</_><_>5 2 2 4 2.</_></rects></_>
+<_><rects><_>3 0 16 4 -1.</_><_>3 2 16 2 2.</_></rects></_>
+<_><rects><_>9 8 6 9 -1.</_><_>11 8 2 9 3.</_></rects></_>
+<_><rects><_>3 0 16 4 -1.</_><_>3 2 16 2 2.</_></rects></_>
+<_><rects><_>10 9 8 3 -1.</_><_>12 9 4 3 2.</_></rects></_>
+<_><rects><_>2 3 4 5 -1.</_><_>4 3 2 5 2.</_></rects></_>
+<_><rects><_>14 10 4 4 -1.</_><_>14 12 4 2 2.</_></rects></_>
+<_><rects><_>15 4 6 4 -1.</_><_>18 4 3 4 2.</_></rects></_>
+<_><rects><_>2 19 10 4 -1.</_><_>2 19 5 2 2.</_><_>7 21 5 2 2.</_></rects></_>
+<_><rects><_>1 21 8 1 -1.</_><_>5 21 4 1 2.</_></rects></_>
+<_><rects><_>3 18 10 6 -1.</_><_>3 18 5 3 2.</_><_>8 21 5 3 2.</_></rects></_>
+<_><rects><_>15 4 6 4 -1.</_><_>18 4 3 4 2.</_></rects></_>
+<_><rects><_>1 21 8 1 -1.</_><_>5 21 4 1 2.</_></rects></_>
+<_><rects><_>9 20 2 6 -1.</_><_>9 22 2 2 3.</_></rects></_>
+<_><rects><_>7 7 8 6 -1.</_><_>9 7 4 6 2.</_></rects></_>
+<_><rects><_>6 4 11 6 -1.</_><_>6 6 11 2 3.</_></rects></_>
+<_><rects><_>7 7 8 6 -1.</_><_>9 7 4 6 2.</_></rects></_>
+<_><rects><_>6 4 11 6 -1.</_><_>6 6 11 2 3.</_></rects></_>
+<_><rects><_>17 4 2 18 -1.</_><_>17 10 2 6 3.</_></rects></_>
+<_><rects><_>16 6 6 6 -1.</_><_>19 6 3 6 2.</_></rects></_>
+<_><rects><_>11 17 1 3 -1.</_><_>11 18 1 1 3.</_></rects></_>
+<_><rects><_>11 17 1 3 -1.</_><_>11 18 1 1 3.</_></rects></_>
+<_><rects><_>11 12 3 12 -1.</_><_>12 16 1 4 9.</_></rects></_>
+<_><rects><_>0 8 4 4 -1.</_><_>2 8 2 4 2.</_></rects></_>
+<_><rects><_>1 7 2 4 -1.</_><_>2 7 1 4 2.</_></rects></_>
+<_><rects><_>0 4 6 19 -1.</_><_>3 4 3 19 2.</_></rects></_>
+<_><rects><_>11 12 3 12 -1.</_><_>12 16 1 4 9.</_></rects></_>
+<_><rects><_>13 22 6 4 -1.</_><_>13 22 3 2 2.</_><_>16 24 3 2 2.</_></rects></_>
+<_><rects><_>1 0 21 6 -1.</_><_>8 2 7 2 9.</_></rects></_>
+<_><rects><_>1 0 21 6 -1.</_><_>8 2 7 2 9.</_></rects></_>
+<_><rects><_>9 12 7 12 -1.</_><_>9 16 7 4 3.</_></rects></_>
+<_><rects><_>16 6 6 6 -1.</_><_>19 6 3 6 2.</_></rects></_>
+<_><rects><_>9 12 7 12 -1.</_><_>9 16 7 4 3.</_></rects></_>
+<_><rects><_>16 6 6 6 -1.</_><_>19 6 3 6 2.</_></rects></_>
+<_><rects><_>13 6 8 18 -1.</_><_>13 12 8 6 3.</_></rects></_>
+<_><rects><_>12 20 10 4 -1.</_><_>17 20 5 4 2.</_></rects></_>
+<_><rects><_>12 14 10 11 -1.</_><_>17 14 5 11 2.</_></rects></_>
+<_><rects><_>16 6 3 16 -1.</_><_>16 10 3 8 2.</_></rects></_>
+<_><rects><_>14 7 6 10 -1.</_><_>14 12 6 5 2.</_></rects></_>
+<_><rects><_>2 12 6 12 -1.</_><_>2 18 6 6 2.</_></rects></_>
+<_><rects><_>14 7 6 10 -1.</_><_>14 12 6 5 2.</_></rects></_>
+<_><rects><_>4 10 6 2 -1.</_><_>6 10 2 2 3.</_></rects></_>
+<_><rects><_>4 9 14 14 -1.</_><_>4 9 7 7 2.</_><_>11 16 7 7 2.</_></rects></_>
+<_><rects><_>4 9 9 4 -1.</_><_>7 9 3 4 3.</_></rects></_>
+<_><rects><_>4 9 14 14 -1.</_><_>4 9 7 7 2.</_><_>11 16 7 7 2.</_></rects></_>
+<_><rects><_>2 12 16 3 -1.</_><_>2 13 16 1 3.</_></rects></_>
+<_><rects><_>3 9 14 14 -1.</_><_>3 9 7 7 2.</_><_>10 16 7 7 2.</_></rects></_>
+<_><rects><_>8 8 6 7 -1.</_><_>10 8 2 7 3.</_></rects></_>
+<_><rects><_>19 4 2 14 -1.</_><_>20 4 1 14 2.</_></rects></_>
+<_><rects><_>14 18 3 6 -1.</_><_>14 20 3 2 3.</_></rects></_>
+<_><rects><_>1 4 20 4 -1.</_><_>1 4 10 2 2.</_><_>11 6 10 2 2.</_></rects></_>
+<_><rects><_>12 1 3 9 -1.</_><_>13 4 1 3 9.</_></rects></_>
+<_><rects><_>0 14 12 7 -1.</_><_>4 14 4 7 3.</_></rects></_>
+<_><rects><_>19 4 2 14 -1.</_><_>20 4 1 14 2.</_></rects></_>
+<_><rects><_>1 4 20 4 -1.</_><_>1 4 10 2 2.</_><_>11 6 10 2 2.</_></rects></_>
+<_><rects><_>8 18 6 3 -1.</_><_>8 19 6 1 3.</_></rects></_>
+<_><rects><_>9 20 6 3 -1.</_><_>9 21 6 1 3.</_></rects></_>
+<_><rects><_>8 18 6 3 -1.</_><_>8 19 6 1 3.</_></rects></_>
+<_><rects><_>15 19 3 3 -1.</_><_>15 20 3 1 3.</_></rects></_>
+<_><rects><_>15 19 3 3 -1.</_><_>15 20 3 1 3.</_></rects></_>
+<_><rects><_>9 19 5 3 -1.</_><_>9 20 5 1 3.</_></rects></_>
+<_><rects><_>8 19 5 3 -1.</_><_>8 20 5 1 3.</_></rects></_>
+<_><rects><_>1 23 8 3 -1.</_><_>1 24 8 1 3.</_></rects></_>
+<_><rects><_>14 18 3 6 -1.</_><_>14 20 3 2 3.</_></rects></_>
+<_><rects><_>0 2 22 3 -1.</_><_>0 3 22 1 3.</_></rects></_>
+<_><rects><_>0 2 22 3 -1.</_><_>0 3 22 1 3.</_></rects></_>
+<_><rects><_>12 1 3 9 -1.</_><_>13 4 1 3 9.</_></rects></_>
+<_><rects><_>15 23 4 3 -1.</_><_>17 23 2 3 2.</_></rects></_>
+<_><rects><_>0 2 22 3 -1.</_><_>0 3 22 1 3.</_></rects></_>
+<_><rects><_>5 14 3 4 -1.</_><_>5 16 3 2 2.</_></rects></_>
+<_><rects><_>5 14 3 4 -1.</_><_>5 16 3 2 2.</_></rects></_>
+<_><rects><_>15 19 3 3 -1.</_><_>15 20 3 1 3.</_></rects></_>
+<_><rects><_>5 6 5 6 -1.</_><_>5 9 5 3 2.</_></rects></_>
+<_><rects><_>5 6 5 6 -1.</_><_>5 9 5 3 2.</_></rects></_>
+<_><rects><_>15 19 3 3 -1.</_><_>15 20 3 1 3.</_></rects></_>
+<_><rects><_>15 23 4 3 -1.</_><_>17 23 2 3 2.</_></rects></_>
+<_><rects><_>0 22 9 3 -1.</_><_>0 23 9 1 3.</_></rects></_>
+<_><rects><_>5 1 12 12 -1.</_><_>8 1 6 12 2.</_></rects></_>
+<_><rects><_>0 22 9 3 -1.</_><_>0 23 9 1 3.</_></rects></_>
+<_><rects><_>8 7 6 8 -1.</_><_>10 7 2 8 3.</_></rects></_>
+<_><rects><_>8 8 6 8 -1.</_><_>10 8 2 8 3.</_></rects></_>
+<_><rects><_>0 2 22 3 -1.</_><_>0 3 22 1 3.</_></rects></_>
+<_><rects><_>8 7 6 8 -1.</_><_>10 7 2 8 3.</_></rects></_>
+<_><rects><_>0 4 2 14 -1.</_><_>1 4 1 14 2.</_></rects></_>
+<_><rects><_>0 13 6 10 -1.</_><_>3 13 3 10 2.</_></rects></_>
+<_><rects><_>0 13 6 10 -1.</_><_>3 13 3 10 2.</_></rects></_>
+<_><rects><_>2 12 16 3 -1.</_><_>2 13 16 1 3.</_></rects></_>
+<_><rects><_>0 2 21 3 -1.</_><_>0 3 21 1 3.</_></rects></_>
+<_><rects><_>0 4 2 14 -1.</_><_>1 4 1 14 2.</_></rects></_>
+<_><rects><_>16 18 3 6 -1.</_><_>16 21 3 3 2.</_></rects></_>
+<_><rects><_>5 2 3 6 -1.</_><_>6 2 1 6 3.</_></rects></_>
+<_><rects><_>9 3 7 16 -1.</_><_>9 7 7 8 2.</_></rects></_>
+<_><rects><_>5 1 3 6 -1.</_><_>6 1 1 6 3.</_></rects></_>
+<_><rects><_>3 6 12 14 -1.</_><_>9 6 6 14 2.</_></rects></_>
+<_><rects><_>5 2 3 6 -1.</_><_>6 2 1 6 3.</_></rects></_>
+<_><rects><_>5 7 14 16 -1.</_><_>5 7 7 8 2.</_><_>12 15 7 8 2.</_></rects></_>
+<_><rects><_>0 0 6 8 -1.</_><_>0 0 3 4 2.</_><_>3 4 3 4 2.</_></rects></_>
+<_><rects><_>18 4 4 12 -1.</_><_>19 4 2 12 2.</_></rects></_>
+<_><rects><_>8 9 8 4 -1.</_><_>10 9 4 4 2.</_></rects></_>
+<_><rects><_>18 4 4 12 -1.</_><_>19 4 2 12 2.</_></rects></_>
+<_><rects><_>17 6 4 12 -1.</_><_>17 10 4 4 3.</_></rects></_>
+<_><rects><_>9 4 3 3 -1.</_><_>10 4 1 3 3.</_></rects></_>
+<_><rects><_>3 7 14 12 -1.</_><_>3 7 7 6 2.</_><_>10 13 7 6 2.</_></rects></_>
+<_><rects><_>8 9 8 4 -1.</_><_>10 9 4 4 2.</_></rects></_>
+<_><rects><_>10 19 3 4 -1.</_><_>11 19 1 4 3.</_></rects></_>
+<_><rects><_>10 19 3 4 -1.</_><_>11 19 1 4 3.</_></rects></_>
+<_><rects><_>10 19 3 4 -1.</_><_>11 19 1 4 3.</_></rects></_>
+<_><rects><_>2 1 7 3 -1.</_><_>2 2 7 1 3.</_></rects></_>
+<_><rects><_>0 0 4 10 -1.</_><_>0 0 2 5 2.</_><_>2 5 2 5 2.</_></rects></_>
+<_><rects><_>5 9 4 2 -1.</_><_>5 10 4 1 2.</_></rects></_>
+<_><rects><_>10 19 3 4 -1.</_><_>11 19 1 4 3.</_></rects></_>
+<_><rects><_>9 8 6 7 -1.</_><_>11 8 2 7 3.</_></rects></_>
+<_><rects><_>8 8 9 16 -1.</_><_>8 16 9 8 2.</_></rects></_>
+<_><rects><_>9 8 6 7 -1.</_><_>11 8 2 7 3.</_></rects></_>
+<_><rects><_>0 0 6 4 -1.</_><_>0 0 3 2 2.</_><_>3 2 3 2 2.</_></rects></_>
+<_><rects><_>8 10 9 14 -1.</_><_>8 17 9 7 2.</_></rects></_>
+<_><rects><_>8 8 9 16 -1.</_><_>8 16 9 8 2.</_></rects></_>
+<_><rects><_>0 0 4 10 -1.</_><_>0 0 2 5 2.</_><_>2 5 2 5 2.</_></rects></_>
+<_><rects><_>10 1 4 4 -1.</_><_>11 1 2 4 2.</_></rects></_>
+<_><rects><_>10 1 4 4 -1.</_><_>11 1 2 4 2.</_></rects></_>
+<_><rects><_>8 21 7 3 -1.</_><_>8 22 7 1 3.</_></rects></_>
+<_><rects><_>11 15 4 8 -1.</_><_>11 17 4 4 2.</_></rects></_>
+<_><rects><_>13 4 3 5 -1.</_><_>14 4 1 5 3.</_></rects></_>
+<_><rects><_>8 19 5 3 -1.</_><_>8 20 5 1 3.</_></rects></_>
+<_><rects><_>11 15 4 8 -1.</_><_>11 17 4 4 2.</_></rects></_>
+<_><rects><_>8 4 3 4 -1.</_><_>9 4 1 4 3.</_></rects></_>
+<_><rects><_>4 7 16 4 -1.</_><_>4 9 16 2 2.</_></rects></_>
+<_><rects><_>6 2 3 5 -1.</_><_>7 2 1 5 3.</_></rects></_>
+<_><rects><_>8 4 3 4 -1.</_><_>9 4 1 4 3.</_></rects></_>
+<_><rects><_>9 18 4 3 -1.</_><_>9 19 4 1 3.</_></rects></_>
+<_><rects><_>13 4 3 5 -1.</_><_>14 4 1 5 3.</_></rects></_>
+<_><rects><_>10 18 2 3 -1.</_><_>10 19 2 1 3.</_></rects></_>
+<_><rects><_>15 20 4 4 -1.</_><_>15 20 2 2 2.</_><_>17 22 2 2 2.</_></rects></_>
+<_><rects><_>2 2 7 3 -1.</_><_>2 3 7 1 3.</_></rects></_>
+<_><rects><_>4 16 17 3 -1.</_><_>4 17 17 1 3.</_></rects></_>
+<_><rects><_>0 8 5 6 -1.</_><_>0 10 5 2 3.</_></rects></_>
+<_><rects><_>2 2 7 3 -1.</_><_>2 3 7 1 3.</_></rects></_>
+<_><rects><_>10 3 4 2 -1.</_><_>10 3 2 1 2.</_><_>12 4 2 1 2.</_></rects></_>
+<_><rects><_>10 3 4 2 -1.</_><_>10 3 2 1 2.</_><_>12 4 2 1 2.</_></rects></_>
+<_><rects><_>5 10 3 2 -1.</_><_>5 11 3 1 2.</_></rects></_>
+<_><rects><_>5 10 3 2 -1.</_><_>5 11 3 1 2.</_></rects></_>
+<_><rects><_>7 5 8 16 -1.</_><_>7 13 8 8 2.</_></rects></_>
+<_><rects><_>0 8 5 6 -1.</_><_>0 10 5 2 3.</_></rects></_>
+<_><rects><_>5 7 16 12 -1.</_><_>5 7 8 6 2.</_><_>13 13 8 6 2.</_></rects></_>
+<_><rects><_>7 4 8 18 -1.</_><_>7 10 8 6 3.</_></rects></_>
+<_><rects><_>0 8 5 6 -1.</_><_>0 10 5 2 3.</_></rects></_>
+<_><rects><_>1 20 8 6 -1.</_><_>1 20 4 3 2.</_><_>5 23 4 3 2.</_></rects></_>
+<_><rects><_>2 1 8 10 -1.</_><_>6 1 4 10 2.</_></rects></_>
+<_><rects><_>1 3 7 3 -1.</_><_>1 4 7 1 3.</_></rects></_>
+<_><rects><_>3 16 8 3 -1.</_><_>7 16 4 3 2.</_></rects></_>
+<_><rects><_>2 3 6 3 -1.</_><_>2 4 6 1 3.</_></rects></_>
+<_><rects><_>2 17 6 8 -1.</_><_>2 17 3 4 2.</_><_>5 21 3 4 2.</_></rects></_>
+<_><rects><_>1 3 7 3 -1.</_><_>1 4 7 1 3.</_></rects></_>
+<_><rects><_>0 23 14 3 -1.</_><_>7 23 7 3 2.</_></rects></_>
+<_><rects><_>7 1 3 8 -1.</_><_>7 3 3 4 2.</_></rects></_>
+<_><rects><_>2 19 2 3 -1.</_><_>2 20 2 1 3.</_></rects></_>
+<_><rects><_>5 1 10 8 -1.</_><_>5 5 10 4 2.</_></rects></_>
+<_><rects><_>13 0 8 10 -1.</_><_>17 0 4 10 2.</_></rects></_>
+<_><rects><_>2 20 3 3 -1.</_><_>2 21 3 1 3.</_></rects></_>
+<_><rects><_>2 20 3 3 -1.</_><_>2 21 3 1 3.</_></rects></_>
+<_><rects><_>9 12 6 3 -1.</_><_>9 13 6 1 3.</_></rects></_>
+<_><rects><_>3 7 13 8 -1.</_><_>3 9 13 4 2.</_></rects></_>
+<_><rects><_>9 12 6 3 -1.</_><_>9 13 6 1 3.</_></rects></_>
+<_><rects><_>3 7 13 8 -1.</_><_>3 9 13 4 2.</_></rects></_>
+<_><rects><_>0 3 12 6 -1.</_><_>0 3 6 3 2.</_><_>6 6 6 3 2.</_></rects></_>
+<_><rects><_>12 5 3 1 -1.</_><_>13 5 1 1 3.</_></rects></_>
+<_><rects><_>9 12 6 3 -1.</_><_>9 13 6 1 3.</_></rects></_>
+<_><rects><_>9 17 3 3 -1.</_><_>9 18 3 1 3.</_></rects></_>
+<_><rects><_>9 17 3 3 -1.</_><_>9 18 3 1 3.</_></rects></_>
+<_><rects><_>0 18 7 2 -1.</_><_>0 19 7 1 2.</_></rects></_>
+<_><rects><_>0 18 7 2 -1.</_><_>0 19 7 1 2.</_></rects></_>
+<_><rects><_>9 1 1 8 -1.</_><_>9 3 1 4 2.</_></rects></_>
+<_><rects><_>0 20 6 2 -1.</_><_>2 20 2 2 3.</_></rects></_>
+<_><rects><_>5 4 2 2 -1.</_><_>5 5 2 1 2.</_></rects></_>
+<_><rects><_>1 19 6 2 -1.</_><_>1 20 6 1 2.</_></rects></_>
+<_><rects><_>4 17 10 6 -1.</_><_>4 19 10 2 3.</_></rects></_>
+<_><rects><_>10 1 4 4 -1.</_><_>11 1 2 4 2.</_></rects></_>
+<_><rects><_>5 3 4 2 -1.</_><_>5 4 4 1 2.</_></rects></_>
+<_><rects><_>0 3 9 4 -1.</_><_>3 3 3 4 3.</_></rects></_>
+<_><rects><_>5 1 4 5 -1.</_><_>7 1 2 5 2.</_></rects></_>
+<_><rects><_>3 5 16 15 -1.</_><_>7 5 8 15 2.</_></rects></_>
+<_><rects><_>4 19 13 4 -1.</_><_>4 21 13 2 2.</_></rects></_>
+<_><rects><_>15 2 2 7 -1.</_><_>16 2 1 7 2.</_></rects></_>
+<_><rects><_>4 9 12 3 -1.</_><_>7 9 6 3 2.</_></rects></_>
+<_><rects><_>5 17 11 4 -1.</_><_>5 18 11 2 2.</_></rects></_>
+<_><rects><_>4 7 14 8 -1.</_><_>4 9 14 4 2.</_></rects></_>
+<_><rects><_>4 19 13 4 -1.</_><_>4 21 13 2 2.</_></rects></_>
+<_><rects><_>4 7 14 8 -1.</_><_>4 9 14 4 2.</_></rects></_>
+<_><rects><_>0 0 6 6 -1.</_><_>0 0 3 3 2.</_><_>3 3 3 3 2.</_></rects></_>
+<_><rects><_>3 3 4 14 -1.</_><_>4 3 2 14 2.</_></rects></_>
+<_><rects><_>2 2 6 4 -1.</_><_>2 4 6 2 2.</_></rects></_>
+<_><rects><_>5 1 10 8 -1.</_><_>5 5 10 4 2.</_></rects></_>
+<_><rects><_>5 1 10 20 -1.</_><_>5 11 10 10 2.</_></rects></_>
+<_><rects><_>5 1 10 20 -1.</_><_>5 11 10 10 2.</_></rects></_>
+<_><rects><_>2 2 6 4 -1.</_><_>2 4 6 2 2.</_></rects></_>
+<_><rects><_>9 18 2 3 -1.</_><_>9 19 2 1 3.</_></rects></_>
+<_><rects><_>9 18 2 3 -1.</_><_>9 19 2 1 3.</_></rects></_>
+<_><rects><_>10 16 10 6 -1.</_><_>10 19 10 3 2.</_></rects></_>
+<_><rects><_>10 16 10 6 -1.</_><_>10 19 10 3 2.</_></rects></_>
+<_><rects><_>12 5 3 1 -1.</_><_>13 5 1 1 3.</_></rects></_>
+<_><rects><_>10 16 10 6 -1.</_><_>10 19 10 3 2.</_></rects></_>
+<_><rects><_>5 1 10 8 -1.</_><_>5 5 10 4 2.</_></rects></_>
+<_><rects><_>17 1 5 3 -1.</_><_>17 2 5 1 3.</_></rects></_>
+<_><rects><_>7 6 7 18 -1.</_><_>7 15 7 9 2.</_></rects></_>
+<_><rects><_>4 23 15 2 -1.</_><_>4 24 15 1 2.</_></rects></_>
+<_><rects><_>4 5 7 8 -1.</_><_>4 7 7 4 2.</_></rects></_>
+<_><rects><_>2 19 7 4 -1.</_><_>2 20 7 2 2.</_></rects></_>
+<_><rects><_>4 23 15 2 -1.</_><_>4 24 15 1 2.</_></rects></_>
+<_><rects><_>0 10 5 6 -1.</_><_>0 12 5 2 3.</_></rects></_>
+<_><rects><_>1 12 4 3 -1.</_><_>1 13 4 1 3.</_></rects></_>
+<_><rects><_>1 12 4 3 -1.</_><_>1 13 4 1 3.</_></rects></_>
+<_><rects><_>0 3 9 4 -1.</_><_>3 3 3 4 3.</_></rects></_>
+<_><rects><_>1 12 4 3 -1.</_><_>1 13 4 1 3.</_></rects></_>
+<_><rects><_>4 0 14 14 -1.</_><_>4 0 7 7 2.</_><_>11 7 7 7 2.</_></rects></_>
+<_><rects><_>1 12 4 3 -1.</_><_>1 13 4 1 3.</_></rects></_>
+<_><rects><_>1 10 4 5 -1.</_><_>3 10 2 5 2.</_></rects></_>
+<_><rects><_>3 8 14 8 -1.</_><_>3 10 14 4 2.</_></rects></_>
+<_><rects><_>12 7 6 8 -1.</_><_>12 9 6 4 2.</_></rects></_>
+<_><rects><_>3 17 7 8 -1.</_><_>3 19 7 4 2.</_></rects></_>
+<_><rects><_>4 15 4 4 -1.</_><_>4 17 4 2 2.</_></rects></_>
+<_><rects><_>12 7 6 8 -1.</_><_>12 9 6 4 2.</_></rects></_>
+<_><rects><_>4 11 6 4 -1.</_><_>6 11 2 4 3.</_></rects></_>
+<_><rects><_>4 11 6 4 -1.</_><_>6 11 2 4 3.</_></rects></_>
+<_><rects><_>8 18 3 7 -1.</_><_>9 18 1 7 3.</_></rects></_>
+<_><rects><_>8 18 3 7 -1.</_><_>9 18 1 7 3.</_></rects></_>
+<_><rects><_>8 18 3 7 -1.</_><_>9 18 1 7 3.</_></rects></_>
+<_><rects><_>8 18 3 7 -1.</_><_>9 18 1 7 3.</_></rects></_>
+<_><rects><_>15 16 5 6 -1.</_><_>15 18 5 2 3.</_></rects></_>
+<_><rects><_>14 16 7 6 -1.</_><_>14 18 7 2 3.</_></rects></_>
+<_><rects><_>15 16 5 6 -1.</_><_>15 18 5 2 3.</_></rects></_>
+<_><rects><_>9 12 4 9 -1.</_><_>9 15 4 3 3.</_></rects></_>
+<_><rects><_>6 2 3 5 -1.</_><_>7 2 1 5 3.</_></rects></_>
+<_><rects><_>9 12 4 9 -1.</_><_>9 15 4 3 3.</_></rects></_>
+<_><rects><_>0 9 6 16 -1.</_><_>0 9 3 8 2.</_><_>3 17 3 8 2.</_></rects></_>
+<_><rects><_>1 10 4 5 -1.</_><_>3 10 2 5 2.</_></rects></_>
+<_><rects><_>2 19 5 6 -1.</_><_>2 21 5 2 3.</_></rects></_>
+<_><rects><_>0 9 6 16 -1.</_><_>0 9 3 8 2.</_><_>3 17 3 8 2.</_></rects></_>
+<_><rects><_>1 7 12 12 -1.</_><_>1 7 6 6 2.</_><_>7 13 6 6 2.</_></rects></_>
+<_><rects><_>13 7 8 13 -1.</_><_>15 7 4 13 2.</_></rects></_>
+<_><rects><_>6 15 4 1 -1.</_><_>8 15 2 1 2.</_></rects></_>
+<_><rects><_>0 7 12 10 -1.</_><_>0 7 6 5 2.</_><_>6 12 6 5 2.</_></rects></_>
+<_><rects><_>8 12 9 2 -1.</_><_>11 12 3 2 3.</_></rects></_>
+<_><rects><_>5 11 12 3 -1.</_><_>8 11 6 3 2.</_></rects></_>
+<_><rects><_>8 12 9 2 -1.</_><_>11 12 3 2 3.</_></rects></_>
+<_><rects><_>1 8 15 8 -1.</_><_>6 8 5 8 3.</_></rects></_>
+<_><rects><_>0 10 5 6 -1.</_><_>0 12 5 2 3.</_></rects></_>
+<_><rects><_>3 18 6 8 -1.</_><_>3 18 3 4 2.</_><_>6 22 3 4 2.</_></rects></_>
+<_><rects><_>2 16 6 8 -1.</_><_>2 16 3 4 2.</_><_>5 20 3 4 2.</_></rects></_>
+<_><rects><_>2 16 6 8 -1.</_><_>2 16 3 4 2.</_><_>5 20 3 4 2.</_></rects></_>
+<_><rects><_>1 16 6 4 -1.</_><_>1 18 6 2 2.</_></rects></_>
+<_><rects><_>1 8 15 8 -1.</_><_>6 8 5 8 3.</_></rects></_>
+<_><rects><_>19 5 3 4 -1.</_><_>19 6 3 2 2.</_></rects></_>
+<_><rects><_>1 16 6 4 -1.</_><_>1 18 6 2 2.</_></rects></_>
+<_><rects><_>19 5 3 4 -1.</_><_>19 6 3 2 2.</_></rects></_>
+<_><rects><_>4 15 4 4 -1.</_><_>4 17 4 2 2.</_></rects></_>
+<_><rects><_>19 5 3 4 -1.</_><_>19 6 3 2 2.</_></rects></_>
+<_><rects><_>7 7 7 18 -1.</_><_>7 16 7 9 2.</_></rects></_>
+<_><rects><_>4 15 4 4 -1.</_><_>4 17 4 2 2.</_></rects></_>
+<_><rects><_>14 18 6 6 -1.</_><_>14 20 6 2 3.</_></rects></_>
+<_><rects><_>5 9 12 3 -1.</_><_>11 9 6 3 2.</_></rects></_>
+<_><rects><_>10 12 10 4 -1.</_><_>10 13 10 2 2.</_></rects></_>
+<_><rects><_>13 18 7 6 -1.</_><_>13 20 7 2 3.</_></rects></_>
+<_><rects><_>12 7 6 5 -1.</_><_>14 7 2 5 3.</_></rects></_>
+<_><rects><_>17 17 2 4 -1.</_><_>18 17 1 4 2.</_></rects></_>
+<_><rects><_>17 17 2 4 -1.</_><_>18 17 1 4 2.</_></rects></_>
+<_><rects><_>8 9 6 4 -1.</_><_>10 9 2 4 3.</_></rects></_>
+<_><rects><_>16 19 5 3 -1.</_><_>16 20 5 1 3.</_></rects></_>
+<_><rects><_>12 8 4 3 -1.</_><_>13 8 2 3 2.</_></rects></_>
+<_><rects><_>4 4 14 14 -1.</_><_>4 11 14 7 2.</_></rects></_>
+<_><rects><_>2 4 14 2 -1.</_><_>9 4 7 2 2.</_></rects></_>
+<_><rects><_>14 10 5 6 -1.</_><_>14 12 5 2 3.</_></rects></_>
+<_><rects><_>9 8 8 3 -1.</_><_>11 8 4 3 2.</_></rects></_>
+<_><rects><_>9 9 3 3 -1.</_><_>9 10 3 1 3.</_></rects></_>
+<_><rects><_>17 17 3 3 -1.</_><_>17 18 3 1 3.</_></rects></_>
+<_><rects><_>9 9 3 3 -1.</_><_>9 10 3 1 3.</_></rects></_>
+<_><rects><_>2 7 2 4 -1.</_><_>2 8 2 2 2.</_></rects></_>
+<_><rects><_>17 17 3 3 -1.</_><_>17 18 3 1 3.</_></rects></_>
+<_><rects><_>4 7 13 10 -1.</_><_>4 12 13 5 2.</_></rects></_>
+<_><rects><_>4 7 13 10 -1.</_><_>4 12 13 5 2.</_></rects></_>
+<_><rects><_>2 16 4 8 -1.</_><_>2 16 2 4 2.</_><_>4 20 2 4 2.</_></rects></_>
+<_><rects><_>2 18 4 6 -1.</_><_>2 18 2 3 2.</_><_>4 21 2 3 2.</_></rects></_>
+<_><rects><_>3 19 4 6 -1.</_><_>3 19 2 3 2.</_><_>5 22 2 3 2.</_></rects></_>
+<_><rects><_>2 22 6 2 -1.</_><_>2 22 3 1 2.</_><_>5 23 3 1 2.</_></rects></_>
+<_><rects><_>1 18 4 6 -1.</_><_>1 18 2 3 2.</_><_>3 21 2 3 2.</_></rects></_>
+<_><rects><_>5 8 5 6 -1.</_><_>5 10 5 2 3.</_></rects></_>
+<_><rects><_>3 19 4 6 -1.</_><_>3 19 2 3 2.</_><_>5 22 2 3 2.</_></rects></_>
+<_><rects><_>0 7 8 8 -1.</_><_>0 11 8 4 2.</_></rects></_>
+<_><rects><_>1 6 15 18 -1.</_><_>1 12 15 6 3.</_></rects></_>
+<_><rects><_>0 7 8 8 -1.</_><_>0 11 8 4 2.</_></rects></_>
+<_><rects><_>15 5 4 17 -1.</_><_>16 5 2 17 2.</_></rects></_>
+<_><rects><_>12 1 6 7 -1.</_><_>15 1 3 7 2.</_></rects></_>
+<_><rects><_>5 0 14 12 -1.</_><_>5 0 7 6 2.</_><_>12 6 7 6 2.</_></rects></_>
+<_><rects><_>0 7 8 8 -1.</_><_>0 11 8 4 2.</_></rects></_>
+<_><rects><_>4 25 18 1 -1.</_><_>13 25 9 1 2.</_></rects></_>
+<_><rects><_>13 21 3 4 -1.</_><_>14 21 1 4 3.</_></rects></_>
+<_><rects><_>15 7 4 7 -1.</_><_>17 7 2 7 2.</_></rects></_>
+<_><rects><_>8 10 12 7 -1.</_><_>11 10 6 7 2.</_></rects></_>
+<_><rects><_>13 21 3 4 -1.</_><_>14 21 1 4 3.</_></rects></_>
+<_><rects><_>11 8 8 2 -1.</_><_>13 8 4 2 2.</_></rects></_>
+<_><rects><_>12 1 6 7 -1.</_><_>15 1 3 7 2.</_></rects></_>
+<_><rects><_>7 13 10 8 -1.</_><_>7 13 5 4 2.</_><_>12 17 5 4 2.</_></rects></_>
+<_><rects><_>7 13 10 8 -1.</_><_>7 13 5 4 2.</_><_>12 17 5 4 2.</_></rects></_>
+<_><rects><_>5 0 14 12 -1.</_><_>5 0 7 6 2.</_><_>12 6 7 6 2.</_></rects></_>
+<_><rects><_>5 0 14 12 -1.</_><_>5 0 7 6 2.</_><_>12 6 7 6 2.</_></rects></_>
+<_><rects><_>13 22 9 3 -1.</_><_>13 23 9 1 3.</_></rects></_>
+<_><rects><_>5 0 14 12 -1.</_><_>5 0 7 6 2.</_><_>12 6 7 6 2.</_></rects></_>
+<_><rects><_>15 5 4 17 -1.</_><_>16 5 2 17 2.</_></rects></_>
+<_><rects><_>9 8 8 3 -1.</_><_>11 8 4 3 2.</_></rects></_>
+<_><rects><_>9 10 3 3 -1.</_><_>10 10 1 3 3.</_></rects></_>
+<_><rects><_>1 3 12 14 -1.</_><_>4 3 6 14 2.</_></rects></_>
+<_><rects><_>9 8 8 3 -1.</_><_>11 8 4 3 2.</_></rects></_>
+<_><rects><_>14 1 2 3 -1.</_><_>15 1 1 3 2.</_></rects></_>
+<_><rects><_>15 7 4 7 -1.</_><_>17 7 2 7 2.</_></rects></_>
+<_><rects><_>12 0 6 21 -1.</_><_>12 7 6 7 3.</_></rects></_>
+<_><rects><_>6 9 6 5 -1.</_><_>8 9 2 5 3.</_></rects></_>
+<_><rects><_>5 12 12 11 -1.</_><_>11 12 6 11 2.</_></rects></_>
+<_><rects><_>9 9 8 3 -1.</_><_>11 9 4 3 2.</_></rects></_>
+<_><rects><_>7 7 4 7 -1.</_><_>8 7 2 7 2.</_></rects></_>
+<_><rects><_>14 4 3 12 -1.</_><_>15 4 1 12 3.</_></rects></_>
+<_><rects><_>5 12 12 11 -1.</_><_>11 12 6 11 2.</_></rects></_>
+<_><rects><_>8 9 6 4 -1.</_><_>10 9 2 4 3.</_></rects></_>
+<_><rects><_>0 4 4 3 -1.</_><_>0 5 4 1 3.</_></rects></_>
+<_><rects><_>0 1 21 9 -1.</_><_>0 4 21 3 3.</_></rects></_>
+<_><rects><_>0 4 4 3 -1.</_><_>0 5 4 1 3.</_></rects></_>
+<_><rects><_>15 19 5 4 -1.</_><_>15 21 5 2 2.</_></rects></_>
+<_><rects><_>0 4 4 3 -1.</_><_>0 5 4 1 3.</_></rects></_>
+<_><rects><_>3 14 14 9 -1.</_><_>3 17 14 3 3.</_></rects></_>
+<_><rects><_>15 19 5 4 -1.</_><_>15 21 5 2 2.</_></rects></_>
+<_><rects><_>9 16 1 8 -1.</_><_>9 20 1 4 2.</_></rects></_>
+<_><rects><_>13 22 4 4 -1.</_><_>13 23 4 2 2.</_></rects></_>
+<_><rects><_>9 16 1 8 -1.</_><_>9 20 1 4 2.</_></rects></_>
+<_><rects><_>3 21 19 3 -1.</_><_>3 22 19 1 3.</_></rects></_>
+<_><rects><_>10 23 3 3 -1.</_><_>10 24 3 1 3.</_></rects></_>
+<_><rects><_>10 15 1 10 -1.</_><_>10 20 1 5 2.</_></rects></_>
+<_><rects><_>8 4 8 8 -1.</_><_>8 6 8 4 2.</_></rects></_>
+<_><rects><_>10 23 3 3 -1.</_><_>10 24 3 1 3.</_></rects></_>
+<_><rects><_>4 22 18 3 -1.</_><_>4 23 18 1 3.</_></rects></_>
+<_><rects><_>8 4 8 8 -1.</_><_>8 6 8 4 2.</_></rects></_>
+<_><rects><_>0 12 21 2 -1.</_><_>0 13 21 1 2.</_></rects></_>
+<_><rects><_>10 23 3 3 -1.</_><_>10 24 3 1 3.</_></rects></_>
+<_><rects><_>7 5 15 3 -1.</_><_>7 6 15 1 3.</_></rects></_>
+<_><rects><_>0 12 21 2 -1.</_><_>0 13 21 1 2.</_></rects></_>
+<_><rects><_>6 11 13 15 -1.</_><_>6 16 13 5 3.</_></rects></_>
+<_><rects><_>13 1 3 13 -1.</_><_>14 1 1 13 3.</_></rects></_>
+<_><rects><_>6 11 13 15 -1.</_><_>6 16 13 5 3.</_></rects></_>
+<_><rects><_>4 11 18 6 -1.</_><_>13 11 9 6 2.</_></rects></_>
+<_><rects><_>13 1 3 7 -1.</_><_>14 1 1 7 3.</_></rects></_>
+<_><rects><_>13 1 3 7 -1.</_><_>14 1 1 7 3.</_></rects></_>
+<_><rects><_>6 5 3 9 -1.</_><_>6 8 3 3 3.</_></rects></_>
+<_><rects><_>9 11 6 2 -1.</_><_>9 12 6 1 2.</_></rects></_>
+<_><rects><_>10 11 7 2 -1.</_><_>10 12 7 1 2.</_></rects></_>
+<_><rects><_>9 11 6 2 -1.</_><_>9 12 6 1 2.</_></rects></_>
+<_><rects><_>6 7 9 8 -1.</_><_>6 9 9 4 2.</_></rects></_>
+<_><rects><_>4 15 2 2 -1.</_><_>4 16 2 1 2.</_></rects></_>
+<_><rects><_>4 15 2 2 -1.</_><_>4 16 2 1 2.</_></rects></_>
+<_><rects><_>4 15 2 2 -1.</_><_>4 16 2 1 2.</_></rects></_>
+<_><rects><_>4 11 7 3 -1.</_><_>4 12 7 1 3.</_></rects></_>
+<_><rects><_>3 7 6 3 -1.</_><_>3 8 6 1 3.</_></rects></_>
+<_><rects><_>4 11 7 3 -1.</_><_>4 12 7 1 3.</_></rects></_>
+<_><rects><_>4 6 6 3 -1.</_><_>4 7 6 1 3.</_></rects></_>
+<_><rects><_>8 10 6 3 -1.</_><_>8 11 6 1 3.</_></rects></_>
+<_><rects><_>17 8 4 4 -1.</_><_>19 8 2 4 2.</_></rects></_>
+<_><rects><_>8 10 6 3 -1.</_><_>8 11 6 1 3.</_></rects></_>
+<_><rects><_>12 0 3 8 -1.</_><_>13 0 1 8 3.</_></rects></_>
+<_><rects><_>7 7 6 6 -1.</_><_>9 7 2 6 3.</_></rects></_>
+<_><rects><_>12 0 3 8 -1.</_><_>13 0 1 8 3.</_></rects></_>
+<_><rects><_>12 0 3 8 -1.</_><_>13 0 1 8 3.</_></rects></_>
+<_><rects><_>7 7 6 6 -1.</_><_>9 7 2 6 3.</_></rects></_>
+<_><rects><_>3 0 3 18 -1.</_><_>4 0 1 18 3.</_></rects></_>
+<_><rects><_>17 15 2 10 -1.</_><_>17 15 1 5 2.</_><_>18 20 1 5 2.</_></rects></_>
+<_><rects><_>11 5 6 3 -1.</_><_>14 5 3 3 2.</_></rects></_>
+<_><rects><_>14 0 4 10 -1.</_><_>14 5 4 5 2.</_></rects></_>
+<_><rects><_>3 4 14 3 -1.</_><_>10 4 7 3 2.</_></rects></_>
+<_><rects><_>12 4 6 3 -1.</_><_>15 4 3 3 2.</_></rects></_>
+<_><rects><_>2 4 6 2 -1.</_><_>5 4 3 2 2.</_></rects></_>
+<_><rects><_>14 0 4 10 -1.</_><_>14 5 4 5 2.</_></rects></_>
+<_><rects><_>2 1 20 9 -1.</_><_>2 4 20 3 3.</_></rects></_>
+<_><rects><_>11 22 3 3 -1.</_><_>12 22 1 3 3.</_></rects></_>
+<_><rects><_>11 22 3 3 -1.</_><_>12 22 1 3 3.</_></rects></_>
+<_><rects><_>17 17 4 6 -1.</_><_>17 17 2 3 2.</_><_>19 20 2 3 2.</_></rects></_>
+<_><rects><_>14 2 8 18 -1.</_><_>18 2 4 18 2.</_></rects></_>
+<_><rects><_>14 5 6 2 -1.</_><_>17 5 3 2 2.</_></rects></_>
+<_><rects><_>17 17 4 6 -1.</_><_>17 17 2 3 2.</_><_>19 20 2 3 2.</_></rects></_>
+<_><rects><_>11 22 3 3 -1.</_><_>12 22 1 3 3.</_></rects></_>
+<_><rects><_>6 9 12 8 -1.</_><_>9 9 6 8 2.</_></rects></_>
+<_><rects><_>1 1 14 8 -1.</_><_>1 3 14 4 2.</_></rects></_>
+<_><rects><_>6 9 12 8 -1.</_><_>9 9 6 8 2.</_></rects></_>
+<_><rects><_>1 6 15 12 -1.</_><_>6 10 5 4 9.</_></rects></_>
+<_><rects><_>14 5 6 2 -1.</_><_>17 5 3 2 2.</_></rects></_>
+<_><rects><_>12 1 4 4 -1.</_><_>14 1 2 4 2.</_></rects></_>
+<_><rects><_>6 9 12 8 -1.</_><_>9 9 6 8 2.</_></rects></_>
+<_><rects><_>11 18 3 4 -1.</_><_>12 18 1 4 3.</_></rects></_>
+<_><rects><_>0 0 10 1 -1.</_><_>5 0 5 1 2.</_></rects></_>
+<_><rects><_>6 9 12 8 -1.</_><_>9 9 6 8 2.</_></rects></_>
+<_><rects><_>0 0 22 9 -1.</_><_>0 3 22 3 3.</_></rects></_>
+<_><rects><_>4 3 3 5 -1.</_><_>5 3 1 5 3.</_></rects></_>
+<_><rects><_>11 18 3 4 -1.</_><_>12 18 1 4 3.</_></rects></_>
+<_><rects><_>11 18 3 4 -1.</_><_>12 18 1 4 3.</_></rects></_>
+<_><rects><_>12 3 6 3 -1.</_><_>12 4 6 1 3.</_></rects></_>
+<_><rects><_>12 0 2 6 -1.</_><_>12 3 2 3 2.</_></rects></_>
+<_><rects><_>10 20 12 5 -1.</_><_>14 20 4 5 3.</_></rects></_>
+<_><rects><_>2 4 6 2 -1.</_><_>5 4 3 2 2.</_></rects></_>
+<_><rects><_>12 2 10 8 -1.</_><_>12 2 5 4 2.</_><_>17 6 5 4 2.</_></rects></_>
+<_><rects><_>4 6 6 3 -1.</_><_>4 7 6 1 3.</_></rects></_>
+<_><rects><_>10 19 12 6 -1.</_><_>14 19 4 6 3.</_></rects></_>
+<_><rects><_>10 16 2 10 -1.</_><_>10 21 2 5 2.</_></rects></_>
+<_><rects><_>1 1 3 16 -1.</_><_>1 9 3 8 2.</_></rects></_>
+<_><rects><_>4 6 6 3 -1.</_><_>4 7 6 1 3.</_></rects></_>
+<_><rects><_>5 16 4 4 -1.</_><_>5 18 4 2 2.</_></rects></_>
+<_><rects><_>4 6 6 3 -1.</_><_>4 7 6 1 3.</_></rects></_>
+<_><rects><_>4 6 6 3 -1.</_><_>4 7 6 1 3.</_></rects></_>
+<_><rects><_>5 16 4 4 -1.</_><_>5 18 4 2 2.</_></rects></_>
+<_><rects><_>10 21 3 3 -1.</_><_>11 21 1 3 3.</_></rects></_>
+<_><rects><_>8 18 4 2 -1.</_><_>8 18 2 1 2.</_><_>10 19 2 1 2.</_></rects></_>
+<_><rects><_>2 4 6 1 -1.</_><_>5 4 3 1 2.</_></rects></_>
+<_><rects><_>8 18 4 2 -1.</_><_>8 18 2 1 2.</_><_>10 19 2 1 2.</_></rects></_>
+<_><rects><_>10 21 3 3 -1.</_><_>11 21 1 3 3.</_></rects></_>
+<_><rects><_>2 4 6 1 -1.</_><_>5 4 3 1 2.</_></rects></_>
+<_><rects><_>10 21 3 3 -1.</_><_>11 21 1 3 3.</_></rects></_>
+<_><rects><_>10 21 3 3 -1.</_><_>11 21 1 3 3.</_></rects></_>
+<_><rects><_>2 1 20 9 -1.</_><_>2 4 20 3 3.</_></rects></_>
+<_><rects><_>2 1 20 9 -1.</_><_>2 4 20 3 3.</_></rects></_>
+<_><rects><_>1 1 3 16 -1.</_><_>1 9 3 8 2.</_></rects></_>
+<_><rects><_>9 1 4 2 -1.</_><_>9 2 4 1 2.</_></rects></_>
+<_><rects><_>4 6 6 3 -1.</_><_>4 7 6 1 3.</_></rects></_>
+<_><rects><_>4 6 6 3 -1.</_><_>4 7 6 1 3.</_></rects></_>
+<_><rects><_>7 14 9 6 -1.</_><_>7 17 9 3 2.</_></rects></_>
+<_><rects><_>10 16 2 2 -1.</_><_>10 17 2 1 2.</_></rects></_>
+<_><rects><_>10 16 3 2 -1.</_><_>10 17 3 1 2.</_></rects></_>
+<_><rects><_>10 17 3 4 -1.</_><_>10 18 3 2 2.</_></rects></_>
+<_><rects><_>6 8 6 10 -1.</_><_>6 13 6 5 2.</_></rects></_>
+<_><rects><_>6 10 13 3 -1.</_><_>6 11 13 1 3.</_></rects></_>
+<_><rects><_>10 16 2 2 -1.</_><_>10 17 2 1 2.</_></rects></_>
+<_><rects><_>11 10 11 3 -1.</_><_>11 11 11 1 3.</_></rects></_>
+<_><rects><_>2 9 11 8 -1.</_><_>2 13 11 4 2.</_></rects></_>
+<_><rects><_>11 10 11 3 -1.</_><_>11 11 11 1 3.</_></rects></_>
+<_><rects><_>5 9 5 4 -1.</_><_>5 10 5 2 2.</_></rects></_>
+<_><rects><_>1 16 5 2 -1.</_><_>1 17 5 1 2.</_></rects></_>
+<_><rects><_>5 9 5 4 -1.</_><_>5 10 5 2 2.</_></rects></_>
+<_><rects><_>2 9 11 8 -1.</_><_>2 13 11 4 2.</_></rects></_>
+<_><rects><_>3 15 2 3 -1.</_><_>3 16 2 1 3.</_></rects></_>
+<_><rects><_>18 13 1 3 -1.</_><_>18 14 1 1 3.</_></rects></_>
+<_><rects><_>3 15 2 3 -1.</_><_>3 16 2 1 3.</_></rects></_>
+<_><rects><_>3 15 2 3 -1.</_><_>3 16 2 1 3.</_></rects></_>
+<_><rects><_>18 13 1 3 -1.</_><_>18 14 1 1 3.</_></rects></_>
+<_><rects><_>9 16 5 3 -1.</_><_>9 17 5 1 3.</_></rects></_>
+<_><rects><_>3 15 2 3 -1.</_><_>3 16 2 1 3.</_></rects></_>
+<_><rects><_>4 0 4 16 -1.</_><_>5 0 2 16 2.</_></rects></_>
+<_><rects><_>11 8 3 8 -1.</_><_>12 8 1 8 3.</_></rects></_>
+<_><rects><_>7 23 11 2 -1.</_><_>7 24 11 1 2.</_></rects></_>
+<_><rects><_>2 17 2 3 -1.</_><_>2 18 2 1 3.</_></rects></_>
+<_><rects><_>12 10 4 2 -1.</_><_>13 10 2 2 2.</_></rects></_>
+<_><rects><_>8 16 7 6 -1.</_><_>8 19 7 3 2.</_></rects></_>
+<_><rects><_>0 2 7 24 -1.</_><_>0 8 7 12 2.</_></rects></_>
+<_><rects><_>8 16 7 3 -1.</_><_>8 17 7 1 3.</_></rects></_>
+<_><rects><_>9 13 2 8 -1.</_><_>9 15 2 4 2.</_></rects></_>
+<_><rects><_>9 13 2 8 -1.</_><_>9 15 2 4 2.</_></rects></_>
+<_><rects><_>8 7 14 6 -1.</_><_>8 9 14 2 3.</_></rects></_>
+<_><rects><_>8 7 14 6 -1.</_><_>8 9 14 2 3.</_></rects></_>
+<_><rects><_>8 16 7 3 -1.</_><_>8 17 7 1 3.</_></rects></_>
+<_><rects><_>5 0 3 4 -1.</_><_>5 2 3 2 2.</_></rects></_>
+<_><rects><_>18 13 1 3 -1.</_><_>18 14 1 1 3.</_></rects></_>
+<_><rects><_>18 1 4 6 -1.</_><_>20 1 2 6 2.</_></rects></_>
+<_><rects><_>13 8 6 3 -1.</_><_>13 9 6 1 3.</_></rects></_>
+<_><rects><_>18 1 4 6 -1.</_><_>20 1 2 6 2.</_></rects></_>
+<_><rects><_>7 14 3 9 -1.</_><_>8 17 1 3 9.</_></rects></_>
+<_><rects><_>13 8 6 3 -1.</_><_>13 9 6 1 3.</_></rects></_>
+<_><rects><_>18 13 1 3 -1.</_><_>18 14 1 1 3.</_></rects></_>
+<_><rects><_>5 7 12 11 -1.</_><_>8 7 6 11 2.</_></rects></_>
+<_><rects><_>5 7 12 11 -1.</_><_>8 7 6 11 2.</_></rects></_>
+<_><rects><_>5 7 12 11 -1.</_><_>8 7 6 11 2.</_></rects></_>
+<_><rects><_>8 7 14 6 -1.</_><_>8 9 14 2 3.</_></rects></_>
+<_><rects><_>7 14 3 9 -1.</_><_>8 17 1 3 9.</_></rects></_>
+<_><rects><_>7 14 3 9 -1.</_><_>8 17 1 3 9.</_></rects></_>
+<_><rects><_>5 7 12 11 -1.</_><_>8 7 6 11 2.</_></rects></_>
+<_><rects><_>15 2 2 16 -1.</_><_>15 2 1 8 2.</_><_>16 10 1 8 2.</_></rects></_>
+<_><rects><_>18 1 4 5 -1.</_><_>20 1 2 5 2.</_></rects></_>
+<_><rects><_>15 2 2 16 -1.</_><_>15 2 1 8 2.</_><_>16 10 1 8 2.</_></rects></_>
+<_><rects><_>2 0 15 6 -1.</_><_>2 3 15 3 2.</_></rects></_>
+<_><rects><_>4 1 14 8 -1.</_><_>4 5 14 4 2.</_></rects></_>
+<_><rects><_>2 0 15 6 -1.</_><_>2 3 15 3 2.</_></rects></_>
+<_><rects><_>9 20 3 6 -1.</_><_>9 23 3 3 2.</_></rects></_>
+<_><rects><_>4 16 1 3 -1.</_><_>4 17 1 1 3.</_></rects></_>
+<_><rects><_>6 22 11 3 -1.</_><_>6 23 11 1 3.</_></rects></_>
+<_><rects><_>4 16 1 3 -1.</_><_>4 17 1 1 3.</_></rects></_>
+<_><rects><_>7 23 10 3 -1.</_><_>7 24 10 1 3.</_></rects></_>
+<_><rects><_>9 24 4 2 -1.</_><_>9 25 4 1 2.</_></rects></_>
+<_><rects><_>11 4 4 4 -1.</_><_>12 4 2 4 2.</_></rects></_>
+<_><rects><_>9 23 8 2 -1.</_><_>9 23 4 1 2.</_><_>13 24 4 1 2.</_></rects></_>
+<_><rects><_>13 4 3 1 -1.</_><_>14 4 1 1 3.</_></rects></_>
+<_><rects><_>13 4 3 1 -1.</_><_>14 4 1 1 3.</_></rects></_>
+<_><rects><_>13 4 3 1 -1.</_><_>14 4 1 1 3.</_></rects></_>
+<_><rects><_>12 17 3 7 -1.</_><_>13 17 1 7 3.</_></rects></_>
+<_><rects><_>7 23 8 2 -1.</_><_>7 24 8 1 2.</_></rects></_>
+<_><rects><_>2 14 16 3 -1.</_><_>2 15 16 1 3.</_></rects></_>
+<_><rects><_>4 7 12 11 -1.</_><_>7 7 6 11 2.</_></rects></_>
+<_><rects><_>12 17 3 7 -1.</_><_>13 17 1 7 3.</_></rects></_>
+<_><rects><_>13 18 4 6 -1.</_><_>13 20 4 2 3.</_></rects></_>
+<_><rects><_>15 5 3 12 -1.</_><_>15 9 3 4 3.</_></rects></_>
+<_><rects><_>4 7 12 11 -1.</_><_>7 7 6 11 2.</_></rects></_>
+<_><rects><_>15 5 3 12 -1.</_><_>15 9 3 4 3.</_></rects></_>
+<_><rects><_>7 23 8 2 -1.</_><_>7 24 8 1 2.</_></rects></_>
+<_><rects><_>12 17 3 7 -1.</_><_>13 17 1 7 3.</_></rects></_>
+<_><rects><_>16 5 6 15 -1.</_><_>16 10 6 5 3.</_></rects></_>
+<_><rects><_>8 3 3 3 -1.</_><_>8 4 3 1 3.</_></rects></_>
+<_><rects><_>16 5 6 15 -1.</_><_>16 10 6 5 3.</_></rects></_>
+<_><rects><_>6 0 6 18 -1.</_><_>6 9 6 9 2.</_></rects></_>
+<_><rects><_>11 4 6 14 -1.</_><_>11 11 6 7 2.</_></rects></_>
+<_><rects><_>7 10 12 6 -1.</_><_>7 12 12 2 3.</_></rects></_>
+<_><rects><_>3 1 9 24 -1.</_><_>3 13 9 12 2.</_></rects></_>
+<_><rects><_>18 15 2 3 -1.</_><_>18 16 2 1 3.</_></rects></_>
+<_><rects><_>18 15 2 3 -1.</_><_>18 16 2 1 3.</_></rects></_>
+<_><rects><_>18 15 2 3 -1.</_><_>18 16 2 1 3.</_></rects></_>
+<_><rects><_>6 5 6 8 -1.</_><_>8 5 2 8 3.</_></rects></_>
+<_><rects><_>7 22 8 2 -1.</_><_>7 23 8 1 2.</_></rects></_>
+<_><rects><_>14 8 5 4 -1.</_><_>14 10 5 2 2.</_></rects></_>
+<_><rects><_>6 5 6 8 -1.</_><_>8 5 2 8 3.</_></rects></_>
+<_><rects><_>8 15 7 3 -1.</_><_>8 16 7 1 3.</_></rects></_>
+<_><rects><_>7 15 7 3 -1.</_><_>7 16 7 1 3.</_></rects></_>
+<_><rects><_>4 8 7 9 -1.</_><_>4 11 7 3 3.</_></rects></_>
+<_><rects><_>18 12 1 3 -1.</_><_>18 13 1 1 3.</_></rects></_>
+<_><rects><_>7 10 12 6 -1.</_><_>7 12 12 2 3.</_></rects></_>
+<_><rects><_>18 12 1 3 -1.</_><_>18 13 1 1 3.</_></rects></_>
+<_><rects><_>7 15 7 3 -1.</_><_>7 16 7 1 3.</_></rects></_>
+<_><rects><_>11 2 3 2 -1.</_><_>12 2 1 2 3.</_></rects></_>
+<_><rects><_>8 0 6 8 -1.</_><_>8 2 6 4 2.</_></rects></_>
+<_><rects><_>4 9 12 16 -1.</_><_>7 9 6 16 2.</_></rects></_>
+<_><rects><_>5 9 2 6 -1.</_><_>5 11 2 2 3.</_></rects></_>
+<_><rects><_>11 2 3 2 -1.</_><_>12 2 1 2 3.</_></rects></_>
+<_><rects><_>7 10 12 6 -1.</_><_>7 12 12 2 3.</_></rects></_>
+<_><rects><_>9 16 5 3 -1.</_><_>9 17 5 1 3.</_></rects></_>
+<_><rects><_>4 15 3 6 -1.</_><_>4 17 3 2 3.</_></rects></_>
+<_><rects><_>4 15 3 6 -1.</_><_>4 17 3 2 3.</_></rects></_>
+<_><rects><_>4 15 3 6 -1.</_><_>4 17 3 2 3.</_></rects></_>
+<_><rects><_>1 13 9 6 -1.</_><_>4 13 3 6 3.</_></rects></_>
+<_><rects><_>0 16 12 8 -1.</_><_>3 16 6 8 2.</_></rects></_>
+<_><rects><_>3 13 1 2 -1.</_><_>3 14 1 1 2.</_></rects></_>
+<_><rects><_>0 16 12 8 -1.</_><_>3 16 6 8 2.</_></rects></_>
+<_><rects><_>20 16 2 6 -1.</_><_>20 16 1 3 2.</_><_>21 19 1 3 2.</_></rects></_>
+<_><rects><_>20 16 2 6 -1.</_><_>20 16 1 3 2.</_><_>21 19 1 3 2.</_></rects></_>
+<_><rects><_>10 10 9 2 -1.</_><_>10 11 9 1 2.</_></rects></_>
+<_><rects><_>10 7 6 5 -1.</_><_>12 7 2 5 3.</_></rects></_>
+<_><rects><_>10 7 6 5 -1.</_><_>12 7 2 5 3.</_></rects></_>
+<_><rects><_>10 12 7 4 -1.</_><_>10 14 7 2 2.</_></rects></_>
+<_><rects><_>10 7 6 5 -1.</_><_>12 7 2 5 3.</_></rects></_>
+<_><rects><_>10 6 5 3 -1.</_><_>10 7 5 1 3.</_></rects></_>
+<_><rects><_>10 6 5 3 -1.</_><_>10 7 5 1 3.</_></rects></_>
+<_><rects><_>12 0 10 4 -1.</_><_>17 0 5 4 2.</_></rects></_>
+<_><rects><_>7 10 14 3 -1.</_><_>7 11 14 1 3.</_></rects></_>
+<_><rects><_>11 10 9 2 -1.</_><_>11 11 9 1 2.</_></rects></_>
+<_><rects><_>7 10 14 3 -1.</_><_>7 11 14 1 3.</_></rects></_>
+<_><rects><_>10 6 5 3 -1.</_><_>10 7 5 1 3.</_></rects></_>
+<_><rects><_>18 17 3 9 -1.</_><_>18 20 3 3 3.</_></rects></_>
+<_><rects><_>13 22 9 2 -1.</_><_>16 22 3 2 3.</_></rects></_>
+<_><rects><_>10 20 12 2 -1.</_><_>13 20 6 2 2.</_></rects></_>
+<_><rects><_>4 10 7 2 -1.</_><_>4 11 7 1 2.</_></rects></_>
+<_><rects><_>10 20 12 2 -1.</_><_>13 20 6 2 2.</_></rects></_>
+<_><rects><_>13 22 9 2 -1.</_><_>16 22 3 2 3.</_></rects></_>
+<_><rects><_>13 22 9 2 -1.</_><_>16 22 3 2 3.</_></rects></_>
+<_><rects><_>1 10 12 2 -1.</_><_>1 11 12 1 2.</_></rects></_>
+<_><rects><_>11 10 9 2 -1.</_><_>11 11 9 1 2.</_></rects></_>
+<_><rects><_>9 7 6 7 -1.</_><_>11 7 2 7 3.</_></rects></_>
+<_><rects><_>11 11 7 12 -1.</_><_>11 14 7 6 2.</_></rects></_>
+<_><rects><_>11 11 7 12 -1.</_><_>11 14 7 6 2.</_></rects></_>
+<_><rects><_>1 10 12 2 -1.</_><_>1 11 12 1 2.</_></rects></_>
+<_><rects><_>1 17 19 9 -1.</_><_>1 20 19 3 3.</_></rects></_>
+<_><rects><_>17 14 2 3 -1.</_><_>17 15 2 1 3.</_></rects></_>
+<_><rects><_>17 14 2 3 -1.</_><_>17 15 2 1 3.</_></rects></_>
+<_><rects><_>15 5 3 12 -1.</_><_>15 9 3 4 3.</_></rects></_>
+<_><rects><_>10 7 6 6 -1.</_><_>12 7 2 6 3.</_></rects></_>
+<_><rects><_>7 15 8 3 -1.</_><_>7 16 8 1 3.</_></rects></_>
+<_><rects><_>10 7 6 7 -1.</_><_>12 7 2 7 3.</_></rects></_>
+<_><rects><_>12 0 10 4 -1.</_><_>17 0 5 4 2.</_></rects></_>
+<_><rects><_>9 16 3 7 -1.</_><_>10 16 1 7 3.</_></rects></_>
+<_><rects><_>7 5 4 10 -1.</_><_>8 5 2 10 2.</_></rects></_>
+<_><rects><_>9 16 3 7 -1.</_><_>10 16 1 7 3.</_></rects></_>
+<_><rects><_>9 16 3 7 -1.</_><_>10 16 1 7 3.</_></rects></_>
+<_><rects><_>9 16 3 7 -1.</_><_>10 16 1 7 3.</_></rects></_>
+<_><rects><_>5 8 8 9 -1.</_><_>5 11 8 3 3.</_></rects></_>
+<_><rects><_>5 8 8 9 -1.</_><_>5 11 8 3 3.</_></rects></_>
+<_><rects><_>8 5 4 10 -1.</_><_>9 5 2 10 2.</_></rects></_>
+<_><rects><_>8 5 4 1 -1.</_><_>9 5 2 1 2.</_></rects></_>
+<_><rects><_>10 7 6 7 -1.</_><_>12 7 2 7 3.</_></rects></_>
+<_><rects><_>10 7 6 7 -1.</_><_>12 7 2 7 3.</_></rects></_>
+<_><rects><_>8 5 4 1 -1.</_><_>9 5 2 1 2.</_></rects></_>
+<_><rects><_>8 5 4 1 -1.</_><_>9 5 2 1 2.</_></rects></_>
+<_><rects><_>14 8 3 3 -1.</_><_>14 9 3 1 3.</_></rects></_>
+<_><rects><_>3 15 14 6 -1.</_><_>3 15 7 3 2.</_><_>10 18 7 3 2.</_></rects></_>
+<_><rects><_>3 15 14 6 -1.</_><_>3 15 7 3 2.</_><_>10 18 7 3 2.</_></rects></_>
+<_><rects><_>11 10 9 2 -1.</_><_>11 11 9 1 2.</_></rects></_>
+<_><rects><_>12 0 10 4 -1.</_><_>17 0 5 4 2.</_></rects></_>
+<_><rects><_>0 7 2 6 -1.</_><_>1 7 1 6 2.</_></rects></_>
+<_><rects><_>0 6 2 5 -1.</_><_>1 6 1 5 2.</_></rects></_>
+<_><rects><_>3 15 14 6 -1.</_><_>3 15 7 3 2.</_><_>10 18 7 3 2.</_></rects></_>
+<_><rects><_>6 5 9 16 -1.</_><_>6 9 9 8 2.</_></rects></_>
+<_><rects><_>3 9 7 8 -1.</_><_>3 11 7 4 2.</_></rects></_>
+<_><rects><_>13 5 8 3 -1.</_><_>17 5 4 3 2.</_></rects></_>
+<_><rects><_>13 5 8 3 -1.</_><_>17 5 4 3 2.</_></rects></_>
+<_><rects><_>19 17 2 4 -1.</_><_>19 17 1 2 2.</_><_>20 19 1 2 2.</_></rects></_>
+<_><rects><_>7 10 10 6 -1.</_><_>12 10 5 6 2.</_></rects></_>
+<_><rects><_>1 7 20 18 -1.</_><_>6 7 10 18 2.</_></rects></_>
+<_><rects><_>2 7 14 12 -1.</_><_>2 7 7 6 2.</_><_>9 13 7 6 2.</_></rects></_>
+<_><rects><_>2 7 14 12 -1.</_><_>2 7 7 6 2.</_><_>9 13 7 6 2.</_></rects></_>
+<_><rects><_>1 22 21 3 -1.</_><_>8 23 7 1 9.</_></rects></_>
+<_><rects><_>7 2 8 12 -1.</_><_>7 5 8 6 2.</_></rects></_>
+<_><rects><_>6 7 9 16 -1.</_><_>6 15 9 8 2.</_></rects></_>
+<_><rects><_>2 7 14 12 -1.</_><_>2 7 7 6 2.</_><_>9 13 7 6 2.</_></rects></_>
+<_><rects><_>17 11 4 11 -1.</_><_>19 11 2 11 2.</_></rects></_>
+<_><rects><_>3 16 5 6 -1.</_><_>3 18 5 2 3.</_></rects></_>
+<_><rects><_>1 7 20 18 -1.</_><_>6 7 10 18 2.</_></rects></_>
+<_><rects><_>10 15 11 9 -1.</_><_>10 18 11 3 3.</_></rects></_>
+<_><rects><_>1 22 21 3 -1.</_><_>8 23 7 1 9.</_></rects></_>
+<_><rects><_>10 8 12 14 -1.</_><_>14 8 4 14 3.</_></rects></_>
+<_><rects><_>1 22 21 3 -1.</_><_>8 23 7 1 9.</_></rects></_>
+<_><rects><_>9 9 10 14 -1.</_><_>9 9 5 7 2.</_><_>14 16 5 7 2.</_></rects></_>
+<_><rects><_>12 7 9 18 -1.</_><_>15 7 3 18 3.</_></rects></_>
+<_><rects><_>17 11 4 11 -1.</_><_>19 11 2 11 2.</_></rects></_>
+<_><rects><_>1 19 16 5 -1.</_><_>9 19 8 5 2.</_></rects></_>
+<_><rects><_>1 19 16 5 -1.</_><_>9 19 8 5 2.</_></rects></_>
+<_><rects><_>0 22 21 3 -1.</_><_>7 22 7 3 3.</_></rects></_>
+<_><rects><_>0 22 21 3 -1.</_><_>7 22 7 3 3.</_></rects></_>
+<_><rects><_>17 11 4 11 -1.</_><_>19 11 2 11 2.</_></rects></_>
+<_><rects><_>9 8 12 14 -1.</_><_>13 8 4 14 3.</_></rects></_>
+<_><rects><_>7 7 9 16 -1.</_><_>7 15 9 8 2.</_></rects></_>
+<_><rects><_>2 4 8 14 -1.</_><_>6 4 4 14 2.</_></rects></_>
+<_><rects><_>10 15 11 9 -1.</_><_>10 18 11 3 3.</_></rects></_>
+<_><rects><_>17 11 4 11 -1.</_><_>19 11 2 11 2.</_></rects></_>
+<_><rects><_>10 15 11 9 -1.</_><_>10 18 11 3 3.</_></rects></_>
+<_><rects><_>10 15 11 9 -1.</_><_>10 18 11 3 3.</_></rects></_>
+<_><rects><_>3 16 3 4 -1.</_><_>3 17 3 2 2.</_></rects></_>
+<_><rects><_>3 16 3 4 -1.</_><_>3 17 3 2 2.</_></rects></_>
+<_><rects><_>12 13 4 6 -1.</_><_>12 15 4 2 3.</_></rects></_>
+<_><rects><_>6 9 4 17 -1.</_><_>8 9 2 17 2.</_></rects></_>
+<_><rects><_>3 0 16 10 -1.</_><_>3 5 16 5 2.</_></rects></_>
+<_><rects><_>6 5 7 16 -1.</_><_>6 13 7 8 2.</_></rects></_>
+<_><rects><_>3 0 16 10 -1.</_><_>3 5 16 5 2.</_></rects></_>
+<_><rects><_>3 17 4 6 -1.</_><_>3 17 2 3 2.</_><_>5 20 2 3 2.</_></rects></_>
+<_><rects><_>2 0 8 10 -1.</_><_>2 0 4 5 2.</_><_>6 5 4 5 2.</_></rects></_>
+<_><rects><_>0 9 20 15 -1.</_><_>10 9 10 15 2.</_></rects></_>
+<_><rects><_>6 5 6 16 -1.</_><_>6 13 6 8 2.</_></rects></_>
+<_><rects><_>6 5 6 16 -1.</_><_>6 13 6 8 2.</_></rects></_>
+<_><rects><_>7 1 9 2 -1.</_><_>7 2 9 1 2.</_></rects></_>
+<_><rects><_>2 8 1 2 -1.</_><_>2 9 1 1 2.</_></rects></_>
+<_><rects><_>12 21 3 4 -1.</_><_>13 21 1 4 3.</_></rects></_>
+<_><rects><_>8 2 6 22 -1.</_><_>8 2 3 11 2.</_><_>11 13 3 11 2.</_></rects></_>
+<_><rects><_>8 4 4 20 -1.</_><_>8 4 2 10 2.</_><_>10 14 2 10 2.</_></rects></_>
+<_><rects><_>3 11 16 6 -1.</_><_>7 11 8 6 2.</_></rects></_>
+<_><rects><_>8 4 4 20 -1.</_><_>8 4 2 10 2.</_><_>10 14 2 10 2.</_></rects></_>
+<_><rects><_>8 2 6 22 -1.</_><_>8 2 3 11 2.</_><_>11 13 3 11 2.</_></rects></_>
+<_><rects><_>12 21 3 4 -1.</_><_>13 21 1 4 3.</_></rects></_>
+<_><rects><_>14 1 3 9 -1.</_><_>15 1 1 9 3.</_></rects></_>
+<_><rects><_>10 14 9 7 -1.</_><_>13 14 3 7 3.</_></rects></_>
+<_><rects><_>14 1 3 9 -1.</_><_>15 1 1 9 3.</_></rects></_>
+<_><rects><_>2 6 12 3 -1.</_><_>8 6 6 3 2.</_></rects></_>
+<_><rects><_>1 11 1 12 -1.</_><_>1 17 1 6 2.</_></rects></_>
+<_><rects><_>1 7 3 9 -1.</_><_>2 7 1 9 3.</_></rects></_>
+<_><rects><_>3 4 2 7 -1.</_><_>4 4 1 7 2.</_></rects></_>
+<_><rects><_>9 13 5 3 -1.</_><_>9 14 5 1 3.</_></rects></_>
+<_><rects><_>6 5 9 1 -1.</_><_>9 5 3 1 3.</_></rects></_>
+<_><rects><_>15 14 3 1 -1.</_><_>16 14 1 1 3.</_></rects></_>
+<_><rects><_>1 2 17 8 -1.</_><_>1 4 17 4 2.</_></rects></_>
+<_><rects><_>9 0 9 4 -1.</_><_>9 2 9 2 2.</_></rects></_>
+<_><rects><_>9 0 9 4 -1.</_><_>9 2 9 2 2.</_></rects></_>
+<_><rects><_>19 6 2 16 -1.</_><_>19 6 1 8 2.</_><_>20 14 1 8 2.</_></rects></_>
+<_><rects><_>15 9 2 3 -1.</_><_>15 10 2 1 3.</_></rects></_>
+<_><rects><_>15 9 2 3 -1.</_><_>15 10 2 1 3.</_></rects></_>
+<_><rects><_>2 1 8 8 -1.</_><_>6 1 4 8 2.</_></rects></_>
+<_><rects><_>0 7 3 6 -1.</_><_>0 9 3 2 3.</_></rects></_>
+<_><rects><_>5 23 13 3 -1.</_><_>5 24 13 1 3.</_></rects></_>
+<_><rects><_>0 7 3 6 -1.</_><_>0 9 3 2 3.</_></rects></_>
+<_><rects><_>0 7 3 6 -1.</_><_>0 9 3 2 3.</_></rects></_>
+<_><rects><_>2 7 1 6 -1.</_><_>2 9 1 2 3.</_></rects></_>
+<_><rects><_>5 13 4 3 -1.</_><_>7 13 2 3 2.</_></rects></_>
+<_><rects><_>7 6 15 8 -1.</_><_>7 8 15 4 2.</_></rects></_>
+<_><rects><_>5 13 4 3 -1.</_><_>7 13 2 3 2.</_></rects></_>
+<_><rects><_>6 2 11 2 -1.</_><_>6 3 11 1 2.</_></rects></_>
+<_><rects><_>2 1 8 8 -1.</_><_>6 1 4 8 2.</_></rects></_>
+<_><rects><_>2 1 8 8 -1.</_><_>6 1 4 8 2.</_></rects></_>
+<_><rects><_>7 10 1 3 -1.</_><_>7 11 1 1 3.</_></rects></_>
+<_><rects><_>7 14 2 8 -1.</_><_>7 16 2 4 2.</_></rects></_>
+<_><rects><_>2 6 15 12 -1.</_><_>7 10 5 4 9.</_></rects></_>
+<_><rects><_>4 0 13 6 -1.</_><_>4 3 13 3 2.</_></rects></_>
+<_><rects><_>7 10 1 3 -1.</_><_>7 11 1 1 3.</_></rects></_>
+<_><rects><_>9 19 10 6 -1.</_><_>14 19 5 6 2.</_></rects></_>
+<_><rects><_>4 0 13 6 -1.</_><_>4 3 13 3 2.</_></rects></_>
+<_><rects><_>13 10 4 6 -1.</_><_>13 12 4 2 3.</_></rects></_>
+<_><rects><_>13 10 4 6 -1.</_><_>13 12 4 2 3.</_></rects></_>
+<_><rects><_>5 10 4 2 -1.</_><_>5 11 4 1 2.</_></rects></_>
+<_><rects><_>3 11 12 10 -1.</_><_>7 11 4 10 3.</_></rects></_>
+<_><rects><_>3 11 12 10 -1.</_><_>7 11 4 10 3.</_></rects></_>
+<_><rects><_>10 7 6 3 -1.</_><_>13 7 3 3 2.</_></rects></_>
+<_><rects><_>7 14 2 8 -1.</_><_>7 16 2 4 2.</_></rects></_>
+<_><rects><_>0 20 6 4 -1.</_><_>3 20 3 4 2.</_></rects></_>
+<_><rects><_>0 20 6 4 -1.</_><_>3 20 3 4 2.</_></rects></_>
+<_><rects><_>6 10 4 1 -1.</_><_>7 10 2 1 2.</_></rects></_>
+<_><rects><_>6 10 4 1 -1.</_><_>7 10 2 1 2.</_></rects></_>
+<_><rects><_>4 0 13 6 -1.</_><_>4 3 13 3 2.</_></rects></_>
+<_><rects><_>10 10 12 4 -1.</_><_>16 10 6 4 2.</_></rects></_>
+<_><rects><_>4 0 13 6 -1.</_><_>4 3 13 3 2.</_></rects></_>
+<_><rects><_>15 3 3 8 -1.</_><_>16 3 1 8 3.</_></rects></_>
+<_><rects><_>4 3 2 6 -1.</_><_>5 3 1 6 2.</_></rects></_>
+<_><rects><_>15 3 3 8 -1.</_><_>16 3 1 8 3.</_></rects></_>
+<_><rects><_>1 7 3 9 -1.</_><_>2 7 1 9 3.</_></rects></_>
+<_><rects><_>4 3 2 6 -1.</_><_>5 3 1 6 2.</_></rects></_>
+<_><rects><_>1 7 3 9 -1.</_><_>2 7 1 9 3.</_></rects></_>
+<_><rects><_>4 3 2 6 -1.</_><_>5 3 1 6 2.</_></rects></_>
+<_><rects><_>8 8 4 7 -1.</_><_>9 8 2 7 2.</_></rects></_>
+<_><rects><_>9 6 8 3 -1.</_><_>9 7 8 1 3.</_></rects></_>
+<_><rects><_>8 8 4 7 -1.</_><_>9 8 2 7 2.</_></rects></_>
+<_><rects><_>0 7 16 14 -1.</_><_>0 7 8 7 2.</_><_>8 14 8 7 2.</_></rects></_>
+<_><rects><_>3 8 10 16 -1.</_><_>3 12 10 8 2.</_></rects></_>
+<_><rects><_>2 8 10 16 -1.</_><_>2 12 10 8 2.</_></rects></_>
+<_><rects><_>3 7 12 8 -1.</_><_>3 9 12 4 2.</_></rects></_>
+<_><rects><_>2 20 18 3 -1.</_><_>11 20 9 3 2.</_></rects></_>
+<_><rects><_>4 6 3 18 -1.</_><_>5 6 1 18 3.</_></rects></_>
+<_><rects><_>9 22 3 2 -1.</_><_>10 22 1 2 3.</_></rects></_>
+<_><rects><_>9 22 3 2 -1.</_><_>10 22 1 2 3.</_></rects></_>
+<_><rects><_>1 2 12 5 -1.</_><_>7 2 6 5 2.</_></rects></_>
+<_><rects><_>4 6 3 18 -1.</_><_>5 6 1 18 3.</_></rects></_>
+<_><rects><_>9 22 3 2 -1.</_><_>10 22 1 2 3.</_></rects></_>
+<_><rects><_>8 16 4 2 -1.</_><_>8 16 2 1 2.</_><_>10 17 2 1 2.</_></rects></_>
+<_><rects><_>7 3 3 10 -1.</_><_>8 3 1 10 3.</_></rects></_>
+<_><rects><_>6 6 9 3 -1.</_><_>9 7 3 1 9.</_></rects></_>
+<_><rects><_>8 11 5 9 -1.</_><_>8 14 5 3 3.</_></rects></_>
+<_><rects><_>6 6 9 3 -1.</_><_>9 7 3 1 9.</_></rects></_>
+<_><rects><_>11 4 6 7 -1.</_><_>14 4 3 7 2.</_></rects></_>
+<_><rects><_>18 14 2 6 -1.</_><_>18 14 1 3 2.</_><_>19 17 1 3 2.</_></rects></_>
+<_><rects><_>14 0 6 2 -1.</_><_>14 0 3 1 2.</_><_>17 1 3 1 2.</_></rects></_>
+<_><rects><_>16 1 3 4 -1.</_><_>16 3 3 2 2.</_></rects></_>
+<_><rects><_>7 2 3 9 -1.</_><_>8 2 1 9 3.</_></rects></_>
+<_><rects><_>18 13 4 8 -1.</_><_>18 13 2 4 2.</_><_>20 17 2 4 2.</_></rects></_>
+<_><rects><_>1 0 21 4 -1.</_><_>1 2 21 2 2.</_></rects></_>
+<_><rects><_>2 8 10 16 -1.</_><_>2 12 10 8 2.</_></rects></_>
+<_><rects><_>1 0 21 4 -1.</_><_>1 2 21 2 2.</_></rects></_>
+<_><rects><_>3 0 3 20 -1.</_><_>4 0 1 20 3.</_></rects></_>
+<_><rects><_>0 11 3 2 -1.</_><_>1 11 1 2 3.</_></rects></_>
+<_><rects><_>4 0 4 8 -1.</_><_>6 0 2 8 2.</_></rects></_>
+<_><rects><_>3 0 3 20 -1.</_><_>4 0 1 20 3.</_></rects></_>
+<_><rects><_>0 11 3 2 -1.</_><_>1 11 1 2 3.</_></rects></_>
+<_><rects><_>7 6 6 3 -1.</_><_>9 7 2 1 9.</_></rects></_>
+<_><rects><_>14 4 4 15 -1.</_><_>16 4 2 15 2.</_></rects></_>
+<_><rects><_>9 0 3 9 -1.</_><_>10 0 1 9 3.</_></rects></_>
+<_><rects><_>5 11 3 8 -1.</_><_>5 13 3 4 2.</_></rects></_>
+<_><rects><_>9 0 3 9 -1.</_><_>10 0 1 9 3.</_></rects></_>
+<_><rects><_>7 6 6 3 -1.</_><_>9 7 2 1 9.</_></rects></_>
+<_><rects><_>18 13 3 2 -1.</_><_>18 14 3 1 2.</_></rects></_>
+<_><rects><_>2 8 10 16 -1.</_><_>2 12 10 8 2.</_></rects></_>
+<_><rects><_>5 11 3 8 -1.</_><_>5 13 3 4 2.</_></rects></_>
+<_><rects><_>0 7 4 3 -1.</_><_>0 8 4 1 3.</_></rects></_>
+<_><rects><_>1 15 2 8 -1.</_><_>1 15 1 4 2.</_><_>2 19 1 4 2.</_></rects></_>
+<_><rects><_>0 5 4 7 -1.</_><_>2 5 2 7 2.</_></rects></_>
+<_><rects><_>1 15 2 8 -1.</_><_>1 15 1 4 2.</_><_>2 19 1 4 2.</_></rects></_>
+<_><rects><_>14 7 2 10 -1.</_><_>14 7 1 5 2.</_><_>15 12 1 5 2.</_></rects></_>
+<_><rects><_>1 21 2 4 -1.</_><_>1 21 1 2 2.</_><_>2 23 1 2 2.</_></rects></_>
+<_><rects><_>1 15 2 8 -1.</_><_>1 15 1 4 2.</_><_>2 19 1 4 2.</_></rects></_>
+<_><rects><_>5 16 8 3 -1.</_><_>5 17 8 1 3.</_></rects></_>
+<_><rects><_>1 1 10 20 -1.</_><_>1 6 10 10 2.</_></rects></_>
+<_><rects><_>5 16 8 3 -1.</_><_>5 17 8 1 3.</_></rects></_>
+<_><rects><_>9 4 10 3 -1.</_><_>9 5 10 1 3.</_></rects></_>
+<_><rects><_>1 21 2 4 -1.</_><_>1 21 1 2 2.</_><_>2 23 1 2 2.</_></rects></_>
+<_><rects><_>0 5 4 7 -1.</_><_>2 5 2 7 2.</_></rects></_>
+<_><rects><_>9 4 10 3 -1.</_><_>9 5 10 1 3.</_></rects></_>
+<_><rects><_>11 10 3 5 -1.</_><_>12 10 1 5 3.</_></rects></_>
+<_><rects><_>4 12 3 10 -1.</_><_>5 12 1 10 3.</_></rects></_>
+<_><rects><_>3 8 7 3 -1.</_><_>3 9 7 1 3.</_></rects></_>
+<_><rects><_>1 21 2 4 -1.</_><_>1 21 1 2 2.</_><_>2 23 1 2 2.</_></rects></_>
+<_><rects><_>1 14 6 12 -1.</_><_>1 14 3 6 2.</_><_>4 20 3 6 2.</_></rects></_>
+<_><rects><_>3 8 7 3 -1.</_><_>3 9 7 1 3.</_></rects></_>
+<_><rects><_>13 8 4 6 -1.</_><_>14 8 2 6 2.</_></rects></_>
+<_><rects><_>9 6 4 8 -1.</_><_>10 6 2 8 2.</_></rects></_>
+<_><rects><_>14 4 4 10 -1.</_><_>16 4 2 10 2.</_></rects></_>
+<_><rects><_>9 6 4 8 -1.</_><_>10 6 2 8 2.</_></rects></_>
+<_><rects><_>9 4 6 20 -1.</_><_>9 4 3 10 2.</_><_>12 14 3 10 2.</_></rects></_>
+<_><rects><_>9 4 6 20 -1.</_><_>9 4 3 10 2.</_><_>12 14 3 10 2.</_></rects></_>
+<_><rects><_>2 16 2 6 -1.</_><_>2 16 1 3 2.</_><_>3 19 1 3 2.</_></rects></_>
+<_><rects><_>2 16 2 6 -1.</_><_>2 16 1 3 2.</_><_>3 19 1 3 2.</_></rects></_>
+<_><rects><_>1 1 6 9 -1.</_><_>4 1 3 9 2.</_></rects></_>
+<_><rects><_>0 5 4 7 -1.</_><_>2 5 2 7 2.</_></rects></_>
+<_><rects><_>1 1 6 9 -1.</_><_>4 1 3 9 2.</_></rects></_>
+<_><rects><_>7 16 14 8 -1.</_><_>7 20 14 4 2.</_></rects></_>
+<_><rects><_>3 7 8 8 -1.</_><_>3 7 4 4 2.</_><_>7 11 4 4 2.</_></rects></_>
+<_><rects><_>7 16 14 8 -1.</_><_>7 20 14 4 2.</_></rects></_>
+<_><rects><_>3 7 8 8 -1.</_><_>3 7 4 4 2.</_><_>7 11 4 4 2.</_></rects></_>
+<_><rects><_>4 4 4 14 -1.</_><_>4 4 2 7 2.</_><_>6 11 2 7 2.</_></rects></_>
+<_><rects><_>2 5 3 3 -1.</_><_>2 6 3 1 3.</_></rects></_>
+<_><rects><_>4 4 4 14 -1.</_><_>4 4 2 7 2.</_><_>6 11 2 7 2.</_></rects></_>
+<_><rects><_>4 4 4 14 -1.</_><_>4 4 2 7 2.</_><_>6 11 2 7 2.</_></rects></_>
+<_><rects><_>3 7 8 8 -1.</_><_>3 7 4 4 2.</_><_>7 11 4 4 2.</_></rects></_>
+<_><rects><_>2 5 3 3 -1.</_><_>2 6 3 1 3.</_></rects></_>
+<_><rects><_>1 15 4 8 -1.</_><_>1 15 2 4 2.</_><_>3 19 2 4 2.</_></rects></_>
+<_><rects><_>2 5 3 3 -1.</_><_>2 6 3 1 3.</_></rects></_>
+<_><rects><_>8 0 11 8 -1.</_><_>8 4 11 4 2.</_></rects></_>
+<_><rects><_>1 21 2 4 -1.</_><_>1 21 1 2 2.</_><_>2 23 1 2 2.</_></rects></_>
+<_><rects><_>1 14 4 12 -1.</_><_>1 14 2 6 2.</_><_>3 20 2 6 2.</_></rects></_>
+<_><rects><_>12 0 3 18 -1.</_><_>12 9 3 9 2.</_></rects></_>
+<_><rects><_>1 15 4 8 -1.</_><_>1 15 2 4 2.</_><_>3 19 2 4 2.</_></rects></_>
+<_><rects><_>2 5 3 3 -1.</_><_>2 6 3 1 3.</_></rects></_>
+<_><rects><_>4 19 14 6 -1.</_><_>4 21 14 2 3.</_></rects></_>
+<_><rects><_>5 17 13 3 -1.</_><_>5 18 13 1 3.</_></rects></_>
+<_><rects><_>4 4 2 6 -1.</_><_>4 7 2 3 2.</_></rects></_>
+<_><rects><_>5 17 13 3 -1.</_><_>5 18 13 1 3.</_></rects></_>
+<_><rects><_>4 19 14 6 -1.</_><_>4 21 14 2 3.</_></rects></_>
+<_><rects><_>5 17 13 3 -1.</_><_>5 18 13 1 3.</_></rects></_>
+<_><rects><_>5 18 9 3 -1.</_><_>5 19 9 1 3.</_></rects></_>
+<_><rects><_>18 16 2 3 -1.</_><_>18 17 2 1 3.</_></rects></_>
+<_><rects><_>18 16 2 3 -1.</_><_>18 17 2 1 3.</_></rects></_>
+<_><rects><_>18 7 4 5 -1.</_><_>20 7 2 5 2.</_></rects></_>
+<_><rects><_>18 5 4 9 -1.</_><_>20 5 2 9 2.</_></rects></_>
+<_><rects><_>18 5 4 9 -1.</_><_>20 5 2 9 2.</_></rects></_>
+<_><rects><_>18 7 4 5 -1.</_><_>20 7 2 5 2.</_></rects></_>
+<_><rects><_>15 1 6 1 -1.</_><_>18 1 3 1 2.</_></rects></_>
+<_><rects><_>9 9 9 2 -1.</_><_>9 10 9 1 2.</_></rects></_>
+<_><rects><_>12 10 4 6 -1.</_><_>12 10 2 3 2.</_><_>14 13 2 3 2.</_></rects></_>
+<_><rects><_>9 5 7 12 -1.</_><_>9 11 7 6 2.</_></rects></_>
+<_><rects><_>12 10 4 6 -1.</_><_>12 10 2 3 2.</_><_>14 13 2 3 2.</_></rects></_>
+<_><rects><_>9 9 9 2 -1.</_><_>9 10 9 1 2.</_></rects></_>
+<_><rects><_>14 1 8 2 -1.</_><_>18 1 4 2 2.</_></rects></_>
+<_><rects><_>18 5 4 9 -1.</_><_>20 5 2 9 2.</_></rects></_>
+<_><rects><_>14 1 8 2 -1.</_><_>18 1 4 2 2.</_></rects></_>
+<_><rects><_>8 9 14 12 -1.</_><_>8 9 7 6 2.</_><_>15 15 7 6 2.</_></rects></_>
+<_><rects><_>13 0 6 6 -1.</_><_>13 0 3 3 2.</_><_>16 3 3 3 2.</_></rects></_>
+<_><rects><_>18 5 4 9 -1.</_><_>20 5 2 9 2.</_></rects></_>
+<_><rects><_>8 9 14 12 -1.</_><_>8 9 7 6 2.</_><_>15 15 7 6 2.</_></rects></_>
+<_><rects><_>13 0 7 6 -1.</_><_>13 3 7 3 2.</_></rects></_>
+<_><rects><_>13 0 7 6 -1.</_><_>13 3 7 3 2.</_></rects></_>
+<_><rects><_>7 18 1 6 -1.</_><_>7 20 1 2 3.</_></rects></_>
+<_><rects><_>7 18 1 6 -1.</_><_>7 20 1 2 3.</_></rects></_>
+<_><rects><_>2 11 9 14 -1.</_><_>2 18 9 7 2.</_></rects></_>
+<_><rects><_>4 18 3 6 -1.</_><_>4 20 3 2 3.</_></rects></_>
+<_><rects><_>13 9 4 8 -1.</_><_>13 9 2 4 2.</_><_>15 13 2 4 2.</_></rects></_>
+<_><rects><_>13 9 4 8 -1.</_><_>13 9 2 4 2.</_><_>15 13 2 4 2.</_></rects></_>
+<_><rects><_>4 18 3 6 -1.</_><_>4 20 3 2 3.</_></rects></_>
+<_><rects><_>7 15 5 9 -1.</_><_>7 18 5 3 3.</_></rects></_>
+<_><rects><_>2 11 6 2 -1.</_><_>2 12 6 1 2.</_></rects></_>
+<_><rects><_>3 24 15 2 -1.</_><_>8 24 5 2 3.</_></rects></_>
+<_><rects><_>2 11 9 14 -1.</_><_>2 18 9 7 2.</_></rects></_>
+<_><rects><_>2 10 6 16 -1.</_><_>2 10 3 8 2.</_><_>5 18 3 8 2.</_></rects></_>
+<_><rects><_>0 21 12 1 -1.</_><_>4 21 4 1 3.</_></rects></_>
+<_><rects><_>3 24 15 2 -1.</_><_>8 24 5 2 3.</_></rects></_>
+<_><rects><_>6 6 9 1 -1.</_><_>9 6 3 1 3.</_></rects></_>
+<_><rects><_>7 18 1 6 -1.</_><_>7 20 1 2 3.</_></rects></_>
+<_><rects><_>6 6 9 1 -1.</_><_>9 6 3 1 3.</_></rects></_>
+<_><rects><_>2 10 6 16 -1.</_><_>2 10 3 8 2.</_><_>5 18 3 8 2.</_></rects></_>
+<_><rects><_>2 11 9 14 -1.</_><_>2 18 9 7 2.</_></rects></_>
+<_><rects><_>2 11 9 14 -1.</_><_>2 18 9 7 2.</_></rects></_>
+<_><rects><_>2 18 9 3 -1.</_><_>5 19 3 1 9.</_></rects></_>
+<_><rects><_>9 0 2 2 -1.</_><_>10 0 1 2 2.</_></rects></_>
+<_><rects><_>5 12 2 14 -1.</_><_>5 19 2 7 2.</_></rects></_>
+<_><rects><_>9 0 2 2 -1.</_><_>10 0 1 2 2.</_></rects></_>
+<_><rects><_>0 20 9 2 -1.</_><_>3 20 3 2 3.</_></rects></_>
+<_><rects><_>5 12 2 14 -1.</_><_>5 19 2 7 2.</_></rects></_>
+<_><rects><_>5 12 2 14 -1.</_><_>5 19 2 7 2.</_></rects></_>
+<_><rects><_>5 12 2 14 -1.</_><_>5 19 2 7 2.</_></rects></_>
+<_><rects><_>3 11 5 6 -1.</_><_>3 14 5 3 2.</_></rects></_>
+<_><rects><_>3 24 15 2 -1.</_><_>8 24 5 2 3.</_></rects></_>
+<_><rects><_>14 0 8 8 -1.</_><_>14 4 8 4 2.</_></rects></_>
+<_><rects><_>7 2 14 7 -1.</_><_>14 2 7 7 2.</_></rects></_>
+<_><rects><_>3 24 15 2 -1.</_><_>8 24 5 2 3.</_></rects></_>
+<_><rects><_>12 10 2 2 -1.</_><_>12 11 2 1 2.</_></rects></_>
+<_><rects><_>15 15 6 5 -1.</_><_>18 15 3 5 2.</_></rects></_>
+<_><rects><_>18 6 4 20 -1.</_><_>18 6 2 10 2.</_><_>20 16 2 10 2.</_></rects></_>
+<_><rects><_>18 6 4 20 -1.</_><_>18 6 2 10 2.</_><_>20 16 2 10 2.</_></rects></_>
+<_><rects><_>16 0 3 12 -1.</_><_>17 4 1 4 9.</_></rects></_>
+<_><rects><_>5 10 10 6 -1.</_><_>10 10 5 6 2.</_></rects></_>
+<_><rects><_>16 13 2 3 -1.</_><_>16 14 2 1 3.</_></rects></_>
+<_><rects><_>6 5 16 6 -1.</_><_>6 7 16 2 3.</_></rects></_>
+<_><rects><_>14 8 8 8 -1.</_><_>14 8 4 4 2.</_><_>18 12 4 4 2.</_></rects></_>
+<_><rects><_>16 17 3 6 -1.</_><_>16 20 3 3 2.</_></rects></_>
+<_><rects><_>11 13 10 10 -1.</_><_>16 13 5 10 2.</_></rects></_>
+<_><rects><_>12 14 10 11 -1.</_><_>17 14 5 11 2.</_></rects></_>
+<_><rects><_>14 18 5 4 -1.</_><_>14 20 5 2 2.</_></rects></_>
+<_><rects><_>4 11 2 3 -1.</_><_>5 11 1 3 2.</_></rects></_>
+<_><rects><_>12 0 3 8 -1.</_><_>12 2 3 4 2.</_></rects></_>
+<_><rects><_>15 17 4 6 -1.</_><_>15 20 4 3 2.</_></rects></_>
+<_><rects><_>5 14 14 3 -1.</_><_>5 15 14 1 3.</_></rects></_>
+<_><rects><_>9 3 6 6 -1.</_><_>9 6 6 3 2.</_></rects></_>
+<_><rects><_>5 14 14 3 -1.</_><_>5 15 14 1 3.</_></rects></_>
+<_><rects><_>7 11 3 4 -1.</_><_>7 12 3 2 2.</_></rects></_>
+<_><rects><_>7 11 3 4 -1.</_><_>7 12 3 2 2.</_></rects></_>
+<_><rects><_>8 3 5 16 -1.</_><_>8 7 5 8 2.</_></rects></_>
+<_><rects><_>5 14 14 3 -1.</_><_>5 15 14 1 3.</_></rects></_>
+<_><rects><_>2 8 14 2 -1.</_><_>2 9 14 1 2.</_></rects></_>
+<_><rects><_>15 1 3 23 -1.</_><_>16 1 1 23 3.</_></rects></_>
+<_><rects><_>4 0 3 18 -1.</_><_>5 6 1 6 9.</_></rects></_>
+<_><rects><_>15 1 3 23 -1.</_><_>16 1 1 23 3.</_></rects></_>
+<_><rects><_>15 1 3 23 -1.</_><_>16 1 1 23 3.</_></rects></_>
+<_><rects><_>7 13 13 3 -1.</_><_>7 14 13 1 3.</_></rects></_>
+<_><rects><_>14 5 5 14 -1.</_><_>14 12 5 7 2.</_></rects></_>
+<_><rects><_>14 8 7 8 -1.</_><_>14 12 7 4 2.</_></rects></_>
+<_><rects><_>7 13 13 3 -1.</_><_>7 14 13 1 3.</_></rects></_>
+<_><rects><_>7 13 13 3 -1.</_><_>7 14 13 1 3.</_></rects></_>
+<_><rects><_>7 13 13 3 -1.</_><_>7 14 13 1 3.</_></rects></_>
+<_><rects><_>14 8 7 8 -1.</_><_>14 12 7 4 2.</_></rects></_>
+<_><rects><_>0 6 6 18 -1.</_><_>0 12 6 6 3.</_></rects></_>
+<_><rects><_>0 5 6 21 -1.</_><_>0 12 6 7 3.</_></rects></_>
+<_><rects><_>6 5 4 10 -1.</_><_>7 5 2 10 2.</_></rects></_>
+<_><rects><_>6 5 4 10 -1.</_><_>7 5 2 10 2.</_></rects></_>
+<_><rects><_>6 5 4 10 -1.</_><_>7 5 2 10 2.</_></rects></_>
+<_><rects><_>0 11 19 6 -1.</_><_>0 13 19 2 3.</_></rects></_>
+<_><rects><_>14 16 2 3 -1.</_><_>14 17 2 1 3.</_></rects></_>
+<_><rects><_>0 6 6 18 -1.</_><_>0 12 6 6 3.</_></rects></_>
+<_><rects><_>14 16 2 3 -1.</_><_>14 17 2 1 3.</_></rects></_>
+<_><rects><_>0 6 6 18 -1.</_><_>0 12 6 6 3.</_></rects></_>
+<_><rects><_>0 5 6 21 -1.</_><_>0 12 6 7 3.</_></rects></_>
+<_><rects><_>0 9 6 8 -1.</_><_>2 9 2 8 3.</_></rects></_>
+<_><rects><_>10 17 9 2 -1.</_><_>13 17 3 2 3.</_></rects></_>
+<_><rects><_>0 9 6 8 -1.</_><_>2 9 2 8 3.</_></rects></_>
+<_><rects><_>16 3 6 12 -1.</_><_>18 3 2 12 3.</_></rects></_>
+<_><rects><_>11 4 10 14 -1.</_><_>11 4 5 7 2.</_><_>16 11 5 7 2.</_></rects></_>
+<_><rects><_>18 6 3 9 -1.</_><_>19 6 1 9 3.</_></rects></_>
+<_><rects><_>18 6 3 9 -1.</_><_>19 6 1 9 3.</_></rects></_>
+<_><rects><_>6 3 3 20 -1.</_><_>7 3 1 20 3.</_></rects></_>
+<_><rects><_>6 18 4 8 -1.</_><_>7 18 2 8 2.</_></rects></_>
+<_><rects><_>5 10 10 6 -1.</_><_>10 10 5 6 2.</_></rects></_>
+<_><rects><_>6 18 4 8 -1.</_><_>7 18 2 8 2.</_></rects></_>
+<_><rects><_>0 0 12 13 -1.</_><_>3 0 6 13 2.</_></rects></_>
+<_><rects><_>6 9 10 8 -1.</_><_>11 9 5 8 2.</_></rects></_>
+<_><rects><_>2 4 12 15 -1.</_><_>8 4 6 15 2.</_></rects></_>
+<_><rects><_>1 14 4 4 -1.</_><_>1 16 4 2 2.</_></rects></_>
+<_><rects><_>1 9 12 12 -1.</_><_>1 9 6 6 2.</_><_>7 15 6 6 2.</_></rects></_>
+<_><rects><_>6 9 10 8 -1.</_><_>11 9 5 8 2.</_></rects></_>
+<_><rects><_>3 6 6 19 -1.</_><_>6 6 3 19 2.</_></rects></_>
+<_><rects><_>8 3 4 2 -1.</_><_>8 3 2 1 2.</_><_>10 4 2 1 2.</_></rects></_>
+<_><rects><_>16 22 4 3 -1.</_><_>16 23 4 1 3.</_></rects></_>
+<_><rects><_>16 22 4 3 -1.</_><_>16 23 4 1 3.</_></rects></_>
+<_><rects><_>10 2 7 3 -1.</_><_>10 3 7 1 3.</_></rects></_>
+<_><rects><_>12 9 4 2 -1.</_><_>12 10 4 1 2.</_></rects></_>
+<_><rects><_>10 22 4 4 -1.</_><_>11 22 2 4 2.</_></rects></_>
+<_><rects><_>9 2 2 4 -1.</_><_>9 2 1 2 2.</_><_>10 4 1 2 2.</_></rects></_>
+<_><rects><_>9 2 2 4 -1.</_><_>9 2 1 2 2.</_><_>10 4 1 2 2.</_></rects></_>
+<_><rects><_>1 9 14 12 -1.</_><_>1 9 7 6 2.</_><_>8 15 7 6 2.</_></rects></_>
+<_><rects><_>1 9 14 12 -1.</_><_>1 9 7 6 2.</_><_>8 15 7 6 2.</_></rects></_>
+<_><rects><_>9 0 2 6 -1.</_><_>9 0 1 3 2.</_><_>10 3 1 3 2.</_></rects></_>
+<_><rects><_>3 6 6 19 -1.</_><_>6 6 3 19 2.</_></rects></_>
+<_><rects><_>9 2 2 4 -1.</_><_>9 2 1 2 2.</_><_>10 4 1 2 2.</_></rects></_>
+<_><rects><_>10 2 7 3 -1.</_><_>10 3 7 1 3.</_></rects></_>
+<_><rects><_>3 3 4 9 -1.</_><_>3 6 4 3 3.</_></rects></_>
+<_><rects><_>8 9 6 3 -1.</_><_>10 9 2 3 3.</_></rects></_>
+<_><rects><_>7 11 3 4 -1.</_><_>7 12 3 2 2.</_></rects></_>
+<_><rects><_>6 5 4 10 -1.</_><_>7 5 2 10 2.</_></rects></_>
+<_><rects><_>11 7 11 8 -1.</_><_>11 11 11 4 2.</_></rects></_>
+<_><rects><_>11 7 11 8 -1.</_><_>11 11 11 4 2.</_></rects></_>
+<_><rects><_>9 2 2 4 -1.</_><_>9 2 1 2 2.</_><_>10 4 1 2 2.</_></rects></_>
+<_><rects><_>7 11 3 4 -1.</_><_>7 12 3 2 2.</_></rects></_>
+<_><rects><_>19 9 3 8 -1.</_><_>19 11 3 4 2.</_></rects></_>
+<_><rects><_>4 1 3 10 -1.</_><_>5 1 1 10 3.</_></rects></_>
+<_><rects><_>5 4 12 6 -1.</_><_>9 6 4 2 9.</_></rects></_>
+<_><rects><_>19 9 3 8 -1.</_><_>19 11 3 4 2.</_></rects></_>
+<_><rects><_>7 11 3 4 -1.</_><_>7 12 3 2 2.</_></rects></_>
+<_><rects><_>10 2 7 3 -1.</_><_>10 3 7 1 3.</_></rects></_>
+<_><rects><_>10 2 7 3 -1.</_><_>10 3 7 1 3.</_></rects></_>
+<_><rects><_>3 15 11 3 -1.</_><_>3 16 11 1 3.</_></rects></_>
+<_><rects><_>3 15 11 3 -1.</_><_>3 16 11 1 3.</_></rects></_>
+<_><rects><_>0 16 3 2 -1.</_><_>1 16 1 2 3.</_></rects></_>
+<_><rects><_>9 2 7 3 -1.</_><_>9 3 7 1 3.</_></rects></_>
+<_><rects><_>5 21 14 2 -1.</_><_>5 22 14 1 2.</_></rects></_>
+<_><rects><_>0 16 3 2 -1.</_><_>1 16 1 2 3.</_></rects></_>
+<_><rects><_>9 2 2 4 -1.</_><_>9 2 1 2 2.</_><_>10 4 1 2 2.</_></rects></_>
+<_><rects><_>18 7 4 8 -1.</_><_>18 9 4 4 2.</_></rects></_>
+<_><rects><_>7 3 4 2 -1.</_><_>7 3 2 1 2.</_><_>9 4 2 1 2.</_></rects></_>
+<_><rects><_>7 3 4 2 -1.</_><_>7 3 2 1 2.</_><_>9 4 2 1 2.</_></rects></_>
+<_><rects><_>7 3 4 2 -1.</_><_>7 3 2 1 2.</_><_>9 4 2 1 2.</_></rects></_>
+<_><rects><_>2 0 19 12 -1.</_><_>2 6 19 6 2.</_></rects></_>
+<_><rects><_>9 2 7 3 -1.</_><_>9 3 7 1 3.</_></rects></_>
+<_><rects><_>7 3 4 2 -1.</_><_>7 3 2 1 2.</_><_>9 4 2 1 2.</_></rects></_>
+<_><rects><_>10 14 4 9 -1.</_><_>10 17 4 3 3.</_></rects></_>
+<_><rects><_>18 11 3 4 -1.</_><_>18 12 3 2 2.</_></rects></_>
+<_><rects><_>4 1 9 24 -1.</_><_>4 13 9 12 2.</_></rects></_>
+<_><rects><_>6 9 10 8 -1.</_><_>11 9 5 8 2.</_></rects></_>
+<_><rects><_>14 3 8 21 -1.</_><_>18 3 4 21 2.</_></rects></_>
+<_><rects><_>9 2 2 4 -1.</_><_>9 2 1 2 2.</_><_>10 4 1 2 2.</_></rects></_>
+<_><rects><_>16 17 6 9 -1.</_><_>18 20 2 3 9.</_></rects></_>
+<_><rects><_>2 13 16 4 -1.</_><_>2 14 16 2 2.</_></rects></_>
+<_><rects><_>6 18 4 2 -1.</_><_>8 18 2 2 2.</_></rects></_>
+<_><rects><_>0 7 6 9 -1.</_><_>3 7 3 9 2.</_></rects></_>
+<_><rects><_>21 4 1 20 -1.</_><_>21 14 1 10 2.</_></rects></_>
+<_><rects><_>16 16 4 4 -1.</_><_>16 17 4 2 2.</_></rects></_>
+<_><rects><_>0 7 6 8 -1.</_><_>3 7 3 8 2.</_></rects></_>
+<_><rects><_>0 7 6 9 -1.</_><_>3 7 3 9 2.</_></rects></_>
+<_><rects><_>6 6 8 7 -1.</_><_>8 6 4 7 2.</_></rects></_>
+<_><rects><_>7 10 6 3 -1.</_><_>9 10 2 3 3.</_></rects></_>
+<_><rects><_>11 0 6 22 -1.</_><_>13 0 2 22 3.</_></rects></_>
+<_><rects><_>1 23 18 2 -1.</_><_>1 24 18 1 2.</_></rects></_>
+<_><rects><_>6 6 8 7 -1.</_><_>8 6 4 7 2.</_></rects></_>
+<_><rects><_>11 0 6 22 -1.</_><_>13 0 2 22 3.</_></rects></_>
+<_><rects><_>4 15 12 2 -1.</_><_>7 15 6 2 2.</_></rects></_>
+<_><rects><_>5 20 4 6 -1.</_><_>5 20 2 3 2.</_><_>7 23 2 3 2.</_></rects></_>
+<_><rects><_>2 22 12 2 -1.</_><_>5 22 6 2 2.</_></rects></_>
+<_><rects><_>2 22 12 2 -1.</_><_>5 22 6 2 2.</_></rects></_>
+<_><rects><_>11 8 11 9 -1.</_><_>11 11 11 3 3.</_></rects></_>
+<_><rects><_>15 22 6 4 -1.</_><_>15 22 3 2 2.</_><_>18 24 3 2 2.</_></rects></_>
+<_><rects><_>15 22 6 4 -1.</_><_>15 22 3 2 2.</_><_>18 24 3 2 2.</_></rects></_>
+<_><rects><_>11 8 11 9 -1.</_><_>11 11 11 3 3.</_></rects></_>
+<_><rects><_>3 0 16 2 -1.</_><_>3 1 16 1 2.</_></rects></_>
+<_><rects><_>4 2 15 8 -1.</_><_>4 6 15 4 2.</_></rects></_>
+<_><rects><_>10 0 10 3 -1.</_><_>15 0 5 3 2.</_></rects></_>
+<_><rects><_>4 0 12 1 -1.</_><_>8 0 4 1 3.</_></rects></_>
+<_><rects><_>0 1 14 4 -1.</_><_>0 1 7 2 2.</_><_>7 3 7 2 2.</_></rects></_>
+<_><rects><_>4 2 15 8 -1.</_><_>4 6 15 4 2.</_></rects></_>
+<_><rects><_>4 0 12 1 -1.</_><_>8 0 4 1 3.</_></rects></_>
+<_><rects><_>9 10 5 3 -1.</_><_>9 11 5 1 3.</_></rects></_>
+<_><rects><_>8 18 4 3 -1.</_><_>9 18 2 3 2.</_></rects></_>
+<_><rects><_>3 6 19 9 -1.</_><_>3 9 19 3 3.</_></rects></_>
+<_><rects><_>3 16 15 4 -1.</_><_>3 18 15 2 2.</_></rects></_>
+<_><rects><_>8 18 4 3 -1.</_><_>9 18 2 3 2.</_></rects></_>
+<_><rects><_>9 10 5 3 -1.</_><_>9 11 5 1 3.</_></rects></_>
+<_><rects><_>3 16 15 4 -1.</_><_>3 18 15 2 2.</_></rects></_>
+<_><rects><_>6 4 3 5 -1.</_><_>7 4 1 5 3.</_></rects></_>
+<_><rects><_>3 6 19 9 -1.</_><_>3 9 19 3 3.</_></rects></_>
+<_><rects><_>3 6 19 9 -1.</_><_>3 9 19 3 3.</_></rects></_>
+<_><rects><_>5 23 13 3 -1.</_><_>5 24 13 1 3.</_></rects></_>
+<_><rects><_>3 6 19 9 -1.</_><_>3 9 19 3 3.</_></rects></_>
+<_><rects><_>6 4 3 5 -1.</_><_>7 4 1 5 3.</_></rects></_>
+<_><rects><_>3 6 19 9 -1.</_><_>3 9 19 3 3.</_></rects></_>
+<_><rects><_>10 0 3 4 -1.</_><_>11 0 1 4 3.</_></rects></_>
+<_><rects><_>11 5 3 8 -1.</_><_>12 5 1 8 3.</_></rects></_>
+<_><rects><_>1 11 14 4 -1.</_><_>1 11 7 2 2.</_><_>8 13 7 2 2.</_></rects></_>
+<_><rects><_>11 5 3 8 -1.</_><_>12 5 1 8 3.</_></rects></_>
+<_><rects><_>1 23 18 2 -1.</_><_>1 24 18 1 2.</_></rects></_>
+<_><rects><_>2 4 1 4 -1.</_><_>2 5 1 2 2.</_></rects></_>
+<_><rects><_>3 6 19 9 -1.</_><_>3 9 19 3 3.</_></rects></_>
+<_><rects><_>6 3 5 18 -1.</_><_>6 9 5 6 3.</_></rects></_>
+<_><rects><_>15 22 6 4 -1.</_><_>15 22 3 2 2.</_><_>18 24 3 2 2.</_></rects></_>
+<_><rects><_>1 23 18 2 -1.</_><_>1 24 18 1 2.</_></rects></_>
+<_><rects><_>15 18 1 8 -1.</_><_>15 20 1 4 2.</_></rects></_>
+<_><rects><_>0 23 18 2 -1.</_><_>0 24 18 1 2.</_></rects></_>
+<_><rects><_>16 22 4 3 -1.</_><_>16 23 4 1 3.</_></rects></_>
+<_><rects><_>5 3 1 18 -1.</_><_>5 12 1 9 2.</_></rects></_>
+<_><rects><_>12 10 3 5 -1.</_><_>13 10 1 5 3.</_></rects></_>
+<_><rects><_>12 4 3 11 -1.</_><_>13 4 1 11 3.</_></rects></_>
+<_><rects><_>12 10 3 5 -1.</_><_>13 10 1 5 3.</_></rects></_>
+<_><rects><_>5 3 11 4 -1.</_><_>5 5 11 2 2.</_></rects></_>
+<_><rects><_>4 5 8 1 -1.</_><_>8 5 4 1 2.</_></rects></_>
+<_><rects><_>12 14 5 8 -1.</_><_>12 16 5 4 2.</_></rects></_>
+<_><rects><_>4 5 8 1 -1.</_><_>8 5 4 1 2.</_></rects></_>
+<_><rects><_>14 4 3 5 -1.</_><_>15 4 1 5 3.</_></rects></_>
+<_><rects><_>18 18 4 8 -1.</_><_>18 18 2 4 2.</_><_>20 22 2 4 2.</_></rects></_>
+<_><rects><_>18 18 4 8 -1.</_><_>18 18 2 4 2.</_><_>20 22 2 4 2.</_></rects></_>
+<_><rects><_>6 0 2 4 -1.</_><_>6 2 2 2 2.</_></rects></_>
+<_><rects><_>18 18 4 8 -1.</_><_>18 18 2 4 2.</_><_>20 22 2 4 2.</_></rects></_>
+<_><rects><_>3 4 16 16 -1.</_><_>3 8 16 8 2.</_></rects></_>
+<_><rects><_>19 16 3 6 -1.</_><_>19 19 3 3 2.</_></rects></_>
+<_><rects><_>12 14 5 8 -1.</_><_>12 16 5 4 2.</_></rects></_>
+<_><rects><_>12 10 3 6 -1.</_><_>13 10 1 6 3.</_></rects></_>
+<_><rects><_>0 4 8 16 -1.</_><_>2 4 4 16 2.</_></rects></_>
+<_><rects><_>5 7 8 18 -1.</_><_>5 7 4 9 2.</_><_>9 16 4 9 2.</_></rects></_>
+<_><rects><_>0 4 8 16 -1.</_><_>2 4 4 16 2.</_></rects></_>
+<_><rects><_>5 7 8 18 -1.</_><_>5 7 4 9 2.</_><_>9 16 4 9 2.</_></rects></_>
+<_><rects><_>3 14 12 6 -1.</_><_>7 16 4 2 9.</_></rects></_>
+<_><rects><_>11 15 1 6 -1.</_><_>11 18 1 3 2.</_></rects></_>
+<_><rects><_>3 9 7 2 -1.</_><_>3 10 7 1 2.</_></rects></_>
+<_><rects><_>7 17 11 6 -1.</_><_>7 19 11 2 3.</_></rects></_>
+<_><rects><_>11 15 1 6 -1.</_><_>11 18 1 3 2.</_></rects></_>
+<_><rects><_>6 0 2 4 -1.</_><_>6 2 2 2 2.</_></rects></_>
+<_><rects><_>3 18 16 6 -1.</_><_>3 21 16 3 2.</_></rects></_>
+<_><rects><_>6 0 2 4 -1.</_><_>6 2 2 2 2.</_></rects></_>
+<_><rects><_>6 5 11 2 -1.</_><_>6 6 11 1 2.</_></rects></_>
+<_><rects><_>3 9 11 8 -1.</_><_>3 13 11 4 2.</_></rects></_>
+<_><rects><_>3 9 11 8 -1.</_><_>3 13 11 4 2.</_></rects></_>
+<_><rects><_>13 15 4 8 -1.</_><_>13 17 4 4 2.</_></rects></_>
+<_><rects><_>6 4 8 17 -1.</_><_>8 4 4 17 2.</_></rects></_>
+<_><rects><_>4 7 7 9 -1.</_><_>4 10 7 3 3.</_></rects></_>
+<_><rects><_>6 5 11 2 -1.</_><_>6 6 11 1 2.</_></rects></_>
+<_><rects><_>3 14 18 6 -1.</_><_>3 16 18 2 3.</_></rects></_>
+<_><rects><_>6 9 4 6 -1.</_><_>6 12 4 3 2.</_></rects></_>
+<_><rects><_>9 1 3 5 -1.</_><_>10 1 1 5 3.</_></rects></_>
+<_><rects><_>7 17 11 6 -1.</_><_>7 19 11 2 3.</_></rects></_>
+<_><rects><_>6 0 2 4 -1.</_><_>6 2 2 2 2.</_></rects></_>
+<_><rects><_>6 0 2 4 -1.</_><_>6 2 2 2 2.</_></rects></_>
+<_><rects><_>9 1 3 5 -1.</_><_>10 1 1 5 3.</_></rects></_>
+<_><rects><_>8 6 9 6 -1.</_><_>11 6 3 6 3.</_></rects></_>
+<_><rects><_>8 6 9 6 -1.</_><_>11 6 3 6 3.</_></rects></_>
+<_><rects><_>12 10 3 6 -1.</_><_>13 10 1 6 3.</_></rects></_>
+<_><rects><_>4 2 14 4 -1.</_><_>11 2 7 4 2.</_></rects></_>
+<_><rects><_>4 2 14 4 -1.</_><_>11 2 7 4 2.</_></rects></_>
+<_><rects><_>6 9 10 14 -1.</_><_>6 9 5 7 2.</_><_>11 16 5 7 2.</_></rects></_>
+<_><rects><_>12 10 3 6 -1.</_><_>13 10 1 6 3.</_></rects></_>
+<_><rects><_>9 13 3 2 -1.</_><_>10 13 1 2 3.</_></rects></_>
+<_><rects><_>3 9 7 2 -1.</_><_>3 10 7 1 2.</_></rects></_>
+<_><rects><_>9 13 3 2 -1.</_><_>10 13 1 2 3.</_></rects></_>
+<_><rects><_>6 0 2 4 -1.</_><_>6 2 2 2 2.</_></rects></_>
+<_><rects><_>13 17 4 9 -1.</_><_>14 17 2 9 2.</_></rects></_>
+<_><rects><_>3 9 11 8 -1.</_><_>3 13 11 4 2.</_></rects></_>
+<_><rects><_>9 13 3 2 -1.</_><_>10 13 1 2 3.</_></rects></_>
+<_><rects><_>8 11 8 3 -1.</_><_>8 12 8 1 3.</_></rects></_>
+<_><rects><_>15 7 3 3 -1.</_><_>15 8 3 1 3.</_></rects></_>
+<_><rects><_>8 11 8 3 -1.</_><_>8 12 8 1 3.</_></rects></_>
+<_><rects><_>2 11 4 12 -1.</_><_>2 17 4 6 2.</_></rects></_>
+<_><rects><_>13 5 3 5 -1.</_><_>14 5 1 5 3.</_></rects></_>
+<_><rects><_>4 20 4 2 -1.</_><_>4 21 4 1 2.</_></rects></_>
+<_><rects><_>8 11 8 3 -1.</_><_>8 12 8 1 3.</_></rects></_>
+<_><rects><_>1 10 20 1 -1.</_><_>6 10 10 1 2.</_></rects></_>
+<_><rects><_>13 5 3 5 -1.</_><_>14 5 1 5 3.</_></rects></_>
+<_><rects><_>13 5 3 5 -1.</_><_>14 5 1 5 3.</_></rects></_>
+<_><rects><_>12 5 6 12 -1.</_><_>12 8 6 6 2.</_></rects></_>
+<_><rects><_>5 14 12 4 -1.</_><_>8 14 6 4 2.</_></rects></_>
+<_><rects><_>5 7 6 18 -1.</_><_>5 7 3 9 2.</_><_>8 16 3 9 2.</_></rects></_>
+<_><rects><_>5 14 12 4 -1.</_><_>8 14 6 4 2.</_></rects></_>
+<_><rects><_>5 17 16 3 -1.</_><_>5 18 16 1 3.</_></rects></_>
+<_><rects><_>5 17 16 3 -1.</_><_>5 18 16 1 3.</_></rects></_>
+<_><rects><_>15 14 1 2 -1.</_><_>15 15 1 1 2.</_></rects></_>
+<_><rects><_>5 0 14 10 -1.</_><_>5 5 14 5 2.</_></rects></_>
+<_><rects><_>5 0 14 10 -1.</_><_>5 5 14 5 2.</_></rects></_>
+<_><rects><_>5 4 6 2 -1.</_><_>8 4 3 2 2.</_></rects></_>
+<_><rects><_>4 20 4 2 -1.</_><_>4 21 4 1 2.</_></rects></_>
+<_><rects><_>4 2 3 22 -1.</_><_>5 2 1 22 3.</_></rects></_>
+<_><rects><_>1 15 4 3 -1.</_><_>3 15 2 3 2.</_></rects></_>
+<_><rects><_>5 0 14 10 -1.</_><_>5 5 14 5 2.</_></rects></_>
+<_><rects><_>3 2 12 4 -1.</_><_>6 2 6 4 2.</_></rects></_>
+<_><rects><_>12 14 5 8 -1.</_><_>12 16 5 4 2.</_></rects></_>
+<_><rects><_>5 4 6 2 -1.</_><_>8 4 3 2 2.</_></rects></_>
+<_><rects><_>6 15 3 11 -1.</_><_>7 15 1 11 3.</_></rects></_>
+<_><rects><_>4 16 6 10 -1.</_><_>4 21 6 5 2.</_></rects></_>
+<_><rects><_>4 16 6 10 -1.</_><_>4 21 6 5 2.</_></rects></_>
+<_><rects><_>3 2 12 4 -1.</_><_>6 2 6 4 2.</_></rects></_>
+<_><rects><_>5 4 6 2 -1.</_><_>8 4 3 2 2.</_></rects></_>
+<_><rects><_>3 13 3 3 -1.</_><_>3 14 3 1 3.</_></rects></_>
+<_><rects><_>4 16 6 10 -1.</_><_>4 21 6 5 2.</_></rects></_>
+<_><rects><_>5 4 6 2 -1.</_><_>8 4 3 2 2.</_></rects></_>
+<_><rects><_>4 20 4 2 -1.</_><_>4 21 4 1 2.</_></rects></_>
+<_><rects><_>2 13 4 10 -1.</_><_>2 18 4 5 2.</_></rects></_>
+<_><rects><_>4 20 4 2 -1.</_><_>4 21 4 1 2.</_></rects></_>
+<_><rects><_>4 20 4 2 -1.</_><_>4 21 4 1 2.</_></rects></_>
+<_><rects><_>12 13 10 12 -1.</_><_>12 13 5 6 2.</_><_>17 19 5 6 2.</_></rects></_>
+<_><rects><_>2 13 4 10 -1.</_><_>2 18 4 5 2.</_></rects></_>
+<_><rects><_>2 14 4 10 -1.</_><_>2 19 4 5 2.</_></rects></_>
+<_><rects><_>8 5 3 8 -1.</_><_>9 5 1 8 3.</_></rects></_>
+<_><rects><_>8 5 3 8 -1.</_><_>9 5 1 8 3.</_></rects></_>
+<_><rects><_>3 10 16 1 -1.</_><_>7 10 8 1 2.</_></rects></_>
+<_><rects><_>12 5 4 1 -1.</_><_>14 5 2 1 2.</_></rects></_>
+<_><rects><_>3 10 16 1 -1.</_><_>7 10 8 1 2.</_></rects></_>
+<_><rects><_>3 10 16 1 -1.</_><_>7 10 8 1 2.</_></rects></_>
+<_><rects><_>3 10 16 1 -1.</_><_>7 10 8 1 2.</_></rects></_>
+<_><rects><_>9 3 4 4 -1.</_><_>10 3 2 4 2.</_></rects></_>
+<_><rects><_>9 3 4 4 -1.</_><_>10 3 2 4 2.</_></rects></_>
+<_><rects><_>2 13 4 10 -1.</_><_>2 18 4 5 2.</_></rects></_>
+<_><rects><_>6 18 2 8 -1.</_><_>6 22 2 4 2.</_></rects></_>
+<_><rects><_>2 4 3 4 -1.</_><_>2 6 3 2 2.</_></rects></_>
+<_><rects><_>9 3 4 4 -1.</_><_>10 3 2 4 2.</_></rects></_>
+<_><rects><_>1 8 20 13 -1.</_><_>11 8 10 13 2.</_></rects></_>
+<_><rects><_>18 12 2 3 -1.</_><_>18 13 2 1 3.</_></rects></_>
+<_><rects><_>18 12 2 3 -1.</_><_>18 13 2 1 3.</_></rects></_>
+<_><rects><_>12 5 4 8 -1.</_><_>14 5 2 8 2.</_></rects></_>
+<_><rects><_>12 5 4 8 -1.</_><_>14 5 2 8 2.</_></rects></_>
+<_><rects><_>8 18 5 3 -1.</_><_>8 19 5 1 3.</_></rects></_>
+<_><rects><_>18 12 2 3 -1.</_><_>18 13 2 1 3.</_></rects></_>
+<_><rects><_>7 7 4 12 -1.</_><_>7 7 2 6 2.</_><_>9 13 2 6 2.</_></rects></_>
+<_><rects><_>14 8 8 15 -1.</_><_>14 13 8 5 3.</_></rects></_>
+<_><rects><_>7 7 4 12 -1.</_><_>7 7 2 6 2.</_><_>9 13 2 6 2.</_></rects></_>
+<_><rects><_>7 11 12 6 -1.</_><_>7 13 12 2 3.</_></rects></_>
+<_><rects><_>14 8 8 15 -1.</_><_>14 13 8 5 3.</_></rects></_>
+<_><rects><_>2 1 12 11 -1.</_><_>5 1 6 11 2.</_></rects></_>
+<_><rects><_>2 1 12 11 -1.</_><_>5 1 6 11 2.</_></rects></_>
+<_><rects><_>14 8 8 15 -1.</_><_>14 13 8 5 3.</_></rects></_>
+<_><rects><_>15 10 1 3 -1.</_><_>15 11 1 1 3.</_></rects></_>
+<_><rects><_>5 17 11 6 -1.</_><_>5 19 11 2 3.</_></rects></_>
+<_><rects><_>15 10 1 3 -1.</_><_>15 11 1 1 3.</_></rects></_>
+<_><rects><_>13 11 7 4 -1.</_><_>13 13 7 2 2.</_></rects></_>
+<_><rects><_>10 17 1 3 -1.</_><_>10 18 1 1 3.</_></rects></_>
+<_><rects><_>10 17 1 3 -1.</_><_>10 18 1 1 3.</_></rects></_>
+<_><rects><_>10 17 3 5 -1.</_><_>11 17 1 5 3.</_></rects></_>
+<_><rects><_>14 13 2 8 -1.</_><_>14 17 2 4 2.</_></rects></_>
+<_><rects><_>14 13 2 8 -1.</_><_>14 17 2 4 2.</_></rects></_>
+<_><rects><_>1 1 18 9 -1.</_><_>1 4 18 3 3.</_></rects></_>
+<_><rects><_>0 4 8 10 -1.</_><_>4 4 4 10 2.</_></rects></_>
+<_><rects><_>4 13 13 4 -1.</_><_>4 14 13 2 2.</_></rects></_>
+<_><rects><_>4 13 13 4 -1.</_><_>4 14 13 2 2.</_></rects></_>
+<_><rects><_>4 11 2 4 -1.</_><_>5 11 1 4 2.</_></rects></_>
+<_><rects><_>11 17 3 4 -1.</_><_>12 17 1 4 3.</_></rects></_>
+<_><rects><_>11 17 3 4 -1.</_><_>12 17 1 4 3.</_></rects></_>
+<_><rects><_>11 17 3 4 -1.</_><_>12 17 1 4 3.</_></rects></_>
+<_><rects><_>0 4 8 10 -1.</_><_>4 4 4 10 2.</_></rects></_>
+<_><rects><_>4 13 13 4 -1.</_><_>4 14 13 2 2.</_></rects></_>
+<_><rects><_>5 3 6 9 -1.</_><_>7 6 2 3 9.</_></rects></_>
+<_><rects><_>4 13 13 4 -1.</_><_>4 14 13 2 2.</_></rects></_>
+<_><rects><_>5 3 6 9 -1.</_><_>7 6 2 3 9.</_></rects></_>
+<_><rects><_>4 13 13 4 -1.</_><_>4 14 13 2 2.</_></rects></_>
+<_><rects><_>5 3 6 9 -1.</_><_>7 6 2 3 9.</_></rects></_>
+<_><rects><_>4 13 13 4 -1.</_><_>4 14 13 2 2.</_></rects></_>
+<_><rects><_>6 10 2 3 -1.</_><_>6 11 2 1 3.</_></rects></_>
+<_><rects><_>5 15 8 8 -1.</_><_>5 15 4 4 2.</_><_>9 19 4 4 2.</_></rects></_>
+<_><rects><_>13 4 9 6 -1.</_><_>13 7 9 3 2.</_></rects></_>
+<_><rects><_>15 17 4 8 -1.</_><_>15 17 2 4 2.</_><_>17 21 2 4 2.</_></rects></_>
+<_><rects><_>7 1 14 25 -1.</_><_>14 1 7 25 2.</_></rects></_>
+<_><rects><_>5 6 8 6 -1.</_><_>7 6 4 6 2.</_></rects></_>
+<_><rects><_>13 15 8 11 -1.</_><_>15 15 4 11 2.</_></rects></_>
+<_><rects><_>17 15 3 4 -1.</_><_>17 17 3 2 2.</_></rects></_>
+<_><rects><_>16 17 4 8 -1.</_><_>16 17 2 4 2.</_><_>18 21 2 4 2.</_></rects></_>
+<_><rects><_>17 15 3 4 -1.</_><_>17 17 3 2 2.</_></rects></_>
+<_><rects><_>15 16 4 4 -1.</_><_>15 17 4 2 2.</_></rects></_>
+<_><rects><_>14 15 1 6 -1.</_><_>14 18 1 3 2.</_></rects></_>
+<_><rects><_>13 7 5 15 -1.</_><_>13 12 5 5 3.</_></rects></_>
+<_><rects><_>14 15 1 6 -1.</_><_>14 18 1 3 2.</_></rects></_>
+<_><rects><_>3 22 7 3 -1.</_><_>3 23 7 1 3.</_></rects></_>
+<_><rects><_>3 22 7 3 -1.</_><_>3 23 7 1 3.</_></rects></_>
+<_><rects><_>6 18 10 6 -1.</_><_>6 21 10 3 2.</_></rects></_>
+<_><rects><_>0 18 4 8 -1.</_><_>0 18 2 4 2.</_><_>2 22 2 4 2.</_></rects></_>
+<_><rects><_>3 22 7 3 -1.</_><_>3 23 7 1 3.</_></rects></_>
+<_><rects><_>0 18 4 8 -1.</_><_>0 18 2 4 2.</_><_>2 22 2 4 2.</_></rects></_>
+<_><rects><_>1 18 14 8 -1.</_><_>8 18 7 8 2.</_></rects></_>
+<_><rects><_>17 15 3 4 -1.</_><_>17 17 3 2 2.</_></rects></_>
+<_><rects><_>1 18 14 8 -1.</_><_>8 18 7 8 2.</_></rects></_>
+<_><rects><_>7 19 14 4 -1.</_><_>7 21 14 2 2.</_></rects></_>
+<_><rects><_>16 17 4 8 -1.</_><_>16 17 2 4 2.</_><_>18 21 2 4 2.</_></rects></_>
+<_><rects><_>16 12 4 10 -1.</_><_>16 17 4 5 2.</_></rects></_>
+<_><rects><_>17 16 2 8 -1.</_><_>17 16 1 4 2.</_><_>18 20 1 4 2.</_></rects></_>
+<_><rects><_>15 17 4 8 -1.</_><_>15 17 2 4 2.</_><_>17 21 2 4 2.</_></rects></_>
+<_><rects><_>0 18 18 4 -1.</_><_>0 20 18 2 2.</_></rects></_>
+<_><rects><_>16 12 4 10 -1.</_><_>16 17 4 5 2.</_></rects></_>
+<_><rects><_>15 17 4 8 -1.</_><_>15 17 2 4 2.</_><_>17 21 2 4 2.</_></rects></_>
+<_><rects><_>5 9 3 3 -1.</_><_>5 10 3 1 3.</_></rects></_>
+<_><rects><_>5 9 3 3 -1.</_><_>5 10 3 1 3.</_></rects></_>
+<_><rects><_>7 18 12 4 -1.</_><_>7 20 12 2 2.</_></rects></_>
+<_><rects><_>14 14 1 6 -1.</_><_>14 17 1 3 2.</_></rects></_>
+<_><rects><_>6 19 14 4 -1.</_><_>6 21 14 2 2.</_></rects></_>
+<_><rects><_>6 19 14 4 -1.</_><_>6 21 14 2 2.</_></rects></_>
+<_><rects><_>6 18 10 6 -1.</_><_>6 21 10 3 2.</_></rects></_>
+<_><rects><_>7 15 3 6 -1.</_><_>7 18 3 3 2.</_></rects></_>
+<_><rects><_>7 15 3 6 -1.</_><_>7 18 3 3 2.</_></rects></_>
+<_><rects><_>9 0 5 4 -1.</_><_>9 2 5 2 2.</_></rects></_>
+<_><rects><_>10 8 10 4 -1.</_><_>10 10 10 2 2.</_></rects></_>
+<_><rects><_>0 18 18 4 -1.</_><_>0 20 18 2 2.</_></rects></_>
+<_><rects><_>1 18 14 8 -1.</_><_>8 18 7 8 2.</_></rects></_>
+<_><rects><_>11 21 3 4 -1.</_><_>12 21 1 4 3.</_></rects></_>
+<_><rects><_>0 0 2 12 -1.</_><_>0 0 1 6 2.</_><_>1 6 1 6 2.</_></rects></_>
+<_><rects><_>13 2 8 4 -1.</_><_>13 3 8 2 2.</_></rects></_>
+<_><rects><_>3 3 6 16 -1.</_><_>6 3 3 16 2.</_></rects></_>
+<_><rects><_>13 2 8 4 -1.</_><_>13 3 8 2 2.</_></rects></_>
+<_><rects><_>13 2 8 4 -1.</_><_>13 3 8 2 2.</_></rects></_>
+<_><rects><_>5 7 6 4 -1.</_><_>5 7 3 2 2.</_><_>8 9 3 2 2.</_></rects></_>
+<_><rects><_>3 22 7 3 -1.</_><_>3 23 7 1 3.</_></rects></_>
+<_><rects><_>16 17 4 8 -1.</_><_>16 17 2 4 2.</_><_>18 21 2 4 2.</_></rects></_>
+<_><rects><_>16 17 4 8 -1.</_><_>16 17 2 4 2.</_><_>18 21 2 4 2.</_></rects></_>
+<_><rects><_>17 13 3 8 -1.</_><_>17 17 3 4 2.</_></rects></_>
+<_><rects><_>6 10 2 13 -1.</_><_>7 10 1 13 2.</_></rects></_>
+<_><rects><_>7 0 4 9 -1.</_><_>8 0 2 9 2.</_></rects></_>
+<_><rects><_>6 10 2 13 -1.</_><_>7 10 1 13 2.</_></rects></_>
+<_><rects><_>3 22 7 3 -1.</_><_>3 23 7 1 3.</_></rects></_>
+<_><rects><_>5 18 12 3 -1.</_><_>5 19 12 1 3.</_></rects></_>
+<_><rects><_>3 17 10 3 -1.</_><_>3 18 10 1 3.</_></rects></_>
+<_><rects><_>15 20 4 4 -1.</_><_>15 21 4 2 2.</_></rects></_>
+<_><rects><_>18 5 3 6 -1.</_><_>18 7 3 2 3.</_></rects></_>
+<_><rects><_>5 18 12 3 -1.</_><_>5 19 12 1 3.</_></rects></_>
+<_><rects><_>3 17 10 3 -1.</_><_>3 18 10 1 3.</_></rects></_>
+<_><rects><_>3 17 10 3 -1.</_><_>3 18 10 1 3.</_></rects></_>
+<_><rects><_>17 1 5 3 -1.</_><_>17 2 5 1 3.</_></rects></_>
+<_><rects><_>7 1 2 6 -1.</_><_>7 4 2 3 2.</_></rects></_>
+<_><rects><_>14 10 4 2 -1.</_><_>14 11 4 1 2.</_></rects></_>
+<_><rects><_>14 10 4 2 -1.</_><_>14 11 4 1 2.</_></rects></_>
+<_><rects><_>3 2 6 6 -1.</_><_>3 5 6 3 2.</_></rects></_>
+<_><rects><_>7 1 2 6 -1.</_><_>7 4 2 3 2.</_></rects></_>
+<_><rects><_>14 10 4 2 -1.</_><_>14 11 4 1 2.</_></rects></_>
+<_><rects><_>9 19 3 3 -1.</_><_>10 19 1 3 3.</_></rects></_>
+<_><rects><_>19 9 3 3 -1.</_><_>19 10 3 1 3.</_></rects></_>
+<_><rects><_>1 24 10 2 -1.</_><_>1 24 5 1 2.</_><_>6 25 5 1 2.</_></rects></_>
+<_><rects><_>19 1 1 20 -1.</_><_>19 11 1 10 2.</_></rects></_>
+<_><rects><_>19 9 3 3 -1.</_><_>19 10 3 1 3.</_></rects></_>
+<_><rects><_>11 11 4 1 -1.</_><_>13 11 2 1 2.</_></rects></_>
+<_><rects><_>19 5 3 6 -1.</_><_>19 7 3 2 3.</_></rects></_>
+<_><rects><_>10 13 3 3 -1.</_><_>11 13 1 3 3.</_></rects></_>
+<_><rects><_>9 14 3 9 -1.</_><_>9 17 3 3 3.</_></rects></_>
+<_><rects><_>10 13 3 3 -1.</_><_>11 13 1 3 3.</_></rects></_>
+<_><rects><_>10 13 3 3 -1.</_><_>11 13 1 3 3.</_></rects></_>
+<_><rects><_>10 13 3 3 -1.</_><_>11 13 1 3 3.</_></rects></_>
+<_><rects><_>0 25 18 1 -1.</_><_>6 25 6 1 3.</_></rects></_>
+<_><rects><_>9 19 3 3 -1.</_><_>10 19 1 3 3.</_></rects></_>
+<_><rects><_>9 19 3 3 -1.</_><_>10 19 1 3 3.</_></rects></_>
+<_><rects><_>9 19 3 3 -1.</_><_>10 19 1 3 3.</_></rects></_>
+<_><rects><_>9 19 3 3 -1.</_><_>10 19 1 3 3.</_></rects></_>
+<_><rects><_>7 1 2 6 -1.</_><_>7 4 2 3 2.</_></rects></_>
+<_><rects><_>10 13 3 3 -1.</_><_>11 13 1 3 3.</_></rects></_>
+<_><rects><_>0 25 18 1 -1.</_><_>6 25 6 1 3.</_></rects></_>
+<_><rects><_>0 25 18 1 -1.</_><_>6 25 6 1 3.</_></rects></_>
+<_><rects><_>15 16 4 4 -1.</_><_>15 17 4 2 2.</_></rects></_>
+<_><rects><_>11 10 8 12 -1.</_><_>11 10 4 6 2.</_><_>15 16 4 6 2.</_></rects></_>
+<_><rects><_>4 17 9 8 -1.</_><_>7 17 3 8 3.</_></rects></_>
+<_><rects><_>9 14 3 9 -1.</_><_>9 17 3 3 3.</_></rects></_>
+<_><rects><_>15 16 4 4 -1.</_><_>15 17 4 2 2.</_></rects></_>
+<_><rects><_>11 10 8 12 -1.</_><_>11 10 4 6 2.</_><_>15 16 4 6 2.</_></rects></_>
+<_><rects><_>0 25 18 1 -1.</_><_>6 25 6 1 3.</_></rects></_>
+<_><rects><_>8 0 2 3 -1.</_><_>9 0 1 3 2.</_></rects></_>
+<_><rects><_>8 0 2 3 -1.</_><_>9 0 1 3 2.</_></rects></_>
+<_><rects><_>4 17 9 8 -1.</_><_>7 17 3 8 3.</_></rects></_>
+<_><rects><_>7 1 2 6 -1.</_><_>7 4 2 3 2.</_></rects></_>
+<_><rects><_>4 17 9 8 -1.</_><_>7 17 3 8 3.</_></rects></_>
+<_><rects><_>5 0 2 8 -1.</_><_>5 4 2 4 2.</_></rects></_>
+<_><rects><_>9 0 2 2 -1.</_><_>9 0 1 1 2.</_><_>10 1 1 1 2.</_></rects></_>
+<_><rects><_>5 0 2 8 -1.</_><_>5 4 2 4 2.</_></rects></_>
+<_><rects><_>0 2 6 4 -1.</_><_>0 3 6 2 2.</_></rects></_>
+<_><rects><_>0 2 6 4 -1.</_><_>0 3 6 2 2.</_></rects></_>
+<_><rects><_>9 7 8 18 -1.</_><_>9 7 4 9 2.</_><_>13 16 4 9 2.</_></rects></_>
+<_><rects><_>7 1 2 6 -1.</_><_>7 4 2 3 2.</_></rects></_>
+<_><rects><_>7 1 2 6 -1.</_><_>7 4 2 3 2.</_></rects></_>
+<_><rects><_>7 1 2 6 -1.</_><_>7 4 2 3 2.</_></rects></_>
+<_><rects><_>9 16 6 2 -1.</_><_>9 16 3 1 2.</_><_>12 17 3 1 2.</_></rects></_>
+<_><rects><_>9 16 6 2 -1.</_><_>9 16 3 1 2.</_><_>12 17 3 1 2.</_></rects></_>
+<_><rects><_>4 17 2 3 -1.</_><_>4 18 2 1 3.</_></rects></_>
+<_><rects><_>4 17 2 3 -1.</_><_>4 18 2 1 3.</_></rects></_>
+<_><rects><_>6 7 8 8 -1.</_><_>8 7 4 8 2.</_></rects></_>
+<_><rects><_>4 17 2 3 -1.</_><_>4 18 2 1 3.</_></rects></_>
+<_><rects><_>4 13 14 3 -1.</_><_>4 14 14 1 3.</_></rects></_>
+<_><rects><_>17 0 4 4 -1.</_><_>17 0 2 2 2.</_><_>19 2 2 2 2.</_></rects></_>
+<_><rects><_>16 1 6 3 -1.</_><_>18 1 2 3 3.</_></rects></_>
+<_><rects><_>16 1 6 3 -1.</_><_>18 1 2 3 3.</_></rects></_>
+<_><rects><_>16 0 5 4 -1.</_><_>16 1 5 2 2.</_></rects></_>
+<_><rects><_>16 1 6 3 -1.</_><_>18 1 2 3 3.</_></rects></_>
+<_><rects><_>16 1 6 3 -1.</_><_>18 1 2 3 3.</_></rects></_>
+<_><rects><_>16 1 6 3 -1.</_><_>18 1 2 3 3.</_></rects></_>
+<_><rects><_>13 21 4 1 -1.</_><_>15 21 2 1 2.</_></rects></_>
+<_><rects><_>4 17 2 3 -1.</_><_>4 18 2 1 3.</_></rects></_>
+<_><rects><_>4 17 2 3 -1.</_><_>4 18 2 1 3.</_></rects></_>
+<_><rects><_>4 13 14 3 -1.</_><_>4 14 14 1 3.</_></rects></_>
+<_><rects><_>14 3 2 2 -1.</_><_>15 3 1 2 2.</_></rects></_>
+<_><rects><_>5 18 11 3 -1.</_><_>5 19 11 1 3.</_></rects></_>
+<_><rects><_>14 3 2 2 -1.</_><_>15 3 1 2 2.</_></rects></_>
+<_><rects><_>0 3 4 9 -1.</_><_>0 6 4 3 3.</_></rects></_>
+<_><rects><_>0 5 3 6 -1.</_><_>0 7 3 2 3.</_></rects></_>
+<_><rects><_>0 2 3 12 -1.</_><_>0 6 3 4 3.</_></rects></_>
+<_><rects><_>14 8 3 15 -1.</_><_>15 8 1 15 3.</_></rects></_>
+<_><rects><_>4 1 3 17 -1.</_><_>5 1 1 17 3.</_></rects></_>
+<_><rects><_>0 5 3 6 -1.</_><_>0 7 3 2 3.</_></rects></_>
+<_><rects><_>1 11 21 9 -1.</_><_>8 11 7 9 3.</_></rects></_>
+<_><rects><_>16 18 3 4 -1.</_><_>16 19 3 2 2.</_></rects></_>
+<_><rects><_>13 19 3 6 -1.</_><_>13 22 3 3 2.</_></rects></_>
+<_><rects><_>8 11 4 3 -1.</_><_>8 12 4 1 3.</_></rects></_>
+<_><rects><_>11 20 8 2 -1.</_><_>15 20 4 2 2.</_></rects></_>
+<_><rects><_>11 20 8 2 -1.</_><_>15 20 4 2 2.</_></rects></_>
+<_><rects><_>11 20 8 2 -1.</_><_>15 20 4 2 2.</_></rects></_>
+<_><rects><_>11 20 8 2 -1.</_><_>15 20 4 2 2.</_></rects></_>
+<_><rects><_>8 11 4 3 -1.</_><_>8 12 4 1 3.</_></rects></_>
+<_><rects><_>8 11 4 3 -1.</_><_>8 12 4 1 3.</_></rects></_>
+<_><rects><_>4 13 14 3 -1.</_><_>4 14 14 1 3.</_></rects></_>
+<_><rects><_>4 13 14 3 -1.</_><_>4 14 14 1 3.</_></rects></_>
+<_><rects><_>4 13 14 3 -1.</_><_>4 14 14 1 3.</_></rects></_>
+<_><rects><_>12 2 5 8 -1.</_><_>12 6 5 4 2.</_></rects></_>
+<_><rects><_>7 5 8 16 -1.</_><_>9 5 4 16 2.</_></rects></_>
+<_><rects><_>10 22 3 3 -1.</_><_>10 23 3 1 3.</_></rects></_>
+<_><rects><_>4 18 12 3 -1.</_><_>4 19 12 1 3.</_></rects></_>
+<_><rects><_>4 13 14 3 -1.</_><_>4 14 14 1 3.</_></rects></_>
+<_><rects><_>4 18 12 3 -1.</_><_>4 19 12 1 3.</_></rects></_>
+<_><rects><_>4 11 12 6 -1.</_><_>4 13 12 2 3.</_></rects></_>
+<_><rects><_>4 18 12 3 -1.</_><_>4 19 12 1 3.</_></rects></_>
+<_><rects><_>4 18 12 3 -1.</_><_>4 19 12 1 3.</_></rects></_>
+<_><rects><_>5 8 2 8 -1.</_><_>5 10 2 4 2.</_></rects></_>
+<_><rects><_>7 5 8 16 -1.</_><_>9 5 4 16 2.</_></rects></_>
+<_><rects><_>5 8 2 8 -1.</_><_>5 10 2 4 2.</_></rects></_>
+<_><rects><_>11 20 8 2 -1.</_><_>15 20 4 2 2.</_></rects></_>
+<_><rects><_>13 19 3 6 -1.</_><_>13 22 3 3 2.</_></rects></_>
+<_><rects><_>3 22 16 1 -1.</_><_>11 22 8 1 2.</_></rects></_>
+<_><rects><_>13 19 3 6 -1.</_><_>13 22 3 3 2.</_></rects></_>
+<_><rects><_>19 10 3 4 -1.</_><_>19 11 3 2 2.</_></rects></_>
+<_><rects><_>9 11 13 12 -1.</_><_>9 17 13 6 2.</_></rects></_>
+<_><rects><_>19 10 3 4 -1.</_><_>19 11 3 2 2.</_></rects></_>
+<_><rects><_>7 8 3 12 -1.</_><_>7 12 3 4 3.</_></rects></_>
+<_><rects><_>19 10 3 4 -1.</_><_>19 11 3 2 2.</_></rects></_>
+<_><rects><_>14 8 3 15 -1.</_><_>15 8 1 15 3.</_></rects></_>
+<_><rects><_>19 10 3 4 -1.</_><_>19 11 3 2 2.</_></rects></_>
+<_><rects><_>10 15 10 6 -1.</_><_>10 17 10 2 3.</_></rects></_>
+<_><rects><_>10 15 11 6 -1.</_><_>10 17 11 2 3.</_></rects></_>
+<_><rects><_>13 21 4 1 -1.</_><_>15 21 2 1 2.</_></rects></_>
+<_><rects><_>0 6 12 11 -1.</_><_>4 6 4 11 3.</_></rects></_>
+<_><rects><_>13 21 4 1 -1.</_><_>15 21 2 1 2.</_></rects></_>
+<_><rects><_>4 13 12 8 -1.</_><_>8 13 4 8 3.</_></rects></_>
+<_><rects><_>9 11 13 12 -1.</_><_>9 17 13 6 2.</_></rects></_>
+<_><rects><_>5 19 12 7 -1.</_><_>8 19 6 7 2.</_></rects></_>
+<_><rects><_>4 5 6 1 -1.</_><_>7 5 3 1 2.</_></rects></_>
+<_><rects><_>3 1 4 20 -1.</_><_>3 1 2 10 2.</_><_>5 11 2 10 2.</_></rects></_>
+<_><rects><_>4 5 6 1 -1.</_><_>7 5 3 1 2.</_></rects></_>
+<_><rects><_>6 7 1 3 -1.</_><_>6 8 1 1 3.</_></rects></_>
+<_><rects><_>6 7 1 3 -1.</_><_>6 8 1 1 3.</_></rects></_>
+<_><rects><_>11 2 2 18 -1.</_><_>11 11 2 9 2.</_></rects></_>
+<_><rects><_>0 10 4 14 -1.</_><_>1 10 2 14 2.</_></rects></_>
+<_><rects><_>4 5 6 1 -1.</_><_>7 5 3 1 2.</_></rects></_>
+<_><rects><_>10 11 5 3 -1.</_><_>10 12 5 1 3.</_></rects></_>
+<_><rects><_>11 2 2 18 -1.</_><_>11 11 2 9 2.</_></rects></_>
+<_><rects><_>12 10 6 16 -1.</_><_>15 10 3 16 2.</_></rects></_>
+<_><rects><_>10 11 5 3 -1.</_><_>10 12 5 1 3.</_></rects></_>
+<_><rects><_>11 2 2 18 -1.</_><_>11 11 2 9 2.</_></rects></_>
+<_><rects><_>5 14 1 3 -1.</_><_>5 15 1 1 3.</_></rects></_>
+<_><rects><_>5 14 1 3 -1.</_><_>5 15 1 1 3.</_></rects></_>
+<_><rects><_>3 4 18 6 -1.</_><_>12 4 9 6 2.</_></rects></_>
+<_><rects><_>16 2 2 16 -1.</_><_>16 2 1 8 2.</_><_>17 10 1 8 2.</_></rects></_>
+<_><rects><_>8 13 14 8 -1.</_><_>8 13 7 4 2.</_><_>15 17 7 4 2.</_></rects></_>
+<_><rects><_>16 2 2 16 -1.</_><_>16 2 1 8 2.</_><_>17 10 1 8 2.</_></rects></_>
+<_><rects><_>0 6 12 11 -1.</_><_>4 6 4 11 3.</_></rects></_>
+<_><rects><_>3 9 16 12 -1.</_><_>3 12 16 6 2.</_></rects></_>
+<_><rects><_>4 5 6 1 -1.</_><_>7 5 3 1 2.</_></rects></_>
+<_><rects><_>16 2 2 16 -1.</_><_>16 2 1 8 2.</_><_>17 10 1 8 2.</_></rects></_>
+<_><rects><_>16 2 2 16 -1.</_><_>16 2 1 8 2.</_><_>17 10 1 8 2.</_></rects></_>
+<_><rects><_>11 2 2 18 -1.</_><_>11 11 2 9 2.</_></rects></_>
+<_><rects><_>4 5 6 1 -1.</_><_>7 5 3 1 2.</_></rects></_>
+<_><rects><_>4 5 6 1 -1.</_><_>7 5 3 1 2.</_></rects></_>
+<_><rects><_>13 7 8 18 -1.</_><_>15 7 4 18 2.</_></rects></_>
+<_><rects><_>0 6 12 11 -1.</_><_>4 6 4 11 3.</_></rects></_>
+<_><rects><_>3 4 18 6 -1.</_><_>12 4 9 6 2.</_></rects></_>
+<_><rects><_>0 6 12 11 -1.</_><_>4 6 4 11 3.</_></rects></_>
+<_><rects><_>3 4 18 6 -1.</_><_>12 4 9 6 2.</_></rects></_>
+<_><rects><_>10 15 10 6 -1.</_><_>10 17 10 2 3.</_></rects></_>
+<_><rects><_>16 2 2 16 -1.</_><_>16 2 1 8 2.</_><_>17 10 1 8 2.</_></rects></_>
+<_><rects><_>2 15 2 8 -1.</_><_>2 15 1 4 2.</_><_>3 19 1 4 2.</_></rects></_>
+<_><rects><_>12 10 6 16 -1.</_><_>15 10 3 16 2.</_></rects></_>
+<_><rects><_>2 15 2 8 -1.</_><_>2 15 1 4 2.</_><_>3 19 1 4 2.</_></rects></_>
+<_><rects><_>16 2 2 16 -1.</_><_>16 2 1 8 2.</_><_>17 10 1 8 2.</_></rects></_>
+<_><rects><_>16 2 2 16 -1.</_><_>16 2 1 8 2.</_><_>17 10 1 8 2.</_></rects></_>
+<_><rects><_>5 2 16 14 -1.</_><_>5 2 8 7 2.</_><_>13 9 8 7 2.</_></rects></_>
+<_><rects><_>14 9 6 6 -1.</_><_>16 11 2 2 9.</_></rects></_>
+<_><rects><_>8 1 4 8 -1.</_><_>8 5 4 4 2.</_></rects></_>
+<_><rects><_>14 3 2 18 -1.</_><_>14 12 2 9 2.</_></rects></_>
+<_><rects><_>4 9 13 8 -1.</_><_>4 13 13 4 2.</_></rects></_>
+<_><rects><_>4 9 13 8 -1.</_><_>4 13 13 4 2.</_></rects></_>
+<_><rects><_>9 3 12 1 -1.</_><_>15 3 6 1 2.</_></rects></_>
+<_><rects><_>6 4 16 9 -1.</_><_>6 7 16 3 3.</_></rects></_>
+<_><rects><_>6 4 16 9 -1.</_><_>6 7 16 3 3.</_></rects></_>
+<_><rects><_>4 11 7 2 -1.</_><_>4 12 7 1 2.</_></rects></_>
+<_><rects><_>4 11 7 2 -1.</_><_>4 12 7 1 2.</_></rects></_>
+<_><rects><_>11 21 6 4 -1.</_><_>11 21 3 2 2.</_><_>14 23 3 2 2.</_></rects></_>
+<_><rects><_>5 5 14 16 -1.</_><_>5 13 14 8 2.</_></rects></_>
+<_><rects><_>10 13 3 8 -1.</_><_>10 15 3 4 2.</_></rects></_>
+<_><rects><_>9 22 9 2 -1.</_><_>12 22 3 2 3.</_></rects></_>
+<_><rects><_>9 22 9 2 -1.</_><_>12 22 3 2 3.</_></rects></_>
+<_><rects><_>11 21 6 4 -1.</_><_>11 21 3 2 2.</_><_>14 23 3 2 2.</_></rects></_>
+<_><rects><_>11 21 6 4 -1.</_><_>11 21 3 2 2.</_><_>14 23 3 2 2.</_></rects></_>
+<_><rects><_>9 22 9 2 -1.</_><_>12 22 3 2 3.</_></rects></_>
+<_><rects><_>0 9 16 6 -1.</_><_>0 11 16 2 3.</_></rects></_>
+<_><rects><_>14 12 8 14 -1.</_><_>16 12 4 14 2.</_></rects></_>
+<_><rects><_>14 12 8 14 -1.</_><_>16 12 4 14 2.</_></rects></_>
+<_><rects><_>6 21 6 1 -1.</_><_>9 21 3 1 2.</_></rects></_>
+<_><rects><_>13 3 5 18 -1.</_><_>13 12 5 9 2.</_></rects></_>
+<_><rects><_>11 15 7 4 -1.</_><_>11 17 7 2 2.</_></rects></_>
+<_><rects><_>4 5 4 14 -1.</_><_>4 12 4 7 2.</_></rects></_>
+<_><rects><_>13 3 5 18 -1.</_><_>13 12 5 9 2.</_></rects></_>
+<_><rects><_>4 9 6 4 -1.</_><_>6 9 2 4 3.</_></rects></_>
+<_><rects><_>10 6 8 16 -1.</_><_>10 6 4 8 2.</_><_>14 14 4 8 2.</_></rects></_>
+<_><rects><_>15 4 7 4 -1.</_><_>15 6 7 2 2.</_></rects></_>
+<_><rects><_>0 1 4 25 -1.</_><_>2 1 2 25 2.</_></rects></_>
+<_><rects><_>3 16 18 3 -1.</_><_>3 17 18 1 3.</_></rects></_>
+<_><rects><_>11 0 1 6 -1.</_><_>11 3 1 3 2.</_></rects></_>
+<_><rects><_>3 16 18 3 -1.</_><_>3 17 18 1 3.</_></rects></_>
+<_><rects><_>10 13 3 8 -1.</_><_>10 15 3 4 2.</_></rects></_>
+<_><rects><_>0 1 4 25 -1.</_><_>2 1 2 25 2.</_></rects></_>
+<_><rects><_>10 13 3 8 -1.</_><_>10 15 3 4 2.</_></rects></_>
+<_><rects><_>4 9 12 1 -1.</_><_>7 9 6 1 2.</_></rects></_>
+<_><rects><_>4 4 14 16 -1.</_><_>4 12 14 8 2.</_></rects></_>
+<_><rects><_>11 0 1 6 -1.</_><_>11 3 1 3 2.</_></rects></_>
+<_><rects><_>4 4 14 16 -1.</_><_>4 12 14 8 2.</_></rects></_>
+<_><rects><_>9 0 3 10 -1.</_><_>9 5 3 5 2.</_></rects></_>
+<_><rects><_>3 16 18 3 -1.</_><_>3 17 18 1 3.</_></rects></_>
+<_><rects><_>3 8 3 12 -1.</_><_>3 11 3 6 2.</_></rects></_>
+<_><rects><_>1 1 15 9 -1.</_><_>1 4 15 3 3.</_></rects></_>
+<_><rects><_>1 1 15 9 -1.</_><_>1 4 15 3 3.</_></rects></_>
+<_><rects><_>7 12 5 4 -1.</_><_>7 14 5 2 2.</_></rects></_>
+<_><rects><_>1 7 9 12 -1.</_><_>1 13 9 6 2.</_></rects></_>
+<_><rects><_>1 7 9 12 -1.</_><_>1 13 9 6 2.</_></rects></_>
+<_><rects><_>9 0 3 10 -1.</_><_>9 5 3 5 2.</_></rects></_>
+<_><rects><_>1 7 9 12 -1.</_><_>1 13 9 6 2.</_></rects></_>
+<_><rects><_>7 16 11 4 -1.</_><_>7 18 11 2 2.</_></rects></_>
+<_><rects><_>7 16 11 4 -1.</_><_>7 18 11 2 2.</_></rects></_>
+<_><rects><_>8 1 4 8 -1.</_><_>8 5 4 4 2.</_></rects></_>
+<_><rects><_>4 4 14 16 -1.</_><_>4 12 14 8 2.</_></rects></_>
+<_><rects><_>9 0 3 10 -1.</_><_>9 5 3 5 2.</_></rects></_>
+<_><rects><_>4 4 14 16 -1.</_><_>4 12 14 8 2.</_></rects></_>
+<_><rects><_>4 7 12 8 -1.</_><_>4 9 12 4 2.</_></rects></_>
+<_><rects><_>1 20 5 3 -1.</_><_>1 21 5 1 3.</_></rects></_>
+<_><rects><_>16 2 3 17 -1.</_><_>17 2 1 17 3.</_></rects></_>
+<_><rects><_>1 20 5 3 -1.</_><_>1 21 5 1 3.</_></rects></_>
+<_><rects><_>2 13 9 3 -1.</_><_>5 13 3 3 3.</_></rects></_>
+<_><rects><_>20 1 2 12 -1.</_><_>21 1 1 12 2.</_></rects></_>
+<_><rects><_>16 3 6 15 -1.</_><_>19 3 3 15 2.</_></rects></_>
+<_><rects><_>2 13 9 3 -1.</_><_>5 13 3 3 3.</_></rects></_>
+<_><rects><_>6 8 6 5 -1.</_><_>8 8 2 5 3.</_></rects></_>
+<_><rects><_>8 16 3 1 -1.</_><_>9 16 1 1 3.</_></rects></_>
+<_><rects><_>9 5 6 12 -1.</_><_>11 5 2 12 3.</_></rects></_>
+<_><rects><_>6 8 6 5 -1.</_><_>8 8 2 5 3.</_></rects></_>
+<_><rects><_>11 0 6 22 -1.</_><_>14 0 3 22 2.</_></rects></_>
+<_><rects><_>2 13 9 3 -1.</_><_>5 13 3 3 3.</_></rects></_>
+<_><rects><_>2 13 9 2 -1.</_><_>5 13 3 2 3.</_></rects></_>
+<_><rects><_>3 17 1 3 -1.</_><_>3 18 1 1 3.</_></rects></_>
+<_><rects><_>1 12 18 12 -1.</_><_>7 16 6 4 9.</_></rects></_>
+<_><rects><_>3 17 1 3 -1.</_><_>3 18 1 1 3.</_></rects></_>
+<_><rects><_>12 9 6 15 -1.</_><_>15 9 3 15 2.</_></rects></_>
+<_><rects><_>1 12 18 12 -1.</_><_>7 16 6 4 9.</_></rects></_>
+<_><rects><_>7 20 6 2 -1.</_><_>7 20 3 1 2.</_><_>10 21 3 1 2.</_></rects></_>
+<_><rects><_>12 9 6 15 -1.</_><_>15 9 3 15 2.</_></rects></_>
+<_><rects><_>10 23 2 2 -1.</_><_>10 24 2 1 2.</_></rects></_>
+<_><rects><_>12 0 8 7 -1.</_><_>16 0 4 7 2.</_></rects></_>
+<_><rects><_>10 23 2 2 -1.</_><_>10 24 2 1 2.</_></rects></_>
+<_><rects><_>14 2 8 15 -1.</_><_>18 2 4 15 2.</_></rects></_>
+<_><rects><_>12 0 8 7 -1.</_><_>16 0 4 7 2.</_></rects></_>
+<_><rects><_>11 21 6 4 -1.</_><_>11 21 3 2 2.</_><_>14 23 3 2 2.</_></rects></_>
+<_><rects><_>20 1 2 12 -1.</_><_>21 1 1 12 2.</_></rects></_>
+<_><rects><_>15 15 3 3 -1.</_><_>16 16 1 1 9.</_></rects></_>
+<_><rects><_>2 12 4 12 -1.</_><_>4 12 2 12 2.</_></rects></_>
+<_><rects><_>15 15 3 3 -1.</_><_>16 16 1 1 9.</_></rects></_>
+<_><rects><_>3 21 6 1 -1.</_><_>6 21 3 1 2.</_></rects></_>
+<_><rects><_>16 1 4 16 -1.</_><_>18 1 2 16 2.</_></rects></_>
+<_><rects><_>3 21 6 1 -1.</_><_>6 21 3 1 2.</_></rects></_>
+<_><rects><_>1 12 18 12 -1.</_><_>7 16 6 4 9.</_></rects></_>
+<_><rects><_>9 18 6 2 -1.</_><_>9 18 3 1 2.</_><_>12 19 3 1 2.</_></rects></_>
+<_><rects><_>12 15 9 3 -1.</_><_>12 16 9 1 3.</_></rects></_>
+<_><rects><_>9 18 6 2 -1.</_><_>9 18 3 1 2.</_><_>12 19 3 1 2.</_></rects></_>
+<_><rects><_>16 3 6 15 -1.</_><_>19 3 3 15 2.</_></rects></_>
+<_><rects><_>1 20 6 3 -1.</_><_>1 21 6 1 3.</_></rects></_>
+<_><rects><_>16 3 6 15 -1.</_><_>19 3 3 15 2.</_></rects></_>
+<_><rects><_>2 12 4 12 -1.</_><_>4 12 2 12 2.</_></rects></_>
+<_><rects><_>14 12 4 8 -1.</_><_>14 12 2 4 2.</_><_>16 16 2 4 2.</_></rects></_>
+<_><rects><_>16 3 6 15 -1.</_><_>19 3 3 15 2.</_></rects></_>
+<_><rects><_>12 15 9 3 -1.</_><_>12 16 9 1 3.</_></rects></_>
+<_><rects><_>6 15 3 2 -1.</_><_>7 15 1 2 3.</_></rects></_>
+<_><rects><_>6 15 3 2 -1.</_><_>7 15 1 2 3.</_></rects></_>
+<_><rects><_>2 13 6 1 -1.</_><_>4 13 2 1 3.</_></rects></_>
+<_><rects><_>8 3 6 13 -1.</_><_>10 3 2 13 3.</_></rects></_>
+<_><rects><_>11 8 1 4 -1.</_><_>11 9 1 2 2.</_></rects></_>
+<_><rects><_>8 16 3 1 -1.</_><_>9 16 1 1 3.</_></rects></_>
+<_><rects><_>15 15 4 2 -1.</_><_>15 15 2 1 2.</_><_>17 16 2 1 2.</_></rects></_>
+<_><rects><_>8 16 3 1 -1.</_><_>9 16 1 1 3.</_></rects></_>
+<_><rects><_>8 16 3 1 -1.</_><_>9 16 1 1 3.</_></rects></_>
+<_><rects><_>8 16 3 1 -1.</_><_>9 16 1 1 3.</_></rects></_>
+<_><rects><_>18 4 3 4 -1.</_><_>18 6 3 2 2.</_></rects></_>
+<_><rects><_>1 18 2 3 -1.</_><_>1 19 2 1 3.</_></rects></_>
+<_><rects><_>1 1 16 20 -1.</_><_>1 6 16 10 2.</_></rects></_>
+<_><rects><_>5 0 14 10 -1.</_><_>5 0 7 5 2.</_><_>12 5 7 5 2.</_></rects></_>
+<_><rects><_>14 13 7 10 -1.</_><_>14 18 7 5 2.</_></rects></_>
+<_><rects><_>5 0 14 10 -1.</_><_>5 0 7 5 2.</_><_>12 5 7 5 2.</_></rects></_>
+<_><rects><_>7 11 6 12 -1.</_><_>7 15 6 4 3.</_></rects></_>
+<_><rects><_>13 6 4 19 -1.</_><_>15 6 2 19 2.</_></rects></_>
+<_><rects><_>2 1 7 21 -1.</_><_>2 8 7 7 3.</_></rects></_>
+<_><rects><_>7 1 3 12 -1.</_><_>7 7 3 6 2.</_></rects></_>
+<_><rects><_>19 6 2 18 -1.</_><_>19 12 2 6 3.</_></rects></_>
+<_><rects><_>19 6 2 18 -1.</_><_>19 12 2 6 3.</_></rects></_>
+<_><rects><_>14 13 7 10 -1.</_><_>14 18 7 5 2.</_></rects></_>
+<_><rects><_>19 6 2 18 -1.</_><_>19 12 2 6 3.</_></rects></_>
+<_><rects><_>14 13 7 10 -1.</_><_>14 18 7 5 2.</_></rects></_>
+<_><rects><_>9 20 2 2 -1.</_><_>10 20 1 2 2.</_></rects></_>
+<_><rects><_>0 12 18 4 -1.</_><_>0 13 18 2 2.</_></rects></_>
+<_><rects><_>2 0 7 24 -1.</_><_>2 8 7 8 3.</_></rects></_>
+<_><rects><_>13 6 4 19 -1.</_><_>15 6 2 19 2.</_></rects></_>
+<_><rects><_>0 12 18 4 -1.</_><_>0 13 18 2 2.</_></rects></_>
+<_><rects><_>12 10 6 12 -1.</_><_>12 13 6 6 2.</_></rects></_>
+<_><rects><_>13 6 4 19 -1.</_><_>15 6 2 19 2.</_></rects></_>
+<_><rects><_>6 9 6 5 -1.</_><_>8 9 2 5 3.</_></rects></_>
+<_><rects><_>0 12 18 4 -1.</_><_>0 13 18 2 2.</_></rects></_>
+<_><rects><_>6 9 6 5 -1.</_><_>8 9 2 5 3.</_></rects></_>
+<_><rects><_>0 12 18 4 -1.</_><_>0 13 18 2 2.</_></rects></_>
+<_><rects><_>6 9 6 5 -1.</_><_>8 9 2 5 3.</_></rects></_>
+<_><rects><_>12 10 6 12 -1.</_><_>12 13 6 6 2.</_></rects></_>
+<_><rects><_>2 1 8 21 -1.</_><_>2 8 8 7 3.</_></rects></_>
+<_><rects><_>7 2 13 20 -1.</_><_>7 12 13 10 2.</_></rects></_>
+<_><rects><_>0 12 18 4 -1.</_><_>0 13 18 2 2.</_></rects></_>
+<_><rects><_>14 13 7 10 -1.</_><_>14 18 7 5 2.</_></rects></_>
+<_><rects><_>2 1 8 21 -1.</_><_>2 8 8 7 3.</_></rects></_>
+<_><rects><_>7 11 6 12 -1.</_><_>7 15 6 4 3.</_></rects></_>
+<_><rects><_>14 13 7 10 -1.</_><_>14 18 7 5 2.</_></rects></_>
+<_><rects><_>7 2 13 20 -1.</_><_>7 12 13 10 2.</_></rects></_>
+<_><rects><_>19 7 2 15 -1.</_><_>19 12 2 5 3.</_></rects></_>
+<_><rects><_>14 13 7 10 -1.</_><_>14 18 7 5 2.</_></rects></_>
+<_><rects><_>17 2 2 22 -1.</_><_>17 2 1 11 2.</_><_>18 13 1 11 2.</_></rects></_>
+<_><rects><_>5 16 2 10 -1.</_><_>5 21 2 5 2.</_></rects></_>
+<_><rects><_>14 13 7 10 -1.</_><_>14 18 7 5 2.</_></rects></_>
+<_><rects><_>5 16 2 10 -1.</_><_>5 21 2 5 2.</_></rects></_>
+<_><rects><_>2 1 8 21 -1.</_><_>2 8 8 7 3.</_></rects></_>
+<_><rects><_>17 15 4 5 -1.</_><_>19 15 2 5 2.</_></rects></_>
+<_><rects><_>17 15 4 5 -1.</_><_>19 15 2 5 2.</_></rects></_>
+<_><rects><_>5 16 2 10 -1.</_><_>5 21 2 5 2.</_></rects></_>
+<_><rects><_>14 13 7 10 -1.</_><_>14 18 7 5 2.</_></rects></_>
+<_><rects><_>5 16 2 10 -1.</_><_>5 21 2 5 2.</_></rects></_>
+<_><rects><_>5 16 2 10 -1.</_><_>5 21 2 5 2.</_></rects></_>
+<_><rects><_>17 15 4 5 -1.</_><_>19 15 2 5 2.</_></rects></_>
+<_><rects><_>0 0 19 6 -1.</_><_>0 3 19 3 2.</_></rects></_>
+<_><rects><_>13 6 4 19 -1.</_><_>15 6 2 19 2.</_></rects></_>
+<_><rects><_>0 0 19 6 -1.</_><_>0 3 19 3 2.</_></rects></_>
+<_><rects><_>17 2 2 22 -1.</_><_>17 2 1 11 2.</_><_>18 13 1 11 2.</_></rects></_>
+<_><rects><_>17 2 2 22 -1.</_><_>17 2 1 11 2.</_><_>18 13 1 11 2.</_></rects></_>
+<_><rects><_>0 0 19 6 -1.</_><_>0 3 19 3 2.</_></rects></_>
+<_><rects><_>2 0 7 24 -1.</_><_>2 8 7 8 3.</_></rects></_>
+<_><rects><_>9 23 3 3 -1.</_><_>10 23 1 3 3.</_></rects></_>
+<_><rects><_>0 3 19 8 -1.</_><_>0 5 19 4 2.</_></rects></_>
+<_><rects><_>9 23 3 2 -1.</_><_>10 23 1 2 3.</_></rects></_>
+<_><rects><_>7 8 14 16 -1.</_><_>7 16 14 8 2.</_></rects></_>
+<_><rects><_>17 4 4 3 -1.</_><_>17 5 4 1 3.</_></rects></_>
+<_><rects><_>7 19 6 2 -1.</_><_>7 19 3 1 2.</_><_>10 20 3 1 2.</_></rects></_>
+<_><rects><_>7 19 6 2 -1.</_><_>7 19 3 1 2.</_><_>10 20 3 1 2.</_></rects></_>
+<_><rects><_>17 4 4 3 -1.</_><_>17 5 4 1 3.</_></rects></_>
+<_><rects><_>4 8 12 1 -1.</_><_>10 8 6 1 2.</_></rects></_>
+<_><rects><_>9 14 7 6 -1.</_><_>9 17 7 3 2.</_></rects></_>
+<_><rects><_>11 4 7 6 -1.</_><_>11 7 7 3 2.</_></rects></_>
+<_><rects><_>7 9 11 15 -1.</_><_>7 14 11 5 3.</_></rects></_>
+<_><rects><_>17 4 4 3 -1.</_><_>17 5 4 1 3.</_></rects></_>
+<_><rects><_>4 8 12 1 -1.</_><_>10 8 6 1 2.</_></rects></_>
+<_><rects><_>10 23 3 2 -1.</_><_>11 23 1 2 3.</_></rects></_>
+<_><rects><_>10 23 3 2 -1.</_><_>11 23 1 2 3.</_></rects></_>
+<_><rects><_>10 23 3 2 -1.</_><_>11 23 1 2 3.</_></rects></_>
+<_><rects><_>1 3 18 14 -1.</_><_>10 3 9 14 2.</_></rects></_>
+<_><rects><_>17 8 4 8 -1.</_><_>17 12 4 4 2.</_></rects></_>
+<_><rects><_>13 11 6 3 -1.</_><_>16 11 3 3 2.</_></rects></_>
+<_><rects><_>4 8 12 1 -1.</_><_>10 8 6 1 2.</_></rects></_>
+<_><rects><_>8 17 3 3 -1.</_><_>9 17 1 3 3.</_></rects></_>
+<_><rects><_>11 8 5 8 -1.</_><_>11 10 5 4 2.</_></rects></_>
+<_><rects><_>8 17 3 3 -1.</_><_>9 17 1 3 3.</_></rects></_>
+<_><rects><_>8 17 3 3 -1.</_><_>9 17 1 3 3.</_></rects></_>
+<_><rects><_>1 3 18 14 -1.</_><_>10 3 9 14 2.</_></rects></_>
+<_><rects><_>7 4 5 18 -1.</_><_>7 13 5 9 2.</_></rects></_>
+<_><rects><_>11 8 5 8 -1.</_><_>11 10 5 4 2.</_></rects></_>
+<_><rects><_>2 4 3 10 -1.</_><_>3 4 1 10 3.</_></rects></_>
+<_><rects><_>2 4 3 10 -1.</_><_>3 4 1 10 3.</_></rects></_>
+<_><rects><_>3 8 12 14 -1.</_><_>3 8 6 7 2.</_><_>9 15 6 7 2.</_></rects></_>
+<_><rects><_>3 8 12 14 -1.</_><_>3 8 6 7 2.</_><_>9 15 6 7 2.</_></rects></_>
+<_><rects><_>4 8 12 1 -1.</_><_>10 8 6 1 2.</_></rects></_>
+<_><rects><_>10 10 12 7 -1.</_><_>14 10 4 7 3.</_></rects></_>
+<_><rects><_>5 4 6 17 -1.</_><_>7 4 2 17 3.</_></rects></_>
+<_><rects><_>14 2 4 5 -1.</_><_>16 2 2 5 2.</_></rects></_>
+<_><rects><_>15 0 1 16 -1.</_><_>15 4 1 8 2.</_></rects></_>
+<_><rects><_>15 0 1 16 -1.</_><_>15 4 1 8 2.</_></rects></_>
+<_><rects><_>17 4 4 3 -1.</_><_>17 5 4 1 3.</_></rects></_>
+<_><rects><_>3 0 12 4 -1.</_><_>3 2 12 2 2.</_></rects></_>
+<_><rects><_>3 0 12 4 -1.</_><_>3 2 12 2 2.</_></rects></_>
+<_><rects><_>8 17 3 3 -1.</_><_>9 17 1 3 3.</_></rects></_>
+<_><rects><_>3 21 8 4 -1.</_><_>3 21 4 2 2.</_><_>7 23 4 2 2.</_></rects></_>
+<_><rects><_>3 7 11 15 -1.</_><_>3 12 11 5 3.</_></rects></_>
+<_><rects><_>3 21 8 4 -1.</_><_>3 21 4 2 2.</_><_>7 23 4 2 2.</_></rects></_>
+<_><rects><_>12 6 3 3 -1.</_><_>12 7 3 1 3.</_></rects></_>
+<_><rects><_>15 10 6 8 -1.</_><_>15 10 3 4 2.</_><_>18 14 3 4 2.</_></rects></_>
+<_><rects><_>3 0 19 16 -1.</_><_>3 8 19 8 2.</_></rects></_>
+<_><rects><_>15 10 6 8 -1.</_><_>15 10 3 4 2.</_><_>18 14 3 4 2.</_></rects></_>
+<_><rects><_>9 5 3 4 -1.</_><_>10 5 1 4 3.</_></rects></_>
+<_><rects><_>12 6 3 3 -1.</_><_>12 7 3 1 3.</_></rects></_>
+<_><rects><_>9 5 3 4 -1.</_><_>10 5 1 4 3.</_></rects></_>
+<_><rects><_>9 5 3 4 -1.</_><_>10 5 1 4 3.</_></rects></_>
+<_><rects><_>9 5 3 4 -1.</_><_>10 5 1 4 3.</_></rects></_>
+<_><rects><_>7 3 6 2 -1.</_><_>7 3 3 1 2.</_><_>10 4 3 1 2.</_></rects></_>
+<_><rects><_>12 6 3 3 -1.</_><_>12 7 3 1 3.</_></rects></_>
+<_><rects><_>9 21 4 2 -1.</_><_>11 21 2 2 2.</_></rects></_>
+<_><rects><_>7 22 8 1 -1.</_><_>11 22 4 1 2.</_></rects></_>
+<_><rects><_>2 10 12 4 -1.</_><_>8 10 6 4 2.</_></rects></_>
+<_><rects><_>1 20 6 6 -1.</_><_>1 20 3 3 2.</_><_>4 23 3 3 2.</_></rects></_>
+<_><rects><_>7 21 6 3 -1.</_><_>10 21 3 3 2.</_></rects></_>
+<_><rects><_>9 21 4 2 -1.</_><_>11 21 2 2 2.</_></rects></_>
+<_><rects><_>7 21 6 3 -1.</_><_>10 21 3 3 2.</_></rects></_>
+<_><rects><_>1 20 6 6 -1.</_><_>1 20 3 3 2.</_><_>4 23 3 3 2.</_></rects></_>
+<_><rects><_>9 21 4 3 -1.</_><_>9 22 4 1 3.</_></rects></_>
+<_><rects><_>3 15 1 8 -1.</_><_>3 19 1 4 2.</_></rects></_>
+<_><rects><_>16 6 6 18 -1.</_><_>16 12 6 6 3.</_></rects></_>
+<_><rects><_>3 15 1 8 -1.</_><_>3 19 1 4 2.</_></rects></_>
+<_><rects><_>7 8 12 14 -1.</_><_>11 8 4 14 3.</_></rects></_>
+<_><rects><_>7 8 12 14 -1.</_><_>11 8 4 14 3.</_></rects></_>
+<_><rects><_>2 19 17 4 -1.</_><_>2 21 17 2 2.</_></rects></_>
+<_><rects><_>6 9 8 12 -1.</_><_>6 12 8 6 2.</_></rects></_>
+<_><rects><_>6 9 8 12 -1.</_><_>6 12 8 6 2.</_></rects></_>
+<_><rects><_>16 6 6 18 -1.</_><_>16 12 6 6 3.</_></rects></_>
+<_><rects><_>5 11 6 3 -1.</_><_>5 12 6 1 3.</_></rects></_>
+<_><rects><_>2 19 17 4 -1.</_><_>2 21 17 2 2.</_></rects></_>
+<_><rects><_>2 19 17 4 -1.</_><_>2 21 17 2 2.</_></rects></_>
+<_><rects><_>14 1 8 6 -1.</_><_>14 1 4 3 2.</_><_>18 4 4 3 2.</_></rects></_>
+<_><rects><_>16 6 6 18 -1.</_><_>16 12 6 6 3.</_></rects></_>
+<_><rects><_>16 6 6 18 -1.</_><_>16 12 6 6 3.</_></rects></_>
+<_><rects><_>16 6 6 18 -1.</_><_>16 12 6 6 3.</_></rects></_>
+<_><rects><_>14 1 8 6 -1.</_><_>14 1 4 3 2.</_><_>18 4 4 3 2.</_></rects></_>
+<_><rects><_>6 11 1 6 -1.</_><_>6 13 1 2 3.</_></rects></_>
+<_><rects><_>0 14 21 3 -1.</_><_>7 14 7 3 3.</_></rects></_>
+<_><rects><_>7 14 8 6 -1.</_><_>7 17 8 3 2.</_></rects></_>
+<_><rects><_>4 8 2 9 -1.</_><_>4 11 2 3 3.</_></rects></_>
+<_><rects><_>7 14 8 6 -1.</_><_>7 17 8 3 2.</_></rects></_>
+<_><rects><_>17 6 4 18 -1.</_><_>17 12 4 6 3.</_></rects></_>
+<_><rects><_>5 11 6 3 -1.</_><_>5 12 6 1 3.</_></rects></_>
+<_><rects><_>1 19 6 6 -1.</_><_>1 19 3 3 2.</_><_>4 22 3 3 2.</_></rects></_>
+<_><rects><_>17 6 5 18 -1.</_><_>17 12 5 6 3.</_></rects></_>
+<_><rects><_>5 13 3 12 -1.</_><_>6 13 1 12 3.</_></rects></_>
+<_><rects><_>6 11 1 6 -1.</_><_>6 13 1 2 3.</_></rects></_>
+<_><rects><_>5 13 3 12 -1.</_><_>6 13 1 12 3.</_></rects></_>
+<_><rects><_>5 0 4 7 -1.</_><_>7 0 2 7 2.</_></rects></_>
+<_><rects><_>7 8 12 14 -1.</_><_>11 8 4 14 3.</_></rects></_>
+<_><rects><_>5 0 4 7 -1.</_><_>7 0 2 7 2.</_></rects></_>
+<_><rects><_>7 8 12 14 -1.</_><_>11 8 4 14 3.</_></rects></_>
+<_><rects><_>3 4 13 15 -1.</_><_>3 9 13 5 3.</_></rects></_>
+<_><rects><_>6 11 1 6 -1.</_><_>6 13 1 2 3.</_></rects></_>
+<_><rects><_>5 11 6 3 -1.</_><_>5 12 6 1 3.</_></rects></_>
+<_><rects><_>16 6 6 18 -1.</_><_>16 12 6 6 3.</_></rects></_>
+<_><rects><_>5 11 6 3 -1.</_><_>5 12 6 1 3.</_></rects></_>
+<_><rects><_>3 4 13 15 -1.</_><_>3 9 13 5 3.</_></rects></_>
+<_><rects><_>3 4 13 15 -1.</_><_>3 9 13 5 3.</_></rects></_>
+<_><rects><_>13 3 3 9 -1.</_><_>14 6 1 3 9.</_></rects></_>
+<_><rects><_>13 3 3 9 -1.</_><_>14 6 1 3 9.</_></rects></_>
+<_><rects><_>0 14 22 8 -1.</_><_>0 16 22 4 2.</_></rects></_>
+<_><rects><_>5 13 15 4 -1.</_><_>10 13 5 4 3.</_></rects></_>
+<_><rects><_>16 6 6 18 -1.</_><_>16 12 6 6 3.</_></rects></_>
+<_><rects><_>13 3 3 9 -1.</_><_>14 6 1 3 9.</_></rects></_>
+<_><rects><_>0 14 22 8 -1.</_><_>0 16 22 4 2.</_></rects></_>
+<_><rects><_>12 6 4 8 -1.</_><_>13 6 2 8 2.</_></rects></_>
+<_><rects><_>3 14 3 3 -1.</_><_>4 14 1 3 3.</_></rects></_>
+<_><rects><_>10 9 4 4 -1.</_><_>11 9 2 4 2.</_></rects></_>
+<_><rects><_>12 6 4 8 -1.</_><_>13 6 2 8 2.</_></rects></_>
+<_><rects><_>3 12 2 3 -1.</_><_>3 13 2 1 3.</_></rects></_>
+<_><rects><_>3 12 2 3 -1.</_><_>3 13 2 1 3.</_></rects></_>
+<_><rects><_>6 12 6 4 -1.</_><_>8 12 2 4 3.</_></rects></_>
+<_><rects><_>7 14 8 6 -1.</_><_>9 14 4 6 2.</_></rects></_>
+<_><rects><_>7 15 8 4 -1.</_><_>9 15 4 4 2.</_></rects></_>
+<_><rects><_>9 16 8 3 -1.</_><_>9 17 8 1 3.</_></rects></_>
+<_><rects><_>9 16 8 3 -1.</_><_>9 17 8 1 3.</_></rects></_>
+<_><rects><_>9 7 3 3 -1.</_><_>10 7 1 3 3.</_></rects></_>
+<_><rects><_>9 7 3 3 -1.</_><_>10 7 1 3 3.</_></rects></_>
+<_><rects><_>9 16 8 3 -1.</_><_>9 17 8 1 3.</_></rects></_>
+<_><rects><_>8 4 3 4 -1.</_><_>9 4 1 4 3.</_></rects></_>
+<_><rects><_>7 17 1 3 -1.</_><_>7 18 1 1 3.</_></rects></_>
+<_><rects><_>9 7 3 3 -1.</_><_>10 7 1 3 3.</_></rects></_>
+<_><rects><_>11 15 7 3 -1.</_><_>11 16 7 1 3.</_></rects></_>
+<_><rects><_>11 15 7 3 -1.</_><_>11 16 7 1 3.</_></rects></_>
+<_><rects><_>9 7 6 4 -1.</_><_>11 7 2 4 3.</_></rects></_>
+<_><rects><_>3 12 2 3 -1.</_><_>3 13 2 1 3.</_></rects></_>
+<_><rects><_>13 9 4 3 -1.</_><_>13 10 4 1 3.</_></rects></_>
+<_><rects><_>13 9 4 3 -1.</_><_>13 10 4 1 3.</_></rects></_>
+<_><rects><_>6 12 6 4 -1.</_><_>8 12 2 4 3.</_></rects></_>
+<_><rects><_>6 12 6 4 -1.</_><_>8 12 2 4 3.</_></rects></_>
+<_><rects><_>13 17 2 3 -1.</_><_>13 18 2 1 3.</_></rects></_>
+<_><rects><_>6 10 8 12 -1.</_><_>6 10 4 6 2.</_><_>10 16 4 6 2.</_></rects></_>
+<_><rects><_>9 7 6 4 -1.</_><_>11 7 2 4 3.</_></rects></_>
+<_><rects><_>3 12 2 3 -1.</_><_>3 13 2 1 3.</_></rects></_>
+<_><rects><_>6 9 2 9 -1.</_><_>6 12 2 3 3.</_></rects></_>
+<_><rects><_>10 10 3 3 -1.</_><_>11 10 1 3 3.</_></rects></_>
+<_><rects><_>3 14 3 3 -1.</_><_>4 14 1 3 3.</_></rects></_>
+<_><rects><_>6 10 8 12 -1.</_><_>6 10 4 6 2.</_><_>10 16 4 6 2.</_></rects></_>
+<_><rects><_>6 9 2 9 -1.</_><_>6 12 2 3 3.</_></rects></_>
+<_><rects><_>9 7 6 4 -1.</_><_>11 7 2 4 3.</_></rects></_>
+<_><rects><_>9 24 3 2 -1.</_><_>10 24 1 2 3.</_></rects></_>
+<_><rects><_>5 19 4 3 -1.</_><_>7 19 2 3 2.</_></rects></_>
+<_><rects><_>9 24 3 2 -1.</_><_>10 24 1 2 3.</_></rects></_>
+<_><rects><_>9 5 11 16 -1.</_><_>9 13 11 8 2.</_></rects></_>
+<_><rects><_>9 7 6 4 -1.</_><_>11 7 2 4 3.</_></rects></_>
+<_><rects><_>5 19 4 3 -1.</_><_>7 19 2 3 2.</_></rects></_>
+<_><rects><_>5 19 4 3 -1.</_><_>7 19 2 3 2.</_></rects></_>
+<_><rects><_>11 0 3 9 -1.</_><_>12 3 1 3 9.</_></rects></_>
+<_><rects><_>9 13 4 5 -1.</_><_>10 13 2 5 2.</_></rects></_>
+<_><rects><_>1 3 12 8 -1.</_><_>7 3 6 8 2.</_></rects></_>
+<_><rects><_>9 6 2 8 -1.</_><_>9 6 1 4 2.</_><_>10 10 1 4 2.</_></rects></_>
+<_><rects><_>6 12 6 4 -1.</_><_>8 12 2 4 3.</_></rects></_>
+<_><rects><_>7 17 1 3 -1.</_><_>7 18 1 1 3.</_></rects></_>
+<_><rects><_>6 12 6 4 -1.</_><_>8 12 2 4 3.</_></rects></_>
+<_><rects><_>9 1 3 22 -1.</_><_>10 1 1 22 3.</_></rects></_>
+<_><rects><_>1 3 12 8 -1.</_><_>7 3 6 8 2.</_></rects></_>
+<_><rects><_>13 18 4 3 -1.</_><_>13 19 4 1 3.</_></rects></_>
+<_><rects><_>13 18 4 3 -1.</_><_>13 19 4 1 3.</_></rects></_>
+<_><rects><_>9 5 11 16 -1.</_><_>9 13 11 8 2.</_></rects></_>
+<_><rects><_>7 17 1 3 -1.</_><_>7 18 1 1 3.</_></rects></_>
+<_><rects><_>7 17 1 3 -1.</_><_>7 18 1 1 3.</_></rects></_>
+<_><rects><_>2 13 3 3 -1.</_><_>2 14 3 1 3.</_></rects></_>
+<_><rects><_>6 3 8 10 -1.</_><_>8 3 4 10 2.</_></rects></_>
+<_><rects><_>6 17 10 3 -1.</_><_>6 18 10 1 3.</_></rects></_>
+<_><rects><_>10 1 4 21 -1.</_><_>10 8 4 7 3.</_></rects></_>
+<_><rects><_>11 12 11 9 -1.</_><_>11 15 11 3 3.</_></rects></_>
+<_><rects><_>6 17 10 3 -1.</_><_>6 18 10 1 3.</_></rects></_>
+<_><rects><_>2 13 3 3 -1.</_><_>2 14 3 1 3.</_></rects></_>
+<_><rects><_>19 4 3 12 -1.</_><_>20 4 1 12 3.</_></rects></_>
+<_><rects><_>19 4 3 16 -1.</_><_>20 4 1 16 3.</_></rects></_>
+<_><rects><_>19 4 3 12 -1.</_><_>20 4 1 12 3.</_></rects></_>
+<_><rects><_>19 4 3 12 -1.</_><_>20 4 1 12 3.</_></rects></_>
+<_><rects><_>10 11 8 14 -1.</_><_>10 11 4 7 2.</_><_>14 18 4 7 2.</_></rects></_>
+<_><rects><_>10 11 8 14 -1.</_><_>10 11 4 7 2.</_><_>14 18 4 7 2.</_></rects></_>
+<_><rects><_>19 4 3 16 -1.</_><_>20 4 1 16 3.</_></rects></_>
+<_><rects><_>7 22 3 3 -1.</_><_>8 22 1 3 3.</_></rects></_>
+<_><rects><_>7 22 3 3 -1.</_><_>8 22 1 3 3.</_></rects></_>
+<_><rects><_>3 23 6 2 -1.</_><_>3 23 3 1 2.</_><_>6 24 3 1 2.</_></rects></_>
+<_><rects><_>3 23 6 2 -1.</_><_>3 23 3 1 2.</_><_>6 24 3 1 2.</_></rects></_>
+<_><rects><_>8 17 10 4 -1.</_><_>8 19 10 2 2.</_></rects></_>
+<_><rects><_>1 8 10 14 -1.</_><_>1 8 5 7 2.</_><_>6 15 5 7 2.</_></rects></_>
+<_><rects><_>1 1 14 9 -1.</_><_>8 1 7 9 2.</_></rects></_>
+<_><rects><_>8 23 3 2 -1.</_><_>9 23 1 2 3.</_></rects></_>
+<_><rects><_>3 23 6 2 -1.</_><_>3 23 3 1 2.</_><_>6 24 3 1 2.</_></rects></_>
+<_><rects><_>8 23 3 2 -1.</_><_>9 23 1 2 3.</_></rects></_>
+<_><rects><_>8 23 3 2 -1.</_><_>9 23 1 2 3.</_></rects></_>
+<_><rects><_>10 1 4 21 -1.</_><_>10 8 4 7 3.</_></rects></_>
+<_><rects><_>3 23 6 2 -1.</_><_>3 23 3 1 2.</_><_>6 24 3 1 2.</_></rects></_>
+<_><rects><_>3 23 6 2 -1.</_><_>3 23 3 1 2.</_><_>6 24 3 1 2.</_></rects></_>
+<_><rects><_>1 7 2 4 -1.</_><_>1 8 2 2 2.</_></rects></_>
+<_><rects><_>1 7 2 4 -1.</_><_>1 8 2 2 2.</_></rects></_>
+<_><rects><_>10 1 4 21 -1.</_><_>10 8 4 7 3.</_></rects></_>
+<_><rects><_>9 5 5 15 -1.</_><_>9 10 5 5 3.</_></rects></_>
+<_><rects><_>10 1 4 21 -1.</_><_>10 8 4 7 3.</_></rects></_>
+<_><rects><_>10 2 4 21 -1.</_><_>10 9 4 7 3.</_></rects></_>
+<_><rects><_>3 6 11 6 -1.</_><_>3 8 11 2 3.</_></rects></_>
+<_><rects><_>5 22 4 2 -1.</_><_>5 22 2 1 2.</_><_>7 23 2 1 2.</_></rects></_>
+<_><rects><_>5 22 4 2 -1.</_><_>5 22 2 1 2.</_><_>7 23 2 1 2.</_></rects></_>
+<_><rects><_>11 12 11 9 -1.</_><_>11 15 11 3 3.</_></rects></_>
+<_><rects><_>11 12 11 9 -1.</_><_>11 15 11 3 3.</_></rects></_>
+<_><rects><_>0 8 5 16 -1.</_><_>0 12 5 8 2.</_></rects></_>
+<_><rects><_>1 1 14 9 -1.</_><_>8 1 7 9 2.</_></rects></_>
+<_><rects><_>2 6 12 7 -1.</_><_>6 6 4 7 3.</_></rects></_>
+<_><rects><_>8 7 11 4 -1.</_><_>8 8 11 2 2.</_></rects></_>
+<_><rects><_>11 12 11 9 -1.</_><_>11 15 11 3 3.</_></rects></_>
+<_><rects><_>8 7 11 4 -1.</_><_>8 8 11 2 2.</_></rects></_>
+<_><rects><_>1 1 14 9 -1.</_><_>8 1 7 9 2.</_></rects></_>
+<_><rects><_>10 1 4 21 -1.</_><_>10 8 4 7 3.</_></rects></_>
+<_><rects><_>1 1 14 9 -1.</_><_>8 1 7 9 2.</_></rects></_>
+<_><rects><_>8 7 11 4 -1.</_><_>8 8 11 2 2.</_></rects></_>
+<_><rects><_>12 18 3 6 -1.</_><_>12 20 3 2 3.</_></rects></_>
+<_><rects><_>12 18 3 6 -1.</_><_>12 20 3 2 3.</_></rects></_>
+<_><rects><_>13 4 8 18 -1.</_><_>13 13 8 9 2.</_></rects></_>
+<_><rects><_>10 1 4 21 -1.</_><_>10 8 4 7 3.</_></rects></_>
+<_><rects><_>11 12 11 9 -1.</_><_>11 15 11 3 3.</_></rects></_>
+<_><rects><_>10 2 4 21 -1.</_><_>10 9 4 7 3.</_></rects></_>
+<_><rects><_>2 6 12 7 -1.</_><_>6 6 4 7 3.</_></rects></_>
+<_><rects><_>9 19 2 3 -1.</_><_>9 20 2 1 3.</_></rects></_>
+<_><rects><_>2 10 11 4 -1.</_><_>2 12 11 2 2.</_></rects></_>
+<_><rects><_>2 10 11 4 -1.</_><_>2 12 11 2 2.</_></rects></_>
+<_><rects><_>8 18 10 8 -1.</_><_>8 22 10 4 2.</_></rects></_>
+<_><rects><_>4 0 15 24 -1.</_><_>4 6 15 12 2.</_></rects></_>
+<_><rects><_>8 18 10 8 -1.</_><_>8 22 10 4 2.</_></rects></_>
+<_><rects><_>1 8 12 7 -1.</_><_>7 8 6 7 2.</_></rects></_>
+<_><rects><_>8 22 4 1 -1.</_><_>10 22 2 1 2.</_></rects></_>
+<_><rects><_>2 6 2 12 -1.</_><_>2 9 2 6 2.</_></rects></_>
+<_><rects><_>1 8 12 7 -1.</_><_>7 8 6 7 2.</_></rects></_>
+<_><rects><_>10 7 6 12 -1.</_><_>10 11 6 4 3.</_></rects></_>
+<_><rects><_>8 22 4 1 -1.</_><_>10 22 2 1 2.</_></rects></_>
+<_><rects><_>2 6 2 12 -1.</_><_>2 9 2 6 2.</_></rects></_>
+<_><rects><_>5 19 6 2 -1.</_><_>8 19 3 2 2.</_></rects></_>
+<_><rects><_>17 3 1 6 -1.</_><_>17 6 1 3 2.</_></rects></_>
+<_><rects><_>8 10 4 6 -1.</_><_>9 10 2 6 2.</_></rects></_>
+<_><rects><_>6 2 12 19 -1.</_><_>12 2 6 19 2.</_></rects></_>
+<_><rects><_>8 10 4 6 -1.</_><_>9 10 2 6 2.</_></rects></_>
+<_><rects><_>6 2 12 19 -1.</_><_>12 2 6 19 2.</_></rects></_>
+<_><rects><_>10 20 2 3 -1.</_><_>10 21 2 1 3.</_></rects></_>
+<_><rects><_>4 5 3 5 -1.</_><_>5 5 1 5 3.</_></rects></_>
+<_><rects><_>4 5 3 5 -1.</_><_>5 5 1 5 3.</_></rects></_>
+<_><rects><_>4 8 6 14 -1.</_><_>7 8 3 14 2.</_></rects></_>
+<_><rects><_>11 3 10 10 -1.</_><_>11 8 10 5 2.</_></rects></_>
+<_><rects><_>11 3 10 10 -1.</_><_>11 8 10 5 2.</_></rects></_>
+<_><rects><_>3 15 2 6 -1.</_><_>3 17 2 2 3.</_></rects></_>
+<_><rects><_>4 8 6 14 -1.</_><_>7 8 3 14 2.</_></rects></_>
+<_><rects><_>9 0 8 17 -1.</_><_>11 0 4 17 2.</_></rects></_>
+<_><rects><_>19 7 3 6 -1.</_><_>20 7 1 6 3.</_></rects></_>
+<_><rects><_>7 10 8 14 -1.</_><_>11 10 4 14 2.</_></rects></_>
+<_><rects><_>17 4 5 12 -1.</_><_>17 10 5 6 2.</_></rects></_>
+<_><rects><_>19 6 3 7 -1.</_><_>20 6 1 7 3.</_></rects></_>
+<_><rects><_>11 6 6 9 -1.</_><_>13 6 2 9 3.</_></rects></_>
+<_><rects><_>11 6 6 9 -1.</_><_>13 6 2 9 3.</_></rects></_>
+<_><rects><_>0 20 1 6 -1.</_><_>0 23 1 3 2.</_></rects></_>
+<_><rects><_>12 10 2 3 -1.</_><_>12 11 2 1 3.</_></rects></_>
+<_><rects><_>0 17 16 9 -1.</_><_>0 20 16 3 3.</_></rects></_>
+<_><rects><_>3 15 5 8 -1.</_><_>3 17 5 4 2.</_></rects></_>
+<_><rects><_>0 17 16 9 -1.</_><_>0 20 16 3 3.</_></rects></_>
+<_><rects><_>12 10 2 3 -1.</_><_>12 11 2 1 3.</_></rects></_>
+<_><rects><_>10 7 10 10 -1.</_><_>10 12 10 5 2.</_></rects></_>
+<_><rects><_>0 17 16 9 -1.</_><_>0 20 16 3 3.</_></rects></_>
+<_><rects><_>9 12 3 3 -1.</_><_>9 13 3 1 3.</_></rects></_>
+<_><rects><_>0 2 6 3 -1.</_><_>3 2 3 3 2.</_></rects></_>
+<_><rects><_>9 12 3 3 -1.</_><_>9 13 3 1 3.</_></rects></_>
+<_><rects><_>5 12 3 7 -1.</_><_>6 12 1 7 3.</_></rects></_>
+<_><rects><_>7 3 10 16 -1.</_><_>7 3 5 8 2.</_><_>12 11 5 8 2.</_></rects></_>
+<_><rects><_>0 2 6 3 -1.</_><_>3 2 3 3 2.</_></rects></_>
+<_><rects><_>4 10 8 6 -1.</_><_>4 10 4 3 2.</_><_>8 13 4 3 2.</_></rects></_>
+<_><rects><_>1 17 7 2 -1.</_><_>1 18 7 1 2.</_></rects></_>
+<_><rects><_>4 9 8 8 -1.</_><_>4 9 4 4 2.</_><_>8 13 4 4 2.</_></rects></_>
+<_><rects><_>9 12 3 3 -1.</_><_>9 13 3 1 3.</_></rects></_>
+<_><rects><_>16 5 5 10 -1.</_><_>16 10 5 5 2.</_></rects></_>
+<_><rects><_>1 17 7 2 -1.</_><_>1 18 7 1 2.</_></rects></_>
+<_><rects><_>0 9 18 12 -1.</_><_>0 15 18 6 2.</_></rects></_>
+<_><rects><_>7 6 8 7 -1.</_><_>9 6 4 7 2.</_></rects></_>
+<_><rects><_>0 6 6 9 -1.</_><_>2 6 2 9 3.</_></rects></_>
+<_><rects><_>0 6 6 9 -1.</_><_>2 6 2 9 3.</_></rects></_>
+<_><rects><_>0 6 6 9 -1.</_><_>2 6 2 9 3.</_></rects></_>
+<_><rects><_>4 9 8 8 -1.</_><_>4 9 4 4 2.</_><_>8 13 4 4 2.</_></rects></_>
+<_><rects><_>4 9 8 8 -1.</_><_>4 9 4 4 2.</_><_>8 13 4 4 2.</_></rects></_>
+<_><rects><_>10 19 3 3 -1.</_><_>11 20 1 1 9.</_></rects></_>
+<_><rects><_>15 7 5 8 -1.</_><_>15 9 5 4 2.</_></rects></_>
+<_><rects><_>4 0 11 2 -1.</_><_>4 1 11 1 2.</_></rects></_>
+<_><rects><_>15 10 4 6 -1.</_><_>15 10 2 3 2.</_><_>17 13 2 3 2.</_></rects></_>
+<_><rects><_>4 9 8 8 -1.</_><_>4 9 4 4 2.</_><_>8 13 4 4 2.</_></rects></_>
+<_><rects><_>9 12 3 3 -1.</_><_>9 13 3 1 3.</_></rects></_>
+<_><rects><_>4 0 11 2 -1.</_><_>4 1 11 1 2.</_></rects></_>
+<_><rects><_>15 10 4 6 -1.</_><_>15 10 2 3 2.</_><_>17 13 2 3 2.</_></rects></_>
+<_><rects><_>15 10 4 6 -1.</_><_>15 10 2 3 2.</_><_>17 13 2 3 2.</_></rects></_>
+<_><rects><_>7 21 10 3 -1.</_><_>7 22 10 1 3.</_></rects></_>
+<_><rects><_>11 3 4 7 -1.</_><_>12 3 2 7 2.</_></rects></_>
+<_><rects><_>7 21 10 3 -1.</_><_>7 22 10 1 3.</_></rects></_>
+<_><rects><_>10 12 5 2 -1.</_><_>10 13 5 1 2.</_></rects></_>
+<_><rects><_>10 12 5 2 -1.</_><_>10 13 5 1 2.</_></rects></_>
+<_><rects><_>11 3 4 7 -1.</_><_>12 3 2 7 2.</_></rects></_>
+<_><rects><_>3 4 14 12 -1.</_><_>3 7 14 6 2.</_></rects></_>
+<_><rects><_>18 6 4 4 -1.</_><_>20 6 2 4 2.</_></rects></_>
+<_><rects><_>18 6 4 4 -1.</_><_>20 6 2 4 2.</_></rects></_>
+<_><rects><_>0 6 16 14 -1.</_><_>0 6 8 7 2.</_><_>8 13 8 7 2.</_></rects></_>
+<_><rects><_>18 6 4 4 -1.</_><_>20 6 2 4 2.</_></rects></_>
+<_><rects><_>2 9 15 8 -1.</_><_>7 9 5 8 3.</_></rects></_>
+<_><rects><_>1 6 14 14 -1.</_><_>1 6 7 7 2.</_><_>8 13 7 7 2.</_></rects></_>
+<_><rects><_>2 9 15 8 -1.</_><_>7 9 5 8 3.</_></rects></_>
+<_><rects><_>3 4 6 18 -1.</_><_>5 10 2 6 9.</_></rects></_>
+<_><rects><_>1 6 14 14 -1.</_><_>1 6 7 7 2.</_><_>8 13 7 7 2.</_></rects></_>
+<_><rects><_>1 6 14 14 -1.</_><_>1 6 7 7 2.</_><_>8 13 7 7 2.</_></rects></_>
+<_><rects><_>2 9 15 8 -1.</_><_>7 9 5 8 3.</_></rects></_>
+<_><rects><_>2 9 15 8 -1.</_><_>7 9 5 8 3.</_></rects></_>
+<_><rects><_>3 3 14 16 -1.</_><_>3 7 14 8 2.</_></rects></_>
+<_><rects><_>10 7 10 10 -1.</_><_>10 12 10 5 2.</_></rects></_>
+<_><rects><_>12 16 3 3 -1.</_><_>12 17 3 1 3.</_></rects></_>
+<_><rects><_>12 16 3 3 -1.</_><_>12 17 3 1 3.</_></rects></_>
+<_><rects><_>4 2 9 18 -1.</_><_>7 8 3 6 9.</_></rects></_>
+<_><rects><_>12 3 1 6 -1.</_><_>12 5 1 2 3.</_></rects></_>
+<_><rects><_>1 7 2 18 -1.</_><_>1 7 1 9 2.</_><_>2 16 1 9 2.</_></rects></_>
+<_><rects><_>3 4 14 12 -1.</_><_>3 7 14 6 2.</_></rects></_>
+<_><rects><_>3 3 14 16 -1.</_><_>3 7 14 8 2.</_></rects></_>
+<_><rects><_>10 2 3 6 -1.</_><_>11 2 1 6 3.</_></rects></_>
+<_><rects><_>3 4 14 12 -1.</_><_>3 7 14 6 2.</_></rects></_>
+<_><rects><_>10 2 3 6 -1.</_><_>11 2 1 6 3.</_></rects></_>
+<_><rects><_>12 16 3 3 -1.</_><_>12 17 3 1 3.</_></rects></_>
+<_><rects><_>12 3 1 6 -1.</_><_>12 5 1 2 3.</_></rects></_>
+<_><rects><_>7 4 4 4 -1.</_><_>9 4 2 4 2.</_></rects></_>
+<_><rects><_>7 4 4 4 -1.</_><_>9 4 2 4 2.</_></rects></_>
+<_><rects><_>7 20 2 3 -1.</_><_>8 20 1 3 2.</_></rects></_>
+<_><rects><_>3 4 6 18 -1.</_><_>5 10 2 6 9.</_></rects></_>
+<_><rects><_>12 16 3 3 -1.</_><_>12 17 3 1 3.</_></rects></_>
+<_><rects><_>7 20 2 3 -1.</_><_>8 20 1 3 2.</_></rects></_>
+<_><rects><_>3 3 15 16 -1.</_><_>3 7 15 8 2.</_></rects></_>
+<_><rects><_>3 4 6 18 -1.</_><_>5 10 2 6 9.</_></rects></_>
+<_><rects><_>7 20 2 3 -1.</_><_>8 20 1 3 2.</_></rects></_>
+<_><rects><_>5 7 8 2 -1.</_><_>7 7 4 2 2.</_></rects></_>
+<_><rects><_>5 7 8 2 -1.</_><_>7 7 4 2 2.</_></rects></_>
+<_><rects><_>3 3 14 16 -1.</_><_>3 7 14 8 2.</_></rects></_>
+<_><rects><_>3 4 6 18 -1.</_><_>5 10 2 6 9.</_></rects></_>
+<_><rects><_>3 4 14 12 -1.</_><_>3 7 14 6 2.</_></rects></_>
+<_><rects><_>3 4 6 18 -1.</_><_>5 10 2 6 9.</_></rects></_>
+<_><rects><_>3 4 6 18 -1.</_><_>5 10 2 6 9.</_></rects></_>
+<_><rects><_>3 3 14 16 -1.</_><_>3 7 14 8 2.</_></rects></_>
+<_><rects><_>11 7 6 8 -1.</_><_>14 7 3 8 2.</_></rects></_>
+<_><rects><_>7 4 10 16 -1.</_><_>7 8 10 8 2.</_></rects></_>
+<_><rects><_>3 4 14 12 -1.</_><_>3 7 14 6 2.</_></rects></_>
+<_><rects><_>3 4 14 12 -1.</_><_>3 7 14 6 2.</_></rects></_>
+<_><rects><_>3 4 14 12 -1.</_><_>3 7 14 6 2.</_></rects></_>
+<_><rects><_>7 4 10 16 -1.</_><_>7 8 10 8 2.</_></rects></_>
+<_><rects><_>8 3 8 1 -1.</_><_>12 3 4 1 2.</_></rects></_>
+<_><rects><_>18 11 2 2 -1.</_><_>18 12 2 1 2.</_></rects></_>
+<_><rects><_>7 3 8 2 -1.</_><_>11 3 4 2 2.</_></rects></_>
+<_><rects><_>18 11 2 2 -1.</_><_>18 12 2 1 2.</_></rects></_>
+<_><rects><_>1 8 6 9 -1.</_><_>3 11 2 3 9.</_></rects></_>
+<_><rects><_>4 9 14 9 -1.</_><_>11 9 7 9 2.</_></rects></_>
+<_><rects><_>2 17 4 4 -1.</_><_>2 18 4 2 2.</_></rects></_>
+<_><rects><_>19 14 2 4 -1.</_><_>19 14 1 2 2.</_><_>20 16 1 2 2.</_></rects></_>
+<_><rects><_>4 2 4 13 -1.</_><_>5 2 2 13 2.</_></rects></_>
+<_><rects><_>7 1 3 3 -1.</_><_>8 1 1 3 3.</_></rects></_>
+<_><rects><_>3 11 18 15 -1.</_><_>9 16 6 5 9.</_></rects></_>
+<_><rects><_>5 1 3 3 -1.</_><_>6 1 1 3 3.</_></rects></_>
+<_><rects><_>8 2 4 16 -1.</_><_>8 6 4 8 2.</_></rects></_>
+<_><rects><_>5 2 3 4 -1.</_><_>6 2 1 4 3.</_></rects></_>
+<_><rects><_>7 1 3 3 -1.</_><_>8 1 1 3 3.</_></rects></_>
+<_><rects><_>2 17 4 4 -1.</_><_>2 18 4 2 2.</_></rects></_>
+<_><rects><_>1 23 21 2 -1.</_><_>1 24 21 1 2.</_></rects></_>
+<_><rects><_>2 17 4 4 -1.</_><_>2 18 4 2 2.</_></rects></_>
+<_><rects><_>19 2 3 12 -1.</_><_>19 5 3 6 2.</_></rects></_>
+<_><rects><_>7 3 8 2 -1.</_><_>11 3 4 2 2.</_></rects></_>
+<_><rects><_>6 14 1 8 -1.</_><_>6 16 1 4 2.</_></rects></_>
+<_><rects><_>20 13 2 6 -1.</_><_>20 13 1 3 2.</_><_>21 16 1 3 2.</_></rects></_>
+<_><rects><_>16 9 2 4 -1.</_><_>17 9 1 4 2.</_></rects></_>
+<_><rects><_>20 13 2 6 -1.</_><_>20 13 1 3 2.</_><_>21 16 1 3 2.</_></rects></_>
+<_><rects><_>5 5 5 12 -1.</_><_>5 11 5 6 2.</_></rects></_>
+<_><rects><_>20 13 2 6 -1.</_><_>20 13 1 3 2.</_><_>21 16 1 3 2.</_></rects></_>
+<_><rects><_>4 9 14 9 -1.</_><_>11 9 7 9 2.</_></rects></_>
+<_><rects><_>2 4 16 4 -1.</_><_>10 4 8 4 2.</_></rects></_>
+<_><rects><_>19 4 3 4 -1.</_><_>19 6 3 2 2.</_></rects></_>
+<_><rects><_>3 4 14 5 -1.</_><_>10 4 7 5 2.</_></rects></_>
+<_><rects><_>2 4 16 4 -1.</_><_>10 4 8 4 2.</_></rects></_>
+<_><rects><_>4 9 14 9 -1.</_><_>11 9 7 9 2.</_></rects></_>
+<_><rects><_>7 3 8 2 -1.</_><_>11 3 4 2 2.</_></rects></_>
+<_><rects><_>0 8 4 7 -1.</_><_>1 8 2 7 2.</_></rects></_>
+<_><rects><_>7 3 8 2 -1.</_><_>11 3 4 2 2.</_></rects></_>
+<_><rects><_>15 11 2 15 -1.</_><_>15 16 2 5 3.</_></rects></_>
+<_><rects><_>16 9 2 4 -1.</_><_>17 9 1 4 2.</_></rects></_>
+<_><rects><_>7 3 8 2 -1.</_><_>11 3 4 2 2.</_></rects></_>
+<_><rects><_>14 2 3 6 -1.</_><_>14 4 3 2 3.</_></rects></_>
+<_><rects><_>16 9 2 4 -1.</_><_>17 9 1 4 2.</_></rects></_>
+<_><rects><_>2 7 3 12 -1.</_><_>2 10 3 6 2.</_></rects></_>
+<_><rects><_>4 9 14 9 -1.</_><_>11 9 7 9 2.</_></rects></_>
+<_><rects><_>8 13 3 4 -1.</_><_>9 13 1 4 3.</_></rects></_>
+<_><rects><_>8 13 3 4 -1.</_><_>9 13 1 4 3.</_></rects></_>
+<_><rects><_>5 8 6 8 -1.</_><_>5 8 3 4 2.</_><_>8 12 3 4 2.</_></rects></_>
+<_><rects><_>1 8 6 9 -1.</_><_>3 11 2 3 9.</_></rects></_>
+<_><rects><_>5 8 6 8 -1.</_><_>5 8 3 4 2.</_><_>8 12 3 4 2.</_></rects></_>
+<_><rects><_>8 13 3 4 -1.</_><_>9 13 1 4 3.</_></rects></_>
+<_><rects><_>8 9 6 16 -1.</_><_>8 17 6 8 2.</_></rects></_>
+<_><rects><_>12 1 9 3 -1.</_><_>12 2 9 1 3.</_></rects></_>
+<_><rects><_>12 1 9 3 -1.</_><_>12 2 9 1 3.</_></rects></_>
+<_><rects><_>2 17 4 4 -1.</_><_>2 18 4 2 2.</_></rects></_>
+<_><rects><_>14 2 3 6 -1.</_><_>14 4 3 2 3.</_></rects></_>
+<_><rects><_>9 10 12 6 -1.</_><_>12 10 6 6 2.</_></rects></_>
+<_><rects><_>14 2 3 6 -1.</_><_>14 4 3 2 3.</_></rects></_>
+<_><rects><_>0 8 16 17 -1.</_><_>4 8 8 17 2.</_></rects></_>
+<_><rects><_>5 7 11 3 -1.</_><_>5 8 11 1 3.</_></rects></_>
+<_><rects><_>5 7 11 3 -1.</_><_>5 8 11 1 3.</_></rects></_>
+<_><rects><_>5 7 11 3 -1.</_><_>5 8 11 1 3.</_></rects></_>
+<_><rects><_>1 0 16 24 -1.</_><_>1 12 16 12 2.</_></rects></_>
+<_><rects><_>6 8 3 6 -1.</_><_>7 8 1 6 3.</_></rects></_>
+<_><rects><_>7 5 15 6 -1.</_><_>7 7 15 2 3.</_></rects></_>
+<_><rects><_>6 8 3 6 -1.</_><_>7 8 1 6 3.</_></rects></_>
+<_><rects><_>11 5 4 1 -1.</_><_>12 5 2 1 2.</_></rects></_>
+<_><rects><_>10 8 6 10 -1.</_><_>10 13 6 5 2.</_></rects></_>
+<_><rects><_>11 5 4 1 -1.</_><_>12 5 2 1 2.</_></rects></_>
+<_><rects><_>7 5 15 6 -1.</_><_>7 7 15 2 3.</_></rects></_>
+<_><rects><_>3 4 15 10 -1.</_><_>8 4 5 10 3.</_></rects></_>
+<_><rects><_>10 8 6 10 -1.</_><_>10 13 6 5 2.</_></rects></_>
+<_><rects><_>2 4 16 11 -1.</_><_>6 4 8 11 2.</_></rects></_>
+<_><rects><_>14 3 6 1 -1.</_><_>17 3 3 1 2.</_></rects></_>
+<_><rects><_>2 2 10 12 -1.</_><_>7 2 5 12 2.</_></rects></_>
+<_><rects><_>0 5 21 21 -1.</_><_>0 12 21 7 3.</_></rects></_>
+<_><rects><_>0 5 21 21 -1.</_><_>0 12 21 7 3.</_></rects></_>
+<_><rects><_>15 13 4 6 -1.</_><_>15 16 4 3 2.</_></rects></_>
+<_><rects><_>14 3 6 1 -1.</_><_>17 3 3 1 2.</_></rects></_>
+<_><rects><_>3 4 15 10 -1.</_><_>8 4 5 10 3.</_></rects></_>
+<_><rects><_>7 5 15 6 -1.</_><_>7 7 15 2 3.</_></rects></_>
+<_><rects><_>0 5 21 21 -1.</_><_>0 12 21 7 3.</_></rects></_>
+<_><rects><_>15 13 4 6 -1.</_><_>15 16 4 3 2.</_></rects></_>
+<_><rects><_>10 8 6 10 -1.</_><_>10 13 6 5 2.</_></rects></_>
+<_><rects><_>10 8 6 10 -1.</_><_>10 13 6 5 2.</_></rects></_>
+<_><rects><_>7 5 15 6 -1.</_><_>7 7 15 2 3.</_></rects></_>
+<_><rects><_>1 0 16 24 -1.</_><_>1 12 16 12 2.</_></rects></_>
+<_><rects><_>3 4 15 9 -1.</_><_>8 4 5 9 3.</_></rects></_>
+<_><rects><_>1 0 16 24 -1.</_><_>1 12 16 12 2.</_></rects></_>
+<_><rects><_>2 2 10 11 -1.</_><_>7 2 5 11 2.</_></rects></_>
+<_><rects><_>0 5 21 21 -1.</_><_>0 12 21 7 3.</_></rects></_>
+<_><rects><_>10 8 6 10 -1.</_><_>10 13 6 5 2.</_></rects></_>
+<_><rects><_>7 5 15 6 -1.</_><_>7 7 15 2 3.</_></rects></_>
+<_><rects><_>1 0 16 24 -1.</_><_>1 12 16 12 2.</_></rects></_>
+<_><rects><_>0 12 10 9 -1.</_><_>0 15 10 3 3.</_></rects></_>
+<_><rects><_>1 0 16 24 -1.</_><_>1 12 16 12 2.</_></rects></_>
+<_><rects><_>3 4 15 10 -1.</_><_>8 4 5 10 3.</_></rects></_>
+<_><rects><_>7 5 15 6 -1.</_><_>7 7 15 2 3.</_></rects></_>
+<_><rects><_>2 4 16 11 -1.</_><_>6 4 8 11 2.</_></rects></_>
+<_><rects><_>3 4 15 9 -1.</_><_>8 4 5 9 3.</_></rects></_>
+<_><rects><_>0 11 2 14 -1.</_><_>0 11 1 7 2.</_><_>1 18 1 7 2.</_></rects></_>
+<_><rects><_>6 8 8 2 -1.</_><_>6 8 4 1 2.</_><_>10 9 4 1 2.</_></rects></_>
+<_><rects><_>6 8 8 2 -1.</_><_>6 8 4 1 2.</_><_>10 9 4 1 2.</_></rects></_>
+<_><rects><_>6 8 8 2 -1.</_><_>6 8 4 1 2.</_><_>10 9 4 1 2.</_></rects></_>
+<_><rects><_>6 8 8 2 -1.</_><_>6 8 4 1 2.</_><_>10 9 4 1 2.</_></rects></_>
+<_><rects><_>7 5 15 6 -1.</_><_>7 7 15 2 3.</_></rects></_>
+<_><rects><_>2 9 4 6 -1.</_><_>4 9 2 6 2.</_></rects></_>
+<_><rects><_>1 0 16 24 -1.</_><_>1 12 16 12 2.</_></rects></_>
+<_><rects><_>6 9 4 8 -1.</_><_>8 9 2 8 2.</_></rects></_>
+<_><rects><_>0 0 17 26 -1.</_><_>0 13 17 13 2.</_></rects></_>
+<_><rects><_>0 0 17 26 -1.</_><_>0 13 17 13 2.</_></rects></_>
+<_><rects><_>10 8 6 10 -1.</_><_>10 13 6 5 2.</_></rects></_>
+<_><rects><_>7 5 15 6 -1.</_><_>7 7 15 2 3.</_></rects></_>
+<_><rects><_>2 2 10 11 -1.</_><_>7 2 5 11 2.</_></rects></_>
+<_><rects><_>0 0 17 26 -1.</_><_>0 13 17 13 2.</_></rects></_>
+<_><rects><_>5 8 10 6 -1.</_><_>5 10 10 2 3.</_></rects></_>
+<_><rects><_>5 8 10 6 -1.</_><_>5 10 10 2 3.</_></rects></_>
+<_><rects><_>5 8 10 6 -1.</_><_>5 10 10 2 3.</_></rects></_>
+<_><rects><_>6 10 15 3 -1.</_><_>11 10 5 3 3.</_></rects></_>
+<_><rects><_>1 10 21 10 -1.</_><_>8 10 7 10 3.</_></rects></_>
+<_><rects><_>1 9 17 8 -1.</_><_>1 11 17 4 2.</_></rects></_>
+<_><rects><_>6 10 15 2 -1.</_><_>11 10 5 2 3.</_></rects></_>
+<_><rects><_>0 4 6 19 -1.</_><_>3 4 3 19 2.</_></rects></_>
+<_><rects><_>6 10 15 3 -1.</_><_>11 10 5 3 3.</_></rects></_>
+<_><rects><_>1 9 17 8 -1.</_><_>1 11 17 4 2.</_></rects></_>
+<_><rects><_>1 6 14 8 -1.</_><_>1 8 14 4 2.</_></rects></_>
+<_><rects><_>1 9 17 8 -1.</_><_>1 11 17 4 2.</_></rects></_>
+<_><rects><_>1 12 8 2 -1.</_><_>5 12 4 2 2.</_></rects></_>
+<_><rects><_>6 10 15 2 -1.</_><_>11 10 5 2 3.</_></rects></_>
+<_><rects><_>14 13 4 5 -1.</_><_>16 13 2 5 2.</_></rects></_>
+<_><rects><_>7 20 10 2 -1.</_><_>7 20 5 1 2.</_><_>12 21 5 1 2.</_></rects></_>
+<_><rects><_>14 13 4 5 -1.</_><_>16 13 2 5 2.</_></rects></_>
+<_><rects><_>14 3 8 8 -1.</_><_>18 3 4 8 2.</_></rects></_>
+<_><rects><_>7 20 10 2 -1.</_><_>7 20 5 1 2.</_><_>12 21 5 1 2.</_></rects></_>
+<_><rects><_>9 2 2 14 -1.</_><_>10 2 1 14 2.</_></rects></_>
+<_><rects><_>14 3 8 8 -1.</_><_>18 3 4 8 2.</_></rects></_>
+<_><rects><_>0 3 4 22 -1.</_><_>0 3 2 11 2.</_><_>2 14 2 11 2.</_></rects></_>
+<_><rects><_>11 7 7 12 -1.</_><_>11 11 7 4 3.</_></rects></_>
+<_><rects><_>11 7 7 12 -1.</_><_>11 11 7 4 3.</_></rects></_>
+<_><rects><_>0 10 16 12 -1.</_><_>0 16 16 6 2.</_></rects></_>
+<_><rects><_>3 11 18 9 -1.</_><_>9 11 6 9 3.</_></rects></_>
+<_><rects><_>3 11 18 9 -1.</_><_>9 11 6 9 3.</_></rects></_>
+<_><rects><_>0 3 4 22 -1.</_><_>0 3 2 11 2.</_><_>2 14 2 11 2.</_></rects></_>
+<_><rects><_>9 9 3 9 -1.</_><_>10 9 1 9 3.</_></rects></_>
+<_><rects><_>6 10 15 2 -1.</_><_>11 10 5 2 3.</_></rects></_>
+<_><rects><_>1 6 14 8 -1.</_><_>1 8 14 4 2.</_></rects></_>
+<_><rects><_>1 6 14 8 -1.</_><_>1 8 14 4 2.</_></rects></_>
+<_><rects><_>0 2 3 18 -1.</_><_>1 8 1 6 9.</_></rects></_>
+<_><rects><_>9 9 3 9 -1.</_><_>10 9 1 9 3.</_></rects></_>
+<_><rects><_>0 8 18 14 -1.</_><_>0 15 18 7 2.</_></rects></_>
+<_><rects><_>12 18 2 5 -1.</_><_>13 18 1 5 2.</_></rects></_>
+<_><rects><_>0 10 16 12 -1.</_><_>0 16 16 6 2.</_></rects></_>
+<_><rects><_>12 18 2 5 -1.</_><_>13 18 1 5 2.</_></rects></_>
+<_><rects><_>7 6 6 10 -1.</_><_>10 6 3 10 2.</_></rects></_>
+<_><rects><_>7 6 6 10 -1.</_><_>10 6 3 10 2.</_></rects></_>
+<_><rects><_>6 14 2 6 -1.</_><_>6 17 2 3 2.</_></rects></_>
+<_><rects><_>6 14 2 6 -1.</_><_>6 17 2 3 2.</_></rects></_>
+<_><rects><_>5 14 12 2 -1.</_><_>9 14 4 2 3.</_></rects></_>
+<_><rects><_>9 15 10 2 -1.</_><_>14 15 5 2 2.</_></rects></_>
+<_><rects><_>12 11 6 4 -1.</_><_>15 11 3 4 2.</_></rects></_>
+<_><rects><_>6 14 2 6 -1.</_><_>6 17 2 3 2.</_></rects></_>
+<_><rects><_>0 10 16 12 -1.</_><_>0 16 16 6 2.</_></rects></_>
+<_><rects><_>12 11 6 4 -1.</_><_>15 11 3 4 2.</_></rects></_>
+<_><rects><_>9 15 10 2 -1.</_><_>14 15 5 2 2.</_></rects></_>
+<_><rects><_>4 1 8 3 -1.</_><_>4 2 8 1 3.</_></rects></_>
+<_><rects><_>1 10 10 12 -1.</_><_>1 16 10 6 2.</_></rects></_>
+<_><rects><_>2 19 5 4 -1.</_><_>2 21 5 2 2.</_></rects></_>
+<_><rects><_>8 0 14 17 -1.</_><_>15 0 7 17 2.</_></rects></_>
+<_><rects><_>6 14 2 6 -1.</_><_>6 17 2 3 2.</_></rects></_>
+<_><rects><_>6 14 2 6 -1.</_><_>6 17 2 3 2.</_></rects></_>
+<_><rects><_>8 0 14 17 -1.</_><_>15 0 7 17 2.</_></rects></_>
+<_><rects><_>7 22 8 4 -1.</_><_>7 22 4 2 2.</_><_>11 24 4 2 2.</_></rects></_>
+<_><rects><_>8 13 6 8 -1.</_><_>11 13 3 8 2.</_></rects></_>
+<_><rects><_>7 7 14 14 -1.</_><_>7 7 7 7 2.</_><_>14 14 7 7 2.</_></rects></_>
+<_><rects><_>8 13 6 8 -1.</_><_>11 13 3 8 2.</_></rects></_>
+<_><rects><_>7 7 14 14 -1.</_><_>7 7 7 7 2.</_><_>14 14 7 7 2.</_></rects></_>
+<_><rects><_>7 8 2 10 -1.</_><_>7 8 1 5 2.</_><_>8 13 1 5 2.</_></rects></_>
+<_><rects><_>7 8 2 10 -1.</_><_>7 8 1 5 2.</_><_>8 13 1 5 2.</_></rects></_>
+<_><rects><_>12 1 3 3 -1.</_><_>13 1 1 3 3.</_></rects></_>
+<_><rects><_>12 1 3 3 -1.</_><_>13 1 1 3 3.</_></rects></_>
+<_><rects><_>11 13 6 2 -1.</_><_>13 13 2 2 3.</_></rects></_>
+<_><rects><_>11 13 6 2 -1.</_><_>13 13 2 2 3.</_></rects></_>
+<_><rects><_>17 22 4 4 -1.</_><_>17 23 4 2 2.</_></rects></_>
+<_><rects><_>11 13 6 2 -1.</_><_>13 13 2 2 3.</_></rects></_>
+<_><rects><_>12 6 10 10 -1.</_><_>12 11 10 5 2.</_></rects></_>
+<_><rects><_>5 3 3 14 -1.</_><_>6 3 1 14 3.</_></rects></_>
+<_><rects><_>11 13 6 2 -1.</_><_>13 13 2 2 3.</_></rects></_>
+<_><rects><_>11 13 6 2 -1.</_><_>13 13 2 2 3.</_></rects></_>
+<_><rects><_>5 3 3 14 -1.</_><_>6 3 1 14 3.</_></rects></_>
+<_><rects><_>11 13 6 2 -1.</_><_>13 13 2 2 3.</_></rects></_>
+<_><rects><_>8 4 8 18 -1.</_><_>8 4 4 9 2.</_><_>12 13 4 9 2.</_></rects></_>
+<_><rects><_>5 17 6 3 -1.</_><_>5 18 6 1 3.</_></rects></_>
+<_><rects><_>6 22 8 4 -1.</_><_>6 22 4 2 2.</_><_>10 24 4 2 2.</_></rects></_>
+<_><rects><_>8 4 8 18 -1.</_><_>8 4 4 9 2.</_><_>12 13 4 9 2.</_></rects></_>
+<_><rects><_>6 22 8 4 -1.</_><_>6 22 4 2 2.</_><_>10 24 4 2 2.</_></rects></_>
+<_><rects><_>9 7 4 4 -1.</_><_>10 7 2 4 2.</_></rects></_>
+<_><rects><_>8 9 6 14 -1.</_><_>8 16 6 7 2.</_></rects></_>
+<_><rects><_>14 2 6 10 -1.</_><_>17 2 3 10 2.</_></rects></_>
+<_><rects><_>8 4 8 18 -1.</_><_>8 4 4 9 2.</_><_>12 13 4 9 2.</_></rects></_>
+<_><rects><_>6 16 4 6 -1.</_><_>6 18 4 2 3.</_></rects></_>
+<_><rects><_>6 6 6 6 -1.</_><_>8 6 2 6 3.</_></rects></_>
+<_><rects><_>6 7 6 6 -1.</_><_>8 7 2 6 3.</_></rects></_>
+<_><rects><_>10 3 4 20 -1.</_><_>10 3 2 10 2.</_><_>12 13 2 10 2.</_></rects></_>
+<_><rects><_>10 3 4 20 -1.</_><_>10 3 2 10 2.</_><_>12 13 2 10 2.</_></rects></_>
+<_><rects><_>14 2 6 10 -1.</_><_>17 2 3 10 2.</_></rects></_>
+<_><rects><_>6 6 6 6 -1.</_><_>8 6 2 6 3.</_></rects></_>
+<_><rects><_>10 4 1 2 -1.</_><_>10 5 1 1 2.</_></rects></_>
+<_><rects><_>5 6 13 9 -1.</_><_>5 9 13 3 3.</_></rects></_>
+<_><rects><_>12 16 4 3 -1.</_><_>14 16 2 3 2.</_></rects></_>
+<_><rects><_>1 3 21 12 -1.</_><_>1 9 21 6 2.</_></rects></_>
+<_><rects><_>1 3 21 12 -1.</_><_>1 9 21 6 2.</_></rects></_>
+<_><rects><_>5 6 13 9 -1.</_><_>5 9 13 3 3.</_></rects></_>
+<_><rects><_>14 20 3 3 -1.</_><_>14 21 3 1 3.</_></rects></_>
+<_><rects><_>1 7 18 12 -1.</_><_>1 7 9 6 2.</_><_>10 13 9 6 2.</_></rects></_>
+<_><rects><_>1 7 18 12 -1.</_><_>1 7 9 6 2.</_><_>10 13 9 6 2.</_></rects></_>
+<_><rects><_>8 24 8 2 -1.</_><_>8 24 4 1 2.</_><_>12 25 4 1 2.</_></rects></_>
+<_><rects><_>6 6 6 6 -1.</_><_>8 6 2 6 3.</_></rects></_>
+<_><rects><_>4 0 6 4 -1.</_><_>7 0 3 4 2.</_></rects></_>
+<_><rects><_>17 22 4 4 -1.</_><_>17 23 4 2 2.</_></rects></_>
+<_><rects><_>6 6 6 6 -1.</_><_>8 6 2 6 3.</_></rects></_>
+<_><rects><_>5 24 8 2 -1.</_><_>5 24 4 1 2.</_><_>9 25 4 1 2.</_></rects></_>
+<_><rects><_>5 24 8 2 -1.</_><_>5 24 4 1 2.</_><_>9 25 4 1 2.</_></rects></_>
+<_><rects><_>5 5 6 6 -1.</_><_>7 5 2 6 3.</_></rects></_>
+<_><rects><_>4 0 6 4 -1.</_><_>7 0 3 4 2.</_></rects></_>
+<_><rects><_>1 7 18 12 -1.</_><_>1 7 9 6 2.</_><_>10 13 9 6 2.</_></rects></_>
+<_><rects><_>1 3 21 12 -1.</_><_>1 9 21 6 2.</_></rects></_>
+<_><rects><_>4 0 6 4 -1.</_><_>7 0 3 4 2.</_></rects></_>
+<_><rects><_>10 6 3 5 -1.</_><_>11 6 1 5 3.</_></rects></_>
+<_><rects><_>12 17 1 4 -1.</_><_>12 19 1 2 2.</_></rects></_>
+<_><rects><_>7 6 7 12 -1.</_><_>7 9 7 6 2.</_></rects></_>
+<_><rects><_>12 17 1 4 -1.</_><_>12 19 1 2 2.</_></rects></_>
+<_><rects><_>7 6 7 12 -1.</_><_>7 9 7 6 2.</_></rects></_>
+<_><rects><_>6 5 3 4 -1.</_><_>7 5 1 4 3.</_></rects></_>
+<_><rects><_>6 5 3 4 -1.</_><_>7 5 1 4 3.</_></rects></_>
+<_><rects><_>6 5 3 4 -1.</_><_>7 5 1 4 3.</_></rects></_>
+<_><rects><_>5 1 2 10 -1.</_><_>5 6 2 5 2.</_></rects></_>
+<_><rects><_>0 9 4 14 -1.</_><_>2 9 2 14 2.</_></rects></_>
+<_><rects><_>12 17 1 4 -1.</_><_>12 19 1 2 2.</_></rects></_>
+<_><rects><_>0 9 4 14 -1.</_><_>2 9 2 14 2.</_></rects></_>
+<_><rects><_>0 9 4 14 -1.</_><_>2 9 2 14 2.</_></rects></_>
+<_><rects><_>4 8 7 8 -1.</_><_>4 10 7 4 2.</_></rects></_>
+<_><rects><_>11 18 1 4 -1.</_><_>11 20 1 2 2.</_></rects></_>
+<_><rects><_>11 18 1 4 -1.</_><_>11 20 1 2 2.</_></rects></_>
+<_><rects><_>9 13 7 6 -1.</_><_>9 15 7 2 3.</_></rects></_>
+<_><rects><_>1 0 8 12 -1.</_><_>1 0 4 6 2.</_><_>5 6 4 6 2.</_></rects></_>
+<_><rects><_>12 15 4 1 -1.</_><_>14 15 2 1 2.</_></rects></_>
+<_><rects><_>12 17 1 4 -1.</_><_>12 19 1 2 2.</_></rects></_>
+<_><rects><_>9 5 3 21 -1.</_><_>9 12 3 7 3.</_></rects></_>
+<_><rects><_>1 0 8 2 -1.</_><_>1 0 4 1 2.</_><_>5 1 4 1 2.</_></rects></_>
+<_><rects><_>12 17 10 9 -1.</_><_>17 17 5 9 2.</_></rects></_>
+<_><rects><_>11 0 3 25 -1.</_><_>12 0 1 25 3.</_></rects></_>
+<_><rects><_>1 0 8 2 -1.</_><_>1 0 4 1 2.</_><_>5 1 4 1 2.</_></rects></_>
+<_><rects><_>9 13 7 6 -1.</_><_>9 15 7 2 3.</_></rects></_>
+<_><rects><_>12 17 10 9 -1.</_><_>17 17 5 9 2.</_></rects></_>
+<_><rects><_>4 8 7 8 -1.</_><_>4 10 7 4 2.</_></rects></_>
+<_><rects><_>12 17 1 4 -1.</_><_>12 19 1 2 2.</_></rects></_>
+<_><rects><_>4 8 7 8 -1.</_><_>4 10 7 4 2.</_></rects></_>
+<_><rects><_>9 13 7 6 -1.</_><_>9 15 7 2 3.</_></rects></_>
+<_><rects><_>9 13 7 6 -1.</_><_>9 15 7 2 3.</_></rects></_>
+<_><rects><_>9 13 7 6 -1.</_><_>9 15 7 2 3.</_></rects></_>
+<_><rects><_>6 3 12 4 -1.</_><_>12 3 6 4 2.</_></rects></_>
+<_><rects><_>1 0 8 12 -1.</_><_>1 0 4 6 2.</_><_>5 6 4 6 2.</_></rects></_>
+<_><rects><_>16 16 2 8 -1.</_><_>16 16 1 4 2.</_><_>17 20 1 4 2.</_></rects></_>
+<_><rects><_>20 0 2 10 -1.</_><_>21 0 1 10 2.</_></rects></_>
+<_><rects><_>14 16 6 10 -1.</_><_>14 16 3 5 2.</_><_>17 21 3 5 2.</_></rects></_>
+<_><rects><_>1 9 6 12 -1.</_><_>1 13 6 4 3.</_></rects></_>
+<_><rects><_>6 0 3 10 -1.</_><_>6 5 3 5 2.</_></rects></_>
+<_><rects><_>14 16 6 10 -1.</_><_>14 16 3 5 2.</_><_>17 21 3 5 2.</_></rects></_>
+<_><rects><_>7 1 4 7 -1.</_><_>8 1 2 7 2.</_></rects></_>
+<_><rects><_>0 0 7 18 -1.</_><_>0 9 7 9 2.</_></rects></_>
+<_><rects><_>7 16 2 2 -1.</_><_>8 16 1 2 2.</_></rects></_>
+<_><rects><_>18 4 3 8 -1.</_><_>18 6 3 4 2.</_></rects></_>
+<_><rects><_>12 17 1 4 -1.</_><_>12 19 1 2 2.</_></rects></_>
+<_><rects><_>7 16 2 2 -1.</_><_>8 16 1 2 2.</_></rects></_>
+<_><rects><_>2 2 20 9 -1.</_><_>2 5 20 3 3.</_></rects></_>
+<_><rects><_>14 1 5 9 -1.</_><_>14 4 5 3 3.</_></rects></_>
+<_><rects><_>6 0 14 6 -1.</_><_>6 2 14 2 3.</_></rects></_>
+<_><rects><_>6 0 14 6 -1.</_><_>6 2 14 2 3.</_></rects></_>
+<_><rects><_>2 2 20 9 -1.</_><_>2 5 20 3 3.</_></rects></_>
+<_><rects><_>3 0 18 20 -1.</_><_>3 5 18 10 2.</_></rects></_>
+<_><rects><_>3 0 18 20 -1.</_><_>3 5 18 10 2.</_></rects></_>
+<_><rects><_>2 2 20 9 -1.</_><_>2 5 20 3 3.</_></rects></_>
+<_><rects><_>3 0 18 20 -1.</_><_>3 5 18 10 2.</_></rects></_>
+<_><rects><_>8 6 6 14 -1.</_><_>8 6 3 7 2.</_><_>11 13 3 7 2.</_></rects></_>
+<_><rects><_>8 6 6 14 -1.</_><_>8 6 3 7 2.</_><_>11 13 3 7 2.</_></rects></_>
+<_><rects><_>9 4 6 8 -1.</_><_>11 4 2 8 3.</_></rects></_>
+<_><rects><_>4 3 18 1 -1.</_><_>10 3 6 1 3.</_></rects></_>
+<_><rects><_>9 4 6 8 -1.</_><_>11 4 2 8 3.</_></rects></_>
+<_><rects><_>8 6 6 14 -1.</_><_>8 6 3 7 2.</_><_>11 13 3 7 2.</_></rects></_>
+<_><rects><_>1 0 6 3 -1.</_><_>4 0 3 3 2.</_></rects></_>
+<_><rects><_>9 18 8 2 -1.</_><_>9 18 4 1 2.</_><_>13 19 4 1 2.</_></rects></_>
+<_><rects><_>1 0 6 3 -1.</_><_>4 0 3 3 2.</_></rects></_>
+<_><rects><_>9 18 8 2 -1.</_><_>9 18 4 1 2.</_><_>13 19 4 1 2.</_></rects></_>
+<_><rects><_>6 4 7 6 -1.</_><_>6 7 7 3 2.</_></rects></_>
+<_><rects><_>6 7 10 9 -1.</_><_>11 7 5 9 2.</_></rects></_>
+<_><rects><_>6 4 7 6 -1.</_><_>6 7 7 3 2.</_></rects></_>
+<_><rects><_>14 20 5 4 -1.</_><_>14 22 5 2 2.</_></rects></_>
+<_><rects><_>6 2 7 8 -1.</_><_>6 6 7 4 2.</_></rects></_>
+<_><rects><_>2 4 12 2 -1.</_><_>8 4 6 2 2.</_></rects></_>
+<_><rects><_>14 20 5 4 -1.</_><_>14 22 5 2 2.</_></rects></_>
+<_><rects><_>6 2 7 8 -1.</_><_>6 6 7 4 2.</_></rects></_>
+<_><rects><_>6 7 10 9 -1.</_><_>11 7 5 9 2.</_></rects></_>
+<_><rects><_>0 13 6 10 -1.</_><_>0 13 3 5 2.</_><_>3 18 3 5 2.</_></rects></_>
+<_><rects><_>2 4 12 2 -1.</_><_>8 4 6 2 2.</_></rects></_>
+<_><rects><_>17 20 3 3 -1.</_><_>17 21 3 1 3.</_></rects></_>
+<_><rects><_>17 20 3 3 -1.</_><_>17 21 3 1 3.</_></rects></_>
+<_><rects><_>8 6 6 14 -1.</_><_>8 6 3 7 2.</_><_>11 13 3 7 2.</_></rects></_>
+<_><rects><_>1 0 6 3 -1.</_><_>4 0 3 3 2.</_></rects></_>
+<_><rects><_>8 6 6 14 -1.</_><_>8 6 3 7 2.</_><_>11 13 3 7 2.</_></rects></_>
+<_><rects><_>15 1 3 2 -1.</_><_>15 2 3 1 2.</_></rects></_>
+<_><rects><_>8 6 6 14 -1.</_><_>8 6 3 7 2.</_><_>11 13 3 7 2.</_></rects></_>
+<_><rects><_>14 7 1 3 -1.</_><_>14 8 1 1 3.</_></rects></_>
+<_><rects><_>8 3 2 16 -1.</_><_>8 11 2 8 2.</_></rects></_>
+<_><rects><_>14 7 1 3 -1.</_><_>14 8 1 1 3.</_></rects></_>
+<_><rects><_>5 6 15 9 -1.</_><_>10 6 5 9 3.</_></rects></_>
+<_><rects><_>8 3 2 16 -1.</_><_>8 11 2 8 2.</_></rects></_>
+<_><rects><_>15 1 3 2 -1.</_><_>15 2 3 1 2.</_></rects></_>
+<_><rects><_>5 2 10 2 -1.</_><_>5 3 10 1 2.</_></rects></_>
+<_><rects><_>10 0 2 6 -1.</_><_>10 0 1 3 2.</_><_>11 3 1 3 2.</_></rects></_>
+<_><rects><_>5 6 15 9 -1.</_><_>10 6 5 9 3.</_></rects></_>
+<_><rects><_>10 0 2 6 -1.</_><_>10 0 1 3 2.</_><_>11 3 1 3 2.</_></rects></_>
+<_><rects><_>5 2 10 2 -1.</_><_>5 3 10 1 2.</_></rects></_>
+<_><rects><_>0 7 16 16 -1.</_><_>4 7 8 16 2.</_></rects></_>
+<_><rects><_>1 0 6 3 -1.</_><_>4 0 3 3 2.</_></rects></_>
+<_><rects><_>8 3 2 16 -1.</_><_>8 11 2 8 2.</_></rects></_>
+<_><rects><_>2 4 14 3 -1.</_><_>9 4 7 3 2.</_></rects></_>
+<_><rects><_>2 4 14 2 -1.</_><_>9 4 7 2 2.</_></rects></_>
+<_><rects><_>1 0 6 3 -1.</_><_>4 0 3 3 2.</_></rects></_>
+<_><rects><_>1 0 6 3 -1.</_><_>4 0 3 3 2.</_></rects></_>
+<_><rects><_>1 0 6 3 -1.</_><_>4 0 3 3 2.</_></rects></_>
+<_><rects><_>0 7 16 16 -1.</_><_>4 7 8 16 2.</_></rects></_>
+<_><rects><_>2 4 14 3 -1.</_><_>9 4 7 3 2.</_></rects></_>
+<_><rects><_>16 16 2 8 -1.</_><_>16 16 1 4 2.</_><_>17 20 1 4 2.</_></rects></_>
+<_><rects><_>5 8 8 4 -1.</_><_>7 8 4 4 2.</_></rects></_>
+<_><rects><_>8 3 2 16 -1.</_><_>8 11 2 8 2.</_></rects></_>
+<_><rects><_>16 16 2 8 -1.</_><_>16 16 1 4 2.</_><_>17 20 1 4 2.</_></rects></_>
+<_><rects><_>11 6 4 15 -1.</_><_>13 6 2 15 2.</_></rects></_>
+<_><rects><_>5 6 15 9 -1.</_><_>10 6 5 9 3.</_></rects></_>
+<_><rects><_>9 2 2 18 -1.</_><_>9 11 2 9 2.</_></rects></_>
+<_><rects><_>16 15 3 3 -1.</_><_>16 16 3 1 3.</_></rects></_>
+<_><rects><_>7 16 7 9 -1.</_><_>7 19 7 3 3.</_></rects></_>
+<_><rects><_>16 15 3 3 -1.</_><_>16 16 3 1 3.</_></rects></_>
+<_><rects><_>16 15 3 3 -1.</_><_>16 16 3 1 3.</_></rects></_>
+<_><rects><_>4 3 4 4 -1.</_><_>4 4 4 2 2.</_></rects></_>
+<_><rects><_>1 21 1 4 -1.</_><_>1 22 1 2 2.</_></rects></_>
+<_><rects><_>7 15 3 5 -1.</_><_>8 15 1 5 3.</_></rects></_>
+<_><rects><_>1 7 8 4 -1.</_><_>3 7 4 4 2.</_></rects></_>
+<_><rects><_>11 12 3 8 -1.</_><_>11 14 3 4 2.</_></rects></_>
+<_><rects><_>2 4 3 22 -1.</_><_>3 4 1 22 3.</_></rects></_>
+<_><rects><_>4 8 8 3 -1.</_><_>6 8 4 3 2.</_></rects></_>
+<_><rects><_>1 7 8 4 -1.</_><_>3 7 4 4 2.</_></rects></_>
+<_><rects><_>11 12 3 8 -1.</_><_>11 14 3 4 2.</_></rects></_>
+<_><rects><_>7 16 7 9 -1.</_><_>7 19 7 3 3.</_></rects></_>
+<_><rects><_>3 21 2 4 -1.</_><_>3 21 1 2 2.</_><_>4 23 1 2 2.</_></rects></_>
+<_><rects><_>0 3 2 3 -1.</_><_>0 4 2 1 3.</_></rects></_>
+<_><rects><_>7 15 3 5 -1.</_><_>8 15 1 5 3.</_></rects></_>
+<_><rects><_>7 15 3 5 -1.</_><_>8 15 1 5 3.</_></rects></_>
+<_><rects><_>0 3 2 3 -1.</_><_>0 4 2 1 3.</_></rects></_>
+<_><rects><_>5 6 9 8 -1.</_><_>8 6 3 8 3.</_></rects></_>
+<_><rects><_>1 5 12 9 -1.</_><_>1 8 12 3 3.</_></rects></_>
+<_><rects><_>8 12 4 3 -1.</_><_>9 12 2 3 2.</_></rects></_>
+<_><rects><_>8 12 4 3 -1.</_><_>9 12 2 3 2.</_></rects></_>
+<_><rects><_>8 12 4 3 -1.</_><_>9 12 2 3 2.</_></rects></_>
+<_><rects><_>7 16 7 9 -1.</_><_>7 19 7 3 3.</_></rects></_>
+<_><rects><_>1 21 1 4 -1.</_><_>1 22 1 2 2.</_></rects></_>
+<_><rects><_>4 8 8 3 -1.</_><_>6 8 4 3 2.</_></rects></_>
+<_><rects><_>4 8 8 3 -1.</_><_>6 8 4 3 2.</_></rects></_>
+<_><rects><_>11 8 4 6 -1.</_><_>12 8 2 6 2.</_></rects></_>
+<_><rects><_>11 8 4 6 -1.</_><_>12 8 2 6 2.</_></rects></_>
+<_><rects><_>5 6 9 8 -1.</_><_>8 6 3 8 3.</_></rects></_>
+<_><rects><_>2 23 2 2 -1.</_><_>2 23 1 1 2.</_><_>3 24 1 1 2.</_></rects></_>
+<_><rects><_>2 23 2 2 -1.</_><_>2 23 1 1 2.</_><_>3 24 1 1 2.</_></rects></_>
+<_><rects><_>2 4 3 22 -1.</_><_>3 4 1 22 3.</_></rects></_>
+<_><rects><_>7 5 6 14 -1.</_><_>7 5 3 7 2.</_><_>10 12 3 7 2.</_></rects></_>
+<_><rects><_>7 15 3 5 -1.</_><_>8 15 1 5 3.</_></rects></_>
+<_><rects><_>7 5 6 14 -1.</_><_>7 5 3 7 2.</_><_>10 12 3 7 2.</_></rects></_>
+<_><rects><_>7 5 6 14 -1.</_><_>7 5 3 7 2.</_><_>10 12 3 7 2.</_></rects></_>
+<_><rects><_>1 5 12 9 -1.</_><_>1 8 12 3 3.</_></rects></_>
+<_><rects><_>7 5 6 14 -1.</_><_>7 5 3 7 2.</_><_>10 12 3 7 2.</_></rects></_>
+<_><rects><_>1 5 12 9 -1.</_><_>1 8 12 3 3.</_></rects></_>
+<_><rects><_>1 5 12 9 -1.</_><_>1 8 12 3 3.</_></rects></_>
+<_><rects><_>2 23 2 2 -1.</_><_>2 23 1 1 2.</_><_>3 24 1 1 2.</_></rects></_>
+<_><rects><_>7 16 7 9 -1.</_><_>7 19 7 3 3.</_></rects></_>
+<_><rects><_>0 5 3 20 -1.</_><_>0 10 3 10 2.</_></rects></_>
+<_><rects><_>7 16 7 9 -1.</_><_>7 19 7 3 3.</_></rects></_>
+<_><rects><_>0 5 3 20 -1.</_><_>0 10 3 10 2.</_></rects></_>
+<_><rects><_>2 23 2 2 -1.</_><_>2 23 1 1 2.</_><_>3 24 1 1 2.</_></rects></_>
+<_><rects><_>7 15 3 5 -1.</_><_>8 15 1 5 3.</_></rects></_>
+<_><rects><_>18 0 3 22 -1.</_><_>19 0 1 22 3.</_></rects></_>
+<_><rects><_>18 0 3 22 -1.</_><_>19 0 1 22 3.</_></rects></_>
+<_><rects><_>11 1 3 14 -1.</_><_>11 8 3 7 2.</_></rects></_>
+<_><rects><_>5 6 9 8 -1.</_><_>8 6 3 8 3.</_></rects></_>
+<_><rects><_>5 6 9 8 -1.</_><_>8 6 3 8 3.</_></rects></_>
+<_><rects><_>9 14 9 9 -1.</_><_>12 14 3 9 3.</_></rects></_>
+<_><rects><_>5 10 12 12 -1.</_><_>5 14 12 4 3.</_></rects></_>
+<_><rects><_>4 8 3 3 -1.</_><_>4 9 3 1 3.</_></rects></_>
+<_><rects><_>4 8 3 3 -1.</_><_>4 9 3 1 3.</_></rects></_>
+<_><rects><_>20 1 2 8 -1.</_><_>20 3 2 4 2.</_></rects></_>
+<_><rects><_>3 7 9 9 -1.</_><_>6 7 3 9 3.</_></rects></_>
+<_><rects><_>12 12 6 5 -1.</_><_>14 12 2 5 3.</_></rects></_>
+<_><rects><_>12 9 4 2 -1.</_><_>14 9 2 2 2.</_></rects></_>
+<_><rects><_>14 0 5 6 -1.</_><_>14 3 5 3 2.</_></rects></_>
+<_><rects><_>2 22 17 4 -1.</_><_>2 23 17 2 2.</_></rects></_>
+<_><rects><_>9 1 12 21 -1.</_><_>13 8 4 7 9.</_></rects></_>
+<_><rects><_>2 22 17 4 -1.</_><_>2 23 17 2 2.</_></rects></_>
+<_><rects><_>3 7 9 9 -1.</_><_>6 7 3 9 3.</_></rects></_>
+<_><rects><_>2 22 17 4 -1.</_><_>2 23 17 2 2.</_></rects></_>
+<_><rects><_>20 1 2 8 -1.</_><_>20 3 2 4 2.</_></rects></_>
+<_><rects><_>1 12 14 12 -1.</_><_>1 12 7 6 2.</_><_>8 18 7 6 2.</_></rects></_>
+<_><rects><_>12 12 6 5 -1.</_><_>14 12 2 5 3.</_></rects></_>
+<_><rects><_>3 2 10 14 -1.</_><_>8 2 5 14 2.</_></rects></_>
+<_><rects><_>14 0 4 11 -1.</_><_>15 0 2 11 2.</_></rects></_>
+<_><rects><_>3 2 10 14 -1.</_><_>8 2 5 14 2.</_></rects></_>
+<_><rects><_>3 6 5 6 -1.</_><_>3 8 5 2 3.</_></rects></_>
+<_><rects><_>4 9 8 13 -1.</_><_>6 9 4 13 2.</_></rects></_>
+<_><rects><_>12 12 6 5 -1.</_><_>14 12 2 5 3.</_></rects></_>
+<_><rects><_>2 17 3 2 -1.</_><_>2 18 3 1 2.</_></rects></_>
+<_><rects><_>3 7 9 9 -1.</_><_>6 7 3 9 3.</_></rects></_>
+<_><rects><_>0 10 4 3 -1.</_><_>1 10 2 3 2.</_></rects></_>
+<_><rects><_>3 2 10 14 -1.</_><_>8 2 5 14 2.</_></rects></_>
+<_><rects><_>0 10 4 3 -1.</_><_>1 10 2 3 2.</_></rects></_>
+<_><rects><_>2 17 3 2 -1.</_><_>2 18 3 1 2.</_></rects></_>
+<_><rects><_>3 7 9 9 -1.</_><_>6 7 3 9 3.</_></rects></_>
+<_><rects><_>2 24 2 2 -1.</_><_>2 24 1 1 2.</_><_>3 25 1 1 2.</_></rects></_>
+<_><rects><_>2 24 2 2 -1.</_><_>2 24 1 1 2.</_><_>3 25 1 1 2.</_></rects></_>
+<_><rects><_>0 15 3 3 -1.</_><_>0 16 3 1 3.</_></rects></_>
+<_><rects><_>4 2 16 18 -1.</_><_>12 2 8 18 2.</_></rects></_>
+<_><rects><_>4 9 8 13 -1.</_><_>6 9 4 13 2.</_></rects></_>
+<_><rects><_>5 6 2 12 -1.</_><_>5 6 1 6 2.</_><_>6 12 1 6 2.</_></rects></_>
+<_><rects><_>5 6 2 12 -1.</_><_>5 6 1 6 2.</_><_>6 12 1 6 2.</_></rects></_>
+<_><rects><_>3 7 9 9 -1.</_><_>6 7 3 9 3.</_></rects></_>
+<_><rects><_>4 2 16 18 -1.</_><_>12 2 8 18 2.</_></rects></_>
+<_><rects><_>4 7 3 3 -1.</_><_>4 8 3 1 3.</_></rects></_>
+<_><rects><_>4 9 8 13 -1.</_><_>6 9 4 13 2.</_></rects></_>
+<_><rects><_>5 6 2 12 -1.</_><_>5 6 1 6 2.</_><_>6 12 1 6 2.</_></rects></_>
+<_><rects><_>14 0 4 11 -1.</_><_>15 0 2 11 2.</_></rects></_>
+<_><rects><_>4 7 3 3 -1.</_><_>4 8 3 1 3.</_></rects></_>
+<_><rects><_>3 6 8 17 -1.</_><_>5 6 4 17 2.</_></rects></_>
+<_><rects><_>1 23 2 2 -1.</_><_>2 23 1 2 2.</_></rects></_>
+<_><rects><_>5 5 4 10 -1.</_><_>6 5 2 10 2.</_></rects></_>
+<_><rects><_>3 6 8 17 -1.</_><_>5 6 4 17 2.</_></rects></_>
+<_><rects><_>1 9 4 3 -1.</_><_>2 9 2 3 2.</_></rects></_>
+<_><rects><_>1 6 20 4 -1.</_><_>1 8 20 2 2.</_></rects></_>
+<_><rects><_>0 6 10 16 -1.</_><_>0 14 10 8 2.</_></rects></_>
+<_><rects><_>4 22 6 4 -1.</_><_>4 22 3 2 2.</_><_>7 24 3 2 2.</_></rects></_>
+<_><rects><_>4 22 6 4 -1.</_><_>4 22 3 2 2.</_><_>7 24 3 2 2.</_></rects></_>
+<_><rects><_>1 6 20 4 -1.</_><_>1 8 20 2 2.</_></rects></_>
+<_><rects><_>5 6 2 12 -1.</_><_>5 6 1 6 2.</_><_>6 12 1 6 2.</_></rects></_>
+<_><rects><_>4 22 6 4 -1.</_><_>4 22 3 2 2.</_><_>7 24 3 2 2.</_></rects></_>
+<_><rects><_>1 6 20 4 -1.</_><_>1 8 20 2 2.</_></rects></_>
+<_><rects><_>1 9 2 3 -1.</_><_>2 9 1 3 2.</_></rects></_>
+<_><rects><_>15 12 2 6 -1.</_><_>15 15 2 3 2.</_></rects></_>
+<_><rects><_>15 14 3 3 -1.</_><_>15 15 3 1 3.</_></rects></_>
+<_><rects><_>15 12 2 6 -1.</_><_>15 15 2 3 2.</_></rects></_>
+<_><rects><_>14 12 3 4 -1.</_><_>15 12 1 4 3.</_></rects></_>
+<_><rects><_>14 17 2 3 -1.</_><_>14 18 2 1 3.</_></rects></_>
+<_><rects><_>2 3 7 4 -1.</_><_>2 4 7 2 2.</_></rects></_>
+<_><rects><_>15 6 3 12 -1.</_><_>15 9 3 6 2.</_></rects></_>
+<_><rects><_>2 11 1 3 -1.</_><_>2 12 1 1 3.</_></rects></_>
+<_><rects><_>14 4 5 8 -1.</_><_>14 8 5 4 2.</_></rects></_>
+<_><rects><_>2 11 1 3 -1.</_><_>2 12 1 1 3.</_></rects></_>
+<_><rects><_>4 0 1 16 -1.</_><_>4 8 1 8 2.</_></rects></_>
+<_><rects><_>4 0 1 16 -1.</_><_>4 8 1 8 2.</_></rects></_>
+<_><rects><_>6 16 14 3 -1.</_><_>6 17 14 1 3.</_></rects></_>
+<_><rects><_>4 0 1 16 -1.</_><_>4 8 1 8 2.</_></rects></_>
+<_><rects><_>1 2 16 6 -1.</_><_>1 4 16 2 3.</_></rects></_>
+<_><rects><_>17 14 5 12 -1.</_><_>17 18 5 4 3.</_></rects></_>
+<_><rects><_>0 8 22 18 -1.</_><_>0 17 22 9 2.</_></rects></_>
+<_><rects><_>0 8 22 18 -1.</_><_>0 17 22 9 2.</_></rects></_>
+<_><rects><_>0 8 22 18 -1.</_><_>0 17 22 9 2.</_></rects></_>
+<_><rects><_>17 14 5 12 -1.</_><_>17 18 5 4 3.</_></rects></_>
+<_><rects><_>14 4 5 8 -1.</_><_>14 8 5 4 2.</_></rects></_>
+<_><rects><_>2 9 15 2 -1.</_><_>7 9 5 2 3.</_></rects></_>
+<_><rects><_>2 9 1 8 -1.</_><_>2 13 1 4 2.</_></rects></_>
+<_><rects><_>2 9 1 8 -1.</_><_>2 13 1 4 2.</_></rects></_>
+<_><rects><_>3 2 12 15 -1.</_><_>9 2 6 15 2.</_></rects></_>
+<_><rects><_>3 2 12 15 -1.</_><_>9 2 6 15 2.</_></rects></_>
+<_><rects><_>2 9 15 2 -1.</_><_>7 9 5 2 3.</_></rects></_>
+<_><rects><_>9 9 2 7 -1.</_><_>10 9 1 7 2.</_></rects></_>
+<_><rects><_>0 3 7 4 -1.</_><_>0 4 7 2 2.</_></rects></_>
+<_><rects><_>12 3 10 6 -1.</_><_>17 3 5 6 2.</_></rects></_>
+<_><rects><_>2 9 15 2 -1.</_><_>7 9 5 2 3.</_></rects></_>
+<_><rects><_>10 3 10 7 -1.</_><_>15 3 5 7 2.</_></rects></_>
+<_><rects><_>2 9 15 2 -1.</_><_>7 9 5 2 3.</_></rects></_>
+<_><rects><_>2 9 15 2 -1.</_><_>7 9 5 2 3.</_></rects></_>
+<_><rects><_>2 9 15 2 -1.</_><_>7 9 5 2 3.</_></rects></_>
+<_><rects><_>4 3 9 3 -1.</_><_>4 4 9 1 3.</_></rects></_>
+<_><rects><_>4 3 9 3 -1.</_><_>4 4 9 1 3.</_></rects></_>
+<_><rects><_>10 3 10 7 -1.</_><_>15 3 5 7 2.</_></rects></_>
+<_><rects><_>17 14 5 12 -1.</_><_>17 18 5 4 3.</_></rects></_>
+<_><rects><_>10 3 10 7 -1.</_><_>15 3 5 7 2.</_></rects></_>
+<_><rects><_>1 3 7 4 -1.</_><_>1 4 7 2 2.</_></rects></_>
+<_><rects><_>15 0 5 26 -1.</_><_>15 13 5 13 2.</_></rects></_>
+<_><rects><_>17 14 5 12 -1.</_><_>17 18 5 4 3.</_></rects></_>
+<_><rects><_>9 11 12 13 -1.</_><_>13 11 4 13 3.</_></rects></_>
+<_><rects><_>9 9 2 7 -1.</_><_>10 9 1 7 2.</_></rects></_>
+<_><rects><_>17 14 5 12 -1.</_><_>17 18 5 4 3.</_></rects></_>
+<_><rects><_>0 3 7 4 -1.</_><_>0 4 7 2 2.</_></rects></_>
+<_><rects><_>11 5 3 20 -1.</_><_>12 5 1 20 3.</_></rects></_>
+<_><rects><_>9 11 12 13 -1.</_><_>13 11 4 13 3.</_></rects></_>
+<_><rects><_>14 1 8 22 -1.</_><_>16 1 4 22 2.</_></rects></_>
+<_><rects><_>9 11 12 13 -1.</_><_>13 11 4 13 3.</_></rects></_>
+<_><rects><_>14 1 8 22 -1.</_><_>16 1 4 22 2.</_></rects></_>
+<_><rects><_>17 14 5 12 -1.</_><_>17 18 5 4 3.</_></rects></_>
+<_><rects><_>17 14 5 12 -1.</_><_>17 18 5 4 3.</_></rects></_>
+<_><rects><_>15 0 5 26 -1.</_><_>15 13 5 13 2.</_></rects></_>
+<_><rects><_>9 11 12 13 -1.</_><_>13 11 4 13 3.</_></rects></_>
+<_><rects><_>4 4 9 9 -1.</_><_>7 7 3 3 9.</_></rects></_>
+<_><rects><_>5 8 3 5 -1.</_><_>6 8 1 5 3.</_></rects></_>
+<_><rects><_>5 3 9 9 -1.</_><_>8 6 3 3 9.</_></rects></_>
+<_><rects><_>7 12 8 4 -1.</_><_>9 12 4 4 2.</_></rects></_>
+<_><rects><_>7 12 8 4 -1.</_><_>9 12 4 4 2.</_></rects></_>
+<_><rects><_>5 8 3 5 -1.</_><_>6 8 1 5 3.</_></rects></_>
+<_><rects><_>5 3 15 23 -1.</_><_>10 3 5 23 3.</_></rects></_>
+<_><rects><_>13 6 4 16 -1.</_><_>13 6 2 8 2.</_><_>15 14 2 8 2.</_></rects></_>
+<_><rects><_>13 6 4 16 -1.</_><_>13 6 2 8 2.</_><_>15 14 2 8 2.</_></rects></_>
+<_><rects><_>0 0 4 10 -1.</_><_>0 0 2 5 2.</_><_>2 5 2 5 2.</_></rects></_>
+<_><rects><_>4 4 9 9 -1.</_><_>7 7 3 3 9.</_></rects></_>
+<_><rects><_>7 12 8 4 -1.</_><_>9 12 4 4 2.</_></rects></_>
+<_><rects><_>5 3 15 23 -1.</_><_>10 3 5 23 3.</_></rects></_>
+<_><rects><_>5 5 5 4 -1.</_><_>5 6 5 2 2.</_></rects></_>
+<_><rects><_>7 12 8 4 -1.</_><_>9 12 4 4 2.</_></rects></_>
+<_><rects><_>4 17 14 6 -1.</_><_>4 19 14 2 3.</_></rects></_>
+<_><rects><_>5 3 15 23 -1.</_><_>10 3 5 23 3.</_></rects></_>
+<_><rects><_>4 4 9 9 -1.</_><_>7 7 3 3 9.</_></rects></_>
+<_><rects><_>5 9 7 12 -1.</_><_>5 15 7 6 2.</_></rects></_>
+<_><rects><_>4 17 14 6 -1.</_><_>4 19 14 2 3.</_></rects></_>
+<_><rects><_>18 7 1 12 -1.</_><_>18 11 1 4 3.</_></rects></_>
+<_><rects><_>16 0 5 16 -1.</_><_>16 8 5 8 2.</_></rects></_>
+<_><rects><_>3 17 12 6 -1.</_><_>7 19 4 2 9.</_></rects></_>
+<_><rects><_>2 1 20 4 -1.</_><_>2 1 10 2 2.</_><_>12 3 10 2 2.</_></rects></_>
+<_><rects><_>7 0 8 1 -1.</_><_>11 0 4 1 2.</_></rects></_>
+<_><rects><_>18 7 1 12 -1.</_><_>18 11 1 4 3.</_></rects></_>
+<_><rects><_>5 9 8 12 -1.</_><_>5 12 8 6 2.</_></rects></_>
+<_><rects><_>16 0 5 16 -1.</_><_>16 8 5 8 2.</_></rects></_>
+<_><rects><_>0 11 4 3 -1.</_><_>0 12 4 1 3.</_></rects></_>
+<_><rects><_>0 11 4 3 -1.</_><_>0 12 4 1 3.</_></rects></_>
+<_><rects><_>2 1 20 4 -1.</_><_>2 1 10 2 2.</_><_>12 3 10 2 2.</_></rects></_>
+<_><rects><_>4 4 9 9 -1.</_><_>7 7 3 3 9.</_></rects></_>
+<_><rects><_>8 3 10 3 -1.</_><_>13 3 5 3 2.</_></rects></_>
+<_><rects><_>8 3 10 3 -1.</_><_>13 3 5 3 2.</_></rects></_>
+<_><rects><_>0 0 4 10 -1.</_><_>0 0 2 5 2.</_><_>2 5 2 5 2.</_></rects></_>
+<_><rects><_>17 7 4 11 -1.</_><_>18 7 2 11 2.</_></rects></_>
+<_><rects><_>6 11 6 6 -1.</_><_>8 13 2 2 9.</_></rects></_>
+<_><rects><_>17 7 4 11 -1.</_><_>18 7 2 11 2.</_></rects></_>
+<_><rects><_>8 3 10 3 -1.</_><_>13 3 5 3 2.</_></rects></_>
+<_><rects><_>1 12 4 6 -1.</_><_>2 12 2 6 2.</_></rects></_>
+<_><rects><_>5 5 5 4 -1.</_><_>5 6 5 2 2.</_></rects></_>
+<_><rects><_>1 12 4 6 -1.</_><_>2 12 2 6 2.</_></rects></_>
+<_><rects><_>4 4 9 9 -1.</_><_>7 7 3 3 9.</_></rects></_>
+<_><rects><_>8 3 10 3 -1.</_><_>13 3 5 3 2.</_></rects></_>
+<_><rects><_>0 3 4 3 -1.</_><_>0 4 4 1 3.</_></rects></_>
+<_><rects><_>16 20 4 4 -1.</_><_>16 20 2 2 2.</_><_>18 22 2 2 2.</_></rects></_>
+<_><rects><_>16 20 4 4 -1.</_><_>16 20 2 2 2.</_><_>18 22 2 2 2.</_></rects></_>
+<_><rects><_>8 3 10 3 -1.</_><_>13 3 5 3 2.</_></rects></_>
+<_><rects><_>16 20 4 4 -1.</_><_>16 20 2 2 2.</_><_>18 22 2 2 2.</_></rects></_>
+<_><rects><_>0 3 4 3 -1.</_><_>0 4 4 1 3.</_></rects></_>
+<_><rects><_>0 3 4 3 -1.</_><_>0 4 4 1 3.</_></rects></_>
+<_><rects><_>0 0 4 10 -1.</_><_>0 0 2 5 2.</_><_>2 5 2 5 2.</_></rects></_>
+<_><rects><_>0 0 4 10 -1.</_><_>0 0 2 5 2.</_><_>2 5 2 5 2.</_></rects></_>
+<_><rects><_>4 4 9 9 -1.</_><_>7 7 3 3 9.</_></rects></_>
+<_><rects><_>18 7 1 12 -1.</_><_>18 11 1 4 3.</_></rects></_>
+<_><rects><_>18 7 1 12 -1.</_><_>18 11 1 4 3.</_></rects></_>
+<_><rects><_>16 23 5 3 -1.</_><_>16 24 5 1 3.</_></rects></_>
+<_><rects><_>16 23 5 3 -1.</_><_>16 24 5 1 3.</_></rects></_>
+<_><rects><_>16 21 3 3 -1.</_><_>17 21 1 3 3.</_></rects></_>
+<_><rects><_>9 12 2 2 -1.</_><_>9 13 2 1 2.</_></rects></_>
+<_><rects><_>8 7 9 3 -1.</_><_>8 8 9 1 3.</_></rects></_>
+<_><rects><_>9 12 2 2 -1.</_><_>9 13 2 1 2.</_></rects></_>
+<_><rects><_>2 6 6 12 -1.</_><_>4 10 2 4 9.</_></rects></_>
+<_><rects><_>7 9 10 3 -1.</_><_>7 10 10 1 3.</_></rects></_>
+<_><rects><_>8 16 6 4 -1.</_><_>10 16 2 4 3.</_></rects></_>
+<_><rects><_>8 12 3 2 -1.</_><_>8 13 3 1 2.</_></rects></_>
+<_><rects><_>12 4 2 22 -1.</_><_>12 4 1 11 2.</_><_>13 15 1 11 2.</_></rects></_>
+<_><rects><_>8 22 3 3 -1.</_><_>9 22 1 3 3.</_></rects></_>
+<_><rects><_>8 12 3 2 -1.</_><_>8 13 3 1 2.</_></rects></_>
+<_><rects><_>8 12 3 2 -1.</_><_>8 13 3 1 2.</_></rects></_>
+<_><rects><_>0 0 14 4 -1.</_><_>0 0 7 2 2.</_><_>7 2 7 2 2.</_></rects></_>
+<_><rects><_>9 0 6 2 -1.</_><_>11 0 2 2 3.</_></rects></_>
+<_><rects><_>6 13 2 6 -1.</_><_>7 13 1 6 2.</_></rects></_>
+<_><rects><_>10 8 2 4 -1.</_><_>10 9 2 2 2.</_></rects></_>
+<_><rects><_>8 12 3 2 -1.</_><_>8 13 3 1 2.</_></rects></_>
+<_><rects><_>9 0 6 2 -1.</_><_>11 0 2 2 3.</_></rects></_>
+<_><rects><_>10 8 2 4 -1.</_><_>10 9 2 2 2.</_></rects></_>
+<_><rects><_>10 8 2 4 -1.</_><_>10 9 2 2 2.</_></rects></_>
+<_><rects><_>9 12 2 2 -1.</_><_>9 13 2 1 2.</_></rects></_>
+<_><rects><_>8 12 3 2 -1.</_><_>8 13 3 1 2.</_></rects></_>
+<_><rects><_>10 8 2 4 -1.</_><_>10 9 2 2 2.</_></rects></_>
+<_><rects><_>10 8 2 4 -1.</_><_>10 9 2 2 2.</_></rects></_>
+<_><rects><_>0 9 18 16 -1.</_><_>0 13 18 8 2.</_></rects></_>
+<_><rects><_>8 12 3 2 -1.</_><_>8 13 3 1 2.</_></rects></_>
+<_><rects><_>14 10 3 6 -1.</_><_>15 10 1 6 3.</_></rects></_>
+<_><rects><_>15 9 4 4 -1.</_><_>15 10 4 2 2.</_></rects></_>
+<_><rects><_>15 8 5 6 -1.</_><_>15 10 5 2 3.</_></rects></_>
+<_><rects><_>8 7 9 3 -1.</_><_>8 8 9 1 3.</_></rects></_>
+<_><rects><_>20 7 2 5 -1.</_><_>21 7 1 5 2.</_></rects></_>
+<_><rects><_>2 5 6 12 -1.</_><_>4 9 2 4 9.</_></rects></_>
+<_><rects><_>3 2 12 16 -1.</_><_>3 2 6 8 2.</_><_>9 10 6 8 2.</_></rects></_>
+<_><rects><_>15 4 3 20 -1.</_><_>16 4 1 20 3.</_></rects></_>
+<_><rects><_>8 7 9 3 -1.</_><_>8 8 9 1 3.</_></rects></_>
+<_><rects><_>8 5 8 6 -1.</_><_>8 7 8 2 3.</_></rects></_>
+<_><rects><_>0 8 22 2 -1.</_><_>0 9 22 1 2.</_></rects></_>
+<_><rects><_>8 7 9 3 -1.</_><_>8 8 9 1 3.</_></rects></_>
+<_><rects><_>0 8 22 2 -1.</_><_>0 9 22 1 2.</_></rects></_>
+<_><rects><_>6 7 12 9 -1.</_><_>9 7 6 9 2.</_></rects></_>
+<_><rects><_>6 6 8 3 -1.</_><_>6 7 8 1 3.</_></rects></_>
+<_><rects><_>6 6 8 3 -1.</_><_>6 7 8 1 3.</_></rects></_>
+<_><rects><_>6 6 8 3 -1.</_><_>6 7 8 1 3.</_></rects></_>
+<_><rects><_>6 7 12 9 -1.</_><_>9 7 6 9 2.</_></rects></_>
+<_><rects><_>7 1 14 16 -1.</_><_>7 5 14 8 2.</_></rects></_>
+<_><rects><_>2 5 6 12 -1.</_><_>4 9 2 4 9.</_></rects></_>
+<_><rects><_>11 7 6 7 -1.</_><_>14 7 3 7 2.</_></rects></_>
+<_><rects><_>15 8 2 14 -1.</_><_>15 8 1 7 2.</_><_>16 15 1 7 2.</_></rects></_>
+<_><rects><_>15 8 2 14 -1.</_><_>15 8 1 7 2.</_><_>16 15 1 7 2.</_></rects></_>
+<_><rects><_>15 8 2 14 -1.</_><_>15 8 1 7 2.</_><_>16 15 1 7 2.</_></rects></_>
+<_><rects><_>16 3 6 5 -1.</_><_>19 3 3 5 2.</_></rects></_>
+<_><rects><_>18 6 4 5 -1.</_><_>20 6 2 5 2.</_></rects></_>
+<_><rects><_>16 3 6 5 -1.</_><_>19 3 3 5 2.</_></rects></_>
+<_><rects><_>11 7 6 7 -1.</_><_>14 7 3 7 2.</_></rects></_>
+<_><rects><_>3 0 18 1 -1.</_><_>12 0 9 1 2.</_></rects></_>
+<_><rects><_>3 9 9 2 -1.</_><_>6 9 3 2 3.</_></rects></_>
+<_><rects><_>12 6 4 6 -1.</_><_>13 6 2 6 2.</_></rects></_>
+<_><rects><_>4 11 18 14 -1.</_><_>4 18 18 7 2.</_></rects></_>
+<_><rects><_>3 5 18 17 -1.</_><_>9 5 6 17 3.</_></rects></_>
+<_><rects><_>7 5 6 14 -1.</_><_>7 5 3 7 2.</_><_>10 12 3 7 2.</_></rects></_>
+<_><rects><_>3 9 9 2 -1.</_><_>6 9 3 2 3.</_></rects></_>
+<_><rects><_>7 14 9 2 -1.</_><_>10 14 3 2 3.</_></rects></_>
+<_><rects><_>7 14 9 2 -1.</_><_>10 14 3 2 3.</_></rects></_>
+<_><rects><_>7 6 2 6 -1.</_><_>8 6 1 6 2.</_></rects></_>
+<_><rects><_>7 6 2 6 -1.</_><_>8 6 1 6 2.</_></rects></_>
+<_><rects><_>3 5 18 17 -1.</_><_>9 5 6 17 3.</_></rects></_>
+<_><rects><_>9 7 8 10 -1.</_><_>9 7 4 5 2.</_><_>13 12 4 5 2.</_></rects></_>
+<_><rects><_>7 14 9 2 -1.</_><_>10 14 3 2 3.</_></rects></_>
+<_><rects><_>12 6 4 4 -1.</_><_>12 6 2 2 2.</_><_>14 8 2 2 2.</_></rects></_>
+<_><rects><_>0 11 3 14 -1.</_><_>1 11 1 14 3.</_></rects></_>
+<_><rects><_>3 9 9 2 -1.</_><_>6 9 3 2 3.</_></rects></_>
+<_><rects><_>3 9 9 2 -1.</_><_>6 9 3 2 3.</_></rects></_>
+<_><rects><_>0 11 3 14 -1.</_><_>1 11 1 14 3.</_></rects></_>
+<_><rects><_>0 6 10 9 -1.</_><_>0 9 10 3 3.</_></rects></_>
+<_><rects><_>13 18 4 6 -1.</_><_>13 21 4 3 2.</_></rects></_>
+<_><rects><_>1 6 8 9 -1.</_><_>1 9 8 3 3.</_></rects></_>
+<_><rects><_>1 6 8 9 -1.</_><_>1 9 8 3 3.</_></rects></_>
+<_><rects><_>13 18 4 6 -1.</_><_>13 21 4 3 2.</_></rects></_>
+<_><rects><_>15 20 4 6 -1.</_><_>17 20 2 6 2.</_></rects></_>
+<_><rects><_>10 7 6 10 -1.</_><_>10 7 3 5 2.</_><_>13 12 3 5 2.</_></rects></_>
+<_><rects><_>5 0 16 1 -1.</_><_>13 0 8 1 2.</_></rects></_>
+<_><rects><_>10 7 6 10 -1.</_><_>10 7 3 5 2.</_><_>13 12 3 5 2.</_></rects></_>
+<_><rects><_>10 7 6 10 -1.</_><_>10 7 3 5 2.</_><_>13 12 3 5 2.</_></rects></_>
+<_><rects><_>13 18 4 6 -1.</_><_>13 21 4 3 2.</_></rects></_>
+<_><rects><_>7 12 4 4 -1.</_><_>8 12 2 4 2.</_></rects></_>
+<_><rects><_>0 6 10 9 -1.</_><_>0 9 10 3 3.</_></rects></_>
+<_><rects><_>7 12 4 4 -1.</_><_>8 12 2 4 2.</_></rects></_>
+<_><rects><_>0 6 10 9 -1.</_><_>0 9 10 3 3.</_></rects></_>
+<_><rects><_>5 0 16 1 -1.</_><_>13 0 8 1 2.</_></rects></_>
+<_><rects><_>13 18 7 4 -1.</_><_>13 19 7 2 2.</_></rects></_>
+<_><rects><_>13 18 7 4 -1.</_><_>13 19 7 2 2.</_></rects></_>
+<_><rects><_>14 8 8 3 -1.</_><_>16 8 4 3 2.</_></rects></_>
+<_><rects><_>2 12 8 5 -1.</_><_>4 12 4 5 2.</_></rects></_>
+<_><rects><_>10 6 6 6 -1.</_><_>10 6 3 3 2.</_><_>13 9 3 3 2.</_></rects></_>
+<_><rects><_>8 9 10 8 -1.</_><_>8 9 5 4 2.</_><_>13 13 5 4 2.</_></rects></_>
+<_><rects><_>10 6 6 6 -1.</_><_>10 6 3 3 2.</_><_>13 9 3 3 2.</_></rects></_>
+<_><rects><_>10 6 6 4 -1.</_><_>10 6 3 2 2.</_><_>13 8 3 2 2.</_></rects></_>
+<_><rects><_>13 6 8 9 -1.</_><_>15 6 4 9 2.</_></rects></_>
+<_><rects><_>5 0 12 21 -1.</_><_>9 7 4 7 9.</_></rects></_>
+<_><rects><_>0 6 11 8 -1.</_><_>0 8 11 4 2.</_></rects></_>
+<_><rects><_>8 9 10 8 -1.</_><_>8 9 5 4 2.</_><_>13 13 5 4 2.</_></rects></_>
+<_><rects><_>0 6 11 8 -1.</_><_>0 8 11 4 2.</_></rects></_>
+<_><rects><_>6 2 6 2 -1.</_><_>6 2 3 1 2.</_><_>9 3 3 1 2.</_></rects></_>
+<_><rects><_>11 3 4 2 -1.</_><_>12 3 2 2 2.</_></rects></_>
+<_><rects><_>11 3 4 2 -1.</_><_>12 3 2 2 2.</_></rects></_>
+<_><rects><_>14 8 8 3 -1.</_><_>16 8 4 3 2.</_></rects></_>
+<_><rects><_>9 7 8 10 -1.</_><_>9 7 4 5 2.</_><_>13 12 4 5 2.</_></rects></_>
+<_><rects><_>6 14 2 6 -1.</_><_>7 14 1 6 2.</_></rects></_>
+<_><rects><_>10 6 6 4 -1.</_><_>10 6 3 2 2.</_><_>13 8 3 2 2.</_></rects></_>
+<_><rects><_>9 7 8 10 -1.</_><_>9 7 4 5 2.</_><_>13 12 4 5 2.</_></rects></_>
+<_><rects><_>3 16 2 6 -1.</_><_>3 16 1 3 2.</_><_>4 19 1 3 2.</_></rects></_>
+<_><rects><_>5 18 9 2 -1.</_><_>5 19 9 1 2.</_></rects></_>
+<_><rects><_>6 9 4 2 -1.</_><_>7 9 2 2 2.</_></rects></_>
+<_><rects><_>4 11 5 4 -1.</_><_>4 12 5 2 2.</_></rects></_>
+<_><rects><_>6 9 4 2 -1.</_><_>7 9 2 2 2.</_></rects></_>
+<_><rects><_>4 11 5 4 -1.</_><_>4 12 5 2 2.</_></rects></_>
+<_><rects><_>4 18 8 4 -1.</_><_>6 18 4 4 2.</_></rects></_>
+<_><rects><_>11 8 9 18 -1.</_><_>14 14 3 6 9.</_></rects></_>
+<_><rects><_>16 3 4 2 -1.</_><_>18 3 2 2 2.</_></rects></_>
+<_><rects><_>5 18 9 2 -1.</_><_>5 19 9 1 2.</_></rects></_>
+<_><rects><_>16 3 4 2 -1.</_><_>18 3 2 2 2.</_></rects></_>
+<_><rects><_>4 18 8 4 -1.</_><_>6 18 4 4 2.</_></rects></_>
+<_><rects><_>13 3 8 13 -1.</_><_>17 3 4 13 2.</_></rects></_>
+<_><rects><_>16 3 4 2 -1.</_><_>18 3 2 2 2.</_></rects></_>
+<_><rects><_>8 8 2 2 -1.</_><_>8 9 2 1 2.</_></rects></_>
+<_><rects><_>15 8 3 2 -1.</_><_>15 9 3 1 2.</_></rects></_>
+<_><rects><_>16 3 4 2 -1.</_><_>18 3 2 2 2.</_></rects></_>
+<_><rects><_>4 10 4 8 -1.</_><_>4 10 2 4 2.</_><_>6 14 2 4 2.</_></rects></_>
+<_><rects><_>15 8 3 2 -1.</_><_>15 9 3 1 2.</_></rects></_>
+<_><rects><_>4 18 8 4 -1.</_><_>6 18 4 4 2.</_></rects></_>
+<_><rects><_>12 8 9 18 -1.</_><_>15 14 3 6 9.</_></rects></_>
+<_><rects><_>2 5 9 21 -1.</_><_>5 12 3 7 9.</_></rects></_>
+<_><rects><_>15 8 3 2 -1.</_><_>15 9 3 1 2.</_></rects></_>
+<_><rects><_>16 3 4 2 -1.</_><_>18 3 2 2 2.</_></rects></_>
+<_><rects><_>4 18 8 4 -1.</_><_>6 18 4 4 2.</_></rects></_>
+<_><rects><_>16 3 4 2 -1.</_><_>18 3 2 2 2.</_></rects></_>
+<_><rects><_>13 3 8 13 -1.</_><_>17 3 4 13 2.</_></rects></_>
+<_><rects><_>13 3 8 13 -1.</_><_>17 3 4 13 2.</_></rects></_>
+<_><rects><_>4 15 2 3 -1.</_><_>4 16 2 1 3.</_></rects></_>
+<_><rects><_>4 15 2 3 -1.</_><_>4 16 2 1 3.</_></rects></_>
+<_><rects><_>12 8 9 18 -1.</_><_>15 14 3 6 9.</_></rects></_>
+<_><rects><_>4 9 5 6 -1.</_><_>4 11 5 2 3.</_></rects></_>
+<_><rects><_>4 18 8 4 -1.</_><_>6 18 4 4 2.</_></rects></_>
+<_><rects><_>16 3 4 2 -1.</_><_>18 3 2 2 2.</_></rects></_>
+<_><rects><_>4 9 5 6 -1.</_><_>4 11 5 2 3.</_></rects></_>
+<_><rects><_>0 10 11 2 -1.</_><_>0 11 11 1 2.</_></rects></_>
+<_><rects><_>6 11 4 1 -1.</_><_>7 11 2 1 2.</_></rects></_>
+<_><rects><_>7 4 14 11 -1.</_><_>14 4 7 11 2.</_></rects></_>
+<_><rects><_>10 9 6 8 -1.</_><_>12 9 2 8 3.</_></rects></_>
+<_><rects><_>3 2 16 6 -1.</_><_>11 2 8 6 2.</_></rects></_>
+<_><rects><_>0 10 11 2 -1.</_><_>0 11 11 1 2.</_></rects></_>
+<_><rects><_>16 3 4 2 -1.</_><_>18 3 2 2 2.</_></rects></_>
+<_><rects><_>14 0 2 16 -1.</_><_>14 0 1 8 2.</_><_>15 8 1 8 2.</_></rects></_>
+<_><rects><_>13 3 8 13 -1.</_><_>17 3 4 13 2.</_></rects></_>
+<_><rects><_>12 8 9 18 -1.</_><_>15 14 3 6 9.</_></rects></_>
+<_><rects><_>4 0 16 7 -1.</_><_>12 0 8 7 2.</_></rects></_>
+<_><rects><_>4 12 18 9 -1.</_><_>10 15 6 3 9.</_></rects></_>
+<_><rects><_>13 3 8 13 -1.</_><_>17 3 4 13 2.</_></rects></_>
+<_><rects><_>4 12 18 9 -1.</_><_>10 15 6 3 9.</_></rects></_>
+<_><rects><_>1 4 10 12 -1.</_><_>1 4 5 6 2.</_><_>6 10 5 6 2.</_></rects></_>
+<_><rects><_>13 3 8 13 -1.</_><_>17 3 4 13 2.</_></rects></_>
+<_><rects><_>1 4 10 12 -1.</_><_>1 4 5 6 2.</_><_>6 10 5 6 2.</_></rects></_>
+<_><rects><_>4 12 18 9 -1.</_><_>10 15 6 3 9.</_></rects></_>
+<_><rects><_>12 8 9 18 -1.</_><_>15 14 3 6 9.</_></rects></_>
+<_><rects><_>1 4 10 12 -1.</_><_>1 4 5 6 2.</_><_>6 10 5 6 2.</_></rects></_>
+<_><rects><_>16 3 4 2 -1.</_><_>18 3 2 2 2.</_></rects></_>
+<_><rects><_>0 5 3 5 -1.</_><_>1 5 1 5 3.</_></rects></_>
+<_><rects><_>0 5 3 5 -1.</_><_>1 5 1 5 3.</_></rects></_>
+<_><rects><_>5 11 3 12 -1.</_><_>5 15 3 4 3.</_></rects></_>
+<_><rects><_>3 12 6 4 -1.</_><_>6 12 3 4 2.</_></rects></_>
+<_><rects><_>3 12 6 4 -1.</_><_>6 12 3 4 2.</_></rects></_>
+<_><rects><_>3 12 6 4 -1.</_><_>6 12 3 4 2.</_></rects></_>
+<_><rects><_>5 9 12 9 -1.</_><_>9 12 4 3 9.</_></rects></_>
+<_><rects><_>4 16 3 3 -1.</_><_>4 17 3 1 3.</_></rects></_>
+<_><rects><_>0 5 3 5 -1.</_><_>1 5 1 5 3.</_></rects></_>
+<_><rects><_>4 16 3 3 -1.</_><_>4 17 3 1 3.</_></rects></_>
+<_><rects><_>0 5 3 5 -1.</_><_>1 5 1 5 3.</_></rects></_>
+<_><rects><_>2 14 11 8 -1.</_><_>2 18 11 4 2.</_></rects></_>
+<_><rects><_>9 3 3 3 -1.</_><_>9 4 3 1 3.</_></rects></_>
+<_><rects><_>9 3 3 3 -1.</_><_>9 4 3 1 3.</_></rects></_>
+<_><rects><_>16 9 6 16 -1.</_><_>18 9 2 16 3.</_></rects></_>
+<_><rects><_>12 7 6 2 -1.</_><_>15 7 3 2 2.</_></rects></_>
+<_><rects><_>12 7 6 2 -1.</_><_>15 7 3 2 2.</_></rects></_>
+<_><rects><_>11 8 9 4 -1.</_><_>14 8 3 4 3.</_></rects></_>
+<_><rects><_>11 8 9 4 -1.</_><_>14 8 3 4 3.</_></rects></_>
+<_><rects><_>6 6 6 20 -1.</_><_>6 16 6 10 2.</_></rects></_>
+<_><rects><_>16 9 6 16 -1.</_><_>18 9 2 16 3.</_></rects></_>
+<_><rects><_>4 18 11 3 -1.</_><_>4 19 11 1 3.</_></rects></_>
+<_><rects><_>11 8 9 4 -1.</_><_>14 8 3 4 3.</_></rects></_>
+<_><rects><_>4 18 11 3 -1.</_><_>4 19 11 1 3.</_></rects></_>
+<_><rects><_>2 14 11 8 -1.</_><_>2 18 11 4 2.</_></rects></_>
+<_><rects><_>10 2 4 3 -1.</_><_>10 3 4 1 3.</_></rects></_>
+<_><rects><_>6 6 6 20 -1.</_><_>6 16 6 10 2.</_></rects></_>
+<_><rects><_>4 3 18 10 -1.</_><_>4 8 18 5 2.</_></rects></_>
+<_><rects><_>11 8 9 4 -1.</_><_>14 8 3 4 3.</_></rects></_>
+<_><rects><_>11 8 9 4 -1.</_><_>14 8 3 4 3.</_></rects></_>
+<_><rects><_>6 6 6 20 -1.</_><_>6 16 6 10 2.</_></rects></_>
+<_><rects><_>6 6 6 20 -1.</_><_>6 16 6 10 2.</_></rects></_>
+<_><rects><_>18 8 3 5 -1.</_><_>19 8 1 5 3.</_></rects></_>
+<_><rects><_>9 3 3 3 -1.</_><_>9 4 3 1 3.</_></rects></_>
+<_><rects><_>9 3 3 3 -1.</_><_>9 4 3 1 3.</_></rects></_>
+<_><rects><_>17 20 1 2 -1.</_><_>17 21 1 1 2.</_></rects></_>
+<_><rects><_>4 3 18 10 -1.</_><_>4 8 18 5 2.</_></rects></_>
+<_><rects><_>12 7 6 2 -1.</_><_>15 7 3 2 2.</_></rects></_>
+<_><rects><_>1 12 4 3 -1.</_><_>2 12 2 3 2.</_></rects></_>
+<_><rects><_>4 3 18 10 -1.</_><_>4 8 18 5 2.</_></rects></_>
+<_><rects><_>12 7 6 2 -1.</_><_>15 7 3 2 2.</_></rects></_>
+<_><rects><_>12 7 6 2 -1.</_><_>15 7 3 2 2.</_></rects></_>
+<_><rects><_>11 5 4 18 -1.</_><_>11 5 2 9 2.</_><_>13 14 2 9 2.</_></rects></_>
+<_><rects><_>11 5 4 18 -1.</_><_>11 5 2 9 2.</_><_>13 14 2 9 2.</_></rects></_>
+<_><rects><_>10 5 6 18 -1.</_><_>10 5 3 9 2.</_><_>13 14 3 9 2.</_></rects></_>
+<_><rects><_>4 3 18 10 -1.</_><_>4 8 18 5 2.</_></rects></_>
+<_><rects><_>11 8 9 4 -1.</_><_>14 8 3 4 3.</_></rects></_>
+<_><rects><_>6 6 6 20 -1.</_><_>6 16 6 10 2.</_></rects></_>
+<_><rects><_>6 6 6 20 -1.</_><_>6 16 6 10 2.</_></rects></_>
+<_><rects><_>10 4 6 4 -1.</_><_>10 4 3 2 2.</_><_>13 6 3 2 2.</_></rects></_>
+<_><rects><_>4 3 18 10 -1.</_><_>4 8 18 5 2.</_></rects></_>
+<_><rects><_>12 12 9 12 -1.</_><_>15 16 3 4 9.</_></rects></_>
+<_><rects><_>12 7 6 2 -1.</_><_>15 7 3 2 2.</_></rects></_>
+<_><rects><_>10 2 4 3 -1.</_><_>10 3 4 1 3.</_></rects></_>
+<_><rects><_>12 7 6 2 -1.</_><_>15 7 3 2 2.</_></rects></_>
+<_><rects><_>10 4 6 4 -1.</_><_>10 4 3 2 2.</_><_>13 6 3 2 2.</_></rects></_>
+<_><rects><_>4 15 10 2 -1.</_><_>4 15 5 1 2.</_><_>9 16 5 1 2.</_></rects></_>
+<_><rects><_>8 16 12 3 -1.</_><_>8 17 12 1 3.</_></rects></_>
+<_><rects><_>8 16 12 3 -1.</_><_>8 17 12 1 3.</_></rects></_>
+<_><rects><_>7 9 2 6 -1.</_><_>8 9 1 6 2.</_></rects></_>
+<_><rects><_>7 9 2 6 -1.</_><_>8 9 1 6 2.</_></rects></_>
+<_><rects><_>0 19 16 2 -1.</_><_>8 19 8 2 2.</_></rects></_>
+<_><rects><_>4 15 10 2 -1.</_><_>4 15 5 1 2.</_><_>9 16 5 1 2.</_></rects></_>
+<_><rects><_>3 16 1 3 -1.</_><_>3 17 1 1 3.</_></rects></_>
+<_><rects><_>1 14 6 7 -1.</_><_>3 14 2 7 3.</_></rects></_>
+<_><rects><_>5 2 2 12 -1.</_><_>5 6 2 4 3.</_></rects></_>
+<_><rects><_>5 2 2 12 -1.</_><_>5 6 2 4 3.</_></rects></_>
+<_><rects><_>14 0 6 24 -1.</_><_>14 12 6 12 2.</_></rects></_>
+<_><rects><_>15 0 6 22 -1.</_><_>15 11 6 11 2.</_></rects></_>
+<_><rects><_>1 14 6 7 -1.</_><_>3 14 2 7 3.</_></rects></_>
+<_><rects><_>5 17 12 4 -1.</_><_>9 17 4 4 3.</_></rects></_>
+<_><rects><_>5 17 12 4 -1.</_><_>9 17 4 4 3.</_></rects></_>
+<_><rects><_>14 0 6 24 -1.</_><_>14 12 6 12 2.</_></rects></_>
+<_><rects><_>11 8 2 2 -1.</_><_>11 9 2 1 2.</_></rects></_>
+<_><rects><_>14 0 6 24 -1.</_><_>14 12 6 12 2.</_></rects></_>
+<_><rects><_>14 0 6 24 -1.</_><_>14 12 6 12 2.</_></rects></_>
+<_><rects><_>11 8 2 2 -1.</_><_>11 9 2 1 2.</_></rects></_>
+<_><rects><_>17 18 4 3 -1.</_><_>17 19 4 1 3.</_></rects></_>
+<_><rects><_>17 18 4 3 -1.</_><_>17 19 4 1 3.</_></rects></_>
+<_><rects><_>15 0 6 22 -1.</_><_>15 11 6 11 2.</_></rects></_>
+<_><rects><_>14 0 6 24 -1.</_><_>14 12 6 12 2.</_></rects></_>
+<_><rects><_>11 8 2 2 -1.</_><_>11 9 2 1 2.</_></rects></_>
+<_><rects><_>8 12 4 12 -1.</_><_>8 12 2 6 2.</_><_>10 18 2 6 2.</_></rects></_>
+<_><rects><_>0 19 16 2 -1.</_><_>8 19 8 2 2.</_></rects></_>
+<_><rects><_>7 11 9 8 -1.</_><_>7 13 9 4 2.</_></rects></_>
+<_><rects><_>12 7 4 2 -1.</_><_>13 7 2 2 2.</_></rects></_>
+<_><rects><_>7 11 9 8 -1.</_><_>7 13 9 4 2.</_></rects></_>
+<_><rects><_>0 19 16 2 -1.</_><_>8 19 8 2 2.</_></rects></_>
+<_><rects><_>4 13 9 4 -1.</_><_>4 14 9 2 2.</_></rects></_>
+<_><rects><_>12 7 4 2 -1.</_><_>13 7 2 2 2.</_></rects></_>
+<_><rects><_>12 7 4 2 -1.</_><_>13 7 2 2 2.</_></rects></_>
+<_><rects><_>11 19 2 6 -1.</_><_>11 21 2 2 3.</_></rects></_>
+<_><rects><_>7 18 11 3 -1.</_><_>7 19 11 1 3.</_></rects></_>
+<_><rects><_>7 18 11 3 -1.</_><_>7 19 11 1 3.</_></rects></_>
+<_><rects><_>7 18 11 3 -1.</_><_>7 19 11 1 3.</_></rects></_>
+<_><rects><_>7 18 11 3 -1.</_><_>7 19 11 1 3.</_></rects></_>
+<_><rects><_>11 19 2 6 -1.</_><_>11 21 2 2 3.</_></rects></_>
+<_><rects><_>9 8 3 2 -1.</_><_>9 9 3 1 2.</_></rects></_>
+<_><rects><_>9 4 4 1 -1.</_><_>10 4 2 1 2.</_></rects></_>
+<_><rects><_>14 0 6 24 -1.</_><_>14 12 6 12 2.</_></rects></_>
+<_><rects><_>9 4 4 1 -1.</_><_>10 4 2 1 2.</_></rects></_>
+<_><rects><_>11 18 2 3 -1.</_><_>11 19 2 1 3.</_></rects></_>
+<_><rects><_>11 18 2 3 -1.</_><_>11 19 2 1 3.</_></rects></_>
+<_><rects><_>11 18 2 3 -1.</_><_>11 19 2 1 3.</_></rects></_>
+<_><rects><_>11 18 2 3 -1.</_><_>11 19 2 1 3.</_></rects></_>
+<_><rects><_>5 9 7 2 -1.</_><_>5 10 7 1 2.</_></rects></_>
+<_><rects><_>15 0 6 22 -1.</_><_>15 11 6 11 2.</_></rects></_>
+<_><rects><_>6 13 8 1 -1.</_><_>8 13 4 1 2.</_></rects></_>
+<_><rects><_>5 9 7 2 -1.</_><_>5 10 7 1 2.</_></rects></_>
+<_><rects><_>1 17 4 3 -1.</_><_>1 18 4 1 3.</_></rects></_>
+<_><rects><_>6 13 8 1 -1.</_><_>8 13 4 1 2.</_></rects></_>
+<_><rects><_>15 0 6 22 -1.</_><_>15 11 6 11 2.</_></rects></_>
+<_><rects><_>2 19 20 5 -1.</_><_>12 19 10 5 2.</_></rects></_>
+<_><rects><_>1 5 6 17 -1.</_><_>3 5 2 17 3.</_></rects></_>
+<_><rects><_>1 5 6 17 -1.</_><_>3 5 2 17 3.</_></rects></_>
+<_><rects><_>5 20 8 5 -1.</_><_>9 20 4 5 2.</_></rects></_>
+<_><rects><_>5 21 8 4 -1.</_><_>9 21 4 4 2.</_></rects></_>
+<_><rects><_>12 6 4 10 -1.</_><_>12 6 2 5 2.</_><_>14 11 2 5 2.</_></rects></_>
+<_><rects><_>2 19 20 5 -1.</_><_>12 19 10 5 2.</_></rects></_>
+<_><rects><_>15 6 3 6 -1.</_><_>16 8 1 2 9.</_></rects></_>
+<_><rects><_>5 0 7 20 -1.</_><_>5 5 7 10 2.</_></rects></_>
+<_><rects><_>12 0 6 18 -1.</_><_>14 0 2 18 3.</_></rects></_>
+<_><rects><_>15 6 3 6 -1.</_><_>16 8 1 2 9.</_></rects></_>
+<_><rects><_>10 11 1 6 -1.</_><_>10 14 1 3 2.</_></rects></_>
+<_><rects><_>8 1 9 14 -1.</_><_>8 8 9 7 2.</_></rects></_>
+<_><rects><_>11 5 9 14 -1.</_><_>11 12 9 7 2.</_></rects></_>
+<_><rects><_>4 0 8 20 -1.</_><_>4 5 8 10 2.</_></rects></_>
+<_><rects><_>8 1 9 14 -1.</_><_>8 8 9 7 2.</_></rects></_>
+<_><rects><_>4 0 8 20 -1.</_><_>4 5 8 10 2.</_></rects></_>
+<_><rects><_>12 0 6 18 -1.</_><_>14 0 2 18 3.</_></rects></_>
+<_><rects><_>3 8 12 1 -1.</_><_>6 8 6 1 2.</_></rects></_>
+<_><rects><_>10 11 1 6 -1.</_><_>10 14 1 3 2.</_></rects></_>
+<_><rects><_>12 0 6 18 -1.</_><_>14 0 2 18 3.</_></rects></_>
+<_><rects><_>6 10 6 3 -1.</_><_>6 11 6 1 3.</_></rects></_>
+<_><rects><_>4 4 15 20 -1.</_><_>4 9 15 10 2.</_></rects></_>
+<_><rects><_>1 11 20 4 -1.</_><_>6 11 10 4 2.</_></rects></_>
+<_><rects><_>6 2 10 14 -1.</_><_>6 9 10 7 2.</_></rects></_>
+<_><rects><_>11 5 9 14 -1.</_><_>11 12 9 7 2.</_></rects></_>
+<_><rects><_>11 5 9 14 -1.</_><_>11 12 9 7 2.</_></rects></_>
+<_><rects><_>6 2 10 14 -1.</_><_>6 9 10 7 2.</_></rects></_>
+<_><rects><_>5 11 14 9 -1.</_><_>5 14 14 3 3.</_></rects></_>
+<_><rects><_>10 11 1 6 -1.</_><_>10 14 1 3 2.</_></rects></_>
+<_><rects><_>3 18 6 4 -1.</_><_>3 20 6 2 2.</_></rects></_>
+<_><rects><_>10 11 1 6 -1.</_><_>10 14 1 3 2.</_></rects></_>
+<_><rects><_>5 11 14 9 -1.</_><_>5 14 14 3 3.</_></rects></_>
+<_><rects><_>4 0 8 20 -1.</_><_>4 5 8 10 2.</_></rects></_>
+<_><rects><_>20 6 1 3 -1.</_><_>20 7 1 1 3.</_></rects></_>
+<_><rects><_>4 11 10 5 -1.</_><_>9 11 5 5 2.</_></rects></_>
+<_><rects><_>1 11 20 4 -1.</_><_>6 11 10 4 2.</_></rects></_>
+<_><rects><_>11 5 9 14 -1.</_><_>11 12 9 7 2.</_></rects></_>
+<_><rects><_>20 6 1 3 -1.</_><_>20 7 1 1 3.</_></rects></_>
+<_><rects><_>1 11 20 4 -1.</_><_>6 11 10 4 2.</_></rects></_>
+<_><rects><_>11 5 9 14 -1.</_><_>11 12 9 7 2.</_></rects></_>
+<_><rects><_>4 0 8 20 -1.</_><_>4 5 8 10 2.</_></rects></_>
+<_><rects><_>2 16 14 2 -1.</_><_>2 16 7 1 2.</_><_>9 17 7 1 2.</_></rects></_>
+<_><rects><_>9 4 13 14 -1.</_><_>9 11 13 7 2.</_></rects></_>
+<_><rects><_>2 16 14 2 -1.</_><_>2 16 7 1 2.</_><_>9 17 7 1 2.</_></rects></_>
+<_><rects><_>4 10 16 3 -1.</_><_>8 10 8 3 2.</_></rects></_>
+<_><rects><_>8 21 6 5 -1.</_><_>10 21 2 5 3.</_></rects></_>
+<_><rects><_>4 10 16 3 -1.</_><_>8 10 8 3 2.</_></rects></_>
+<_><rects><_>11 5 9 14 -1.</_><_>11 12 9 7 2.</_></rects></_>
+<_><rects><_>14 9 5 6 -1.</_><_>14 11 5 2 3.</_></rects></_>
+<_><rects><_>14 9 5 6 -1.</_><_>14 11 5 2 3.</_></rects></_>
+<_><rects><_>13 13 7 2 -1.</_><_>13 14 7 1 2.</_></rects></_>
+<_><rects><_>13 13 7 2 -1.</_><_>13 14 7 1 2.</_></rects></_>
+<_><rects><_>14 9 5 6 -1.</_><_>14 11 5 2 3.</_></rects></_>
+<_><rects><_>3 17 4 6 -1.</_><_>3 20 4 3 2.</_></rects></_>
+<_><rects><_>3 17 4 6 -1.</_><_>3 20 4 3 2.</_></rects></_>
+<_><rects><_>13 20 6 6 -1.</_><_>13 20 3 3 2.</_><_>16 23 3 3 2.</_></rects></_>
+<_><rects><_>4 9 6 9 -1.</_><_>4 12 6 3 3.</_></rects></_>
+<_><rects><_>4 9 6 9 -1.</_><_>4 12 6 3 3.</_></rects></_>
+<_><rects><_>11 21 6 5 -1.</_><_>13 21 2 5 3.</_></rects></_>
+<_><rects><_>13 20 6 6 -1.</_><_>13 20 3 3 2.</_><_>16 23 3 3 2.</_></rects></_>
+<_><rects><_>0 16 10 2 -1.</_><_>0 16 5 1 2.</_><_>5 17 5 1 2.</_></rects></_>
+<_><rects><_>10 10 1 3 -1.</_><_>10 11 1 1 3.</_></rects></_>
+<_><rects><_>18 21 4 4 -1.</_><_>18 21 2 2 2.</_><_>20 23 2 2 2.</_></rects></_>
+<_><rects><_>18 21 4 4 -1.</_><_>18 21 2 2 2.</_><_>20 23 2 2 2.</_></rects></_>
+<_><rects><_>0 9 9 14 -1.</_><_>3 9 3 14 3.</_></rects></_>
+<_><rects><_>2 10 1 2 -1.</_><_>2 11 1 1 2.</_></rects></_>
+<_><rects><_>18 21 4 4 -1.</_><_>18 21 2 2 2.</_><_>20 23 2 2 2.</_></rects></_>
+<_><rects><_>3 3 18 6 -1.</_><_>3 3 9 3 2.</_><_>12 6 9 3 2.</_></rects></_>
+<_><rects><_>16 8 4 1 -1.</_><_>17 8 2 1 2.</_></rects></_>
+<_><rects><_>3 1 5 20 -1.</_><_>3 11 5 10 2.</_></rects></_>
+<_><rects><_>2 10 1 2 -1.</_><_>2 11 1 1 2.</_></rects></_>
+<_><rects><_>5 10 12 10 -1.</_><_>5 10 6 5 2.</_><_>11 15 6 5 2.</_></rects></_>
+<_><rects><_>5 10 12 10 -1.</_><_>5 10 6 5 2.</_><_>11 15 6 5 2.</_></rects></_>
+<_><rects><_>2 10 1 2 -1.</_><_>2 11 1 1 2.</_></rects></_>
+<_><rects><_>5 10 12 10 -1.</_><_>5 10 6 5 2.</_><_>11 15 6 5 2.</_></rects></_>
+<_><rects><_>5 10 12 10 -1.</_><_>5 10 6 5 2.</_><_>11 15 6 5 2.</_></rects></_>
+<_><rects><_>1 11 14 14 -1.</_><_>1 11 7 7 2.</_><_>8 18 7 7 2.</_></rects></_>
+<_><rects><_>1 11 14 14 -1.</_><_>1 11 7 7 2.</_><_>8 18 7 7 2.</_></rects></_>
+<_><rects><_>3 3 18 6 -1.</_><_>3 3 9 3 2.</_><_>12 6 9 3 2.</_></rects></_>
+<_><rects><_>2 5 18 2 -1.</_><_>2 6 18 1 2.</_></rects></_>
+<_><rects><_>2 5 18 2 -1.</_><_>2 6 18 1 2.</_></rects></_>
+<_><rects><_>1 11 14 14 -1.</_><_>1 11 7 7 2.</_><_>8 18 7 7 2.</_></rects></_>
+<_><rects><_>0 16 10 2 -1.</_><_>0 16 5 1 2.</_><_>5 17 5 1 2.</_></rects></_>
+<_><rects><_>8 14 1 8 -1.</_><_>8 16 1 4 2.</_></rects></_>
+<_><rects><_>8 14 1 8 -1.</_><_>8 16 1 4 2.</_></rects></_>
+<_><rects><_>0 17 6 8 -1.</_><_>3 17 3 8 2.</_></rects></_>
+<_><rects><_>0 16 10 2 -1.</_><_>0 16 5 1 2.</_><_>5 17 5 1 2.</_></rects></_>
+<_><rects><_>1 14 10 4 -1.</_><_>1 14 5 2 2.</_><_>6 16 5 2 2.</_></rects></_>
+<_><rects><_>16 8 4 1 -1.</_><_>17 8 2 1 2.</_></rects></_>
+<_><rects><_>16 8 4 1 -1.</_><_>17 8 2 1 2.</_></rects></_>
+<_><rects><_>4 24 8 2 -1.</_><_>4 24 4 1 2.</_><_>8 25 4 1 2.</_></rects></_>
+<_><rects><_>3 11 1 10 -1.</_><_>3 16 1 5 2.</_></rects></_>
+<_><rects><_>4 24 8 2 -1.</_><_>4 24 4 1 2.</_><_>8 25 4 1 2.</_></rects></_>
+<_><rects><_>3 3 18 6 -1.</_><_>3 3 9 3 2.</_><_>12 6 9 3 2.</_></rects></_>
+<_><rects><_>7 14 10 12 -1.</_><_>7 18 10 4 3.</_></rects></_>
+<_><rects><_>3 11 1 10 -1.</_><_>3 16 1 5 2.</_></rects></_>
+<_><rects><_>3 3 18 6 -1.</_><_>3 3 9 3 2.</_><_>12 6 9 3 2.</_></rects></_>
+<_><rects><_>2 21 2 4 -1.</_><_>2 22 2 2 2.</_></rects></_>
+<_><rects><_>1 14 10 4 -1.</_><_>1 14 5 2 2.</_><_>6 16 5 2 2.</_></rects></_>
+<_><rects><_>2 21 2 4 -1.</_><_>2 22 2 2 2.</_></rects></_>
+<_><rects><_>3 1 5 20 -1.</_><_>3 11 5 10 2.</_></rects></_>
+<_><rects><_>1 15 10 2 -1.</_><_>1 15 5 1 2.</_><_>6 16 5 1 2.</_></rects></_>
+<_><rects><_>3 3 18 6 -1.</_><_>3 3 9 3 2.</_><_>12 6 9 3 2.</_></rects></_>
+<_><rects><_>3 1 5 20 -1.</_><_>3 11 5 10 2.</_></rects></_>
+<_><rects><_>20 14 2 6 -1.</_><_>20 17 2 3 2.</_></rects></_>
+<_><rects><_>10 0 12 26 -1.</_><_>13 0 6 26 2.</_></rects></_>
+<_><rects><_>11 2 4 7 -1.</_><_>12 2 2 7 2.</_></rects></_>
+<_><rects><_>20 14 2 6 -1.</_><_>20 17 2 3 2.</_></rects></_>
+<_><rects><_>0 16 20 4 -1.</_><_>0 16 10 2 2.</_><_>10 18 10 2 2.</_></rects></_>
+<_><rects><_>1 15 10 2 -1.</_><_>1 15 5 1 2.</_><_>6 16 5 1 2.</_></rects></_>
+<_><rects><_>0 0 10 16 -1.</_><_>5 0 5 16 2.</_></rects></_>
+<_><rects><_>5 2 15 5 -1.</_><_>10 2 5 5 3.</_></rects></_>
+<_><rects><_>17 10 4 6 -1.</_><_>17 10 2 3 2.</_><_>19 13 2 3 2.</_></rects></_>
+<_><rects><_>12 3 6 2 -1.</_><_>12 3 3 1 2.</_><_>15 4 3 1 2.</_></rects></_>
+<_><rects><_>3 5 6 2 -1.</_><_>6 5 3 2 2.</_></rects></_>
+<_><rects><_>3 5 6 2 -1.</_><_>6 5 3 2 2.</_></rects></_>
+<_><rects><_>3 5 6 2 -1.</_><_>6 5 3 2 2.</_></rects></_>
+<_><rects><_>12 3 6 2 -1.</_><_>12 3 3 1 2.</_><_>15 4 3 1 2.</_></rects></_>
+<_><rects><_>18 10 2 6 -1.</_><_>18 10 1 3 2.</_><_>19 13 1 3 2.</_></rects></_>
+<_><rects><_>5 3 14 3 -1.</_><_>12 3 7 3 2.</_></rects></_>
+<_><rects><_>10 1 2 22 -1.</_><_>11 1 1 22 2.</_></rects></_>
+<_><rects><_>15 12 4 14 -1.</_><_>15 19 4 7 2.</_></rects></_>
+<_><rects><_>10 1 4 22 -1.</_><_>12 1 2 22 2.</_></rects></_>
+<_><rects><_>1 7 6 7 -1.</_><_>4 7 3 7 2.</_></rects></_>
+<_><rects><_>6 1 12 11 -1.</_><_>9 1 6 11 2.</_></rects></_>
+<_><rects><_>7 17 8 2 -1.</_><_>7 17 4 1 2.</_><_>11 18 4 1 2.</_></rects></_>
+<_><rects><_>10 10 1 3 -1.</_><_>10 11 1 1 3.</_></rects></_>
+<_><rects><_>7 17 8 2 -1.</_><_>7 17 4 1 2.</_><_>11 18 4 1 2.</_></rects></_>
+<_><rects><_>15 12 4 14 -1.</_><_>15 19 4 7 2.</_></rects></_>
+<_><rects><_>13 11 6 4 -1.</_><_>15 11 2 4 3.</_></rects></_>
+<_><rects><_>13 11 6 4 -1.</_><_>15 11 2 4 3.</_></rects></_>
+<_><rects><_>4 10 5 6 -1.</_><_>4 12 5 2 3.</_></rects></_>
+<_><rects><_>5 22 12 4 -1.</_><_>5 23 12 2 2.</_></rects></_>
+<_><rects><_>5 22 12 4 -1.</_><_>5 23 12 2 2.</_></rects></_>
+<_><rects><_>14 2 2 6 -1.</_><_>14 2 1 3 2.</_><_>15 5 1 3 2.</_></rects></_>
+<_><rects><_>5 22 12 4 -1.</_><_>5 23 12 2 2.</_></rects></_>
+<_><rects><_>15 12 4 14 -1.</_><_>15 19 4 7 2.</_></rects></_>
+<_><rects><_>5 5 3 15 -1.</_><_>6 10 1 5 9.</_></rects></_>
+<_><rects><_>5 5 3 15 -1.</_><_>6 10 1 5 9.</_></rects></_>
+<_><rects><_>9 10 1 3 -1.</_><_>9 11 1 1 3.</_></rects></_>
+<_><rects><_>14 4 2 4 -1.</_><_>14 4 1 2 2.</_><_>15 6 1 2 2.</_></rects></_>
+<_><rects><_>9 2 6 10 -1.</_><_>12 2 3 10 2.</_></rects></_>
+<_><rects><_>9 2 6 10 -1.</_><_>12 2 3 10 2.</_></rects></_>
+<_><rects><_>1 11 14 1 -1.</_><_>8 11 7 1 2.</_></rects></_>
+<_><rects><_>1 11 14 1 -1.</_><_>8 11 7 1 2.</_></rects></_>
+<_><rects><_>9 2 6 10 -1.</_><_>12 2 3 10 2.</_></rects></_>
+<_><rects><_>14 4 2 4 -1.</_><_>14 4 1 2 2.</_><_>15 6 1 2 2.</_></rects></_>
+<_><rects><_>8 4 12 12 -1.</_><_>8 10 12 6 2.</_></rects></_>
+<_><rects><_>14 4 2 4 -1.</_><_>14 4 1 2 2.</_><_>15 6 1 2 2.</_></rects></_>
+<_><rects><_>0 10 12 1 -1.</_><_>4 10 4 1 3.</_></rects></_>
+<_><rects><_>12 9 10 7 -1.</_><_>17 9 5 7 2.</_></rects></_>
+<_><rects><_>8 4 12 12 -1.</_><_>8 10 12 6 2.</_></rects></_>
+<_><rects><_>8 4 12 12 -1.</_><_>8 10 12 6 2.</_></rects></_>
+<_><rects><_>1 13 16 3 -1.</_><_>1 14 16 1 3.</_></rects></_>
+<_><rects><_>1 13 16 3 -1.</_><_>1 14 16 1 3.</_></rects></_>
+<_><rects><_>12 11 9 4 -1.</_><_>15 11 3 4 3.</_></rects></_>
+<_><rects><_>1 13 16 3 -1.</_><_>1 14 16 1 3.</_></rects></_>
+<_><rects><_>7 15 4 11 -1.</_><_>9 15 2 11 2.</_></rects></_>
+<_><rects><_>12 11 9 4 -1.</_><_>15 11 3 4 3.</_></rects></_>
+<_><rects><_>7 15 4 11 -1.</_><_>9 15 2 11 2.</_></rects></_>
+<_><rects><_>0 13 1 4 -1.</_><_>0 15 1 2 2.</_></rects></_>
+<_><rects><_>0 13 1 4 -1.</_><_>0 15 1 2 2.</_></rects></_>
+<_><rects><_>3 16 5 9 -1.</_><_>3 19 5 3 3.</_></rects></_>
+<_><rects><_>13 6 8 5 -1.</_><_>15 6 4 5 2.</_></rects></_>
+<_><rects><_>3 16 5 9 -1.</_><_>3 19 5 3 3.</_></rects></_>
+<_><rects><_>0 13 14 3 -1.</_><_>0 14 14 1 3.</_></rects></_>
+<_><rects><_>10 2 8 20 -1.</_><_>10 12 8 10 2.</_></rects></_>
+<_><rects><_>18 3 2 8 -1.</_><_>19 3 1 8 2.</_></rects></_>
+<_><rects><_>14 14 4 3 -1.</_><_>16 14 2 3 2.</_></rects></_>
+<_><rects><_>8 18 14 8 -1.</_><_>8 20 14 4 2.</_></rects></_>
+<_><rects><_>13 6 8 2 -1.</_><_>15 6 4 2 2.</_></rects></_>
+<_><rects><_>18 3 2 8 -1.</_><_>19 3 1 8 2.</_></rects></_>
+<_><rects><_>12 11 8 3 -1.</_><_>16 11 4 3 2.</_></rects></_>
+<_><rects><_>14 14 4 3 -1.</_><_>16 14 2 3 2.</_></rects></_>
+<_><rects><_>6 4 4 2 -1.</_><_>7 4 2 2 2.</_></rects></_>
+<_><rects><_>3 6 15 3 -1.</_><_>8 6 5 3 3.</_></rects></_>
+<_><rects><_>6 4 4 2 -1.</_><_>7 4 2 2 2.</_></rects></_>
+<_><rects><_>3 6 15 3 -1.</_><_>8 6 5 3 3.</_></rects></_>
+<_><rects><_>3 11 4 15 -1.</_><_>3 16 4 5 3.</_></rects></_>
+<_><rects><_>4 8 12 3 -1.</_><_>10 8 6 3 2.</_></rects></_>
+<_><rects><_>6 6 4 16 -1.</_><_>6 10 4 8 2.</_></rects></_>
+<_><rects><_>3 11 4 15 -1.</_><_>3 16 4 5 3.</_></rects></_>
+<_><rects><_>0 13 2 12 -1.</_><_>0 16 2 6 2.</_></rects></_>
+<_><rects><_>1 13 10 12 -1.</_><_>1 17 10 4 3.</_></rects></_>
+<_><rects><_>2 3 12 15 -1.</_><_>5 3 6 15 2.</_></rects></_>
+<_><rects><_>2 14 20 4 -1.</_><_>2 16 20 2 2.</_></rects></_>
+<_><rects><_>4 12 10 4 -1.</_><_>4 12 5 2 2.</_><_>9 14 5 2 2.</_></rects></_>
+<_><rects><_>2 14 20 4 -1.</_><_>2 16 20 2 2.</_></rects></_>
+<_><rects><_>7 22 1 2 -1.</_><_>7 23 1 1 2.</_></rects></_>
+<_><rects><_>7 22 1 2 -1.</_><_>7 23 1 1 2.</_></rects></_>
+<_><rects><_>5 6 2 12 -1.</_><_>6 6 1 12 2.</_></rects></_>
+<_><rects><_>5 6 2 12 -1.</_><_>6 6 1 12 2.</_></rects></_>
+<_><rects><_>1 1 18 3 -1.</_><_>7 2 6 1 9.</_></rects></_>
+<_><rects><_>0 1 20 2 -1.</_><_>5 1 10 2 2.</_></rects></_>
+<_><rects><_>4 12 10 4 -1.</_><_>4 12 5 2 2.</_><_>9 14 5 2 2.</_></rects></_>
+<_><rects><_>5 6 2 12 -1.</_><_>6 6 1 12 2.</_></rects></_>
+<_><rects><_>12 13 8 9 -1.</_><_>16 13 4 9 2.</_></rects></_>
+<_><rects><_>4 12 10 4 -1.</_><_>4 12 5 2 2.</_><_>9 14 5 2 2.</_></rects></_>
+<_><rects><_>3 5 8 1 -1.</_><_>5 5 4 1 2.</_></rects></_>
+<_><rects><_>12 13 8 9 -1.</_><_>16 13 4 9 2.</_></rects></_>
+<_><rects><_>0 0 20 2 -1.</_><_>5 0 10 2 2.</_></rects></_>
+<_><rects><_>1 1 18 3 -1.</_><_>7 2 6 1 9.</_></rects></_>
+<_><rects><_>13 14 1 6 -1.</_><_>13 17 1 3 2.</_></rects></_>
+<_><rects><_>10 7 4 10 -1.</_><_>11 7 2 10 2.</_></rects></_>
+<_><rects><_>13 14 1 6 -1.</_><_>13 17 1 3 2.</_></rects></_>
+<_><rects><_>12 13 1 6 -1.</_><_>12 16 1 3 2.</_></rects></_>
+<_><rects><_>3 16 16 7 -1.</_><_>11 16 8 7 2.</_></rects></_>
+<_><rects><_>14 18 4 2 -1.</_><_>14 19 4 1 2.</_></rects></_>
+<_><rects><_>12 4 4 15 -1.</_><_>13 4 2 15 2.</_></rects></_>
+<_><rects><_>16 18 2 3 -1.</_><_>16 19 2 1 3.</_></rects></_>
+<_><rects><_>16 18 2 3 -1.</_><_>16 19 2 1 3.</_></rects></_>
+<_><rects><_>4 10 17 4 -1.</_><_>4 12 17 2 2.</_></rects></_>
+<_><rects><_>6 10 2 2 -1.</_><_>7 10 1 2 2.</_></rects></_>
+<_><rects><_>10 19 2 2 -1.</_><_>10 19 1 1 2.</_><_>11 20 1 1 2.</_></rects></_>
+<_><rects><_>10 7 4 10 -1.</_><_>11 7 2 10 2.</_></rects></_>
+<_><rects><_>10 7 4 10 -1.</_><_>11 7 2 10 2.</_></rects></_>
+<_><rects><_>4 10 17 4 -1.</_><_>4 12 17 2 2.</_></rects></_>
+<_><rects><_>9 6 6 4 -1.</_><_>12 6 3 4 2.</_></rects></_>
+<_><rects><_>3 16 8 4 -1.</_><_>3 18 8 2 2.</_></rects></_>
+<_><rects><_>9 6 6 4 -1.</_><_>12 6 3 4 2.</_></rects></_>
+<_><rects><_>3 16 8 4 -1.</_><_>3 18 8 2 2.</_></rects></_>
+<_><rects><_>10 1 3 24 -1.</_><_>10 13 3 12 2.</_></rects></_>
+<_><rects><_>4 9 2 6 -1.</_><_>5 9 1 6 2.</_></rects></_>
+<_><rects><_>6 0 13 4 -1.</_><_>6 2 13 2 2.</_></rects></_>
+<_><rects><_>6 0 13 4 -1.</_><_>6 2 13 2 2.</_></rects></_>
+<_><rects><_>5 1 10 6 -1.</_><_>10 1 5 6 2.</_></rects></_>
+<_><rects><_>15 1 4 3 -1.</_><_>17 1 2 3 2.</_></rects></_>
+<_><rects><_>5 1 10 6 -1.</_><_>10 1 5 6 2.</_></rects></_>
+<_><rects><_>5 1 12 13 -1.</_><_>11 1 6 13 2.</_></rects></_>
+<_><rects><_>15 1 4 3 -1.</_><_>17 1 2 3 2.</_></rects></_>
+<_><rects><_>3 6 3 1 -1.</_><_>4 6 1 1 3.</_></rects></_>
+<_><rects><_>4 7 2 9 -1.</_><_>4 10 2 3 3.</_></rects></_>
+<_><rects><_>3 5 8 1 -1.</_><_>5 5 4 1 2.</_></rects></_>
+<_><rects><_>11 14 5 6 -1.</_><_>11 17 5 3 2.</_></rects></_>
+<_><rects><_>3 5 8 1 -1.</_><_>5 5 4 1 2.</_></rects></_>
+<_><rects><_>15 1 4 3 -1.</_><_>17 1 2 3 2.</_></rects></_>
+<_><rects><_>4 15 9 6 -1.</_><_>4 17 9 2 3.</_></rects></_>
+<_><rects><_>10 6 3 8 -1.</_><_>11 6 1 8 3.</_></rects></_>
+<_><rects><_>10 6 3 8 -1.</_><_>11 6 1 8 3.</_></rects></_>
+<_><rects><_>10 6 3 8 -1.</_><_>11 6 1 8 3.</_></rects></_>
+<_><rects><_>10 6 3 8 -1.</_><_>11 6 1 8 3.</_></rects></_>
+<_><rects><_>17 14 4 10 -1.</_><_>17 14 2 5 2.</_><_>19 19 2 5 2.</_></rects></_>
+<_><rects><_>17 14 4 10 -1.</_><_>17 14 2 5 2.</_><_>19 19 2 5 2.</_></rects></_>
+<_><rects><_>4 7 2 9 -1.</_><_>4 10 2 3 3.</_></rects></_>
+<_><rects><_>9 18 7 2 -1.</_><_>9 19 7 1 2.</_></rects></_>
+<_><rects><_>1 13 19 2 -1.</_><_>1 14 19 1 2.</_></rects></_>
+<_><rects><_>1 13 19 2 -1.</_><_>1 14 19 1 2.</_></rects></_>
+<_><rects><_>10 0 4 20 -1.</_><_>10 0 2 10 2.</_><_>12 10 2 10 2.</_></rects></_>
+<_><rects><_>0 12 16 2 -1.</_><_>0 13 16 1 2.</_></rects></_>
+<_><rects><_>17 14 4 10 -1.</_><_>17 14 2 5 2.</_><_>19 19 2 5 2.</_></rects></_>
+<_><rects><_>0 12 16 2 -1.</_><_>0 13 16 1 2.</_></rects></_>
+<_><rects><_>4 18 12 6 -1.</_><_>4 20 12 2 3.</_></rects></_>
+<_><rects><_>4 15 9 6 -1.</_><_>4 17 9 2 3.</_></rects></_>
+<_><rects><_>11 8 6 18 -1.</_><_>14 8 3 18 2.</_></rects></_>
+<_><rects><_>16 6 5 8 -1.</_><_>16 8 5 4 2.</_></rects></_>
+<_><rects><_>1 8 3 6 -1.</_><_>2 10 1 2 9.</_></rects></_>
+<_><rects><_>18 8 4 11 -1.</_><_>19 8 2 11 2.</_></rects></_>
+<_><rects><_>16 6 5 8 -1.</_><_>16 8 5 4 2.</_></rects></_>
+<_><rects><_>0 1 6 9 -1.</_><_>3 1 3 9 2.</_></rects></_>
+<_><rects><_>6 19 11 6 -1.</_><_>6 21 11 2 3.</_></rects></_>
+<_><rects><_>6 16 4 3 -1.</_><_>6 17 4 1 3.</_></rects></_>
+<_><rects><_>17 15 2 8 -1.</_><_>17 15 1 4 2.</_><_>18 19 1 4 2.</_></rects></_>
+<_><rects><_>6 16 4 3 -1.</_><_>6 17 4 1 3.</_></rects></_>
+<_><rects><_>17 15 2 8 -1.</_><_>17 15 1 4 2.</_><_>18 19 1 4 2.</_></rects></_>
+<_><rects><_>3 1 6 17 -1.</_><_>5 1 2 17 3.</_></rects></_>
+<_><rects><_>20 8 2 2 -1.</_><_>20 9 2 1 2.</_></rects></_>
+<_><rects><_>4 0 18 18 -1.</_><_>4 9 18 9 2.</_></rects></_>
+<_><rects><_>13 4 9 21 -1.</_><_>16 11 3 7 9.</_></rects></_>
+<_><rects><_>13 4 9 21 -1.</_><_>16 11 3 7 9.</_></rects></_>
+<_><rects><_>17 15 2 8 -1.</_><_>17 15 1 4 2.</_><_>18 19 1 4 2.</_></rects></_>
+<_><rects><_>1 0 9 17 -1.</_><_>4 0 3 17 3.</_></rects></_>
+<_><rects><_>20 8 2 2 -1.</_><_>20 9 2 1 2.</_></rects></_>
+<_><rects><_>1 0 9 17 -1.</_><_>4 0 3 17 3.</_></rects></_>
+<_><rects><_>16 3 6 5 -1.</_><_>18 3 2 5 3.</_></rects></_>
+<_><rects><_>4 0 18 18 -1.</_><_>4 9 18 9 2.</_></rects></_>
+<_><rects><_>10 11 2 6 -1.</_><_>11 11 1 6 2.</_></rects></_>
+<_><rects><_>17 15 2 8 -1.</_><_>17 15 1 4 2.</_><_>18 19 1 4 2.</_></rects></_>
+<_><rects><_>10 11 2 6 -1.</_><_>11 11 1 6 2.</_></rects></_>
+<_><rects><_>13 4 9 21 -1.</_><_>16 11 3 7 9.</_></rects></_>
+<_><rects><_>14 17 4 4 -1.</_><_>15 17 2 4 2.</_></rects></_>
+<_><rects><_>17 15 2 8 -1.</_><_>17 15 1 4 2.</_><_>18 19 1 4 2.</_></rects></_>
+<_><rects><_>10 11 2 6 -1.</_><_>11 11 1 6 2.</_></rects></_>
+<_><rects><_>1 0 9 17 -1.</_><_>4 0 3 17 3.</_></rects></_>
+<_><rects><_>13 4 9 21 -1.</_><_>16 11 3 7 9.</_></rects></_>
+<_><rects><_>16 3 6 5 -1.</_><_>18 3 2 5 3.</_></rects></_>
+<_><rects><_>17 15 2 8 -1.</_><_>17 15 1 4 2.</_><_>18 19 1 4 2.</_></rects></_>
+<_><rects><_>8 2 8 4 -1.</_><_>10 2 4 4 2.</_></rects></_>
+<_><rects><_>13 4 9 21 -1.</_><_>16 11 3 7 9.</_></rects></_>
+<_><rects><_>8 2 8 4 -1.</_><_>10 2 4 4 2.</_></rects></_>
+<_><rects><_>14 17 4 4 -1.</_><_>15 17 2 4 2.</_></rects></_>
+<_><rects><_>1 3 8 4 -1.</_><_>1 5 8 2 2.</_></rects></_>
+<_><rects><_>1 2 3 10 -1.</_><_>1 7 3 5 2.</_></rects></_>
+<_><rects><_>8 2 8 4 -1.</_><_>10 2 4 4 2.</_></rects></_>
+<_><rects><_>0 1 6 9 -1.</_><_>3 1 3 9 2.</_></rects></_>
+<_><rects><_>8 1 1 4 -1.</_><_>8 2 1 2 2.</_></rects></_>
+<_><rects><_>8 1 1 4 -1.</_><_>8 2 1 2 2.</_></rects></_>
+<_><rects><_>1 3 8 4 -1.</_><_>1 5 8 2 2.</_></rects></_>
+<_><rects><_>1 3 8 4 -1.</_><_>1 5 8 2 2.</_></rects></_>
+<_><rects><_>1 3 8 4 -1.</_><_>1 5 8 2 2.</_></rects></_>
+<_><rects><_>11 15 8 4 -1.</_><_>13 15 4 4 2.</_></rects></_>
+<_><rects><_>12 10 4 3 -1.</_><_>13 10 2 3 2.</_></rects></_>
+<_><rects><_>6 3 4 5 -1.</_><_>7 3 2 5 2.</_></rects></_>
+<_><rects><_>15 23 4 1 -1.</_><_>17 23 2 1 2.</_></rects></_>
+<_><rects><_>6 3 4 5 -1.</_><_>7 3 2 5 2.</_></rects></_>
+<_><rects><_>13 4 9 21 -1.</_><_>16 11 3 7 9.</_></rects></_>
+<_><rects><_>13 4 9 21 -1.</_><_>16 11 3 7 9.</_></rects></_>
+<_><rects><_>11 15 8 4 -1.</_><_>13 15 4 4 2.</_></rects></_>
+<_><rects><_>4 3 15 5 -1.</_><_>9 3 5 5 3.</_></rects></_>
+<_><rects><_>4 17 6 2 -1.</_><_>4 17 3 1 2.</_><_>7 18 3 1 2.</_></rects></_>
+<_><rects><_>10 11 10 1 -1.</_><_>15 11 5 1 2.</_></rects></_>
+<_><rects><_>15 23 4 1 -1.</_><_>17 23 2 1 2.</_></rects></_>
+<_><rects><_>16 3 6 5 -1.</_><_>18 3 2 5 3.</_></rects></_>
+<_><rects><_>4 3 15 5 -1.</_><_>9 3 5 5 3.</_></rects></_>
+<_><rects><_>13 4 9 21 -1.</_><_>16 11 3 7 9.</_></rects></_>
+<_><rects><_>12 21 6 5 -1.</_><_>14 21 2 5 3.</_></rects></_>
+<_><rects><_>9 9 2 4 -1.</_><_>9 10 2 2 2.</_></rects></_>
+<_><rects><_>1 10 8 1 -1.</_><_>3 10 4 1 2.</_></rects></_>
+<_><rects><_>5 10 4 12 -1.</_><_>5 10 2 6 2.</_><_>7 16 2 6 2.</_></rects></_>
+<_><rects><_>13 5 8 12 -1.</_><_>13 5 4 6 2.</_><_>17 11 4 6 2.</_></rects></_>
+<_><rects><_>9 9 2 4 -1.</_><_>9 10 2 2 2.</_></rects></_>
+<_><rects><_>9 9 2 4 -1.</_><_>9 10 2 2 2.</_></rects></_>
+<_><rects><_>9 6 5 2 -1.</_><_>9 7 5 1 2.</_></rects></_>
+<_><rects><_>9 6 5 2 -1.</_><_>9 7 5 1 2.</_></rects></_>
+<_><rects><_>8 0 8 6 -1.</_><_>8 2 8 2 3.</_></rects></_>
+<_><rects><_>5 4 14 16 -1.</_><_>5 4 7 8 2.</_><_>12 12 7 8 2.</_></rects></_>
+<_><rects><_>6 6 14 14 -1.</_><_>6 6 7 7 2.</_><_>13 13 7 7 2.</_></rects></_>
+<_><rects><_>9 9 2 4 -1.</_><_>9 10 2 2 2.</_></rects></_>
+<_><rects><_>6 6 14 14 -1.</_><_>6 6 7 7 2.</_><_>13 13 7 7 2.</_></rects></_>
+<_><rects><_>6 10 4 2 -1.</_><_>6 10 2 1 2.</_><_>8 11 2 1 2.</_></rects></_>
+<_><rects><_>7 10 2 2 -1.</_><_>7 10 1 1 2.</_><_>8 11 1 1 2.</_></rects></_>
+<_><rects><_>13 5 8 12 -1.</_><_>13 5 4 6 2.</_><_>17 11 4 6 2.</_></rects></_>
+<_><rects><_>9 9 2 4 -1.</_><_>9 10 2 2 2.</_></rects></_>
+<_><rects><_>7 10 2 2 -1.</_><_>7 10 1 1 2.</_><_>8 11 1 1 2.</_></rects></_>
+<_><rects><_>16 6 2 20 -1.</_><_>16 6 1 10 2.</_><_>17 16 1 10 2.</_></rects></_>
+<_><rects><_>18 9 4 6 -1.</_><_>18 11 4 2 3.</_></rects></_>
+<_><rects><_>18 9 4 6 -1.</_><_>18 11 4 2 3.</_></rects></_>
+<_><rects><_>13 7 8 8 -1.</_><_>13 7 4 4 2.</_><_>17 11 4 4 2.</_></rects></_>
+<_><rects><_>1 10 8 1 -1.</_><_>3 10 4 1 2.</_></rects></_>
+<_><rects><_>2 20 9 6 -1.</_><_>5 22 3 2 9.</_></rects></_>
+<_><rects><_>18 9 4 6 -1.</_><_>18 11 4 2 3.</_></rects></_>
+<_><rects><_>2 20 9 6 -1.</_><_>5 22 3 2 9.</_></rects></_>
+<_><rects><_>1 10 8 1 -1.</_><_>3 10 4 1 2.</_></rects></_>
+<_><rects><_>5 0 15 6 -1.</_><_>10 2 5 2 9.</_></rects></_>
+<_><rects><_>5 0 15 6 -1.</_><_>10 2 5 2 9.</_></rects></_>
+<_><rects><_>16 6 2 20 -1.</_><_>16 6 1 10 2.</_><_>17 16 1 10 2.</_></rects></_>
+<_><rects><_>5 10 4 12 -1.</_><_>5 10 2 6 2.</_><_>7 16 2 6 2.</_></rects></_>
+<_><rects><_>1 12 18 8 -1.</_><_>7 12 6 8 3.</_></rects></_>
+<_><rects><_>5 0 15 6 -1.</_><_>10 2 5 2 9.</_></rects></_>
+<_><rects><_>1 10 8 1 -1.</_><_>3 10 4 1 2.</_></rects></_>
+<_><rects><_>6 10 2 2 -1.</_><_>6 10 1 1 2.</_><_>7 11 1 1 2.</_></rects></_>
+<_><rects><_>6 10 9 4 -1.</_><_>9 10 3 4 3.</_></rects></_>
+<_><rects><_>6 10 2 2 -1.</_><_>6 10 1 1 2.</_><_>7 11 1 1 2.</_></rects></_>
+<_><rects><_>5 10 4 12 -1.</_><_>5 10 2 6 2.</_><_>7 16 2 6 2.</_></rects></_>
+<_><rects><_>6 10 9 4 -1.</_><_>9 10 3 4 3.</_></rects></_>
+<_><rects><_>6 10 9 4 -1.</_><_>9 10 3 4 3.</_></rects></_>
+<_><rects><_>15 6 6 8 -1.</_><_>18 6 3 8 2.</_></rects></_>
+<_><rects><_>16 8 6 2 -1.</_><_>16 9 6 1 2.</_></rects></_>
+<_><rects><_>2 6 2 13 -1.</_><_>3 6 1 13 2.</_></rects></_>
+<_><rects><_>15 6 6 8 -1.</_><_>18 6 3 8 2.</_></rects></_>
+<_><rects><_>5 10 4 12 -1.</_><_>5 10 2 6 2.</_><_>7 16 2 6 2.</_></rects></_>
+<_><rects><_>15 6 6 8 -1.</_><_>18 6 3 8 2.</_></rects></_>
+<_><rects><_>2 7 2 13 -1.</_><_>3 7 1 13 2.</_></rects></_>
+<_><rects><_>1 7 4 14 -1.</_><_>3 7 2 14 2.</_></rects></_>
+<_><rects><_>20 8 2 2 -1.</_><_>20 9 2 1 2.</_></rects></_>
+<_><rects><_>6 10 9 4 -1.</_><_>9 10 3 4 3.</_></rects></_>
+<_><rects><_>6 6 16 14 -1.</_><_>6 6 8 7 2.</_><_>14 13 8 7 2.</_></rects></_>
+<_><rects><_>2 7 2 13 -1.</_><_>3 7 1 13 2.</_></rects></_>
+<_><rects><_>15 6 6 8 -1.</_><_>18 6 3 8 2.</_></rects></_>
+<_><rects><_>15 6 6 8 -1.</_><_>18 6 3 8 2.</_></rects></_>
+<_><rects><_>2 7 2 13 -1.</_><_>3 7 1 13 2.</_></rects></_>
+<_><rects><_>12 5 4 7 -1.</_><_>13 5 2 7 2.</_></rects></_>
+<_><rects><_>19 2 2 21 -1.</_><_>20 2 1 21 2.</_></rects></_>
+<_><rects><_>12 5 4 7 -1.</_><_>13 5 2 7 2.</_></rects></_>
+<_><rects><_>11 9 11 9 -1.</_><_>11 12 11 3 3.</_></rects></_>
+<_><rects><_>11 9 11 9 -1.</_><_>11 12 11 3 3.</_></rects></_>
+<_><rects><_>19 2 2 21 -1.</_><_>20 2 1 21 2.</_></rects></_>
+<_><rects><_>19 2 2 21 -1.</_><_>20 2 1 21 2.</_></rects></_>
+<_><rects><_>9 11 2 4 -1.</_><_>9 11 1 2 2.</_><_>10 13 1 2 2.</_></rects></_>
+<_><rects><_>0 10 20 9 -1.</_><_>0 13 20 3 3.</_></rects></_>
+<_><rects><_>0 10 20 9 -1.</_><_>0 13 20 3 3.</_></rects></_>
+<_><rects><_>2 8 10 2 -1.</_><_>2 9 10 1 2.</_></rects></_>
+<_><rects><_>7 4 8 22 -1.</_><_>7 15 8 11 2.</_></rects></_>
+<_><rects><_>11 9 11 9 -1.</_><_>11 12 11 3 3.</_></rects></_>
+<_><rects><_>11 9 11 9 -1.</_><_>11 12 11 3 3.</_></rects></_>
+<_><rects><_>11 16 1 10 -1.</_><_>11 21 1 5 2.</_></rects></_>
+<_><rects><_>2 4 10 2 -1.</_><_>2 5 10 1 2.</_></rects></_>
+<_><rects><_>0 1 8 9 -1.</_><_>0 4 8 3 3.</_></rects></_>
+<_><rects><_>3 8 10 2 -1.</_><_>3 9 10 1 2.</_></rects></_>
+<_><rects><_>2 8 10 2 -1.</_><_>2 9 10 1 2.</_></rects></_>
+<_><rects><_>2 4 10 2 -1.</_><_>2 5 10 1 2.</_></rects></_>
+<_><rects><_>11 16 1 10 -1.</_><_>11 21 1 5 2.</_></rects></_>
+<_><rects><_>7 5 3 1 -1.</_><_>8 5 1 1 3.</_></rects></_>
+<_><rects><_>2 8 10 2 -1.</_><_>2 9 10 1 2.</_></rects></_>
+<_><rects><_>7 5 3 1 -1.</_><_>8 5 1 1 3.</_></rects></_>
+<_><rects><_>9 4 8 6 -1.</_><_>11 4 4 6 2.</_></rects></_>
+<_><rects><_>6 2 6 10 -1.</_><_>8 2 2 10 3.</_></rects></_>
+<_><rects><_>3 12 6 11 -1.</_><_>5 12 2 11 3.</_></rects></_>
+<_><rects><_>9 4 8 6 -1.</_><_>11 4 4 6 2.</_></rects></_>
+<_><rects><_>6 9 4 2 -1.</_><_>6 9 2 1 2.</_><_>8 10 2 1 2.</_></rects></_>
+<_><rects><_>8 0 1 2 -1.</_><_>8 1 1 1 2.</_></rects></_>
+<_><rects><_>8 0 1 2 -1.</_><_>8 1 1 1 2.</_></rects></_>
+<_><rects><_>6 0 14 22 -1.</_><_>6 11 14 11 2.</_></rects></_>
+<_><rects><_>10 11 10 1 -1.</_><_>15 11 5 1 2.</_></rects></_>
+<_><rects><_>7 5 5 16 -1.</_><_>7 13 5 8 2.</_></rects></_>
+<_><rects><_>0 6 9 15 -1.</_><_>0 11 9 5 3.</_></rects></_>
+<_><rects><_>10 19 2 3 -1.</_><_>11 19 1 3 2.</_></rects></_>
+<_><rects><_>7 5 5 16 -1.</_><_>7 13 5 8 2.</_></rects></_>
+<_><rects><_>6 9 4 2 -1.</_><_>6 9 2 1 2.</_><_>8 10 2 1 2.</_></rects></_>
+<_><rects><_>6 0 14 22 -1.</_><_>6 11 14 11 2.</_></rects></_>
+<_><rects><_>7 5 5 16 -1.</_><_>7 13 5 8 2.</_></rects></_>
+<_><rects><_>10 19 2 3 -1.</_><_>11 19 1 3 2.</_></rects></_>
+<_><rects><_>7 5 5 16 -1.</_><_>7 13 5 8 2.</_></rects></_>
+<_><rects><_>6 8 14 3 -1.</_><_>6 9 14 1 3.</_></rects></_>
+<_><rects><_>2 8 10 2 -1.</_><_>2 9 10 1 2.</_></rects></_>
+<_><rects><_>6 8 14 3 -1.</_><_>6 9 14 1 3.</_></rects></_>
+<_><rects><_>0 1 8 9 -1.</_><_>0 4 8 3 3.</_></rects></_>
+<_><rects><_>1 14 20 3 -1.</_><_>1 15 20 1 3.</_></rects></_>
+<_><rects><_>6 8 14 3 -1.</_><_>6 9 14 1 3.</_></rects></_>
+<_><rects><_>1 14 20 3 -1.</_><_>1 15 20 1 3.</_></rects></_>
+<_><rects><_>1 14 20 3 -1.</_><_>1 15 20 1 3.</_></rects></_>
+<_><rects><_>10 11 10 1 -1.</_><_>15 11 5 1 2.</_></rects></_>
+<_><rects><_>12 11 1 6 -1.</_><_>12 13 1 2 3.</_></rects></_>
+<_><rects><_>3 8 10 2 -1.</_><_>3 9 10 1 2.</_></rects></_>
+<_><rects><_>1 14 20 3 -1.</_><_>1 15 20 1 3.</_></rects></_>
+<_><rects><_>2 8 10 2 -1.</_><_>2 9 10 1 2.</_></rects></_>
+<_><rects><_>10 2 4 12 -1.</_><_>10 2 2 6 2.</_><_>12 8 2 6 2.</_></rects></_>
+<_><rects><_>10 2 4 12 -1.</_><_>10 2 2 6 2.</_><_>12 8 2 6 2.</_></rects></_>
+<_><rects><_>0 8 4 8 -1.</_><_>1 8 2 8 2.</_></rects></_>
+<_><rects><_>2 19 2 2 -1.</_><_>2 19 1 1 2.</_><_>3 20 1 1 2.</_></rects></_>
+<_><rects><_>0 8 4 8 -1.</_><_>1 8 2 8 2.</_></rects></_>
+<_><rects><_>2 19 2 2 -1.</_><_>2 19 1 1 2.</_><_>3 20 1 1 2.</_></rects></_>
+<_><rects><_>6 1 7 4 -1.</_><_>6 3 7 2 2.</_></rects></_>
+<_><rects><_>7 17 9 3 -1.</_><_>7 18 9 1 3.</_></rects></_>
+<_><rects><_>7 17 9 3 -1.</_><_>7 18 9 1 3.</_></rects></_>
+<_><rects><_>3 10 8 6 -1.</_><_>3 12 8 2 3.</_></rects></_>
+<_><rects><_>3 10 8 6 -1.</_><_>3 12 8 2 3.</_></rects></_>
+<_><rects><_>3 10 8 6 -1.</_><_>3 12 8 2 3.</_></rects></_>
+<_><rects><_>17 14 3 1 -1.</_><_>18 14 1 1 3.</_></rects></_>
+<_><rects><_>16 4 4 18 -1.</_><_>16 4 2 9 2.</_><_>18 13 2 9 2.</_></rects></_>
+<_><rects><_>17 14 3 1 -1.</_><_>18 14 1 1 3.</_></rects></_>
+<_><rects><_>16 4 4 18 -1.</_><_>16 4 2 9 2.</_><_>18 13 2 9 2.</_></rects></_>
+<_><rects><_>17 14 3 1 -1.</_><_>18 14 1 1 3.</_></rects></_>
+<_><rects><_>9 7 4 17 -1.</_><_>11 7 2 17 2.</_></rects></_>
+<_><rects><_>9 7 4 17 -1.</_><_>11 7 2 17 2.</_></rects></_>
+<_><rects><_>1 8 3 2 -1.</_><_>2 8 1 2 3.</_></rects></_>
+<_><rects><_>7 0 10 14 -1.</_><_>12 0 5 14 2.</_></rects></_>
+<_><rects><_>6 19 9 3 -1.</_><_>9 19 3 3 3.</_></rects></_>
+<_><rects><_>12 18 2 8 -1.</_><_>12 22 2 4 2.</_></rects></_>
+<_><rects><_>6 19 9 3 -1.</_><_>9 19 3 3 3.</_></rects></_>
+<_><rects><_>9 12 4 14 -1.</_><_>11 12 2 14 2.</_></rects></_>
+<_><rects><_>2 12 3 14 -1.</_><_>2 19 3 7 2.</_></rects></_>
+<_><rects><_>9 6 4 17 -1.</_><_>11 6 2 17 2.</_></rects></_>
+<_><rects><_>7 13 8 10 -1.</_><_>11 13 4 10 2.</_></rects></_>
+<_><rects><_>7 10 6 6 -1.</_><_>9 10 2 6 3.</_></rects></_>
+<_><rects><_>11 3 11 20 -1.</_><_>11 8 11 10 2.</_></rects></_>
+<_><rects><_>11 3 11 20 -1.</_><_>11 8 11 10 2.</_></rects></_>
+<_><rects><_>4 11 1 8 -1.</_><_>4 13 1 4 2.</_></rects></_>
+<_><rects><_>11 3 11 20 -1.</_><_>11 8 11 10 2.</_></rects></_>
+<_><rects><_>7 13 8 10 -1.</_><_>11 13 4 10 2.</_></rects></_>
+<_><rects><_>4 11 1 8 -1.</_><_>4 13 1 4 2.</_></rects></_>
+<_><rects><_>13 13 9 12 -1.</_><_>13 19 9 6 2.</_></rects></_>
+<_><rects><_>13 13 9 12 -1.</_><_>13 19 9 6 2.</_></rects></_>
+<_><rects><_>2 12 3 14 -1.</_><_>2 19 3 7 2.</_></rects></_>
+<_><rects><_>12 18 2 8 -1.</_><_>12 22 2 4 2.</_></rects></_>
+<_><rects><_>11 3 11 20 -1.</_><_>11 8 11 10 2.</_></rects></_>
+<_><rects><_>11 3 11 20 -1.</_><_>11 8 11 10 2.</_></rects></_>
+<_><rects><_>2 12 3 14 -1.</_><_>2 19 3 7 2.</_></rects></_>
+<_><rects><_>2 1 8 9 -1.</_><_>2 4 8 3 3.</_></rects></_>
+<_><rects><_>2 1 8 9 -1.</_><_>2 4 8 3 3.</_></rects></_>
+<_><rects><_>11 3 11 20 -1.</_><_>11 8 11 10 2.</_></rects></_>
+<_><rects><_>2 1 8 9 -1.</_><_>2 4 8 3 3.</_></rects></_>
+<_><rects><_>11 3 11 20 -1.</_><_>11 8 11 10 2.</_></rects></_>
+<_><rects><_>11 3 11 20 -1.</_><_>11 8 11 10 2.</_></rects></_>
+<_><rects><_>12 12 9 12 -1.</_><_>12 18 9 6 2.</_></rects></_>
+<_><rects><_>2 12 3 14 -1.</_><_>2 19 3 7 2.</_></rects></_>
+<_><rects><_>11 3 11 20 -1.</_><_>11 8 11 10 2.</_></rects></_>
+<_><rects><_>7 13 8 10 -1.</_><_>11 13 4 10 2.</_></rects></_>
+<_><rects><_>7 13 8 10 -1.</_><_>11 13 4 10 2.</_></rects></_>
+<_><rects><_>11 3 11 20 -1.</_><_>11 8 11 10 2.</_></rects></_>
+<_><rects><_>2 12 3 14 -1.</_><_>2 19 3 7 2.</_></rects></_>
+<_><rects><_>12 12 9 12 -1.</_><_>12 18 9 6 2.</_></rects></_>
+<_><rects><_>9 1 2 14 -1.</_><_>9 1 1 7 2.</_><_>10 8 1 7 2.</_></rects></_>
+<_><rects><_>10 10 6 1 -1.</_><_>12 10 2 1 3.</_></rects></_>
+<_><rects><_>15 13 1 6 -1.</_><_>15 16 1 3 2.</_></rects></_>
+<_><rects><_>4 9 18 3 -1.</_><_>10 9 6 3 3.</_></rects></_>
+<_><rects><_>8 9 3 3 -1.</_><_>8 10 3 1 3.</_></rects></_>
+<_><rects><_>4 9 18 3 -1.</_><_>10 9 6 3 3.</_></rects></_>
+<_><rects><_>9 11 3 3 -1.</_><_>9 12 3 1 3.</_></rects></_>
+<_><rects><_>13 13 4 6 -1.</_><_>13 13 2 3 2.</_><_>15 16 2 3 2.</_></rects></_>
+<_><rects><_>1 9 21 1 -1.</_><_>8 9 7 1 3.</_></rects></_>
+<_><rects><_>8 9 9 1 -1.</_><_>11 9 3 1 3.</_></rects></_>
+<_><rects><_>16 2 6 8 -1.</_><_>18 2 2 8 3.</_></rects></_>
+<_><rects><_>6 9 16 14 -1.</_><_>6 9 8 7 2.</_><_>14 16 8 7 2.</_></rects></_>
+<_><rects><_>16 2 6 8 -1.</_><_>18 2 2 8 3.</_></rects></_>
+<_><rects><_>16 2 6 8 -1.</_><_>18 2 2 8 3.</_></rects></_>
+<_><rects><_>9 11 3 3 -1.</_><_>9 12 3 1 3.</_></rects></_>
+<_><rects><_>9 11 3 3 -1.</_><_>9 12 3 1 3.</_></rects></_>
+<_><rects><_>9 0 2 14 -1.</_><_>9 0 1 7 2.</_><_>10 7 1 7 2.</_></rects></_>
+<_><rects><_>5 2 15 16 -1.</_><_>5 6 15 8 2.</_></rects></_>
+<_><rects><_>13 17 3 4 -1.</_><_>13 18 3 2 2.</_></rects></_>
+<_><rects><_>13 17 3 4 -1.</_><_>13 18 3 2 2.</_></rects></_>
+<_><rects><_>9 0 2 14 -1.</_><_>9 0 1 7 2.</_><_>10 7 1 7 2.</_></rects></_>
+<_><rects><_>13 17 3 4 -1.</_><_>13 18 3 2 2.</_></rects></_>
+<_><rects><_>17 13 1 4 -1.</_><_>17 15 1 2 2.</_></rects></_>
+<_><rects><_>13 17 3 4 -1.</_><_>13 18 3 2 2.</_></rects></_>
+<_><rects><_>17 13 1 4 -1.</_><_>17 15 1 2 2.</_></rects></_>
+<_><rects><_>17 13 1 4 -1.</_><_>17 15 1 2 2.</_></rects></_>
+<_><rects><_>2 9 16 15 -1.</_><_>10 9 8 15 2.</_></rects></_>
+<_><rects><_>9 0 2 14 -1.</_><_>9 0 1 7 2.</_><_>10 7 1 7 2.</_></rects></_>
+<_><rects><_>6 15 10 2 -1.</_><_>6 15 5 1 2.</_><_>11 16 5 1 2.</_></rects></_>
+<_><rects><_>6 8 3 12 -1.</_><_>6 14 3 6 2.</_></rects></_>
+<_><rects><_>6 15 10 2 -1.</_><_>6 15 5 1 2.</_><_>11 16 5 1 2.</_></rects></_>
+<_><rects><_>0 15 17 10 -1.</_><_>0 20 17 5 2.</_></rects></_>
+<_><rects><_>5 2 15 16 -1.</_><_>5 6 15 8 2.</_></rects></_>
+<_><rects><_>5 2 15 16 -1.</_><_>5 6 15 8 2.</_></rects></_>
+<_><rects><_>2 10 16 14 -1.</_><_>10 10 8 14 2.</_></rects></_>
+<_><rects><_>12 10 5 15 -1.</_><_>12 15 5 5 3.</_></rects></_>
+<_><rects><_>12 10 5 15 -1.</_><_>12 15 5 5 3.</_></rects></_>
+<_><rects><_>7 7 15 19 -1.</_><_>12 7 5 19 3.</_></rects></_>
+<_><rects><_>0 16 8 8 -1.</_><_>0 18 8 4 2.</_></rects></_>
+<_><rects><_>5 2 15 16 -1.</_><_>5 6 15 8 2.</_></rects></_>
+<_><rects><_>0 15 17 10 -1.</_><_>0 20 17 5 2.</_></rects></_>
+<_><rects><_>2 10 16 14 -1.</_><_>10 10 8 14 2.</_></rects></_>
+<_><rects><_>3 14 6 5 -1.</_><_>5 14 2 5 3.</_></rects></_>
+<_><rects><_>5 2 15 16 -1.</_><_>5 6 15 8 2.</_></rects></_>
+<_><rects><_>5 6 10 6 -1.</_><_>5 6 5 3 2.</_><_>10 9 5 3 2.</_></rects></_>
+<_><rects><_>5 2 15 16 -1.</_><_>5 6 15 8 2.</_></rects></_>
+<_><rects><_>5 6 10 6 -1.</_><_>5 6 5 3 2.</_><_>10 9 5 3 2.</_></rects></_>
+<_><rects><_>3 14 6 5 -1.</_><_>5 14 2 5 3.</_></rects></_>
+<_><rects><_>16 2 6 8 -1.</_><_>18 2 2 8 3.</_></rects></_>
+<_><rects><_>5 12 3 6 -1.</_><_>6 12 1 6 3.</_></rects></_>
+<_><rects><_>5 12 3 6 -1.</_><_>6 12 1 6 3.</_></rects></_>
+<_><rects><_>2 10 16 15 -1.</_><_>10 10 8 15 2.</_></rects></_>
+<_><rects><_>2 10 16 15 -1.</_><_>10 10 8 15 2.</_></rects></_>
+<_><rects><_>0 15 17 10 -1.</_><_>0 20 17 5 2.</_></rects></_>
+<_><rects><_>0 16 8 8 -1.</_><_>0 18 8 4 2.</_></rects></_>
+<_><rects><_>6 8 3 12 -1.</_><_>6 14 3 6 2.</_></rects></_>
+<_><rects><_>16 15 1 4 -1.</_><_>16 16 1 2 2.</_></rects></_>
+<_><rects><_>16 15 1 4 -1.</_><_>16 16 1 2 2.</_></rects></_>
+<_><rects><_>11 4 6 9 -1.</_><_>13 7 2 3 9.</_></rects></_>
+<_><rects><_>11 4 6 9 -1.</_><_>13 7 2 3 9.</_></rects></_>
+<_><rects><_>2 18 2 2 -1.</_><_>2 18 1 1 2.</_><_>3 19 1 1 2.</_></rects></_>
+<_><rects><_>1 1 16 12 -1.</_><_>1 7 16 6 2.</_></rects></_>
+<_><rects><_>16 11 4 2 -1.</_><_>16 11 2 1 2.</_><_>18 12 2 1 2.</_></rects></_>
+<_><rects><_>2 17 2 6 -1.</_><_>2 17 1 3 2.</_><_>3 20 1 3 2.</_></rects></_>
+<_><rects><_>3 21 2 2 -1.</_><_>4 21 1 2 2.</_></rects></_>
+<_><rects><_>11 4 6 9 -1.</_><_>13 7 2 3 9.</_></rects></_>
+<_><rects><_>16 11 4 2 -1.</_><_>16 11 2 1 2.</_><_>18 12 2 1 2.</_></rects></_>
+<_><rects><_>11 4 6 9 -1.</_><_>13 7 2 3 9.</_></rects></_>
+<_><rects><_>13 7 4 12 -1.</_><_>13 10 4 6 2.</_></rects></_>
+<_><rects><_>16 11 4 2 -1.</_><_>16 11 2 1 2.</_><_>18 12 2 1 2.</_></rects></_>
+<_><rects><_>2 18 2 2 -1.</_><_>2 18 1 1 2.</_><_>3 19 1 1 2.</_></rects></_>
+<_><rects><_>13 7 4 12 -1.</_><_>13 10 4 6 2.</_></rects></_>
+<_><rects><_>11 4 6 9 -1.</_><_>13 7 2 3 9.</_></rects></_>
+<_><rects><_>1 13 16 4 -1.</_><_>1 14 16 2 2.</_></rects></_>
+<_><rects><_>2 11 5 14 -1.</_><_>2 18 5 7 2.</_></rects></_>
+<_><rects><_>2 11 5 14 -1.</_><_>2 18 5 7 2.</_></rects></_>
+<_><rects><_>11 4 6 9 -1.</_><_>13 7 2 3 9.</_></rects></_>
+<_><rects><_>9 8 8 9 -1.</_><_>13 8 4 9 2.</_></rects></_>
+<_><rects><_>1 1 16 12 -1.</_><_>1 7 16 6 2.</_></rects></_>
+<_><rects><_>9 8 8 9 -1.</_><_>13 8 4 9 2.</_></rects></_>
+<_><rects><_>5 2 2 4 -1.</_><_>5 3 2 2 2.</_></rects></_>
+<_><rects><_>1 1 16 12 -1.</_><_>1 7 16 6 2.</_></rects></_>
+<_><rects><_>2 11 4 15 -1.</_><_>2 16 4 5 3.</_></rects></_>
+<_><rects><_>1 1 16 12 -1.</_><_>1 7 16 6 2.</_></rects></_>
+<_><rects><_>1 3 1 2 -1.</_><_>1 4 1 1 2.</_></rects></_>
+<_><rects><_>5 8 2 8 -1.</_><_>5 10 2 4 2.</_></rects></_>
+<_><rects><_>3 0 4 2 -1.</_><_>4 0 2 2 2.</_></rects></_>
+<_><rects><_>4 2 12 8 -1.</_><_>4 2 6 4 2.</_><_>10 6 6 4 2.</_></rects></_>
+<_><rects><_>3 0 4 2 -1.</_><_>4 0 2 2 2.</_></rects></_>
+<_><rects><_>9 24 6 2 -1.</_><_>11 24 2 2 3.</_></rects></_>
+<_><rects><_>3 0 4 2 -1.</_><_>4 0 2 2 2.</_></rects></_>
+<_><rects><_>13 5 3 18 -1.</_><_>13 11 3 6 3.</_></rects></_>
+<_><rects><_>9 24 6 2 -1.</_><_>11 24 2 2 3.</_></rects></_>
+<_><rects><_>5 12 12 13 -1.</_><_>9 12 4 13 3.</_></rects></_>
+<_><rects><_>9 24 6 2 -1.</_><_>11 24 2 2 3.</_></rects></_>
+<_><rects><_>13 5 8 16 -1.</_><_>13 9 8 8 2.</_></rects></_>
+<_><rects><_>3 12 15 12 -1.</_><_>8 12 5 12 3.</_></rects></_>
+<_><rects><_>1 1 16 12 -1.</_><_>1 7 16 6 2.</_></rects></_>
+<_><rects><_>3 20 6 1 -1.</_><_>6 20 3 1 2.</_></rects></_>
+<_><rects><_>4 14 8 7 -1.</_><_>8 14 4 7 2.</_></rects></_>
+<_><rects><_>3 12 15 12 -1.</_><_>8 12 5 12 3.</_></rects></_>
+<_><rects><_>13 5 8 16 -1.</_><_>13 9 8 8 2.</_></rects></_>
+<_><rects><_>5 2 2 4 -1.</_><_>5 3 2 2 2.</_></rects></_>
+<_><rects><_>3 0 4 2 -1.</_><_>4 0 2 2 2.</_></rects></_>
+<_><rects><_>13 5 8 16 -1.</_><_>13 9 8 8 2.</_></rects></_>
+<_><rects><_>5 8 2 8 -1.</_><_>5 10 2 4 2.</_></rects></_>
+<_><rects><_>13 5 8 16 -1.</_><_>13 9 8 8 2.</_></rects></_>
+<_><rects><_>5 8 2 8 -1.</_><_>5 10 2 4 2.</_></rects></_>
+<_><rects><_>3 12 15 12 -1.</_><_>8 12 5 12 3.</_></rects></_>
+<_><rects><_>5 2 2 4 -1.</_><_>5 3 2 2 2.</_></rects></_>
+<_><rects><_>1 1 16 12 -1.</_><_>1 7 16 6 2.</_></rects></_>
+<_><rects><_>9 24 6 2 -1.</_><_>11 24 2 2 3.</_></rects></_>
+<_><rects><_>9 6 6 14 -1.</_><_>9 6 3 7 2.</_><_>12 13 3 7 2.</_></rects></_>
+<_><rects><_>4 2 2 12 -1.</_><_>5 2 1 12 2.</_></rects></_>
+<_><rects><_>9 6 6 14 -1.</_><_>9 6 3 7 2.</_><_>12 13 3 7 2.</_></rects></_>
+<_><rects><_>6 11 12 7 -1.</_><_>12 11 6 7 2.</_></rects></_>
+<_><rects><_>2 10 7 8 -1.</_><_>2 12 7 4 2.</_></rects></_>
+<_><rects><_>4 1 6 7 -1.</_><_>7 1 3 7 2.</_></rects></_>
+<_><rects><_>6 11 12 7 -1.</_><_>12 11 6 7 2.</_></rects></_>
+<_><rects><_>6 21 2 1 -1.</_><_>7 21 1 1 2.</_></rects></_>
+<_><rects><_>4 17 5 6 -1.</_><_>4 19 5 2 3.</_></rects></_>
+<_><rects><_>4 17 5 6 -1.</_><_>4 19 5 2 3.</_></rects></_>
+<_><rects><_>6 13 7 12 -1.</_><_>6 19 7 6 2.</_></rects></_>
+<_><rects><_>4 2 6 5 -1.</_><_>7 2 3 5 2.</_></rects></_>
+<_><rects><_>6 13 7 12 -1.</_><_>6 19 7 6 2.</_></rects></_>
+<_><rects><_>5 0 2 8 -1.</_><_>6 0 1 8 2.</_></rects></_>
+<_><rects><_>4 17 5 6 -1.</_><_>4 19 5 2 3.</_></rects></_>
+<_><rects><_>5 8 6 6 -1.</_><_>7 8 2 6 3.</_></rects></_>
+<_><rects><_>5 5 4 7 -1.</_><_>6 5 2 7 2.</_></rects></_>
+<_><rects><_>9 7 1 12 -1.</_><_>9 13 1 6 2.</_></rects></_>
+<_><rects><_>4 17 5 6 -1.</_><_>4 19 5 2 3.</_></rects></_>
+<_><rects><_>4 14 2 10 -1.</_><_>4 19 2 5 2.</_></rects></_>
+<_><rects><_>16 8 1 9 -1.</_><_>16 11 1 3 3.</_></rects></_>
+<_><rects><_>1 22 16 4 -1.</_><_>1 24 16 2 2.</_></rects></_>
+<_><rects><_>4 1 6 7 -1.</_><_>7 1 3 7 2.</_></rects></_>
+<_><rects><_>1 22 16 4 -1.</_><_>1 24 16 2 2.</_></rects></_>
+<_><rects><_>1 22 16 4 -1.</_><_>1 24 16 2 2.</_></rects></_>
+<_><rects><_>1 22 16 4 -1.</_><_>1 24 16 2 2.</_></rects></_>
+<_><rects><_>16 8 1 9 -1.</_><_>16 11 1 3 3.</_></rects></_>
+<_><rects><_>1 3 10 2 -1.</_><_>6 3 5 2 2.</_></rects></_>
+<_><rects><_>4 2 6 5 -1.</_><_>7 2 3 5 2.</_></rects></_>
+<_><rects><_>4 2 5 4 -1.</_><_>4 4 5 2 2.</_></rects></_>
+<_><rects><_>4 2 5 4 -1.</_><_>4 4 5 2 2.</_></rects></_>
+<_><rects><_>4 2 2 12 -1.</_><_>5 2 1 12 2.</_></rects></_>
+<_><rects><_>4 2 5 4 -1.</_><_>4 4 5 2 2.</_></rects></_>
+<_><rects><_>4 2 6 5 -1.</_><_>7 2 3 5 2.</_></rects></_>
+<_><rects><_>4 2 2 12 -1.</_><_>5 2 1 12 2.</_></rects></_>
+<_><rects><_>15 6 7 3 -1.</_><_>15 7 7 1 3.</_></rects></_>
+<_><rects><_>4 11 4 4 -1.</_><_>4 12 4 2 2.</_></rects></_>
+<_><rects><_>2 6 6 4 -1.</_><_>2 8 6 2 2.</_></rects></_>
+<_><rects><_>2 6 6 4 -1.</_><_>2 8 6 2 2.</_></rects></_>
+<_><rects><_>4 11 4 4 -1.</_><_>4 12 4 2 2.</_></rects></_>
+<_><rects><_>4 8 6 7 -1.</_><_>7 8 3 7 2.</_></rects></_>
+<_><rects><_>15 6 7 3 -1.</_><_>15 7 7 1 3.</_></rects></_>
+<_><rects><_>0 6 12 15 -1.</_><_>4 11 4 5 9.</_></rects></_>
+<_><rects><_>1 9 10 9 -1.</_><_>1 12 10 3 3.</_></rects></_>
+<_><rects><_>5 10 16 16 -1.</_><_>13 10 8 16 2.</_></rects></_>
+<_><rects><_>5 10 16 16 -1.</_><_>13 10 8 16 2.</_></rects></_>
+<_><rects><_>4 1 6 7 -1.</_><_>7 1 3 7 2.</_></rects></_>
+<_><rects><_>1 9 10 9 -1.</_><_>1 12 10 3 3.</_></rects></_>
+<_><rects><_>4 8 6 7 -1.</_><_>7 8 3 7 2.</_></rects></_>
+<_><rects><_>6 10 7 12 -1.</_><_>6 13 7 6 2.</_></rects></_>
+<_><rects><_>4 8 6 7 -1.</_><_>7 8 3 7 2.</_></rects></_>
+<_><rects><_>6 10 7 12 -1.</_><_>6 13 7 6 2.</_></rects></_>
+<_><rects><_>0 6 12 15 -1.</_><_>4 11 4 5 9.</_></rects></_>
+<_><rects><_>7 1 9 24 -1.</_><_>10 9 3 8 9.</_></rects></_>
+<_><rects><_>4 8 6 7 -1.</_><_>7 8 3 7 2.</_></rects></_>
+<_><rects><_>5 10 16 16 -1.</_><_>13 10 8 16 2.</_></rects></_>
+<_><rects><_>8 19 7 3 -1.</_><_>8 20 7 1 3.</_></rects></_>
+<_><rects><_>15 14 3 2 -1.</_><_>16 14 1 2 3.</_></rects></_>
+<_><rects><_>8 19 7 3 -1.</_><_>8 20 7 1 3.</_></rects></_>
+<_><rects><_>14 6 6 9 -1.</_><_>16 9 2 3 9.</_></rects></_>
+<_><rects><_>0 11 2 10 -1.</_><_>0 11 1 5 2.</_><_>1 16 1 5 2.</_></rects></_>
+<_><rects><_>13 17 1 8 -1.</_><_>13 19 1 4 2.</_></rects></_>
+<_><rects><_>13 17 1 8 -1.</_><_>13 19 1 4 2.</_></rects></_>
+<_><rects><_>0 14 4 6 -1.</_><_>0 14 2 3 2.</_><_>2 17 2 3 2.</_></rects></_>
+<_><rects><_>15 14 3 2 -1.</_><_>16 14 1 2 3.</_></rects></_>
+<_><rects><_>8 1 3 9 -1.</_><_>8 4 3 3 3.</_></rects></_>
+<_><rects><_>15 14 3 2 -1.</_><_>16 14 1 2 3.</_></rects></_>
+<_><rects><_>11 1 10 24 -1.</_><_>11 1 5 12 2.</_><_>16 13 5 12 2.</_></rects></_>
+<_><rects><_>8 1 3 9 -1.</_><_>8 4 3 3 3.</_></rects></_>
+<_><rects><_>11 1 10 24 -1.</_><_>11 1 5 12 2.</_><_>16 13 5 12 2.</_></rects></_>
+<_><rects><_>13 3 3 3 -1.</_><_>14 3 1 3 3.</_></rects></_>
+<_><rects><_>4 2 14 4 -1.</_><_>11 2 7 4 2.</_></rects></_>
+<_><rects><_>13 3 3 3 -1.</_><_>14 3 1 3 3.</_></rects></_>
+<_><rects><_>11 1 10 24 -1.</_><_>11 1 5 12 2.</_><_>16 13 5 12 2.</_></rects></_>
+<_><rects><_>3 15 12 7 -1.</_><_>7 15 4 7 3.</_></rects></_>
+<_><rects><_>16 10 3 14 -1.</_><_>17 10 1 14 3.</_></rects></_>
+<_><rects><_>4 10 2 10 -1.</_><_>4 10 1 5 2.</_><_>5 15 1 5 2.</_></rects></_>
+<_><rects><_>11 17 3 2 -1.</_><_>12 17 1 2 3.</_></rects></_>
+<_><rects><_>3 15 12 7 -1.</_><_>7 15 4 7 3.</_></rects></_>
+<_><rects><_>11 17 3 2 -1.</_><_>12 17 1 2 3.</_></rects></_>
+<_><rects><_>11 1 7 20 -1.</_><_>11 11 7 10 2.</_></rects></_>
+<_><rects><_>4 10 2 10 -1.</_><_>4 10 1 5 2.</_><_>5 15 1 5 2.</_></rects></_>
+<_><rects><_>6 16 3 3 -1.</_><_>6 17 3 1 3.</_></rects></_>
+<_><rects><_>11 1 7 20 -1.</_><_>11 11 7 10 2.</_></rects></_>
+<_><rects><_>12 9 4 2 -1.</_><_>12 9 2 1 2.</_><_>14 10 2 1 2.</_></rects></_>
+<_><rects><_>12 9 4 2 -1.</_><_>12 9 2 1 2.</_><_>14 10 2 1 2.</_></rects></_>
+<_><rects><_>12 9 4 2 -1.</_><_>12 9 2 1 2.</_><_>14 10 2 1 2.</_></rects></_>
+<_><rects><_>11 1 7 20 -1.</_><_>11 11 7 10 2.</_></rects></_>
+<_><rects><_>4 10 2 10 -1.</_><_>4 10 1 5 2.</_><_>5 15 1 5 2.</_></rects></_>
+<_><rects><_>16 9 3 14 -1.</_><_>17 9 1 14 3.</_></rects></_>
+<_><rects><_>16 10 3 15 -1.</_><_>17 10 1 15 3.</_></rects></_>
+<_><rects><_>12 1 3 2 -1.</_><_>13 1 1 2 3.</_></rects></_>
+<_><rects><_>17 1 3 14 -1.</_><_>17 8 3 7 2.</_></rects></_>
+<_><rects><_>11 1 7 20 -1.</_><_>11 11 7 10 2.</_></rects></_>
+<_><rects><_>12 1 3 2 -1.</_><_>13 1 1 2 3.</_></rects></_>
+<_><rects><_>5 4 12 8 -1.</_><_>9 4 4 8 3.</_></rects></_>
+<_><rects><_>11 1 7 20 -1.</_><_>11 11 7 10 2.</_></rects></_>
+<_><rects><_>5 4 12 8 -1.</_><_>9 4 4 8 3.</_></rects></_>
+<_><rects><_>3 11 4 4 -1.</_><_>3 11 2 2 2.</_><_>5 13 2 2 2.</_></rects></_>
+<_><rects><_>9 8 5 4 -1.</_><_>9 9 5 2 2.</_></rects></_>
+<_><rects><_>9 8 5 4 -1.</_><_>9 9 5 2 2.</_></rects></_>
+<_><rects><_>4 10 2 10 -1.</_><_>4 10 1 5 2.</_><_>5 15 1 5 2.</_></rects></_>
+<_><rects><_>4 10 2 10 -1.</_><_>4 10 1 5 2.</_><_>5 15 1 5 2.</_></rects></_>
+<_><rects><_>4 10 2 10 -1.</_><_>4 10 1 5 2.</_><_>5 15 1 5 2.</_></rects></_>
+<_><rects><_>3 11 4 4 -1.</_><_>3 11 2 2 2.</_><_>5 13 2 2 2.</_></rects></_>
+<_><rects><_>4 4 8 6 -1.</_><_>8 4 4 6 2.</_></rects></_>
+<_><rects><_>4 4 8 6 -1.</_><_>8 4 4 6 2.</_></rects></_>
+<_><rects><_>4 2 6 5 -1.</_><_>7 2 3 5 2.</_></rects></_>
+<_><rects><_>7 12 12 6 -1.</_><_>10 12 6 6 2.</_></rects></_>
+<_><rects><_>7 12 12 6 -1.</_><_>10 12 6 6 2.</_></rects></_>
+<_><rects><_>16 10 3 15 -1.</_><_>17 10 1 15 3.</_></rects></_>
+<_><rects><_>16 10 3 14 -1.</_><_>17 10 1 14 3.</_></rects></_>
+<_><rects><_>9 8 3 3 -1.</_><_>10 9 1 1 9.</_></rects></_>
+<_><rects><_>11 8 6 2 -1.</_><_>11 8 3 1 2.</_><_>14 9 3 1 2.</_></rects></_>
+<_><rects><_>14 21 6 2 -1.</_><_>14 21 3 1 2.</_><_>17 22 3 1 2.</_></rects></_>
+<_><rects><_>9 18 4 1 -1.</_><_>10 18 2 1 2.</_></rects></_>
+<_><rects><_>11 8 6 2 -1.</_><_>11 8 3 1 2.</_><_>14 9 3 1 2.</_></rects></_>
+<_><rects><_>14 24 4 2 -1.</_><_>14 25 4 1 2.</_></rects></_>
+<_><rects><_>10 21 4 5 -1.</_><_>11 21 2 5 2.</_></rects></_>
+<_><rects><_>5 17 6 4 -1.</_><_>5 18 6 2 2.</_></rects></_>
+<_><rects><_>9 18 4 1 -1.</_><_>10 18 2 1 2.</_></rects></_>
+<_><rects><_>14 21 6 2 -1.</_><_>14 21 3 1 2.</_><_>17 22 3 1 2.</_></rects></_>
+<_><rects><_>9 18 4 1 -1.</_><_>10 18 2 1 2.</_></rects></_>
+<_><rects><_>14 21 6 2 -1.</_><_>14 21 3 1 2.</_><_>17 22 3 1 2.</_></rects></_>
+<_><rects><_>10 21 4 5 -1.</_><_>11 21 2 5 2.</_></rects></_>
+<_><rects><_>0 0 9 8 -1.</_><_>3 0 3 8 3.</_></rects></_>
+<_><rects><_>0 4 21 21 -1.</_><_>7 11 7 7 9.</_></rects></_>
+<_><rects><_>15 1 4 8 -1.</_><_>15 1 2 4 2.</_><_>17 5 2 4 2.</_></rects></_>
+<_><rects><_>0 4 21 21 -1.</_><_>7 11 7 7 9.</_></rects></_>
+<_><rects><_>5 3 6 8 -1.</_><_>7 3 2 8 3.</_></rects></_>
+<_><rects><_>3 13 6 2 -1.</_><_>3 13 3 1 2.</_><_>6 14 3 1 2.</_></rects></_>
+<_><rects><_>2 10 12 3 -1.</_><_>5 10 6 3 2.</_></rects></_>
+<_><rects><_>14 12 6 14 -1.</_><_>14 12 3 7 2.</_><_>17 19 3 7 2.</_></rects></_>
+<_><rects><_>10 17 4 2 -1.</_><_>11 17 2 2 2.</_></rects></_>
+<_><rects><_>6 1 4 18 -1.</_><_>8 1 2 18 2.</_></rects></_>
+<_><rects><_>15 5 2 4 -1.</_><_>15 6 2 2 2.</_></rects></_>
+<_><rects><_>10 21 4 5 -1.</_><_>11 21 2 5 2.</_></rects></_>
+<_><rects><_>10 21 4 5 -1.</_><_>11 21 2 5 2.</_></rects></_>
+<_><rects><_>4 16 4 10 -1.</_><_>4 16 2 5 2.</_><_>6 21 2 5 2.</_></rects></_>
+<_><rects><_>4 16 4 10 -1.</_><_>4 16 2 5 2.</_><_>6 21 2 5 2.</_></rects></_>
+<_><rects><_>10 21 4 5 -1.</_><_>11 21 2 5 2.</_></rects></_>
+<_><rects><_>15 11 3 7 -1.</_><_>16 11 1 7 3.</_></rects></_>
+<_><rects><_>15 11 3 7 -1.</_><_>16 11 1 7 3.</_></rects></_>
+<_><rects><_>4 16 4 10 -1.</_><_>4 16 2 5 2.</_><_>6 21 2 5 2.</_></rects></_>
+<_><rects><_>4 16 4 10 -1.</_><_>4 16 2 5 2.</_><_>6 21 2 5 2.</_></rects></_>
+<_><rects><_>9 3 3 6 -1.</_><_>9 5 3 2 3.</_></rects></_>
+<_><rects><_>9 3 3 6 -1.</_><_>9 5 3 2 3.</_></rects></_>
+<_><rects><_>15 1 4 8 -1.</_><_>15 1 2 4 2.</_><_>17 5 2 4 2.</_></rects></_>
+<_><rects><_>13 1 9 6 -1.</_><_>16 3 3 2 9.</_></rects></_>
+<_><rects><_>10 5 8 3 -1.</_><_>12 5 4 3 2.</_></rects></_>
+<_><rects><_>1 13 5 6 -1.</_><_>1 16 5 3 2.</_></rects></_>
+<_><rects><_>14 0 6 12 -1.</_><_>16 4 2 4 9.</_></rects></_>
+<_><rects><_>14 0 6 12 -1.</_><_>16 4 2 4 9.</_></rects></_>
+<_><rects><_>1 13 5 6 -1.</_><_>1 16 5 3 2.</_></rects></_>
+<_><rects><_>3 12 17 3 -1.</_><_>3 13 17 1 3.</_></rects></_>
+<_><rects><_>3 12 17 3 -1.</_><_>3 13 17 1 3.</_></rects></_>
+<_><rects><_>3 12 17 3 -1.</_><_>3 13 17 1 3.</_></rects></_>
+<_><rects><_>4 17 5 3 -1.</_><_>4 18 5 1 3.</_></rects></_>
+<_><rects><_>14 0 1 12 -1.</_><_>14 4 1 4 3.</_></rects></_>
+<_><rects><_>4 17 5 3 -1.</_><_>4 18 5 1 3.</_></rects></_>
+<_><rects><_>9 3 10 8 -1.</_><_>9 7 10 4 2.</_></rects></_>
+<_><rects><_>4 3 10 18 -1.</_><_>4 12 10 9 2.</_></rects></_>
+<_><rects><_>6 1 4 18 -1.</_><_>8 1 2 18 2.</_></rects></_>
+<_><rects><_>3 13 5 2 -1.</_><_>3 14 5 1 2.</_></rects></_>
+<_><rects><_>10 7 6 6 -1.</_><_>12 9 2 2 9.</_></rects></_>
+<_><rects><_>10 5 8 3 -1.</_><_>12 5 4 3 2.</_></rects></_>
+<_><rects><_>10 5 8 3 -1.</_><_>12 5 4 3 2.</_></rects></_>
+<_><rects><_>3 13 5 2 -1.</_><_>3 14 5 1 2.</_></rects></_>
+<_><rects><_>12 19 2 3 -1.</_><_>12 20 2 1 3.</_></rects></_>
+<_><rects><_>15 1 2 10 -1.</_><_>15 6 2 5 2.</_></rects></_>
+<_><rects><_>6 3 3 12 -1.</_><_>6 7 3 4 3.</_></rects></_>
+<_><rects><_>6 3 3 12 -1.</_><_>6 7 3 4 3.</_></rects></_>
+<_><rects><_>12 19 2 3 -1.</_><_>12 20 2 1 3.</_></rects></_>
+<_><rects><_>3 10 6 3 -1.</_><_>3 11 6 1 3.</_></rects></_>
+<_><rects><_>3 10 6 3 -1.</_><_>3 11 6 1 3.</_></rects></_>
+<_><rects><_>17 19 4 3 -1.</_><_>17 20 4 1 3.</_></rects></_>
+<_><rects><_>7 16 5 6 -1.</_><_>7 18 5 2 3.</_></rects></_>
+<_><rects><_>12 9 6 16 -1.</_><_>12 9 3 8 2.</_><_>15 17 3 8 2.</_></rects></_>
+<_><rects><_>17 19 4 3 -1.</_><_>17 20 4 1 3.</_></rects></_>
+<_><rects><_>8 1 12 1 -1.</_><_>11 1 6 1 2.</_></rects></_>
+<_><rects><_>14 0 2 8 -1.</_><_>14 2 2 4 2.</_></rects></_>
+<_><rects><_>7 16 5 6 -1.</_><_>7 18 5 2 3.</_></rects></_>
+<_><rects><_>17 13 4 3 -1.</_><_>17 14 4 1 3.</_></rects></_>
+<_><rects><_>16 1 3 8 -1.</_><_>17 1 1 8 3.</_></rects></_>
+<_><rects><_>14 0 6 12 -1.</_><_>16 4 2 4 9.</_></rects></_>
+<_><rects><_>17 13 4 3 -1.</_><_>17 14 4 1 3.</_></rects></_>
+<_><rects><_>14 0 6 12 -1.</_><_>16 4 2 4 9.</_></rects></_>
+<_><rects><_>8 0 12 2 -1.</_><_>11 0 6 2 2.</_></rects></_>
+<_><rects><_>13 9 6 6 -1.</_><_>13 11 6 2 3.</_></rects></_>
+<_><rects><_>3 9 6 3 -1.</_><_>3 10 6 1 3.</_></rects></_>
+<_><rects><_>7 0 12 2 -1.</_><_>10 0 6 2 2.</_></rects></_>
+<_><rects><_>3 9 6 3 -1.</_><_>3 10 6 1 3.</_></rects></_>
+<_><rects><_>6 0 10 4 -1.</_><_>6 1 10 2 2.</_></rects></_>
+<_><rects><_>6 0 10 4 -1.</_><_>6 1 10 2 2.</_></rects></_>
+<_><rects><_>13 10 6 16 -1.</_><_>13 10 3 8 2.</_><_>16 18 3 8 2.</_></rects></_>
+<_><rects><_>9 3 10 8 -1.</_><_>9 7 10 4 2.</_></rects></_>
+<_><rects><_>4 10 3 3 -1.</_><_>5 10 1 3 3.</_></rects></_>
+<_><rects><_>14 10 4 14 -1.</_><_>14 10 2 7 2.</_><_>16 17 2 7 2.</_></rects></_>
+<_><rects><_>14 10 4 14 -1.</_><_>14 10 2 7 2.</_><_>16 17 2 7 2.</_></rects></_>
+<_><rects><_>6 0 4 2 -1.</_><_>8 0 2 2 2.</_></rects></_>
+<_><rects><_>6 1 10 3 -1.</_><_>11 1 5 3 2.</_></rects></_>
+<_><rects><_>4 10 3 3 -1.</_><_>5 10 1 3 3.</_></rects></_>
+<_><rects><_>10 16 4 7 -1.</_><_>12 16 2 7 2.</_></rects></_>
+<_><rects><_>15 3 3 3 -1.</_><_>15 4 3 1 3.</_></rects></_>
+<_><rects><_>14 10 4 14 -1.</_><_>14 10 2 7 2.</_><_>16 17 2 7 2.</_></rects></_>
+<_><rects><_>6 1 10 3 -1.</_><_>11 1 5 3 2.</_></rects></_>
+<_><rects><_>14 3 1 2 -1.</_><_>14 4 1 1 2.</_></rects></_>
+<_><rects><_>10 16 4 7 -1.</_><_>12 16 2 7 2.</_></rects></_>
+<_><rects><_>14 10 4 14 -1.</_><_>14 10 2 7 2.</_><_>16 17 2 7 2.</_></rects></_>
+<_><rects><_>6 1 10 3 -1.</_><_>11 1 5 3 2.</_></rects></_>
+<_><rects><_>4 0 6 2 -1.</_><_>7 0 3 2 2.</_></rects></_>
+<_><rects><_>6 1 10 3 -1.</_><_>11 1 5 3 2.</_></rects></_>
+<_><rects><_>7 2 12 16 -1.</_><_>7 6 12 8 2.</_></rects></_>
+<_><rects><_>14 3 1 2 -1.</_><_>14 4 1 1 2.</_></rects></_>
+<_><rects><_>6 1 10 3 -1.</_><_>11 1 5 3 2.</_></rects></_>
+<_><rects><_>8 0 12 2 -1.</_><_>11 0 6 2 2.</_></rects></_>
+<_><rects><_>14 3 1 2 -1.</_><_>14 4 1 1 2.</_></rects></_>
+<_><rects><_>11 15 6 5 -1.</_><_>13 15 2 5 3.</_></rects></_>
+<_><rects><_>11 15 6 5 -1.</_><_>13 15 2 5 3.</_></rects></_>
+<_><rects><_>11 15 6 5 -1.</_><_>13 15 2 5 3.</_></rects></_>
+<_><rects><_>6 1 10 3 -1.</_><_>11 1 5 3 2.</_></rects></_>
+<_><rects><_>4 10 3 3 -1.</_><_>5 10 1 3 3.</_></rects></_>
+<_><rects><_>1 3 17 2 -1.</_><_>1 4 17 1 2.</_></rects></_>
+<_><rects><_>6 1 10 3 -1.</_><_>11 1 5 3 2.</_></rects></_>
+<_><rects><_>19 15 2 6 -1.</_><_>19 18 2 3 2.</_></rects></_>
+<_><rects><_>12 13 4 6 -1.</_><_>13 13 2 6 2.</_></rects></_>
+<_><rects><_>19 15 2 6 -1.</_><_>19 18 2 3 2.</_></rects></_>
+<_><rects><_>19 15 2 6 -1.</_><_>19 18 2 3 2.</_></rects></_>
+<_><rects><_>1 3 17 2 -1.</_><_>1 4 17 1 2.</_></rects></_>
+<_><rects><_>12 13 4 6 -1.</_><_>13 13 2 6 2.</_></rects></_>
+<_><rects><_>3 9 3 12 -1.</_><_>4 9 1 12 3.</_></rects></_>
+<_><rects><_>3 9 3 12 -1.</_><_>4 9 1 12 3.</_></rects></_>
+<_><rects><_>12 13 4 6 -1.</_><_>13 13 2 6 2.</_></rects></_>
+<_><rects><_>12 13 4 6 -1.</_><_>13 13 2 6 2.</_></rects></_>
+<_><rects><_>3 12 8 1 -1.</_><_>7 12 4 1 2.</_></rects></_>
+<_><rects><_>6 2 8 14 -1.</_><_>6 2 4 7 2.</_><_>10 9 4 7 2.</_></rects></_>
+<_><rects><_>3 9 3 12 -1.</_><_>4 9 1 12 3.</_></rects></_>
+<_><rects><_>1 3 17 2 -1.</_><_>1 4 17 1 2.</_></rects></_>
+<_><rects><_>14 23 5 3 -1.</_><_>14 24 5 1 3.</_></rects></_>
+<_><rects><_>14 23 5 3 -1.</_><_>14 24 5 1 3.</_></rects></_>
+<_><rects><_>3 11 10 3 -1.</_><_>8 11 5 3 2.</_></rects></_>
+<_><rects><_>6 2 8 14 -1.</_><_>6 2 4 7 2.</_><_>10 9 4 7 2.</_></rects></_>
+<_><rects><_>5 15 7 8 -1.</_><_>5 17 7 4 2.</_></rects></_>
+<_><rects><_>6 2 8 14 -1.</_><_>6 2 4 7 2.</_><_>10 9 4 7 2.</_></rects></_>
+<_><rects><_>0 3 18 2 -1.</_><_>0 4 18 1 2.</_></rects></_>
+<_><rects><_>4 0 1 4 -1.</_><_>4 1 1 2 2.</_></rects></_>
+<_><rects><_>0 3 17 2 -1.</_><_>0 4 17 1 2.</_></rects></_>
+<_><rects><_>0 3 18 2 -1.</_><_>0 4 18 1 2.</_></rects></_>
+<_><rects><_>6 3 13 4 -1.</_><_>6 4 13 2 2.</_></rects></_>
+<_><rects><_>0 3 17 2 -1.</_><_>0 4 17 1 2.</_></rects></_>
+<_><rects><_>4 0 1 4 -1.</_><_>4 1 1 2 2.</_></rects></_>
+<_><rects><_>6 3 13 4 -1.</_><_>6 4 13 2 2.</_></rects></_>
+<_><rects><_>8 11 11 6 -1.</_><_>8 14 11 3 2.</_></rects></_>
+<_><rects><_>2 0 14 10 -1.</_><_>2 0 7 5 2.</_><_>9 5 7 5 2.</_></rects></_>
+<_><rects><_>8 11 11 6 -1.</_><_>8 14 11 3 2.</_></rects></_>
+<_><rects><_>3 11 10 3 -1.</_><_>8 11 5 3 2.</_></rects></_>
+<_><rects><_>6 2 8 14 -1.</_><_>6 2 4 7 2.</_><_>10 9 4 7 2.</_></rects></_>
+<_><rects><_>8 0 10 6 -1.</_><_>13 0 5 6 2.</_></rects></_>
+<_><rects><_>2 0 14 10 -1.</_><_>2 0 7 5 2.</_><_>9 5 7 5 2.</_></rects></_>
+<_><rects><_>11 12 3 3 -1.</_><_>11 13 3 1 3.</_></rects></_>
+<_><rects><_>4 8 12 12 -1.</_><_>8 12 4 4 9.</_></rects></_>
+<_><rects><_>6 2 8 14 -1.</_><_>6 2 4 7 2.</_><_>10 9 4 7 2.</_></rects></_>
+<_><rects><_>3 12 8 1 -1.</_><_>7 12 4 1 2.</_></rects></_>
+<_><rects><_>10 5 1 16 -1.</_><_>10 13 1 8 2.</_></rects></_>
+<_><rects><_>11 12 3 3 -1.</_><_>11 13 3 1 3.</_></rects></_>
+<_><rects><_>11 12 3 3 -1.</_><_>11 13 3 1 3.</_></rects></_>
+<_><rects><_>12 24 3 1 -1.</_><_>13 24 1 1 3.</_></rects></_>
+<_><rects><_>12 24 3 1 -1.</_><_>13 24 1 1 3.</_></rects></_>
+<_><rects><_>3 2 6 21 -1.</_><_>5 9 2 7 9.</_></rects></_>
+<_><rects><_>3 13 1 8 -1.</_><_>3 17 1 4 2.</_></rects></_>
+<_><rects><_>3 13 1 8 -1.</_><_>3 17 1 4 2.</_></rects></_>
+<_><rects><_>1 11 11 14 -1.</_><_>1 18 11 7 2.</_></rects></_>
+<_><rects><_>1 6 18 12 -1.</_><_>10 6 9 12 2.</_></rects></_>
+<_><rects><_>1 2 5 14 -1.</_><_>1 9 5 7 2.</_></rects></_>
+<_><rects><_>10 5 1 16 -1.</_><_>10 13 1 8 2.</_></rects></_>
+<_><rects><_>0 3 18 2 -1.</_><_>0 4 18 1 2.</_></rects></_>
+<_><rects><_>3 13 1 8 -1.</_><_>3 17 1 4 2.</_></rects></_>
+<_><rects><_>3 13 1 8 -1.</_><_>3 17 1 4 2.</_></rects></_>
+<_><rects><_>13 5 6 11 -1.</_><_>15 5 2 11 3.</_></rects></_>
+<_><rects><_>10 5 1 16 -1.</_><_>10 13 1 8 2.</_></rects></_>
+<_><rects><_>6 22 16 3 -1.</_><_>6 23 16 1 3.</_></rects></_>
+<_><rects><_>1 0 11 12 -1.</_><_>1 3 11 6 2.</_></rects></_>
+<_><rects><_>6 22 16 3 -1.</_><_>6 23 16 1 3.</_></rects></_>
+<_><rects><_>6 22 16 3 -1.</_><_>6 23 16 1 3.</_></rects></_>
+<_><rects><_>4 8 14 12 -1.</_><_>4 8 7 6 2.</_><_>11 14 7 6 2.</_></rects></_>
+<_><rects><_>4 8 14 12 -1.</_><_>4 8 7 6 2.</_><_>11 14 7 6 2.</_></rects></_>
+<_><rects><_>5 7 10 18 -1.</_><_>5 13 10 6 3.</_></rects></_>
+<_><rects><_>7 19 3 5 -1.</_><_>8 19 1 5 3.</_></rects></_>
+<_><rects><_>6 20 2 6 -1.</_><_>6 22 2 2 3.</_></rects></_>
+<_><rects><_>7 19 3 5 -1.</_><_>8 19 1 5 3.</_></rects></_>
+<_><rects><_>2 15 4 6 -1.</_><_>2 15 2 3 2.</_><_>4 18 2 3 2.</_></rects></_>
+<_><rects><_>2 15 4 6 -1.</_><_>2 15 2 3 2.</_><_>4 18 2 3 2.</_></rects></_>
+<_><rects><_>6 15 6 3 -1.</_><_>6 16 6 1 3.</_></rects></_>
+<_><rects><_>5 18 4 4 -1.</_><_>6 18 2 4 2.</_></rects></_>
+<_><rects><_>7 3 3 13 -1.</_><_>8 3 1 13 3.</_></rects></_>
+<_><rects><_>1 8 7 16 -1.</_><_>1 16 7 8 2.</_></rects></_>
+<_><rects><_>7 6 3 9 -1.</_><_>8 6 1 9 3.</_></rects></_>
+<_><rects><_>7 13 4 10 -1.</_><_>9 13 2 10 2.</_></rects></_>
+<_><rects><_>1 8 7 16 -1.</_><_>1 16 7 8 2.</_></rects></_>
+<_><rects><_>0 1 3 2 -1.</_><_>1 1 1 2 3.</_></rects></_>
+<_><rects><_>7 6 3 9 -1.</_><_>8 6 1 9 3.</_></rects></_>
+<_><rects><_>8 21 3 4 -1.</_><_>9 21 1 4 3.</_></rects></_>
+<_><rects><_>6 20 2 6 -1.</_><_>6 22 2 2 3.</_></rects></_>
+<_><rects><_>6 15 6 3 -1.</_><_>6 16 6 1 3.</_></rects></_>
+<_><rects><_>13 8 8 6 -1.</_><_>13 8 4 3 2.</_><_>17 11 4 3 2.</_></rects></_>
+<_><rects><_>6 15 6 3 -1.</_><_>6 16 6 1 3.</_></rects></_>
+<_><rects><_>8 21 3 4 -1.</_><_>9 21 1 4 3.</_></rects></_>
+<_><rects><_>6 15 6 3 -1.</_><_>6 16 6 1 3.</_></rects></_>
+<_><rects><_>1 5 17 6 -1.</_><_>1 7 17 2 3.</_></rects></_>
+<_><rects><_>13 8 8 6 -1.</_><_>13 8 4 3 2.</_><_>17 11 4 3 2.</_></rects></_>
+<_><rects><_>6 16 12 6 -1.</_><_>6 18 12 2 3.</_></rects></_>
+<_><rects><_>1 8 7 16 -1.</_><_>1 16 7 8 2.</_></rects></_>
+<_><rects><_>6 16 12 6 -1.</_><_>6 18 12 2 3.</_></rects></_>
+<_><rects><_>6 16 12 6 -1.</_><_>6 18 12 2 3.</_></rects></_>
+<_><rects><_>1 5 17 6 -1.</_><_>1 7 17 2 3.</_></rects></_>
+<_><rects><_>10 8 6 4 -1.</_><_>12 8 2 4 3.</_></rects></_>
+<_><rects><_>9 5 6 8 -1.</_><_>9 7 6 4 2.</_></rects></_>
+<_><rects><_>5 14 12 3 -1.</_><_>11 14 6 3 2.</_></rects></_>
+<_><rects><_>0 2 9 7 -1.</_><_>3 2 3 7 3.</_></rects></_>
+<_><rects><_>9 5 6 8 -1.</_><_>9 7 6 4 2.</_></rects></_>
+<_><rects><_>6 21 3 3 -1.</_><_>6 22 3 1 3.</_></rects></_>
+<_><rects><_>7 15 10 2 -1.</_><_>12 15 5 2 2.</_></rects></_>
+<_><rects><_>1 5 17 6 -1.</_><_>1 7 17 2 3.</_></rects></_>
+<_><rects><_>0 2 9 7 -1.</_><_>3 2 3 7 3.</_></rects></_>
+<_><rects><_>5 2 8 14 -1.</_><_>5 2 4 7 2.</_><_>9 9 4 7 2.</_></rects></_>
+<_><rects><_>1 8 7 16 -1.</_><_>1 16 7 8 2.</_></rects></_>
+<_><rects><_>2 15 4 6 -1.</_><_>2 15 2 3 2.</_><_>4 18 2 3 2.</_></rects></_>
+<_><rects><_>10 17 4 1 -1.</_><_>11 17 2 1 2.</_></rects></_>
+<_><rects><_>10 17 4 1 -1.</_><_>11 17 2 1 2.</_></rects></_>
+<_><rects><_>7 2 4 4 -1.</_><_>9 2 2 4 2.</_></rects></_>
+<_><rects><_>2 15 4 6 -1.</_><_>2 15 2 3 2.</_><_>4 18 2 3 2.</_></rects></_>
+<_><rects><_>7 2 4 4 -1.</_><_>9 2 2 4 2.</_></rects></_>
+<_><rects><_>4 2 10 16 -1.</_><_>4 2 5 8 2.</_><_>9 10 5 8 2.</_></rects></_>
+<_><rects><_>2 15 4 6 -1.</_><_>2 15 2 3 2.</_><_>4 18 2 3 2.</_></rects></_>
+<_><rects><_>5 2 8 14 -1.</_><_>5 2 4 7 2.</_><_>9 9 4 7 2.</_></rects></_>
+<_><rects><_>4 16 15 4 -1.</_><_>9 16 5 4 3.</_></rects></_>
+<_><rects><_>4 19 15 6 -1.</_><_>9 21 5 2 9.</_></rects></_>
+<_><rects><_>2 0 9 6 -1.</_><_>2 3 9 3 2.</_></rects></_>
+<_><rects><_>2 16 20 8 -1.</_><_>2 16 10 4 2.</_><_>12 20 10 4 2.</_></rects></_>
+<_><rects><_>2 17 13 6 -1.</_><_>2 20 13 3 2.</_></rects></_>
+<_><rects><_>8 9 2 8 -1.</_><_>8 9 1 4 2.</_><_>9 13 1 4 2.</_></rects></_>
+<_><rects><_>1 9 9 8 -1.</_><_>1 11 9 4 2.</_></rects></_>
+<_><rects><_>4 17 12 6 -1.</_><_>4 17 6 3 2.</_><_>10 20 6 3 2.</_></rects></_>
+<_><rects><_>8 22 10 4 -1.</_><_>8 22 5 2 2.</_><_>13 24 5 2 2.</_></rects></_>
+<_><rects><_>2 4 9 9 -1.</_><_>5 7 3 3 9.</_></rects></_>
+<_><rects><_>8 22 10 4 -1.</_><_>8 22 5 2 2.</_><_>13 24 5 2 2.</_></rects></_>
+<_><rects><_>1 9 9 8 -1.</_><_>1 11 9 4 2.</_></rects></_>
+<_><rects><_>8 10 12 6 -1.</_><_>8 12 12 2 3.</_></rects></_>
+<_><rects><_>2 4 9 9 -1.</_><_>5 7 3 3 9.</_></rects></_>
+<_><rects><_>1 9 9 8 -1.</_><_>1 11 9 4 2.</_></rects></_>
+<_><rects><_>8 10 12 6 -1.</_><_>8 12 12 2 3.</_></rects></_>
+<_><rects><_>1 9 9 8 -1.</_><_>1 11 9 4 2.</_></rects></_>
+<_><rects><_>12 3 4 8 -1.</_><_>14 3 2 8 2.</_></rects></_>
+<_><rects><_>2 15 20 10 -1.</_><_>2 15 10 5 2.</_><_>12 20 10 5 2.</_></rects></_>
+<_><rects><_>15 10 3 3 -1.</_><_>15 11 3 1 3.</_></rects></_>
+<_><rects><_>1 9 9 8 -1.</_><_>1 11 9 4 2.</_></rects></_>
+<_><rects><_>2 16 20 8 -1.</_><_>2 16 10 4 2.</_><_>12 20 10 4 2.</_></rects></_>
+<_><rects><_>2 1 6 6 -1.</_><_>5 1 3 6 2.</_></rects></_>
+<_><rects><_>16 13 3 9 -1.</_><_>17 16 1 3 9.</_></rects></_>
+<_><rects><_>15 10 3 3 -1.</_><_>15 11 3 1 3.</_></rects></_>
+<_><rects><_>2 1 6 6 -1.</_><_>5 1 3 6 2.</_></rects></_>
+<_><rects><_>2 16 20 8 -1.</_><_>2 16 10 4 2.</_><_>12 20 10 4 2.</_></rects></_>
+<_><rects><_>15 10 3 3 -1.</_><_>15 11 3 1 3.</_></rects></_>
+<_><rects><_>2 16 20 8 -1.</_><_>2 16 10 4 2.</_><_>12 20 10 4 2.</_></rects></_>
+<_><rects><_>9 3 6 16 -1.</_><_>12 3 3 16 2.</_></rects></_>
+<_><rects><_>9 3 6 16 -1.</_><_>12 3 3 16 2.</_></rects></_>
+<_><rects><_>1 6 4 14 -1.</_><_>1 6 2 7 2.</_><_>3 13 2 7 2.</_></rects></_>
+<_><rects><_>1 5 6 20 -1.</_><_>1 5 3 10 2.</_><_>4 15 3 10 2.</_></rects></_>
+<_><rects><_>2 4 9 9 -1.</_><_>5 7 3 3 9.</_></rects></_>
+<_><rects><_>2 15 20 10 -1.</_><_>2 15 10 5 2.</_><_>12 20 10 5 2.</_></rects></_>
+<_><rects><_>4 17 4 7 -1.</_><_>6 17 2 7 2.</_></rects></_>
+<_><rects><_>8 9 2 8 -1.</_><_>8 9 1 4 2.</_><_>9 13 1 4 2.</_></rects></_>
+<_><rects><_>8 9 2 8 -1.</_><_>8 9 1 4 2.</_><_>9 13 1 4 2.</_></rects></_>
+<_><rects><_>8 9 6 9 -1.</_><_>8 12 6 3 3.</_></rects></_>
+<_><rects><_>8 9 2 8 -1.</_><_>8 9 1 4 2.</_><_>9 13 1 4 2.</_></rects></_>
+<_><rects><_>2 17 13 6 -1.</_><_>2 20 13 3 2.</_></rects></_>
+<_><rects><_>2 15 20 10 -1.</_><_>2 15 10 5 2.</_><_>12 20 10 5 2.</_></rects></_>
+<_><rects><_>8 9 6 9 -1.</_><_>8 12 6 3 3.</_></rects></_>
+<_><rects><_>4 6 3 6 -1.</_><_>4 9 3 3 2.</_></rects></_>
+<_><rects><_>2 17 13 6 -1.</_><_>2 20 13 3 2.</_></rects></_>
+<_><rects><_>5 2 10 20 -1.</_><_>5 12 10 10 2.</_></rects></_>
+<_><rects><_>7 13 2 10 -1.</_><_>8 13 1 10 2.</_></rects></_>
+<_><rects><_>0 11 6 2 -1.</_><_>0 11 3 1 2.</_><_>3 12 3 1 2.</_></rects></_>
+<_><rects><_>2 15 20 10 -1.</_><_>2 15 10 5 2.</_><_>12 20 10 5 2.</_></rects></_>
+<_><rects><_>2 15 20 10 -1.</_><_>2 15 10 5 2.</_><_>12 20 10 5 2.</_></rects></_>
+<_><rects><_>7 8 2 10 -1.</_><_>7 8 1 5 2.</_><_>8 13 1 5 2.</_></rects></_>
+<_><rects><_>5 2 10 20 -1.</_><_>5 12 10 10 2.</_></rects></_>
+<_><rects><_>0 11 6 2 -1.</_><_>0 11 3 1 2.</_><_>3 12 3 1 2.</_></rects></_>
+<_><rects><_>8 9 2 8 -1.</_><_>8 9 1 4 2.</_><_>9 13 1 4 2.</_></rects></_>
+<_><rects><_>2 9 8 2 -1.</_><_>6 9 4 2 2.</_></rects></_>
+<_><rects><_>5 2 10 20 -1.</_><_>5 12 10 10 2.</_></rects></_>
+<_><rects><_>7 13 2 10 -1.</_><_>8 13 1 10 2.</_></rects></_>
+<_><rects><_>4 21 2 2 -1.</_><_>4 22 2 1 2.</_></rects></_>
+<_><rects><_>4 18 12 6 -1.</_><_>4 21 12 3 2.</_></rects></_>
+<_><rects><_>10 9 6 5 -1.</_><_>12 9 2 5 3.</_></rects></_>
+<_><rects><_>1 9 11 16 -1.</_><_>1 17 11 8 2.</_></rects></_>
+<_><rects><_>15 22 6 2 -1.</_><_>15 22 3 1 2.</_><_>18 23 3 1 2.</_></rects></_>
+<_><rects><_>10 9 6 5 -1.</_><_>12 9 2 5 3.</_></rects></_>
+<_><rects><_>4 21 2 2 -1.</_><_>4 22 2 1 2.</_></rects></_>
+<_><rects><_>15 22 6 2 -1.</_><_>15 22 3 1 2.</_><_>18 23 3 1 2.</_></rects></_>
+<_><rects><_>4 9 3 15 -1.</_><_>5 14 1 5 9.</_></rects></_>
+<_><rects><_>5 21 2 2 -1.</_><_>5 22 2 1 2.</_></rects></_>
+<_><rects><_>10 4 11 10 -1.</_><_>10 9 11 5 2.</_></rects></_>
+<_><rects><_>5 21 2 2 -1.</_><_>5 22 2 1 2.</_></rects></_>
+<_><rects><_>3 20 12 5 -1.</_><_>7 20 4 5 3.</_></rects></_>
+<_><rects><_>3 20 12 5 -1.</_><_>7 20 4 5 3.</_></rects></_>
+<_><rects><_>8 10 5 9 -1.</_><_>8 13 5 3 3.</_></rects></_>
+<_><rects><_>8 16 13 3 -1.</_><_>8 17 13 1 3.</_></rects></_>
+<_><rects><_>8 10 5 9 -1.</_><_>8 13 5 3 3.</_></rects></_>
+<_><rects><_>8 15 13 3 -1.</_><_>8 16 13 1 3.</_></rects></_>
+<_><rects><_>8 17 5 6 -1.</_><_>8 20 5 3 2.</_></rects></_>
+<_><rects><_>8 15 13 3 -1.</_><_>8 16 13 1 3.</_></rects></_>
+<_><rects><_>8 16 13 3 -1.</_><_>8 17 13 1 3.</_></rects></_>
+<_><rects><_>3 9 12 6 -1.</_><_>7 11 4 2 9.</_></rects></_>
+<_><rects><_>9 10 9 5 -1.</_><_>12 10 3 5 3.</_></rects></_>
+<_><rects><_>7 18 5 4 -1.</_><_>7 20 5 2 2.</_></rects></_>
+<_><rects><_>8 16 13 3 -1.</_><_>8 17 13 1 3.</_></rects></_>
+<_><rects><_>1 12 20 11 -1.</_><_>6 12 10 11 2.</_></rects></_>
+<_><rects><_>10 6 2 16 -1.</_><_>10 10 2 8 2.</_></rects></_>
+<_><rects><_>10 6 2 16 -1.</_><_>10 10 2 8 2.</_></rects></_>
+<_><rects><_>16 18 4 8 -1.</_><_>16 18 2 4 2.</_><_>18 22 2 4 2.</_></rects></_>
+<_><rects><_>16 18 4 8 -1.</_><_>16 18 2 4 2.</_><_>18 22 2 4 2.</_></rects></_>
+<_><rects><_>8 14 14 10 -1.</_><_>8 14 7 5 2.</_><_>15 19 7 5 2.</_></rects></_>
+<_><rects><_>8 14 14 10 -1.</_><_>8 14 7 5 2.</_><_>15 19 7 5 2.</_></rects></_>
+<_><rects><_>0 19 18 6 -1.</_><_>9 19 9 6 2.</_></rects></_>
+<_><rects><_>9 0 12 18 -1.</_><_>13 6 4 6 9.</_></rects></_>
+<_><rects><_>8 14 14 10 -1.</_><_>8 14 7 5 2.</_><_>15 19 7 5 2.</_></rects></_>
+<_><rects><_>3 4 10 4 -1.</_><_>3 5 10 2 2.</_></rects></_>
+<_><rects><_>10 10 6 5 -1.</_><_>12 10 2 5 3.</_></rects></_>
+<_><rects><_>7 8 6 12 -1.</_><_>7 12 6 4 3.</_></rects></_>
+<_><rects><_>3 5 11 2 -1.</_><_>3 6 11 1 2.</_></rects></_>
+<_><rects><_>10 10 6 5 -1.</_><_>12 10 2 5 3.</_></rects></_>
+<_><rects><_>15 22 6 2 -1.</_><_>15 22 3 1 2.</_><_>18 23 3 1 2.</_></rects></_>
+<_><rects><_>16 15 5 4 -1.</_><_>16 16 5 2 2.</_></rects></_>
+<_><rects><_>6 12 16 6 -1.</_><_>10 12 8 6 2.</_></rects></_>
+<_><rects><_>4 4 3 21 -1.</_><_>5 11 1 7 9.</_></rects></_>
+<_><rects><_>6 12 16 6 -1.</_><_>10 12 8 6 2.</_></rects></_>
+<_><rects><_>6 12 16 6 -1.</_><_>10 12 8 6 2.</_></rects></_>
+<_><rects><_>3 20 12 5 -1.</_><_>7 20 4 5 3.</_></rects></_>
+<_><rects><_>8 16 13 3 -1.</_><_>8 17 13 1 3.</_></rects></_>
+<_><rects><_>10 10 6 5 -1.</_><_>12 10 2 5 3.</_></rects></_>
+<_><rects><_>19 10 2 6 -1.</_><_>19 12 2 2 3.</_></rects></_>
+<_><rects><_>4 3 9 4 -1.</_><_>4 4 9 2 2.</_></rects></_>
+<_><rects><_>0 12 9 3 -1.</_><_>3 13 3 1 9.</_></rects></_>
+<_><rects><_>3 20 12 5 -1.</_><_>7 20 4 5 3.</_></rects></_>
+<_><rects><_>0 12 9 3 -1.</_><_>3 13 3 1 9.</_></rects></_>
+<_><rects><_>10 10 6 5 -1.</_><_>12 10 2 5 3.</_></rects></_>
+<_><rects><_>10 10 6 5 -1.</_><_>12 10 2 5 3.</_></rects></_>
+<_><rects><_>14 8 5 9 -1.</_><_>14 11 5 3 3.</_></rects></_>
+<_><rects><_>11 5 4 4 -1.</_><_>11 7 4 2 2.</_></rects></_>
+<_><rects><_>15 22 4 2 -1.</_><_>15 22 2 1 2.</_><_>17 23 2 1 2.</_></rects></_>
+<_><rects><_>2 7 13 15 -1.</_><_>2 12 13 5 3.</_></rects></_>
+<_><rects><_>12 0 7 22 -1.</_><_>12 11 7 11 2.</_></rects></_>
+<_><rects><_>12 0 7 22 -1.</_><_>12 11 7 11 2.</_></rects></_>
+<_><rects><_>15 22 4 2 -1.</_><_>15 22 2 1 2.</_><_>17 23 2 1 2.</_></rects></_>
+<_><rects><_>5 5 5 3 -1.</_><_>5 6 5 1 3.</_></rects></_>
+<_><rects><_>2 11 14 2 -1.</_><_>2 12 14 1 2.</_></rects></_>
+<_><rects><_>13 16 6 4 -1.</_><_>13 18 6 2 2.</_></rects></_>
+<_><rects><_>5 5 5 3 -1.</_><_>5 6 5 1 3.</_></rects></_>
+<_><rects><_>18 0 2 25 -1.</_><_>19 0 1 25 2.</_></rects></_>
+<_><rects><_>2 7 13 15 -1.</_><_>2 12 13 5 3.</_></rects></_>
+<_><rects><_>13 16 6 4 -1.</_><_>13 18 6 2 2.</_></rects></_>
+<_><rects><_>8 15 14 3 -1.</_><_>8 16 14 1 3.</_></rects></_>
+<_><rects><_>3 4 10 4 -1.</_><_>3 5 10 2 2.</_></rects></_>
+<_><rects><_>8 15 14 3 -1.</_><_>8 16 14 1 3.</_></rects></_>
+<_><rects><_>12 0 7 22 -1.</_><_>12 11 7 11 2.</_></rects></_>
+<_><rects><_>1 21 21 2 -1.</_><_>1 22 21 1 2.</_></rects></_>
+<_><rects><_>0 13 21 10 -1.</_><_>7 13 7 10 3.</_></rects></_>
+<_><rects><_>11 5 4 4 -1.</_><_>11 7 4 2 2.</_></rects></_>
+<_><rects><_>17 3 4 12 -1.</_><_>17 6 4 6 2.</_></rects></_>
+<_><rects><_>3 4 10 4 -1.</_><_>3 5 10 2 2.</_></rects></_>
+<_><rects><_>12 0 7 22 -1.</_><_>12 11 7 11 2.</_></rects></_>
+<_><rects><_>2 7 13 15 -1.</_><_>2 12 13 5 3.</_></rects></_>
+<_><rects><_>1 21 21 2 -1.</_><_>1 22 21 1 2.</_></rects></_>
+<_><rects><_>15 22 4 2 -1.</_><_>15 22 2 1 2.</_><_>17 23 2 1 2.</_></rects></_>
+<_><rects><_>11 5 4 4 -1.</_><_>11 7 4 2 2.</_></rects></_>
+<_><rects><_>13 9 8 2 -1.</_><_>13 10 8 1 2.</_></rects></_>
+<_><rects><_>11 8 3 2 -1.</_><_>11 9 3 1 2.</_></rects></_>
+<_><rects><_>18 0 2 25 -1.</_><_>19 0 1 25 2.</_></rects></_>
+<_><rects><_>16 6 3 8 -1.</_><_>16 8 3 4 2.</_></rects></_>
+<_><rects><_>11 8 3 2 -1.</_><_>11 9 3 1 2.</_></rects></_>
+<_><rects><_>15 22 4 2 -1.</_><_>15 22 2 1 2.</_><_>17 23 2 1 2.</_></rects></_>
+<_><rects><_>18 0 2 25 -1.</_><_>19 0 1 25 2.</_></rects></_>
+<_><rects><_>12 6 4 2 -1.</_><_>12 7 4 1 2.</_></rects></_>
+<_><rects><_>18 0 2 25 -1.</_><_>19 0 1 25 2.</_></rects></_>
+<_><rects><_>11 15 2 6 -1.</_><_>11 17 2 2 3.</_></rects></_>
+<_><rects><_>11 15 2 6 -1.</_><_>11 17 2 2 3.</_></rects></_>
+<_><rects><_>11 5 4 4 -1.</_><_>11 7 4 2 2.</_></rects></_>
+<_><rects><_>16 6 3 8 -1.</_><_>16 8 3 4 2.</_></rects></_>
+<_><rects><_>12 0 7 22 -1.</_><_>12 11 7 11 2.</_></rects></_>
+<_><rects><_>6 14 2 5 -1.</_><_>7 14 1 5 2.</_></rects></_>
+<_><rects><_>6 14 2 5 -1.</_><_>7 14 1 5 2.</_></rects></_>
+<_><rects><_>1 9 1 6 -1.</_><_>1 12 1 3 2.</_></rects></_>
+<_><rects><_>2 7 13 15 -1.</_><_>2 12 13 5 3.</_></rects></_>
+<_><rects><_>15 22 4 2 -1.</_><_>15 22 2 1 2.</_><_>17 23 2 1 2.</_></rects></_>
+<_><rects><_>16 6 3 8 -1.</_><_>16 8 3 4 2.</_></rects></_>
+<_><rects><_>0 13 21 10 -1.</_><_>7 13 7 10 3.</_></rects></_>
+<_><rects><_>3 19 8 4 -1.</_><_>3 20 8 2 2.</_></rects></_>
+<_><rects><_>3 19 8 4 -1.</_><_>3 20 8 2 2.</_></rects></_>
+<_><rects><_>16 6 3 8 -1.</_><_>16 8 3 4 2.</_></rects></_>
+<_><rects><_>18 0 2 25 -1.</_><_>19 0 1 25 2.</_></rects></_>
+<_><rects><_>16 9 4 5 -1.</_><_>17 9 2 5 2.</_></rects></_>
+<_><rects><_>11 5 4 4 -1.</_><_>11 7 4 2 2.</_></rects></_>
+<_><rects><_>16 9 4 5 -1.</_><_>17 9 2 5 2.</_></rects></_>
+<_><rects><_>11 0 2 1 -1.</_><_>12 0 1 1 2.</_></rects></_>
+<_><rects><_>3 17 2 3 -1.</_><_>3 18 2 1 3.</_></rects></_>
+<_><rects><_>4 8 3 4 -1.</_><_>5 8 1 4 3.</_></rects></_>
+<_><rects><_>4 8 3 4 -1.</_><_>5 8 1 4 3.</_></rects></_>
+<_><rects><_>4 8 3 9 -1.</_><_>4 11 3 3 3.</_></rects></_>
+<_><rects><_>2 20 3 6 -1.</_><_>2 23 3 3 2.</_></rects></_>
+<_><rects><_>4 8 3 9 -1.</_><_>4 11 3 3 3.</_></rects></_>
+<_><rects><_>14 19 2 6 -1.</_><_>15 19 1 6 2.</_></rects></_>
+<_><rects><_>14 19 2 6 -1.</_><_>15 19 1 6 2.</_></rects></_>
+<_><rects><_>18 11 2 4 -1.</_><_>18 11 1 2 2.</_><_>19 13 1 2 2.</_></rects></_>
+<_><rects><_>17 11 4 4 -1.</_><_>17 11 2 2 2.</_><_>19 13 2 2 2.</_></rects></_>
+<_><rects><_>4 14 13 6 -1.</_><_>4 16 13 2 3.</_></rects></_>
+<_><rects><_>17 11 4 4 -1.</_><_>17 11 2 2 2.</_><_>19 13 2 2 2.</_></rects></_>
+<_><rects><_>17 11 4 4 -1.</_><_>17 11 2 2 2.</_><_>19 13 2 2 2.</_></rects></_>
+<_><rects><_>9 2 11 24 -1.</_><_>9 8 11 12 2.</_></rects></_>
+<_><rects><_>10 11 1 3 -1.</_><_>10 12 1 1 3.</_></rects></_>
+<_><rects><_>7 1 2 4 -1.</_><_>7 3 2 2 2.</_></rects></_>
+<_><rects><_>6 6 8 16 -1.</_><_>6 10 8 8 2.</_></rects></_>
+<_><rects><_>7 12 14 12 -1.</_><_>7 15 14 6 2.</_></rects></_>
+<_><rects><_>13 19 6 4 -1.</_><_>16 19 3 4 2.</_></rects></_>
+<_><rects><_>2 11 14 2 -1.</_><_>2 12 14 1 2.</_></rects></_>
+<_><rects><_>12 0 4 11 -1.</_><_>13 0 2 11 2.</_></rects></_>
+<_><rects><_>10 15 5 8 -1.</_><_>10 19 5 4 2.</_></rects></_>
+<_><rects><_>8 13 5 8 -1.</_><_>8 15 5 4 2.</_></rects></_>
+<_><rects><_>10 7 8 16 -1.</_><_>10 11 8 8 2.</_></rects></_>
+<_><rects><_>15 10 4 10 -1.</_><_>15 15 4 5 2.</_></rects></_>
+<_><rects><_>7 4 6 20 -1.</_><_>7 9 6 10 2.</_></rects></_>
+<_><rects><_>9 15 6 8 -1.</_><_>9 19 6 4 2.</_></rects></_>
+<_><rects><_>7 1 2 4 -1.</_><_>7 3 2 2 2.</_></rects></_>
+<_><rects><_>7 5 12 10 -1.</_><_>7 10 12 5 2.</_></rects></_>
+<_><rects><_>2 11 14 2 -1.</_><_>2 12 14 1 2.</_></rects></_>
+<_><rects><_>7 13 13 8 -1.</_><_>7 15 13 4 2.</_></rects></_>
+<_><rects><_>7 13 13 8 -1.</_><_>7 15 13 4 2.</_></rects></_>
+<_><rects><_>7 1 2 4 -1.</_><_>7 3 2 2 2.</_></rects></_>
+<_><rects><_>12 0 4 11 -1.</_><_>13 0 2 11 2.</_></rects></_>
+<_><rects><_>7 7 6 6 -1.</_><_>9 9 2 2 9.</_></rects></_>
+<_><rects><_>7 7 6 6 -1.</_><_>9 9 2 2 9.</_></rects></_>
+<_><rects><_>2 11 14 2 -1.</_><_>2 12 14 1 2.</_></rects></_>
+<_><rects><_>7 12 14 12 -1.</_><_>7 15 14 6 2.</_></rects></_>
+<_><rects><_>7 12 14 12 -1.</_><_>7 15 14 6 2.</_></rects></_>
+<_><rects><_>7 13 12 8 -1.</_><_>7 15 12 4 2.</_></rects></_>
+<_><rects><_>7 12 14 12 -1.</_><_>7 15 14 6 2.</_></rects></_>
+<_><rects><_>4 17 13 3 -1.</_><_>4 18 13 1 3.</_></rects></_>
+<_><rects><_>4 17 13 3 -1.</_><_>4 18 13 1 3.</_></rects></_>
+<_><rects><_>8 9 12 11 -1.</_><_>12 9 4 11 3.</_></rects></_>
+<_><rects><_>8 9 12 11 -1.</_><_>12 9 4 11 3.</_></rects></_>
+<_><rects><_>5 23 9 3 -1.</_><_>5 24 9 1 3.</_></rects></_>
+<_><rects><_>7 13 12 8 -1.</_><_>7 15 12 4 2.</_></rects></_>
+<_><rects><_>5 23 9 3 -1.</_><_>5 24 9 1 3.</_></rects></_>
+<_><rects><_>6 2 2 2 -1.</_><_>6 3 2 1 2.</_></rects></_>
+<_><rects><_>17 9 4 4 -1.</_><_>18 9 2 4 2.</_></rects></_>
+<_><rects><_>7 18 10 8 -1.</_><_>7 18 5 4 2.</_><_>12 22 5 4 2.</_></rects></_>
+<_><rects><_>12 0 4 11 -1.</_><_>13 0 2 11 2.</_></rects></_>
+<_><rects><_>17 9 4 4 -1.</_><_>18 9 2 4 2.</_></rects></_>
+<_><rects><_>17 9 4 4 -1.</_><_>18 9 2 4 2.</_></rects></_>
+<_><rects><_>16 16 2 3 -1.</_><_>16 17 2 1 3.</_></rects></_>
+<_><rects><_>15 11 5 2 -1.</_><_>15 12 5 1 2.</_></rects></_>
+<_><rects><_>16 16 2 3 -1.</_><_>16 17 2 1 3.</_></rects></_>
+<_><rects><_>12 16 8 5 -1.</_><_>14 16 4 5 2.</_></rects></_>
+<_><rects><_>5 10 4 14 -1.</_><_>6 10 2 14 2.</_></rects></_>
+<_><rects><_>9 19 2 3 -1.</_><_>9 20 2 1 3.</_></rects></_>
+<_><rects><_>6 0 4 6 -1.</_><_>8 0 2 6 2.</_></rects></_>
+<_><rects><_>8 2 4 2 -1.</_><_>9 2 2 2 2.</_></rects></_>
+<_><rects><_>10 9 3 3 -1.</_><_>10 10 3 1 3.</_></rects></_>
+<_><rects><_>8 2 4 2 -1.</_><_>9 2 2 2 2.</_></rects></_>
+<_><rects><_>7 9 6 12 -1.</_><_>7 12 6 6 2.</_></rects></_>
+<_><rects><_>6 11 4 12 -1.</_><_>6 14 4 6 2.</_></rects></_>
+<_><rects><_>10 9 3 3 -1.</_><_>10 10 3 1 3.</_></rects></_>
+<_><rects><_>13 19 8 6 -1.</_><_>13 19 4 3 2.</_><_>17 22 4 3 2.</_></rects></_>
+<_><rects><_>7 15 3 4 -1.</_><_>7 16 3 2 2.</_></rects></_>
+<_><rects><_>7 9 6 12 -1.</_><_>7 12 6 6 2.</_></rects></_>
+<_><rects><_>15 18 2 3 -1.</_><_>15 19 2 1 3.</_></rects></_>
+<_><rects><_>7 15 3 4 -1.</_><_>7 16 3 2 2.</_></rects></_>
+<_><rects><_>3 0 4 8 -1.</_><_>3 2 4 4 2.</_></rects></_>
+<_><rects><_>7 9 6 12 -1.</_><_>7 12 6 6 2.</_></rects></_>
+<_><rects><_>8 9 8 14 -1.</_><_>8 9 4 7 2.</_><_>12 16 4 7 2.</_></rects></_>
+<_><rects><_>12 22 10 4 -1.</_><_>12 22 5 2 2.</_><_>17 24 5 2 2.</_></rects></_>
+<_><rects><_>13 19 8 6 -1.</_><_>13 19 4 3 2.</_><_>17 22 4 3 2.</_></rects></_>
+<_><rects><_>12 22 10 4 -1.</_><_>12 22 5 2 2.</_><_>17 24 5 2 2.</_></rects></_>
+<_><rects><_>13 19 8 6 -1.</_><_>13 19 4 3 2.</_><_>17 22 4 3 2.</_></rects></_>
+<_><rects><_>15 18 2 3 -1.</_><_>15 19 2 1 3.</_></rects></_>
+<_><rects><_>14 0 4 6 -1.</_><_>16 0 2 6 2.</_></rects></_>
+<_><rects><_>15 18 2 3 -1.</_><_>15 19 2 1 3.</_></rects></_>
+<_><rects><_>15 18 2 3 -1.</_><_>15 19 2 1 3.</_></rects></_>
+<_><rects><_>15 18 2 3 -1.</_><_>15 19 2 1 3.</_></rects></_>
+<_><rects><_>14 0 4 6 -1.</_><_>16 0 2 6 2.</_></rects></_>
+<_><rects><_>7 15 3 4 -1.</_><_>7 16 3 2 2.</_></rects></_>
+<_><rects><_>7 15 3 4 -1.</_><_>7 16 3 2 2.</_></rects></_>
+<_><rects><_>15 18 2 3 -1.</_><_>15 19 2 1 3.</_></rects></_>
+<_><rects><_>0 17 21 8 -1.</_><_>0 19 21 4 2.</_></rects></_>
+<_><rects><_>6 18 2 2 -1.</_><_>6 19 2 1 2.</_></rects></_>
+<_><rects><_>1 10 10 2 -1.</_><_>1 11 10 1 2.</_></rects></_>
+<_><rects><_>16 16 2 3 -1.</_><_>16 17 2 1 3.</_></rects></_>
+<_><rects><_>13 19 8 6 -1.</_><_>13 19 4 3 2.</_><_>17 22 4 3 2.</_></rects></_>
+<_><rects><_>1 10 10 2 -1.</_><_>1 11 10 1 2.</_></rects></_>
+<_><rects><_>6 18 2 2 -1.</_><_>6 19 2 1 2.</_></rects></_>
+<_><rects><_>13 19 8 6 -1.</_><_>13 19 4 3 2.</_><_>17 22 4 3 2.</_></rects></_>
+<_><rects><_>10 18 2 2 -1.</_><_>10 18 1 1 2.</_><_>11 19 1 1 2.</_></rects></_>
+<_><rects><_>10 18 2 2 -1.</_><_>10 18 1 1 2.</_><_>11 19 1 1 2.</_></rects></_>
+<_><rects><_>12 7 6 12 -1.</_><_>14 11 2 4 9.</_></rects></_>
+<_><rects><_>16 16 2 3 -1.</_><_>16 17 2 1 3.</_></rects></_>
+<_><rects><_>16 16 2 3 -1.</_><_>16 17 2 1 3.</_></rects></_>
+<_><rects><_>6 18 14 4 -1.</_><_>13 18 7 4 2.</_></rects></_>
+<_><rects><_>16 16 2 3 -1.</_><_>16 17 2 1 3.</_></rects></_>
+<_><rects><_>6 2 10 9 -1.</_><_>6 5 10 3 3.</_></rects></_>
+<_><rects><_>6 2 10 9 -1.</_><_>6 5 10 3 3.</_></rects></_>
+<_><rects><_>5 13 8 10 -1.</_><_>9 13 4 10 2.</_></rects></_>
+<_><rects><_>6 2 10 9 -1.</_><_>6 5 10 3 3.</_></rects></_>
+<_><rects><_>11 3 8 16 -1.</_><_>11 3 4 8 2.</_><_>15 11 4 8 2.</_></rects></_>
+<_><rects><_>4 13 8 12 -1.</_><_>4 16 8 6 2.</_></rects></_>
+<_><rects><_>15 18 2 3 -1.</_><_>15 19 2 1 3.</_></rects></_>
+<_><rects><_>1 13 3 2 -1.</_><_>1 14 3 1 2.</_></rects></_>
+<_><rects><_>3 1 4 10 -1.</_><_>4 1 2 10 2.</_></rects></_>
+<_><rects><_>7 14 7 6 -1.</_><_>7 16 7 2 3.</_></rects></_>
+<_><rects><_>3 1 4 10 -1.</_><_>4 1 2 10 2.</_></rects></_>
+<_><rects><_>15 2 3 15 -1.</_><_>16 2 1 15 3.</_></rects></_>
+<_><rects><_>7 0 4 7 -1.</_><_>8 0 2 7 2.</_></rects></_>
+<_><rects><_>2 16 11 10 -1.</_><_>2 21 11 5 2.</_></rects></_>
+<_><rects><_>11 16 4 2 -1.</_><_>11 16 2 1 2.</_><_>13 17 2 1 2.</_></rects></_>
+<_><rects><_>2 5 8 12 -1.</_><_>2 5 4 6 2.</_><_>6 11 4 6 2.</_></rects></_>
+<_><rects><_>5 15 3 4 -1.</_><_>5 16 3 2 2.</_></rects></_>
+<_><rects><_>5 15 3 4 -1.</_><_>5 16 3 2 2.</_></rects></_>
+<_><rects><_>7 15 14 10 -1.</_><_>7 20 14 5 2.</_></rects></_>
+<_><rects><_>11 16 4 2 -1.</_><_>11 16 2 1 2.</_><_>13 17 2 1 2.</_></rects></_>
+<_><rects><_>11 16 4 2 -1.</_><_>11 16 2 1 2.</_><_>13 17 2 1 2.</_></rects></_>
+<_><rects><_>1 12 2 2 -1.</_><_>1 13 2 1 2.</_></rects></_>
+<_><rects><_>7 15 14 10 -1.</_><_>7 20 14 5 2.</_></rects></_>
+<_><rects><_>1 12 2 2 -1.</_><_>1 13 2 1 2.</_></rects></_>
+<_><rects><_>13 5 9 6 -1.</_><_>16 5 3 6 3.</_></rects></_>
+<_><rects><_>13 5 9 6 -1.</_><_>16 5 3 6 3.</_></rects></_>
+<_><rects><_>12 4 6 5 -1.</_><_>15 4 3 5 2.</_></rects></_>
+<_><rects><_>2 5 8 12 -1.</_><_>2 5 4 6 2.</_><_>6 11 4 6 2.</_></rects></_>
+<_><rects><_>7 15 14 10 -1.</_><_>7 20 14 5 2.</_></rects></_>
+<_><rects><_>3 6 17 12 -1.</_><_>3 12 17 6 2.</_></rects></_>
+<_><rects><_>13 5 9 6 -1.</_><_>16 5 3 6 3.</_></rects></_>
+<_><rects><_>18 3 1 18 -1.</_><_>18 12 1 9 2.</_></rects></_>
+<_><rects><_>18 3 1 18 -1.</_><_>18 12 1 9 2.</_></rects></_>
+<_><rects><_>3 6 17 12 -1.</_><_>3 12 17 6 2.</_></rects></_>
+<_><rects><_>18 3 1 18 -1.</_><_>18 12 1 9 2.</_></rects></_>
+<_><rects><_>5 2 15 4 -1.</_><_>10 2 5 4 3.</_></rects></_>
+<_><rects><_>13 5 9 6 -1.</_><_>16 5 3 6 3.</_></rects></_>
+<_><rects><_>15 4 6 7 -1.</_><_>17 4 2 7 3.</_></rects></_>
+<_><rects><_>4 8 4 2 -1.</_><_>6 8 2 2 2.</_></rects></_>
+<_><rects><_>2 5 8 12 -1.</_><_>2 5 4 6 2.</_><_>6 11 4 6 2.</_></rects></_>
+<_><rects><_>2 5 8 12 -1.</_><_>2 5 4 6 2.</_><_>6 11 4 6 2.</_></rects></_>
+<_><rects><_>2 5 8 12 -1.</_><_>2 5 4 6 2.</_><_>6 11 4 6 2.</_></rects></_>
+<_><rects><_>10 3 3 7 -1.</_><_>11 3 1 7 3.</_></rects></_>
+<_><rects><_>2 5 8 12 -1.</_><_>2 5 4 6 2.</_><_>6 11 4 6 2.</_></rects></_>
+<_><rects><_>10 3 3 7 -1.</_><_>11 3 1 7 3.</_></rects></_>
+<_><rects><_>13 5 9 6 -1.</_><_>16 5 3 6 3.</_></rects></_>
+<_><rects><_>13 5 9 6 -1.</_><_>16 5 3 6 3.</_></rects></_>
+<_><rects><_>1 10 20 4 -1.</_><_>11 10 10 4 2.</_></rects></_>
+<_><rects><_>12 7 10 2 -1.</_><_>17 7 5 2 2.</_></rects></_>
+<_><rects><_>7 1 4 7 -1.</_><_>8 1 2 7 2.</_></rects></_>
+<_><rects><_>12 7 10 2 -1.</_><_>17 7 5 2 2.</_></rects></_>
+<_><rects><_>12 4 6 5 -1.</_><_>15 4 3 5 2.</_></rects></_>
+<_><rects><_>12 7 10 2 -1.</_><_>17 7 5 2 2.</_></rects></_>
+<_><rects><_>12 4 6 5 -1.</_><_>15 4 3 5 2.</_></rects></_>
+<_><rects><_>13 5 9 6 -1.</_><_>16 5 3 6 3.</_></rects></_>
+<_><rects><_>7 1 8 15 -1.</_><_>7 6 8 5 3.</_></rects></_>
+<_><rects><_>5 10 10 3 -1.</_><_>5 11 10 1 3.</_></rects></_>
+<_><rects><_>9 17 8 4 -1.</_><_>9 17 4 2 2.</_><_>13 19 4 2 2.</_></rects></_>
+<_><rects><_>2 5 8 12 -1.</_><_>2 5 4 6 2.</_><_>6 11 4 6 2.</_></rects></_>
+<_><rects><_>12 1 9 15 -1.</_><_>15 6 3 5 9.</_></rects></_>
+<_><rects><_>12 1 9 15 -1.</_><_>15 6 3 5 9.</_></rects></_>
+<_><rects><_>12 1 9 15 -1.</_><_>15 6 3 5 9.</_></rects></_>
+<_><rects><_>9 17 8 4 -1.</_><_>9 17 4 2 2.</_><_>13 19 4 2 2.</_></rects></_>
+<_><rects><_>7 5 6 3 -1.</_><_>10 5 3 3 2.</_></rects></_>
+<_><rects><_>6 18 12 6 -1.</_><_>6 20 12 2 3.</_></rects></_>
+<_><rects><_>10 9 1 6 -1.</_><_>10 12 1 3 2.</_></rects></_>
+<_><rects><_>6 5 6 3 -1.</_><_>9 5 3 3 2.</_></rects></_>
+<_><rects><_>6 5 6 3 -1.</_><_>9 5 3 3 2.</_></rects></_>
+<_><rects><_>6 18 12 6 -1.</_><_>6 20 12 2 3.</_></rects></_>
+<_><rects><_>13 6 9 8 -1.</_><_>16 6 3 8 3.</_></rects></_>
+<_><rects><_>7 22 10 4 -1.</_><_>7 22 5 2 2.</_><_>12 24 5 2 2.</_></rects></_>
+<_><rects><_>7 22 10 4 -1.</_><_>7 22 5 2 2.</_><_>12 24 5 2 2.</_></rects></_>
+<_><rects><_>6 10 16 7 -1.</_><_>14 10 8 7 2.</_></rects></_>
+<_><rects><_>6 5 6 3 -1.</_><_>9 5 3 3 2.</_></rects></_>
+<_><rects><_>10 4 12 2 -1.</_><_>10 4 6 1 2.</_><_>16 5 6 1 2.</_></rects></_>
+<_><rects><_>6 5 6 3 -1.</_><_>9 5 3 3 2.</_></rects></_>
+<_><rects><_>8 4 6 5 -1.</_><_>10 4 2 5 3.</_></rects></_>
+<_><rects><_>8 15 7 6 -1.</_><_>8 17 7 2 3.</_></rects></_>
+<_><rects><_>9 9 6 12 -1.</_><_>9 15 6 6 2.</_></rects></_>
+<_><rects><_>8 15 7 6 -1.</_><_>8 17 7 2 3.</_></rects></_>
+<_><rects><_>8 15 7 6 -1.</_><_>8 17 7 2 3.</_></rects></_>
+<_><rects><_>8 6 4 6 -1.</_><_>8 9 4 3 2.</_></rects></_>
+<_><rects><_>9 9 6 12 -1.</_><_>9 15 6 6 2.</_></rects></_>
+<_><rects><_>18 10 4 14 -1.</_><_>18 10 2 7 2.</_><_>20 17 2 7 2.</_></rects></_>
+<_><rects><_>15 0 3 18 -1.</_><_>15 9 3 9 2.</_></rects></_>
+<_><rects><_>15 0 3 18 -1.</_><_>15 9 3 9 2.</_></rects></_>
+<_><rects><_>3 3 6 8 -1.</_><_>3 7 6 4 2.</_></rects></_>
+<_><rects><_>8 6 4 6 -1.</_><_>8 9 4 3 2.</_></rects></_>
+<_><rects><_>3 3 6 8 -1.</_><_>3 7 6 4 2.</_></rects></_>
+<_><rects><_>8 11 13 14 -1.</_><_>8 18 13 7 2.</_></rects></_>
+<_><rects><_>3 3 6 8 -1.</_><_>3 7 6 4 2.</_></rects></_>
+<_><rects><_>8 9 6 14 -1.</_><_>8 16 6 7 2.</_></rects></_>
+<_><rects><_>1 6 20 1 -1.</_><_>6 6 10 1 2.</_></rects></_>
+<_><rects><_>10 4 10 2 -1.</_><_>10 4 5 1 2.</_><_>15 5 5 1 2.</_></rects></_>
+<_><rects><_>6 10 4 6 -1.</_><_>6 10 2 3 2.</_><_>8 13 2 3 2.</_></rects></_>
+<_><rects><_>6 10 4 6 -1.</_><_>6 10 2 3 2.</_><_>8 13 2 3 2.</_></rects></_>
+<_><rects><_>10 4 10 2 -1.</_><_>10 4 5 1 2.</_><_>15 5 5 1 2.</_></rects></_>
+<_><rects><_>9 9 6 12 -1.</_><_>9 15 6 6 2.</_></rects></_>
+<_><rects><_>19 10 2 12 -1.</_><_>19 10 1 6 2.</_><_>20 16 1 6 2.</_></rects></_>
+<_><rects><_>8 6 4 6 -1.</_><_>8 9 4 3 2.</_></rects></_>
+<_><rects><_>8 6 4 6 -1.</_><_>8 9 4 3 2.</_></rects></_>
+<_><rects><_>7 9 1 2 -1.</_><_>7 10 1 1 2.</_></rects></_>
+<_><rects><_>8 4 6 5 -1.</_><_>10 4 2 5 3.</_></rects></_>
+<_><rects><_>3 3 6 8 -1.</_><_>3 7 6 4 2.</_></rects></_>
+<_><rects><_>6 10 16 7 -1.</_><_>14 10 8 7 2.</_></rects></_>
+<_><rects><_>4 23 12 2 -1.</_><_>8 23 4 2 3.</_></rects></_>
+<_><rects><_>8 11 13 14 -1.</_><_>8 18 13 7 2.</_></rects></_>
+<_><rects><_>4 23 12 2 -1.</_><_>8 23 4 2 3.</_></rects></_>
+<_><rects><_>3 3 6 8 -1.</_><_>3 7 6 4 2.</_></rects></_>
+<_><rects><_>10 4 12 2 -1.</_><_>10 4 6 1 2.</_><_>16 5 6 1 2.</_></rects></_>
+<_><rects><_>10 4 12 2 -1.</_><_>10 4 6 1 2.</_><_>16 5 6 1 2.</_></rects></_>
+<_><rects><_>8 4 6 5 -1.</_><_>10 4 2 5 3.</_></rects></_>
+<_><rects><_>3 0 12 16 -1.</_><_>3 0 6 8 2.</_><_>9 8 6 8 2.</_></rects></_>
+<_><rects><_>6 10 16 7 -1.</_><_>14 10 8 7 2.</_></rects></_>
+<_><rects><_>3 0 12 16 -1.</_><_>3 0 6 8 2.</_><_>9 8 6 8 2.</_></rects></_>
+<_><rects><_>7 10 14 6 -1.</_><_>14 10 7 6 2.</_></rects></_>
+<_><rects><_>15 12 3 3 -1.</_><_>15 13 3 1 3.</_></rects></_>
+<_><rects><_>15 12 3 3 -1.</_><_>15 13 3 1 3.</_></rects></_>
+<_><rects><_>3 3 6 8 -1.</_><_>3 7 6 4 2.</_></rects></_>
+<_><rects><_>12 15 3 9 -1.</_><_>13 15 1 9 3.</_></rects></_>
+<_><rects><_>15 0 2 14 -1.</_><_>15 0 1 7 2.</_><_>16 7 1 7 2.</_></rects></_>
+<_><rects><_>12 15 3 9 -1.</_><_>13 15 1 9 3.</_></rects></_>
+<_><rects><_>15 2 4 14 -1.</_><_>15 2 2 7 2.</_><_>17 9 2 7 2.</_></rects></_>
+<_><rects><_>5 6 12 17 -1.</_><_>8 6 6 17 2.</_></rects></_>
+<_><rects><_>7 6 4 10 -1.</_><_>8 6 2 10 2.</_></rects></_>
+<_><rects><_>7 6 4 10 -1.</_><_>8 6 2 10 2.</_></rects></_>
+<_><rects><_>7 24 7 2 -1.</_><_>7 25 7 1 2.</_></rects></_>
+<_><rects><_>7 24 7 2 -1.</_><_>7 25 7 1 2.</_></rects></_>
+<_><rects><_>13 21 1 3 -1.</_><_>13 22 1 1 3.</_></rects></_>
+<_><rects><_>13 0 6 19 -1.</_><_>16 0 3 19 2.</_></rects></_>
+<_><rects><_>13 21 1 3 -1.</_><_>13 22 1 1 3.</_></rects></_>
+<_><rects><_>15 0 2 14 -1.</_><_>15 0 1 7 2.</_><_>16 7 1 7 2.</_></rects></_>
+<_><rects><_>13 0 6 19 -1.</_><_>16 0 3 19 2.</_></rects></_>
+<_><rects><_>0 3 2 4 -1.</_><_>0 3 1 2 2.</_><_>1 5 1 2 2.</_></rects></_>
+<_><rects><_>0 3 2 4 -1.</_><_>0 3 1 2 2.</_><_>1 5 1 2 2.</_></rects></_>
+<_><rects><_>15 2 4 14 -1.</_><_>15 2 2 7 2.</_><_>17 9 2 7 2.</_></rects></_>
+<_><rects><_>10 2 12 1 -1.</_><_>13 2 6 1 2.</_></rects></_>
+<_><rects><_>6 10 4 6 -1.</_><_>6 10 2 3 2.</_><_>8 13 2 3 2.</_></rects></_>
+<_><rects><_>2 23 10 2 -1.</_><_>2 23 5 1 2.</_><_>7 24 5 1 2.</_></rects></_>
+<_><rects><_>10 2 12 1 -1.</_><_>13 2 6 1 2.</_></rects></_>
+<_><rects><_>10 14 6 1 -1.</_><_>12 14 2 1 3.</_></rects></_>
+<_><rects><_>10 14 6 1 -1.</_><_>12 14 2 1 3.</_></rects></_>
+<_><rects><_>2 17 4 6 -1.</_><_>2 17 2 3 2.</_><_>4 20 2 3 2.</_></rects></_>
+<_><rects><_>17 7 4 19 -1.</_><_>19 7 2 19 2.</_></rects></_>
+<_><rects><_>10 2 12 1 -1.</_><_>13 2 6 1 2.</_></rects></_>
+<_><rects><_>2 17 4 6 -1.</_><_>2 17 2 3 2.</_><_>4 20 2 3 2.</_></rects></_>
+<_><rects><_>13 0 6 19 -1.</_><_>16 0 3 19 2.</_></rects></_>
+<_><rects><_>13 21 1 3 -1.</_><_>13 22 1 1 3.</_></rects></_>
+<_><rects><_>13 21 1 3 -1.</_><_>13 22 1 1 3.</_></rects></_>
+<_><rects><_>11 8 10 7 -1.</_><_>16 8 5 7 2.</_></rects></_>
+<_><rects><_>13 0 6 19 -1.</_><_>16 0 3 19 2.</_></rects></_>
+<_><rects><_>17 7 4 19 -1.</_><_>19 7 2 19 2.</_></rects></_>
+<_><rects><_>2 23 10 2 -1.</_><_>2 23 5 1 2.</_><_>7 24 5 1 2.</_></rects></_>
+<_><rects><_>7 6 4 10 -1.</_><_>8 6 2 10 2.</_></rects></_>
+<_><rects><_>13 6 8 8 -1.</_><_>17 6 4 8 2.</_></rects></_>
+<_><rects><_>4 1 18 7 -1.</_><_>13 1 9 7 2.</_></rects></_>
+<_><rects><_>13 0 6 19 -1.</_><_>16 0 3 19 2.</_></rects></_>
+<_><rects><_>15 4 1 18 -1.</_><_>15 13 1 9 2.</_></rects></_>
+<_><rects><_>13 0 6 19 -1.</_><_>16 0 3 19 2.</_></rects></_>
+<_><rects><_>10 2 12 1 -1.</_><_>13 2 6 1 2.</_></rects></_>
+<_><rects><_>13 6 8 8 -1.</_><_>17 6 4 8 2.</_></rects></_>
+<_><rects><_>4 5 1 9 -1.</_><_>4 8 1 3 3.</_></rects></_>
+<_><rects><_>2 7 8 3 -1.</_><_>2 8 8 1 3.</_></rects></_>
+<_><rects><_>15 2 4 14 -1.</_><_>15 2 2 7 2.</_><_>17 9 2 7 2.</_></rects></_>
+<_><rects><_>2 7 8 3 -1.</_><_>2 8 8 1 3.</_></rects></_>
+<_><rects><_>9 12 13 14 -1.</_><_>9 19 13 7 2.</_></rects></_>
+<_><rects><_>4 5 1 9 -1.</_><_>4 8 1 3 3.</_></rects></_>
+<_><rects><_>2 7 8 3 -1.</_><_>2 8 8 1 3.</_></rects></_>
+<_><rects><_>20 0 2 16 -1.</_><_>21 0 1 16 2.</_></rects></_>
+<_><rects><_>8 6 4 6 -1.</_><_>8 9 4 3 2.</_></rects></_>
+<_><rects><_>8 23 6 2 -1.</_><_>8 24 6 1 2.</_></rects></_>
+<_><rects><_>4 11 18 9 -1.</_><_>10 14 6 3 9.</_></rects></_>
+<_><rects><_>16 9 2 16 -1.</_><_>16 17 2 8 2.</_></rects></_>
+<_><rects><_>8 6 4 6 -1.</_><_>8 9 4 3 2.</_></rects></_>
+<_><rects><_>0 22 4 1 -1.</_><_>1 22 2 1 2.</_></rects></_>
+<_><rects><_>4 19 3 3 -1.</_><_>4 20 3 1 3.</_></rects></_>
+<_><rects><_>5 19 2 2 -1.</_><_>5 19 1 1 2.</_><_>6 20 1 1 2.</_></rects></_>
+<_><rects><_>5 19 2 2 -1.</_><_>5 19 1 1 2.</_><_>6 20 1 1 2.</_></rects></_>
+<_><rects><_>7 5 3 4 -1.</_><_>8 5 1 4 3.</_></rects></_>
+<_><rects><_>14 21 3 5 -1.</_><_>15 21 1 5 3.</_></rects></_>
+<_><rects><_>4 19 3 3 -1.</_><_>4 20 3 1 3.</_></rects></_>
+<_><rects><_>7 5 3 4 -1.</_><_>8 5 1 4 3.</_></rects></_>
+<_><rects><_>11 10 8 6 -1.</_><_>11 12 8 2 3.</_></rects></_>
+<_><rects><_>11 10 8 6 -1.</_><_>11 12 8 2 3.</_></rects></_>
+<_><rects><_>14 21 3 5 -1.</_><_>15 21 1 5 3.</_></rects></_>
+<_><rects><_>8 18 4 8 -1.</_><_>10 18 2 8 2.</_></rects></_>
+<_><rects><_>2 0 12 6 -1.</_><_>5 0 6 6 2.</_></rects></_>
+<_><rects><_>11 10 8 6 -1.</_><_>11 12 8 2 3.</_></rects></_>
+<_><rects><_>14 21 3 5 -1.</_><_>15 21 1 5 3.</_></rects></_>
+<_><rects><_>6 21 14 4 -1.</_><_>6 21 7 2 2.</_><_>13 23 7 2 2.</_></rects></_>
+<_><rects><_>6 21 14 4 -1.</_><_>6 21 7 2 2.</_><_>13 23 7 2 2.</_></rects></_>
+<_><rects><_>2 0 12 6 -1.</_><_>5 0 6 6 2.</_></rects></_>
+<_><rects><_>2 0 12 6 -1.</_><_>5 0 6 6 2.</_></rects></_>
+<_><rects><_>7 9 6 9 -1.</_><_>9 12 2 3 9.</_></rects></_>
+<_><rects><_>6 21 14 4 -1.</_><_>6 21 7 2 2.</_><_>13 23 7 2 2.</_></rects></_>
+<_><rects><_>1 0 7 24 -1.</_><_>1 6 7 12 2.</_></rects></_>
+<_><rects><_>8 4 4 13 -1.</_><_>9 4 2 13 2.</_></rects></_>
+<_><rects><_>8 4 4 13 -1.</_><_>9 4 2 13 2.</_></rects></_>
+<_><rects><_>6 6 3 14 -1.</_><_>7 6 1 14 3.</_></rects></_>
+<_><rects><_>5 0 7 18 -1.</_><_>5 9 7 9 2.</_></rects></_>
+<_><rects><_>1 0 7 24 -1.</_><_>1 6 7 12 2.</_></rects></_>
+<_><rects><_>6 6 3 14 -1.</_><_>7 6 1 14 3.</_></rects></_>
+<_><rects><_>5 0 7 18 -1.</_><_>5 9 7 9 2.</_></rects></_>
+<_><rects><_>7 15 4 1 -1.</_><_>9 15 2 1 2.</_></rects></_>
+<_><rects><_>7 15 4 1 -1.</_><_>9 15 2 1 2.</_></rects></_>
+<_><rects><_>7 15 4 1 -1.</_><_>9 15 2 1 2.</_></rects></_>
+<_><rects><_>2 0 12 7 -1.</_><_>5 0 6 7 2.</_></rects></_>
+<_><rects><_>0 19 21 6 -1.</_><_>0 22 21 3 2.</_></rects></_>
+<_><rects><_>3 0 4 24 -1.</_><_>3 6 4 12 2.</_></rects></_>
+<_><rects><_>8 18 4 8 -1.</_><_>10 18 2 8 2.</_></rects></_>
+<_><rects><_>3 8 1 2 -1.</_><_>3 9 1 1 2.</_></rects></_>
+<_><rects><_>5 0 7 18 -1.</_><_>5 9 7 9 2.</_></rects></_>
+<_><rects><_>5 0 7 18 -1.</_><_>5 9 7 9 2.</_></rects></_>
+<_><rects><_>2 0 12 6 -1.</_><_>5 0 6 6 2.</_></rects></_>
+<_><rects><_>3 8 1 2 -1.</_><_>3 9 1 1 2.</_></rects></_>
+<_><rects><_>3 0 4 24 -1.</_><_>3 6 4 12 2.</_></rects></_>
+<_><rects><_>0 19 21 6 -1.</_><_>0 22 21 3 2.</_></rects></_>
+<_><rects><_>14 21 3 5 -1.</_><_>15 21 1 5 3.</_></rects></_>
+<_><rects><_>3 8 1 2 -1.</_><_>3 9 1 1 2.</_></rects></_>
+<_><rects><_>14 21 3 5 -1.</_><_>15 21 1 5 3.</_></rects></_>
+<_><rects><_>2 0 12 7 -1.</_><_>5 0 6 7 2.</_></rects></_>
+<_><rects><_>0 19 21 6 -1.</_><_>0 22 21 3 2.</_></rects></_>
+<_><rects><_>2 0 12 6 -1.</_><_>5 0 6 6 2.</_></rects></_>
+<_><rects><_>2 0 12 7 -1.</_><_>5 0 6 7 2.</_></rects></_>
+<_><rects><_>2 4 12 3 -1.</_><_>5 4 6 3 2.</_></rects></_>
+<_><rects><_>2 4 12 3 -1.</_><_>5 4 6 3 2.</_></rects></_>
+<_><rects><_>4 1 8 7 -1.</_><_>6 1 4 7 2.</_></rects></_>
+<_><rects><_>0 19 21 6 -1.</_><_>0 22 21 3 2.</_></rects></_>
+<_><rects><_>6 2 10 6 -1.</_><_>11 2 5 6 2.</_></rects></_>
+<_><rects><_>3 8 1 2 -1.</_><_>3 9 1 1 2.</_></rects></_>
+<_><rects><_>3 8 1 2 -1.</_><_>3 9 1 1 2.</_></rects></_>
+<_><rects><_>5 16 8 5 -1.</_><_>9 16 4 5 2.</_></rects></_>
+<_><rects><_>6 2 14 12 -1.</_><_>6 2 7 6 2.</_><_>13 8 7 6 2.</_></rects></_>
+<_><rects><_>6 14 4 1 -1.</_><_>7 14 2 1 2.</_></rects></_>
+<_><rects><_>3 22 4 4 -1.</_><_>5 22 2 4 2.</_></rects></_>
+<_><rects><_>3 22 4 4 -1.</_><_>5 22 2 4 2.</_></rects></_>
+<_><rects><_>3 22 4 4 -1.</_><_>5 22 2 4 2.</_></rects></_>
+<_><rects><_>4 9 16 15 -1.</_><_>4 14 16 5 3.</_></rects></_>
+<_><rects><_>19 10 2 9 -1.</_><_>20 10 1 9 2.</_></rects></_>
+<_><rects><_>12 1 10 24 -1.</_><_>17 1 5 24 2.</_></rects></_>
+<_><rects><_>12 1 10 24 -1.</_><_>17 1 5 24 2.</_></rects></_>
+<_><rects><_>12 1 10 24 -1.</_><_>17 1 5 24 2.</_></rects></_>
+<_><rects><_>19 10 2 9 -1.</_><_>20 10 1 9 2.</_></rects></_>
+<_><rects><_>19 10 2 9 -1.</_><_>20 10 1 9 2.</_></rects></_>
+<_><rects><_>5 16 8 5 -1.</_><_>9 16 4 5 2.</_></rects></_>
+<_><rects><_>5 6 12 6 -1.</_><_>9 8 4 2 9.</_></rects></_>
+<_><rects><_>3 6 12 9 -1.</_><_>7 9 4 3 9.</_></rects></_>
+<_><rects><_>2 0 8 24 -1.</_><_>2 8 8 8 3.</_></rects></_>
+<_><rects><_>5 6 12 6 -1.</_><_>9 8 4 2 9.</_></rects></_>
+<_><rects><_>5 6 12 6 -1.</_><_>9 8 4 2 9.</_></rects></_>
+<_><rects><_>2 3 6 8 -1.</_><_>4 3 2 8 3.</_></rects></_>
+<_><rects><_>2 1 8 24 -1.</_><_>2 9 8 8 3.</_></rects></_>
+<_><rects><_>7 7 6 2 -1.</_><_>10 7 3 2 2.</_></rects></_>
+<_><rects><_>7 7 6 2 -1.</_><_>10 7 3 2 2.</_></rects></_>
+<_><rects><_>2 3 6 8 -1.</_><_>4 3 2 8 3.</_></rects></_>
+<_><rects><_>12 1 10 24 -1.</_><_>17 1 5 24 2.</_></rects></_>
+<_><rects><_>2 1 8 24 -1.</_><_>2 9 8 8 3.</_></rects></_>
+<_><rects><_>2 3 6 8 -1.</_><_>4 3 2 8 3.</_></rects></_>
+<_><rects><_>5 16 8 5 -1.</_><_>9 16 4 5 2.</_></rects></_>
+<_><rects><_>6 9 9 6 -1.</_><_>9 11 3 2 9.</_></rects></_>
+<_><rects><_>6 9 9 6 -1.</_><_>9 11 3 2 9.</_></rects></_>
+<_><rects><_>6 9 9 6 -1.</_><_>9 11 3 2 9.</_></rects></_>
+<_><rects><_>12 1 10 24 -1.</_><_>17 1 5 24 2.</_></rects></_>
+<_><rects><_>1 0 7 24 -1.</_><_>1 6 7 12 2.</_></rects></_>
+<_><rects><_>12 1 10 24 -1.</_><_>17 1 5 24 2.</_></rects></_>
+<_><rects><_>3 22 4 4 -1.</_><_>5 22 2 4 2.</_></rects></_>
+<_><rects><_>1 1 18 21 -1.</_><_>7 8 6 7 9.</_></rects></_>
+<_><rects><_>1 1 18 21 -1.</_><_>7 8 6 7 9.</_></rects></_>
+<_><rects><_>2 0 8 24 -1.</_><_>2 8 8 8 3.</_></rects></_>
+<_><rects><_>1 0 7 24 -1.</_><_>1 6 7 12 2.</_></rects></_>
+<_><rects><_>1 0 7 24 -1.</_><_>1 6 7 12 2.</_></rects></_>
+<_><rects><_>19 0 2 8 -1.</_><_>19 2 2 4 2.</_></rects></_>
+<_><rects><_>5 16 8 5 -1.</_><_>9 16 4 5 2.</_></rects></_>
+<_><rects><_>6 7 8 6 -1.</_><_>8 7 4 6 2.</_></rects></_>
+<_><rects><_>3 22 4 4 -1.</_><_>5 22 2 4 2.</_></rects></_>
+<_><rects><_>6 7 8 6 -1.</_><_>8 7 4 6 2.</_></rects></_>
+<_><rects><_>5 16 8 5 -1.</_><_>9 16 4 5 2.</_></rects></_>
+<_><rects><_>3 22 4 4 -1.</_><_>5 22 2 4 2.</_></rects></_>
+<_><rects><_>6 7 8 6 -1.</_><_>8 7 4 6 2.</_></rects></_>
+<_><rects><_>2 1 8 24 -1.</_><_>2 9 8 8 3.</_></rects></_>
+<_><rects><_>3 11 15 12 -1.</_><_>3 15 15 4 3.</_></rects></_>
+<_><rects><_>1 0 7 24 -1.</_><_>1 6 7 12 2.</_></rects></_>
+<_><rects><_>0 2 9 20 -1.</_><_>0 7 9 10 2.</_></rects></_>
+<_><rects><_>1 0 7 24 -1.</_><_>1 6 7 12 2.</_></rects></_>
+<_><rects><_>5 16 8 5 -1.</_><_>9 16 4 5 2.</_></rects></_>
+<_><rects><_>11 4 4 14 -1.</_><_>12 4 2 14 2.</_></rects></_>
+<_><rects><_>3 11 15 12 -1.</_><_>3 15 15 4 3.</_></rects></_>
+<_><rects><_>17 21 4 3 -1.</_><_>17 22 4 1 3.</_></rects></_>
+<_><rects><_>17 21 4 3 -1.</_><_>17 22 4 1 3.</_></rects></_>
+<_><rects><_>16 21 3 3 -1.</_><_>16 22 3 1 3.</_></rects></_>
+<_><rects><_>1 10 1 2 -1.</_><_>1 11 1 1 2.</_></rects></_>
+<_><rects><_>7 16 14 10 -1.</_><_>7 16 7 5 2.</_><_>14 21 7 5 2.</_></rects></_>
+<_><rects><_>16 21 3 3 -1.</_><_>16 22 3 1 3.</_></rects></_>
+<_><rects><_>16 21 3 3 -1.</_><_>16 22 3 1 3.</_></rects></_>
+<_><rects><_>7 4 6 9 -1.</_><_>9 4 2 9 3.</_></rects></_>
+<_><rects><_>9 9 12 8 -1.</_><_>9 9 6 4 2.</_><_>15 13 6 4 2.</_></rects></_>
+<_><rects><_>9 9 12 8 -1.</_><_>9 9 6 4 2.</_><_>15 13 6 4 2.</_></rects></_>
+<_><rects><_>4 12 13 12 -1.</_><_>4 16 13 4 3.</_></rects></_>
+<_><rects><_>13 14 7 10 -1.</_><_>13 19 7 5 2.</_></rects></_>
+<_><rects><_>9 9 12 8 -1.</_><_>9 9 6 4 2.</_><_>15 13 6 4 2.</_></rects></_>
+<_><rects><_>4 12 13 12 -1.</_><_>4 16 13 4 3.</_></rects></_>
+<_><rects><_>14 10 6 4 -1.</_><_>14 12 6 2 2.</_></rects></_>
+<_><rects><_>13 13 9 9 -1.</_><_>13 16 9 3 3.</_></rects></_>
+<_><rects><_>14 10 6 4 -1.</_><_>14 12 6 2 2.</_></rects></_>
+<_><rects><_>9 9 12 8 -1.</_><_>9 9 6 4 2.</_><_>15 13 6 4 2.</_></rects></_>
+<_><rects><_>13 14 7 10 -1.</_><_>13 19 7 5 2.</_></rects></_>
+<_><rects><_>18 0 3 18 -1.</_><_>19 0 1 18 3.</_></rects></_>
+<_><rects><_>4 12 13 12 -1.</_><_>4 16 13 4 3.</_></rects></_>
+<_><rects><_>4 1 2 20 -1.</_><_>4 1 1 10 2.</_><_>5 11 1 10 2.</_></rects></_>
+<_><rects><_>13 13 9 9 -1.</_><_>13 16 9 3 3.</_></rects></_>
+<_><rects><_>9 9 12 8 -1.</_><_>9 9 6 4 2.</_><_>15 13 6 4 2.</_></rects></_>
+<_><rects><_>4 12 13 12 -1.</_><_>4 16 13 4 3.</_></rects></_>
+<_><rects><_>4 12 13 12 -1.</_><_>4 16 13 4 3.</_></rects></_>
+<_><rects><_>9 9 12 8 -1.</_><_>9 9 6 4 2.</_><_>15 13 6 4 2.</_></rects></_>
+<_><rects><_>18 0 3 18 -1.</_><_>19 0 1 18 3.</_></rects></_>
+<_><rects><_>3 15 6 9 -1.</_><_>5 15 2 9 3.</_></rects></_>
+<_><rects><_>13 14 7 10 -1.</_><_>13 19 7 5 2.</_></rects></_>
+<_><rects><_>3 15 6 9 -1.</_><_>5 15 2 9 3.</_></rects></_>
+<_><rects><_>4 12 13 12 -1.</_><_>4 16 13 4 3.</_></rects></_>
+<_><rects><_>9 9 12 8 -1.</_><_>9 9 6 4 2.</_><_>15 13 6 4 2.</_></rects></_>
+<_><rects><_>4 12 13 12 -1.</_><_>4 16 13 4 3.</_></rects></_>
+<_><rects><_>4 2 2 20 -1.</_><_>4 2 1 10 2.</_><_>5 12 1 10 2.</_></rects></_>
+<_><rects><_>4 2 2 20 -1.</_><_>4 2 1 10 2.</_><_>5 12 1 10 2.</_></rects></_>
+<_><rects><_>4 2 2 20 -1.</_><_>4 2 1 10 2.</_><_>5 12 1 10 2.</_></rects></_>
+<_><rects><_>9 9 12 8 -1.</_><_>9 9 6 4 2.</_><_>15 13 6 4 2.</_></rects></_>
+<_><rects><_>4 12 13 12 -1.</_><_>4 16 13 4 3.</_></rects></_>
+<_><rects><_>4 1 2 20 -1.</_><_>4 1 1 10 2.</_><_>5 11 1 10 2.</_></rects></_>
+<_><rects><_>4 12 13 12 -1.</_><_>4 16 13 4 3.</_></rects></_>
+<_><rects><_>4 12 13 12 -1.</_><_>4 16 13 4 3.</_></rects></_>
+<_><rects><_>5 18 12 2 -1.</_><_>5 18 6 1 2.</_><_>11 19 6 1 2.</_></rects></_>
+<_><rects><_>4 12 13 12 -1.</_><_>4 16 13 4 3.</_></rects></_>
+<_><rects><_>5 18 12 2 -1.</_><_>5 18 6 1 2.</_><_>11 19 6 1 2.</_></rects></_>
+<_><rects><_>9 9 12 8 -1.</_><_>9 9 6 4 2.</_><_>15 13 6 4 2.</_></rects></_>
+<_><rects><_>13 13 9 9 -1.</_><_>13 16 9 3 3.</_></rects></_>
+<_><rects><_>13 14 7 10 -1.</_><_>13 19 7 5 2.</_></rects></_>
+<_><rects><_>9 9 12 8 -1.</_><_>9 9 6 4 2.</_><_>15 13 6 4 2.</_></rects></_>
+<_><rects><_>0 10 2 2 -1.</_><_>0 11 2 1 2.</_></rects></_>
+<_><rects><_>0 10 2 2 -1.</_><_>0 11 2 1 2.</_></rects></_>
+<_><rects><_>13 13 9 9 -1.</_><_>13 16 9 3 3.</_></rects></_>
+<_><rects><_>6 1 8 18 -1.</_><_>6 10 8 9 2.</_></rects></_>
+<_><rects><_>13 13 9 9 -1.</_><_>13 16 9 3 3.</_></rects></_>
+<_><rects><_>6 1 8 18 -1.</_><_>6 10 8 9 2.</_></rects></_>
+<_><rects><_>13 13 9 9 -1.</_><_>13 16 9 3 3.</_></rects></_>
+<_><rects><_>3 17 1 8 -1.</_><_>3 19 1 4 2.</_></rects></_>
+<_><rects><_>9 15 13 3 -1.</_><_>9 16 13 1 3.</_></rects></_>
+<_><rects><_>14 13 3 2 -1.</_><_>15 13 1 2 3.</_></rects></_>
+<_><rects><_>9 15 13 3 -1.</_><_>9 16 13 1 3.</_></rects></_>
+<_><rects><_>6 16 10 10 -1.</_><_>6 21 10 5 2.</_></rects></_>
+<_><rects><_>12 16 2 5 -1.</_><_>13 16 1 5 2.</_></rects></_>
+<_><rects><_>14 13 3 2 -1.</_><_>15 13 1 2 3.</_></rects></_>
+<_><rects><_>9 6 8 10 -1.</_><_>11 6 4 10 2.</_></rects></_>
+<_><rects><_>5 8 10 3 -1.</_><_>5 9 10 1 3.</_></rects></_>
+<_><rects><_>9 6 8 10 -1.</_><_>11 6 4 10 2.</_></rects></_>
+<_><rects><_>5 8 10 3 -1.</_><_>5 9 10 1 3.</_></rects></_>
+<_><rects><_>5 9 6 2 -1.</_><_>5 9 3 1 2.</_><_>8 10 3 1 2.</_></rects></_>
+<_><rects><_>5 8 10 3 -1.</_><_>5 9 10 1 3.</_></rects></_>
+<_><rects><_>4 6 7 3 -1.</_><_>4 7 7 1 3.</_></rects></_>
+<_><rects><_>12 16 2 3 -1.</_><_>12 17 2 1 3.</_></rects></_>
+<_><rects><_>5 6 4 7 -1.</_><_>6 6 2 7 2.</_></rects></_>
+<_><rects><_>5 6 10 16 -1.</_><_>5 6 5 8 2.</_><_>10 14 5 8 2.</_></rects></_>
+<_><rects><_>8 1 3 4 -1.</_><_>9 1 1 4 3.</_></rects></_>
+<_><rects><_>1 11 8 12 -1.</_><_>1 14 8 6 2.</_></rects></_>
+<_><rects><_>5 6 4 7 -1.</_><_>6 6 2 7 2.</_></rects></_>
+<_><rects><_>5 6 4 7 -1.</_><_>6 6 2 7 2.</_></rects></_>
+<_><rects><_>0 3 22 8 -1.</_><_>0 3 11 4 2.</_><_>11 7 11 4 2.</_></rects></_>
+<_><rects><_>18 5 4 19 -1.</_><_>20 5 2 19 2.</_></rects></_>
+<_><rects><_>6 15 12 4 -1.</_><_>6 15 6 2 2.</_><_>12 17 6 2 2.</_></rects></_>
+<_><rects><_>6 15 12 4 -1.</_><_>6 15 6 2 2.</_><_>12 17 6 2 2.</_></rects></_>
+<_><rects><_>0 11 6 14 -1.</_><_>0 11 3 7 2.</_><_>3 18 3 7 2.</_></rects></_>
+<_><rects><_>5 6 10 16 -1.</_><_>5 6 5 8 2.</_><_>10 14 5 8 2.</_></rects></_>
+<_><rects><_>6 15 12 4 -1.</_><_>6 15 6 2 2.</_><_>12 17 6 2 2.</_></rects></_>
+<_><rects><_>8 14 12 3 -1.</_><_>8 15 12 1 3.</_></rects></_>
+<_><rects><_>5 6 4 7 -1.</_><_>6 6 2 7 2.</_></rects></_>
+<_><rects><_>10 4 11 4 -1.</_><_>10 6 11 2 2.</_></rects></_>
+<_><rects><_>0 11 6 14 -1.</_><_>0 11 3 7 2.</_><_>3 18 3 7 2.</_></rects></_>
+<_><rects><_>11 19 6 4 -1.</_><_>14 19 3 4 2.</_></rects></_>
+<_><rects><_>8 14 12 3 -1.</_><_>8 15 12 1 3.</_></rects></_>
+<_><rects><_>5 6 4 7 -1.</_><_>6 6 2 7 2.</_></rects></_>
+<_><rects><_>15 21 2 2 -1.</_><_>16 21 1 2 2.</_></rects></_>
+<_><rects><_>11 5 9 3 -1.</_><_>14 6 3 1 9.</_></rects></_>
+<_><rects><_>15 21 2 2 -1.</_><_>16 21 1 2 2.</_></rects></_>
+<_><rects><_>12 4 10 4 -1.</_><_>12 6 10 2 2.</_></rects></_>
+<_><rects><_>16 16 6 10 -1.</_><_>16 21 6 5 2.</_></rects></_>
+<_><rects><_>11 19 6 4 -1.</_><_>14 19 3 4 2.</_></rects></_>
+<_><rects><_>12 4 10 4 -1.</_><_>12 6 10 2 2.</_></rects></_>
+<_><rects><_>3 8 16 2 -1.</_><_>7 8 8 2 2.</_></rects></_>
+<_><rects><_>12 4 10 4 -1.</_><_>12 6 10 2 2.</_></rects></_>
+<_><rects><_>3 8 16 2 -1.</_><_>7 8 8 2 2.</_></rects></_>
+<_><rects><_>12 5 10 2 -1.</_><_>12 6 10 1 2.</_></rects></_>
+<_><rects><_>10 4 11 4 -1.</_><_>10 6 11 2 2.</_></rects></_>
+<_><rects><_>3 15 4 8 -1.</_><_>3 19 4 4 2.</_></rects></_>
+<_><rects><_>11 19 6 4 -1.</_><_>14 19 3 4 2.</_></rects></_>
+<_><rects><_>12 5 10 2 -1.</_><_>12 6 10 1 2.</_></rects></_>
+<_><rects><_>16 16 6 10 -1.</_><_>16 21 6 5 2.</_></rects></_>
+<_><rects><_>3 15 4 8 -1.</_><_>3 19 4 4 2.</_></rects></_>
+<_><rects><_>16 16 6 10 -1.</_><_>16 21 6 5 2.</_></rects></_>
+<_><rects><_>11 19 6 4 -1.</_><_>14 19 3 4 2.</_></rects></_>
+<_><rects><_>3 15 4 8 -1.</_><_>3 19 4 4 2.</_></rects></_>
+<_><rects><_>18 11 3 6 -1.</_><_>18 13 3 2 3.</_></rects></_>
+<_><rects><_>11 10 2 3 -1.</_><_>11 11 2 1 3.</_></rects></_>
+<_><rects><_>5 10 17 4 -1.</_><_>5 11 17 2 2.</_></rects></_>
+<_><rects><_>8 13 4 4 -1.</_><_>8 13 2 2 2.</_><_>10 15 2 2 2.</_></rects></_>
+<_><rects><_>5 5 16 16 -1.</_><_>5 13 16 8 2.</_></rects></_>
+<_><rects><_>5 5 16 16 -1.</_><_>5 13 16 8 2.</_></rects></_>
+<_><rects><_>5 10 17 4 -1.</_><_>5 11 17 2 2.</_></rects></_>
+<_><rects><_>3 7 6 6 -1.</_><_>5 7 2 6 3.</_></rects></_>
+<_><rects><_>5 7 4 14 -1.</_><_>5 14 4 7 2.</_></rects></_>
+<_><rects><_>6 10 5 2 -1.</_><_>6 11 5 1 2.</_></rects></_>
+<_><rects><_>10 6 12 6 -1.</_><_>10 8 12 2 3.</_></rects></_>
+<_><rects><_>19 9 2 4 -1.</_><_>19 10 2 2 2.</_></rects></_>
+<_><rects><_>5 7 4 14 -1.</_><_>5 14 4 7 2.</_></rects></_>
+<_><rects><_>10 6 12 6 -1.</_><_>10 8 12 2 3.</_></rects></_>
+<_><rects><_>13 4 7 21 -1.</_><_>13 11 7 7 3.</_></rects></_>
+<_><rects><_>10 6 12 6 -1.</_><_>10 8 12 2 3.</_></rects></_>
+<_><rects><_>10 21 1 3 -1.</_><_>10 22 1 1 3.</_></rects></_>
+<_><rects><_>10 21 1 3 -1.</_><_>10 22 1 1 3.</_></rects></_>
+<_><rects><_>4 7 18 14 -1.</_><_>4 7 9 7 2.</_><_>13 14 9 7 2.</_></rects></_>
+<_><rects><_>7 8 5 12 -1.</_><_>7 14 5 6 2.</_></rects></_>
+<_><rects><_>10 21 1 3 -1.</_><_>10 22 1 1 3.</_></rects></_>
+<_><rects><_>4 18 16 4 -1.</_><_>4 18 8 2 2.</_><_>12 20 8 2 2.</_></rects></_>
+<_><rects><_>10 6 12 6 -1.</_><_>10 8 12 2 3.</_></rects></_>
+<_><rects><_>20 0 1 6 -1.</_><_>20 2 1 2 3.</_></rects></_>
+<_><rects><_>6 10 8 2 -1.</_><_>10 10 4 2 2.</_></rects></_>
+<_><rects><_>20 0 1 6 -1.</_><_>20 2 1 2 3.</_></rects></_>
+<_><rects><_>10 18 6 4 -1.</_><_>10 20 6 2 2.</_></rects></_>
+<_><rects><_>5 8 10 3 -1.</_><_>5 9 10 1 3.</_></rects></_>
+<_><rects><_>0 11 2 8 -1.</_><_>0 11 1 4 2.</_><_>1 15 1 4 2.</_></rects></_>
+<_><rects><_>2 4 5 6 -1.</_><_>2 7 5 3 2.</_></rects></_>
+<_><rects><_>0 11 2 8 -1.</_><_>0 11 1 4 2.</_><_>1 15 1 4 2.</_></rects></_>
+<_><rects><_>2 0 10 3 -1.</_><_>7 0 5 3 2.</_></rects></_>
+<_><rects><_>10 6 12 6 -1.</_><_>10 8 12 2 3.</_></rects></_>
+<_><rects><_>1 21 3 2 -1.</_><_>1 22 3 1 2.</_></rects></_>
+<_><rects><_>1 9 12 5 -1.</_><_>4 9 6 5 2.</_></rects></_>
+<_><rects><_>10 14 2 2 -1.</_><_>10 14 1 1 2.</_><_>11 15 1 1 2.</_></rects></_>
+<_><rects><_>10 14 2 2 -1.</_><_>10 14 1 1 2.</_><_>11 15 1 1 2.</_></rects></_>
+<_><rects><_>10 14 2 2 -1.</_><_>10 14 1 1 2.</_><_>11 15 1 1 2.</_></rects></_>
+<_><rects><_>2 4 5 6 -1.</_><_>2 7 5 3 2.</_></rects></_>
+<_><rects><_>14 8 4 7 -1.</_><_>16 8 2 7 2.</_></rects></_>
+<_><rects><_>2 0 10 3 -1.</_><_>7 0 5 3 2.</_></rects></_>
+<_><rects><_>6 7 8 11 -1.</_><_>10 7 4 11 2.</_></rects></_>
+<_><rects><_>2 1 2 24 -1.</_><_>3 1 1 24 2.</_></rects></_>
+<_><rects><_>0 12 12 7 -1.</_><_>3 12 6 7 2.</_></rects></_>
+<_><rects><_>5 11 8 2 -1.</_><_>9 11 4 2 2.</_></rects></_>
+<_><rects><_>0 12 12 7 -1.</_><_>3 12 6 7 2.</_></rects></_>
+<_><rects><_>1 9 12 5 -1.</_><_>4 9 6 5 2.</_></rects></_>
+<_><rects><_>10 17 9 7 -1.</_><_>13 17 3 7 3.</_></rects></_>
+<_><rects><_>5 11 8 2 -1.</_><_>9 11 4 2 2.</_></rects></_>
+<_><rects><_>5 10 17 4 -1.</_><_>5 11 17 2 2.</_></rects></_>
+<_><rects><_>9 6 5 15 -1.</_><_>9 11 5 5 3.</_></rects></_>
+<_><rects><_>5 10 17 4 -1.</_><_>5 11 17 2 2.</_></rects></_>
+<_><rects><_>14 10 2 6 -1.</_><_>14 12 2 2 3.</_></rects></_>
+<_><rects><_>5 11 8 2 -1.</_><_>9 11 4 2 2.</_></rects></_>
+<_><rects><_>9 6 5 15 -1.</_><_>9 11 5 5 3.</_></rects></_>
+<_><rects><_>5 11 8 2 -1.</_><_>9 11 4 2 2.</_></rects></_>
+<_><rects><_>10 5 3 2 -1.</_><_>11 5 1 2 3.</_></rects></_>
+<_><rects><_>7 8 4 10 -1.</_><_>7 8 2 5 2.</_><_>9 13 2 5 2.</_></rects></_>
+<_><rects><_>6 19 15 6 -1.</_><_>11 19 5 6 3.</_></rects></_>
+<_><rects><_>14 0 6 13 -1.</_><_>17 0 3 13 2.</_></rects></_>
+<_><rects><_>2 8 12 16 -1.</_><_>5 8 6 16 2.</_></rects></_>
+<_><rects><_>1 9 8 8 -1.</_><_>1 13 8 4 2.</_></rects></_>
+<_><rects><_>7 8 4 10 -1.</_><_>7 8 2 5 2.</_><_>9 13 2 5 2.</_></rects></_>
+<_><rects><_>6 17 3 4 -1.</_><_>6 19 3 2 2.</_></rects></_>
+<_><rects><_>0 20 20 5 -1.</_><_>10 20 10 5 2.</_></rects></_>
+<_><rects><_>16 19 2 2 -1.</_><_>16 19 1 1 2.</_><_>17 20 1 1 2.</_></rects></_>
+<_><rects><_>3 4 1 12 -1.</_><_>3 8 1 4 3.</_></rects></_>
+<_><rects><_>11 9 1 6 -1.</_><_>11 12 1 3 2.</_></rects></_>
+<_><rects><_>6 17 3 4 -1.</_><_>6 19 3 2 2.</_></rects></_>
+<_><rects><_>0 1 20 10 -1.</_><_>0 1 10 5 2.</_><_>10 6 10 5 2.</_></rects></_>
+<_><rects><_>6 0 16 6 -1.</_><_>6 0 8 3 2.</_><_>14 3 8 3 2.</_></rects></_>
+<_><rects><_>8 7 4 12 -1.</_><_>8 7 2 6 2.</_><_>10 13 2 6 2.</_></rects></_>
+<_><rects><_>1 9 4 15 -1.</_><_>1 14 4 5 3.</_></rects></_>
+<_><rects><_>8 7 4 12 -1.</_><_>8 7 2 6 2.</_><_>10 13 2 6 2.</_></rects></_>
+<_><rects><_>1 9 4 15 -1.</_><_>1 14 4 5 3.</_></rects></_>
+<_><rects><_>17 0 4 12 -1.</_><_>17 6 4 6 2.</_></rects></_>
+<_><rects><_>17 13 4 4 -1.</_><_>17 14 4 2 2.</_></rects></_>
+<_><rects><_>7 8 2 2 -1.</_><_>7 8 1 1 2.</_><_>8 9 1 1 2.</_></rects></_>
+<_><rects><_>2 1 20 1 -1.</_><_>7 1 10 1 2.</_></rects></_>
+<_><rects><_>7 15 12 5 -1.</_><_>10 15 6 5 2.</_></rects></_>
+<_><rects><_>6 19 16 6 -1.</_><_>10 19 8 6 2.</_></rects></_>
+<_><rects><_>2 1 20 1 -1.</_><_>7 1 10 1 2.</_></rects></_>
+<_><rects><_>6 19 16 6 -1.</_><_>10 19 8 6 2.</_></rects></_>
+<_><rects><_>17 0 4 12 -1.</_><_>17 6 4 6 2.</_></rects></_>
+<_><rects><_>3 19 4 2 -1.</_><_>4 19 2 2 2.</_></rects></_>
+<_><rects><_>3 19 4 2 -1.</_><_>4 19 2 2 2.</_></rects></_>
+<_><rects><_>7 7 6 16 -1.</_><_>7 7 3 8 2.</_><_>10 15 3 8 2.</_></rects></_>
+<_><rects><_>17 0 4 12 -1.</_><_>17 6 4 6 2.</_></rects></_>
+<_><rects><_>0 20 20 5 -1.</_><_>10 20 10 5 2.</_></rects></_>
+<_><rects><_>3 19 4 2 -1.</_><_>4 19 2 2 2.</_></rects></_>
+<_><rects><_>17 0 4 12 -1.</_><_>17 6 4 6 2.</_></rects></_>
+<_><rects><_>17 18 2 4 -1.</_><_>17 18 1 2 2.</_><_>18 20 1 2 2.</_></rects></_>
+<_><rects><_>17 18 2 4 -1.</_><_>17 18 1 2 2.</_><_>18 20 1 2 2.</_></rects></_>
+<_><rects><_>6 7 3 19 -1.</_><_>7 7 1 19 3.</_></rects></_>
+<_><rects><_>6 7 3 19 -1.</_><_>7 7 1 19 3.</_></rects></_>
+<_><rects><_>7 7 6 16 -1.</_><_>7 7 3 8 2.</_><_>10 15 3 8 2.</_></rects></_>
+<_><rects><_>6 19 16 6 -1.</_><_>10 19 8 6 2.</_></rects></_>
+<_><rects><_>0 20 20 5 -1.</_><_>10 20 10 5 2.</_></rects></_>
+<_><rects><_>6 5 3 10 -1.</_><_>7 5 1 10 3.</_></rects></_>
+<_><rects><_>6 7 3 19 -1.</_><_>7 7 1 19 3.</_></rects></_>
+<_><rects><_>0 20 20 5 -1.</_><_>10 20 10 5 2.</_></rects></_>
+<_><rects><_>6 7 3 19 -1.</_><_>7 7 1 19 3.</_></rects></_>
+<_><rects><_>0 21 20 3 -1.</_><_>10 21 10 3 2.</_></rects></_>
+<_><rects><_>7 15 12 5 -1.</_><_>10 15 6 5 2.</_></rects></_>
+<_><rects><_>17 13 4 4 -1.</_><_>17 14 4 2 2.</_></rects></_>
+<_><rects><_>2 10 6 6 -1.</_><_>2 13 6 3 2.</_></rects></_>
+<_><rects><_>5 9 17 8 -1.</_><_>5 13 17 4 2.</_></rects></_>
+<_><rects><_>2 10 6 6 -1.</_><_>2 13 6 3 2.</_></rects></_>
+<_><rects><_>16 4 3 3 -1.</_><_>17 4 1 3 3.</_></rects></_>
+<_><rects><_>0 20 20 5 -1.</_><_>10 20 10 5 2.</_></rects></_>
+<_><rects><_>16 4 3 3 -1.</_><_>17 4 1 3 3.</_></rects></_>
+<_><rects><_>3 12 16 12 -1.</_><_>7 12 8 12 2.</_></rects></_>
+<_><rects><_>3 16 2 4 -1.</_><_>3 16 1 2 2.</_><_>4 18 1 2 2.</_></rects></_>
+<_><rects><_>5 16 2 4 -1.</_><_>5 18 2 2 2.</_></rects></_>
+<_><rects><_>4 10 16 13 -1.</_><_>8 10 8 13 2.</_></rects></_>
+<_><rects><_>7 9 12 6 -1.</_><_>10 9 6 6 2.</_></rects></_>
+<_><rects><_>3 16 2 4 -1.</_><_>3 16 1 2 2.</_><_>4 18 1 2 2.</_></rects></_>
+<_><rects><_>16 8 6 8 -1.</_><_>16 10 6 4 2.</_></rects></_>
+<_><rects><_>7 9 12 6 -1.</_><_>10 9 6 6 2.</_></rects></_>
+<_><rects><_>4 9 8 14 -1.</_><_>4 9 4 7 2.</_><_>8 16 4 7 2.</_></rects></_>
+<_><rects><_>11 11 6 15 -1.</_><_>14 11 3 15 2.</_></rects></_>
+<_><rects><_>10 22 12 2 -1.</_><_>13 22 6 2 2.</_></rects></_>
+<_><rects><_>11 11 6 15 -1.</_><_>14 11 3 15 2.</_></rects></_>
+<_><rects><_>10 22 12 2 -1.</_><_>13 22 6 2 2.</_></rects></_>
+<_><rects><_>5 12 15 9 -1.</_><_>10 15 5 3 9.</_></rects></_>
+<_><rects><_>14 20 2 3 -1.</_><_>15 20 1 3 2.</_></rects></_>
+<_><rects><_>10 5 3 2 -1.</_><_>11 5 1 2 3.</_></rects></_>
+<_><rects><_>5 5 11 6 -1.</_><_>5 8 11 3 2.</_></rects></_>
+<_><rects><_>10 5 3 2 -1.</_><_>11 5 1 2 3.</_></rects></_>
+<_><rects><_>10 5 3 2 -1.</_><_>11 5 1 2 3.</_></rects></_>
+<_><rects><_>1 16 3 4 -1.</_><_>1 18 3 2 2.</_></rects></_>
+<_><rects><_>4 11 3 15 -1.</_><_>5 16 1 5 9.</_></rects></_>
+<_><rects><_>12 1 2 10 -1.</_><_>12 6 2 5 2.</_></rects></_>
+<_><rects><_>15 17 3 4 -1.</_><_>15 18 3 2 2.</_></rects></_>
+<_><rects><_>15 17 3 4 -1.</_><_>15 18 3 2 2.</_></rects></_>
+<_><rects><_>15 5 4 1 -1.</_><_>16 5 2 1 2.</_></rects></_>
+<_><rects><_>1 16 3 4 -1.</_><_>1 18 3 2 2.</_></rects></_>
+<_><rects><_>17 12 4 4 -1.</_><_>17 13 4 2 2.</_></rects></_>
+<_><rects><_>16 12 4 4 -1.</_><_>16 13 4 2 2.</_></rects></_>
+<_><rects><_>18 6 4 1 -1.</_><_>20 6 2 1 2.</_></rects></_>
+<_><rects><_>17 12 4 4 -1.</_><_>17 13 4 2 2.</_></rects></_>
+<_><rects><_>12 1 2 10 -1.</_><_>12 6 2 5 2.</_></rects></_>
+<_><rects><_>13 14 4 2 -1.</_><_>15 14 2 2 2.</_></rects></_>
+<_><rects><_>15 5 4 1 -1.</_><_>16 5 2 1 2.</_></rects></_>
+<_><rects><_>1 16 3 4 -1.</_><_>1 18 3 2 2.</_></rects></_>
+<_><rects><_>13 14 4 2 -1.</_><_>15 14 2 2 2.</_></rects></_>
+<_><rects><_>12 1 2 10 -1.</_><_>12 6 2 5 2.</_></rects></_>
+<_><rects><_>6 0 16 6 -1.</_><_>6 0 8 3 2.</_><_>14 3 8 3 2.</_></rects></_>
+<_><rects><_>0 2 6 4 -1.</_><_>3 2 3 4 2.</_></rects></_>
+<_><rects><_>8 2 14 24 -1.</_><_>8 14 14 12 2.</_></rects></_>
+<_><rects><_>8 2 14 24 -1.</_><_>8 14 14 12 2.</_></rects></_>
+<_><rects><_>3 3 9 13 -1.</_><_>6 3 3 13 3.</_></rects></_>
+<_><rects><_>6 0 16 6 -1.</_><_>6 0 8 3 2.</_><_>14 3 8 3 2.</_></rects></_>
+<_><rects><_>3 3 9 13 -1.</_><_>6 3 3 13 3.</_></rects></_>
+<_><rects><_>8 2 14 24 -1.</_><_>8 14 14 12 2.</_></rects></_>
+<_><rects><_>8 2 14 24 -1.</_><_>8 14 14 12 2.</_></rects></_>
+<_><rects><_>3 3 9 13 -1.</_><_>6 3 3 13 3.</_></rects></_>
+<_><rects><_>3 3 9 13 -1.</_><_>6 3 3 13 3.</_></rects></_>
+<_><rects><_>4 10 7 4 -1.</_><_>4 11 7 2 2.</_></rects></_>
+<_><rects><_>4 10 7 4 -1.</_><_>4 11 7 2 2.</_></rects></_>
+<_><rects><_>8 2 14 24 -1.</_><_>8 14 14 12 2.</_></rects></_>
+<_><rects><_>12 1 2 10 -1.</_><_>12 6 2 5 2.</_></rects></_>
+<_><rects><_>4 10 7 4 -1.</_><_>4 11 7 2 2.</_></rects></_>
+<_><rects><_>4 10 7 4 -1.</_><_>4 11 7 2 2.</_></rects></_>
+<_><rects><_>11 11 6 15 -1.</_><_>14 11 3 15 2.</_></rects></_>
+<_><rects><_>16 12 4 4 -1.</_><_>16 13 4 2 2.</_></rects></_>
+<_><rects><_>8 2 14 24 -1.</_><_>8 14 14 12 2.</_></rects></_>
+<_><rects><_>8 2 14 24 -1.</_><_>8 14 14 12 2.</_></rects></_>
+<_><rects><_>19 4 3 12 -1.</_><_>19 10 3 6 2.</_></rects></_>
+<_><rects><_>14 1 4 3 -1.</_><_>16 1 2 3 2.</_></rects></_>
+<_><rects><_>9 10 11 2 -1.</_><_>9 11 11 1 2.</_></rects></_>
+<_><rects><_>15 7 4 12 -1.</_><_>16 7 2 12 2.</_></rects></_>
+<_><rects><_>14 2 8 2 -1.</_><_>18 2 4 2 2.</_></rects></_>
+<_><rects><_>9 10 11 2 -1.</_><_>9 11 11 1 2.</_></rects></_>
+<_><rects><_>9 10 11 2 -1.</_><_>9 11 11 1 2.</_></rects></_>
+<_><rects><_>0 23 4 3 -1.</_><_>0 24 4 1 3.</_></rects></_>
+<_><rects><_>14 1 4 3 -1.</_><_>16 1 2 3 2.</_></rects></_>
+<_><rects><_>6 8 10 7 -1.</_><_>11 8 5 7 2.</_></rects></_>
+<_><rects><_>15 3 1 14 -1.</_><_>15 10 1 7 2.</_></rects></_>
+<_><rects><_>15 3 1 14 -1.</_><_>15 10 1 7 2.</_></rects></_>
+<_><rects><_>0 17 5 4 -1.</_><_>0 19 5 2 2.</_></rects></_>
+<_><rects><_>5 12 6 12 -1.</_><_>7 16 2 4 9.</_></rects></_>
+<_><rects><_>10 9 3 6 -1.</_><_>11 9 1 6 3.</_></rects></_>
+<_><rects><_>10 9 3 6 -1.</_><_>11 9 1 6 3.</_></rects></_>
+<_><rects><_>20 8 1 15 -1.</_><_>20 13 1 5 3.</_></rects></_>
+<_><rects><_>10 6 6 12 -1.</_><_>13 6 3 12 2.</_></rects></_>
+<_><rects><_>0 17 5 4 -1.</_><_>0 19 5 2 2.</_></rects></_>
+<_><rects><_>1 9 4 9 -1.</_><_>2 9 2 9 2.</_></rects></_>
+<_><rects><_>0 17 5 4 -1.</_><_>0 19 5 2 2.</_></rects></_>
+<_><rects><_>9 1 13 8 -1.</_><_>9 5 13 4 2.</_></rects></_>
+<_><rects><_>9 1 13 8 -1.</_><_>9 5 13 4 2.</_></rects></_>
+<_><rects><_>1 9 4 9 -1.</_><_>2 9 2 9 2.</_></rects></_>
+<_><rects><_>20 8 1 15 -1.</_><_>20 13 1 5 3.</_></rects></_>
+<_><rects><_>1 10 16 4 -1.</_><_>1 10 8 2 2.</_><_>9 12 8 2 2.</_></rects></_>
+<_><rects><_>1 9 4 9 -1.</_><_>2 9 2 9 2.</_></rects></_>
+<_><rects><_>0 17 5 4 -1.</_><_>0 19 5 2 2.</_></rects></_>
+<_><rects><_>11 10 3 8 -1.</_><_>12 10 1 8 3.</_></rects></_>
+<_><rects><_>17 5 4 2 -1.</_><_>19 5 2 2 2.</_></rects></_>
+<_><rects><_>12 7 6 9 -1.</_><_>14 10 2 3 9.</_></rects></_>
+<_><rects><_>1 9 4 9 -1.</_><_>2 9 2 9 2.</_></rects></_>
+<_><rects><_>11 0 8 17 -1.</_><_>15 0 4 17 2.</_></rects></_>
+<_><rects><_>11 10 3 8 -1.</_><_>12 10 1 8 3.</_></rects></_>
+<_><rects><_>12 7 6 9 -1.</_><_>14 10 2 3 9.</_></rects></_>
+<_><rects><_>13 9 8 12 -1.</_><_>15 9 4 12 2.</_></rects></_>
+<_><rects><_>0 16 5 4 -1.</_><_>0 18 5 2 2.</_></rects></_>
+<_><rects><_>15 7 4 12 -1.</_><_>16 7 2 12 2.</_></rects></_>
+<_><rects><_>0 16 5 4 -1.</_><_>0 18 5 2 2.</_></rects></_>
+<_><rects><_>15 8 2 11 -1.</_><_>16 8 1 11 2.</_></rects></_>
+<_><rects><_>6 12 12 11 -1.</_><_>9 12 6 11 2.</_></rects></_>
+<_><rects><_>19 3 3 14 -1.</_><_>19 10 3 7 2.</_></rects></_>
+<_><rects><_>10 2 7 8 -1.</_><_>10 4 7 4 2.</_></rects></_>
+<_><rects><_>10 2 7 8 -1.</_><_>10 4 7 4 2.</_></rects></_>
+<_><rects><_>19 3 3 14 -1.</_><_>19 10 3 7 2.</_></rects></_>
+<_><rects><_>15 7 4 12 -1.</_><_>16 7 2 12 2.</_></rects></_>
+<_><rects><_>15 7 4 12 -1.</_><_>16 7 2 12 2.</_></rects></_>
+<_><rects><_>6 12 12 11 -1.</_><_>9 12 6 11 2.</_></rects></_>
+<_><rects><_>15 8 2 11 -1.</_><_>16 8 1 11 2.</_></rects></_>
+<_><rects><_>4 18 14 4 -1.</_><_>4 18 7 2 2.</_><_>11 20 7 2 2.</_></rects></_>
+<_><rects><_>20 8 1 15 -1.</_><_>20 13 1 5 3.</_></rects></_>
+<_><rects><_>0 16 5 4 -1.</_><_>0 18 5 2 2.</_></rects></_>
+<_><rects><_>0 16 5 4 -1.</_><_>0 18 5 2 2.</_></rects></_>
+<_><rects><_>4 18 14 4 -1.</_><_>4 18 7 2 2.</_><_>11 20 7 2 2.</_></rects></_>
+<_><rects><_>0 19 10 3 -1.</_><_>5 19 5 3 2.</_></rects></_>
+<_><rects><_>20 8 1 15 -1.</_><_>20 13 1 5 3.</_></rects></_>
+<_><rects><_>13 8 3 5 -1.</_><_>14 8 1 5 3.</_></rects></_>
+<_><rects><_>13 8 3 5 -1.</_><_>14 8 1 5 3.</_></rects></_>
+<_><rects><_>5 14 9 3 -1.</_><_>5 15 9 1 3.</_></rects></_>
+<_><rects><_>8 6 8 6 -1.</_><_>10 6 4 6 2.</_></rects></_>
+<_><rects><_>13 2 2 6 -1.</_><_>14 2 1 6 2.</_></rects></_>
+<_><rects><_>8 6 8 6 -1.</_><_>10 6 4 6 2.</_></rects></_>
+<_><rects><_>13 2 2 6 -1.</_><_>14 2 1 6 2.</_></rects></_>
+<_><rects><_>14 3 4 10 -1.</_><_>14 3 2 5 2.</_><_>16 8 2 5 2.</_></rects></_>
+<_><rects><_>10 6 4 4 -1.</_><_>10 8 4 2 2.</_></rects></_>
+<_><rects><_>8 6 8 6 -1.</_><_>10 6 4 6 2.</_></rects></_>
+<_><rects><_>8 6 8 6 -1.</_><_>10 6 4 6 2.</_></rects></_>
+<_><rects><_>8 6 8 6 -1.</_><_>10 6 4 6 2.</_></rects></_>
+<_><rects><_>10 6 4 4 -1.</_><_>10 8 4 2 2.</_></rects></_>
+<_><rects><_>8 8 4 2 -1.</_><_>10 8 2 2 2.</_></rects></_>
+<_><rects><_>7 4 14 11 -1.</_><_>14 4 7 11 2.</_></rects></_>
+<_><rects><_>0 0 10 10 -1.</_><_>5 0 5 10 2.</_></rects></_>
+<_><rects><_>11 13 3 4 -1.</_><_>12 13 1 4 3.</_></rects></_>
+<_><rects><_>0 0 10 10 -1.</_><_>5 0 5 10 2.</_></rects></_>
+<_><rects><_>9 4 10 16 -1.</_><_>9 12 10 8 2.</_></rects></_>
+<_><rects><_>0 0 10 10 -1.</_><_>5 0 5 10 2.</_></rects></_>
+<_><rects><_>11 13 3 4 -1.</_><_>12 13 1 4 3.</_></rects></_>
+<_><rects><_>9 4 10 16 -1.</_><_>9 12 10 8 2.</_></rects></_>
+<_><rects><_>4 0 10 14 -1.</_><_>4 0 5 7 2.</_><_>9 7 5 7 2.</_></rects></_>
+<_><rects><_>0 0 10 10 -1.</_><_>5 0 5 10 2.</_></rects></_>
+<_><rects><_>8 9 6 16 -1.</_><_>8 9 3 8 2.</_><_>11 17 3 8 2.</_></rects></_>
+<_><rects><_>7 4 14 11 -1.</_><_>14 4 7 11 2.</_></rects></_>
+<_><rects><_>4 0 10 14 -1.</_><_>4 0 5 7 2.</_><_>9 7 5 7 2.</_></rects></_>
+<_><rects><_>10 2 3 10 -1.</_><_>10 7 3 5 2.</_></rects></_>
+<_><rects><_>0 0 10 10 -1.</_><_>5 0 5 10 2.</_></rects></_>
+<_><rects><_>7 4 14 11 -1.</_><_>14 4 7 11 2.</_></rects></_>
+<_><rects><_>4 12 2 14 -1.</_><_>5 12 1 14 2.</_></rects></_>
+<_><rects><_>10 2 3 10 -1.</_><_>10 7 3 5 2.</_></rects></_>
+<_><rects><_>1 10 16 15 -1.</_><_>5 10 8 15 2.</_></rects></_>
+<_><rects><_>9 4 10 16 -1.</_><_>9 12 10 8 2.</_></rects></_>
+<_><rects><_>10 2 3 10 -1.</_><_>10 7 3 5 2.</_></rects></_>
+<_><rects><_>9 4 10 16 -1.</_><_>9 12 10 8 2.</_></rects></_>
+<_><rects><_>2 9 16 10 -1.</_><_>2 9 8 5 2.</_><_>10 14 8 5 2.</_></rects></_>
+<_><rects><_>10 2 3 10 -1.</_><_>10 7 3 5 2.</_></rects></_>
+<_><rects><_>8 9 6 16 -1.</_><_>8 9 3 8 2.</_><_>11 17 3 8 2.</_></rects></_>
+<_><rects><_>8 3 10 18 -1.</_><_>8 12 10 9 2.</_></rects></_>
+<_><rects><_>8 3 10 18 -1.</_><_>8 12 10 9 2.</_></rects></_>
+<_><rects><_>4 12 2 14 -1.</_><_>5 12 1 14 2.</_></rects></_>
+<_><rects><_>8 14 7 4 -1.</_><_>8 16 7 2 2.</_></rects></_>
+<_><rects><_>9 4 10 16 -1.</_><_>9 12 10 8 2.</_></rects></_>
+<_><rects><_>8 14 7 4 -1.</_><_>8 16 7 2 2.</_></rects></_>
+<_><rects><_>9 9 8 15 -1.</_><_>9 14 8 5 3.</_></rects></_>
+<_><rects><_>9 4 10 16 -1.</_><_>9 12 10 8 2.</_></rects></_>
+<_><rects><_>9 4 10 16 -1.</_><_>9 12 10 8 2.</_></rects></_>
+<_><rects><_>1 8 18 13 -1.</_><_>7 8 6 13 3.</_></rects></_>
+<_><rects><_>4 13 2 8 -1.</_><_>4 13 1 4 2.</_><_>5 17 1 4 2.</_></rects></_>
+<_><rects><_>9 4 10 16 -1.</_><_>9 12 10 8 2.</_></rects></_>
+<_><rects><_>4 13 2 8 -1.</_><_>4 13 1 4 2.</_><_>5 17 1 4 2.</_></rects></_>
+<_><rects><_>9 9 8 15 -1.</_><_>9 14 8 5 3.</_></rects></_>
+<_><rects><_>1 10 16 15 -1.</_><_>5 10 8 15 2.</_></rects></_>
+<_><rects><_>4 12 2 14 -1.</_><_>5 12 1 14 2.</_></rects></_>
+<_><rects><_>8 9 6 16 -1.</_><_>8 9 3 8 2.</_><_>11 17 3 8 2.</_></rects></_>
+<_><rects><_>5 0 12 21 -1.</_><_>9 7 4 7 9.</_></rects></_>
+<_><rects><_>14 7 4 2 -1.</_><_>14 8 4 1 2.</_></rects></_>
+<_><rects><_>5 2 12 18 -1.</_><_>9 8 4 6 9.</_></rects></_>
+<_><rects><_>2 13 9 6 -1.</_><_>5 15 3 2 9.</_></rects></_>
+<_><rects><_>14 7 4 2 -1.</_><_>14 8 4 1 2.</_></rects></_>
+<_><rects><_>1 2 6 16 -1.</_><_>1 6 6 8 2.</_></rects></_>
+<_><rects><_>2 0 6 20 -1.</_><_>2 5 6 10 2.</_></rects></_>
+<_><rects><_>2 13 18 3 -1.</_><_>8 14 6 1 9.</_></rects></_>
+<_><rects><_>11 7 9 9 -1.</_><_>11 10 9 3 3.</_></rects></_>
+<_><rects><_>1 0 4 10 -1.</_><_>2 0 2 10 2.</_></rects></_>
+<_><rects><_>1 2 6 16 -1.</_><_>1 6 6 8 2.</_></rects></_>
+<_><rects><_>11 7 9 9 -1.</_><_>11 10 9 3 3.</_></rects></_>
+<_><rects><_>1 0 4 10 -1.</_><_>2 0 2 10 2.</_></rects></_>
+<_><rects><_>5 0 12 21 -1.</_><_>9 7 4 7 9.</_></rects></_>
+<_><rects><_>14 24 8 2 -1.</_><_>14 25 8 1 2.</_></rects></_>
+<_><rects><_>2 13 18 3 -1.</_><_>8 14 6 1 9.</_></rects></_>
+<_><rects><_>14 24 8 2 -1.</_><_>14 25 8 1 2.</_></rects></_>
+<_><rects><_>11 7 9 9 -1.</_><_>11 10 9 3 3.</_></rects></_>
+<_><rects><_>5 0 12 21 -1.</_><_>9 7 4 7 9.</_></rects></_>
+<_><rects><_>14 24 8 2 -1.</_><_>14 25 8 1 2.</_></rects></_>
+<_><rects><_>11 7 9 9 -1.</_><_>11 10 9 3 3.</_></rects></_>
+<_><rects><_>14 1 8 14 -1.</_><_>18 1 4 14 2.</_></rects></_>
+<_><rects><_>2 13 18 3 -1.</_><_>8 14 6 1 9.</_></rects></_>
+<_><rects><_>14 1 8 14 -1.</_><_>18 1 4 14 2.</_></rects></_>
+<_><rects><_>5 0 12 21 -1.</_><_>9 7 4 7 9.</_></rects></_>
+<_><rects><_>14 1 8 14 -1.</_><_>18 1 4 14 2.</_></rects></_>
+<_><rects><_>6 1 8 2 -1.</_><_>8 1 4 2 2.</_></rects></_>
+<_><rects><_>2 13 9 6 -1.</_><_>5 15 3 2 9.</_></rects></_>
+<_><rects><_>6 12 4 2 -1.</_><_>6 12 2 1 2.</_><_>8 13 2 1 2.</_></rects></_>
+<_><rects><_>6 17 6 6 -1.</_><_>8 19 2 2 9.</_></rects></_>
+<_><rects><_>15 0 1 12 -1.</_><_>15 4 1 4 3.</_></rects></_>
+<_><rects><_>6 1 8 2 -1.</_><_>8 1 4 2 2.</_></rects></_>
+<_><rects><_>15 0 1 12 -1.</_><_>15 4 1 4 3.</_></rects></_>
+<_><rects><_>1 2 6 16 -1.</_><_>1 6 6 8 2.</_></rects></_>
+<_><rects><_>1 2 6 16 -1.</_><_>1 6 6 8 2.</_></rects></_>
+<_><rects><_>9 12 4 6 -1.</_><_>9 12 2 3 2.</_><_>11 15 2 3 2.</_></rects></_>
+<_><rects><_>2 13 9 6 -1.</_><_>5 15 3 2 9.</_></rects></_>
+<_><rects><_>1 2 6 16 -1.</_><_>1 6 6 8 2.</_></rects></_>
+<_><rects><_>2 13 9 6 -1.</_><_>5 15 3 2 9.</_></rects></_>
+<_><rects><_>2 13 9 6 -1.</_><_>5 15 3 2 9.</_></rects></_>
+<_><rects><_>2 10 5 8 -1.</_><_>2 12 5 4 2.</_></rects></_>
+<_><rects><_>2 13 9 6 -1.</_><_>5 15 3 2 9.</_></rects></_>
+<_><rects><_>15 11 3 12 -1.</_><_>15 17 3 6 2.</_></rects></_>
+<_><rects><_>0 21 1 4 -1.</_><_>0 23 1 2 2.</_></rects></_>
+<_><rects><_>0 21 1 4 -1.</_><_>0 23 1 2 2.</_></rects></_>
+<_><rects><_>0 11 12 10 -1.</_><_>0 11 6 5 2.</_><_>6 16 6 5 2.</_></rects></_>
+<_><rects><_>6 22 2 4 -1.</_><_>6 23 2 2 2.</_></rects></_>
+<_><rects><_>8 4 8 17 -1.</_><_>10 4 4 17 2.</_></rects></_>
+<_><rects><_>8 4 8 17 -1.</_><_>10 4 4 17 2.</_></rects></_>
+<_><rects><_>2 19 18 2 -1.</_><_>2 20 18 1 2.</_></rects></_>
+<_><rects><_>8 11 6 5 -1.</_><_>10 11 2 5 3.</_></rects></_>
+<_><rects><_>8 11 6 5 -1.</_><_>10 11 2 5 3.</_></rects></_>
+<_><rects><_>8 11 6 5 -1.</_><_>10 11 2 5 3.</_></rects></_>
+<_><rects><_>15 10 1 12 -1.</_><_>15 16 1 6 2.</_></rects></_>
+<_><rects><_>7 12 12 12 -1.</_><_>7 18 12 6 2.</_></rects></_>
+<_><rects><_>0 11 12 10 -1.</_><_>0 11 6 5 2.</_><_>6 16 6 5 2.</_></rects></_>
+<_><rects><_>8 1 2 12 -1.</_><_>8 4 2 6 2.</_></rects></_>
+<_><rects><_>5 13 8 12 -1.</_><_>7 13 4 12 2.</_></rects></_>
+<_><rects><_>0 13 17 12 -1.</_><_>0 19 17 6 2.</_></rects></_>
+<_><rects><_>2 12 16 12 -1.</_><_>2 18 16 6 2.</_></rects></_>
+<_><rects><_>3 18 16 6 -1.</_><_>3 21 16 3 2.</_></rects></_>
+<_><rects><_>5 13 8 12 -1.</_><_>7 13 4 12 2.</_></rects></_>
+<_><rects><_>9 8 6 18 -1.</_><_>9 14 6 6 3.</_></rects></_>
+<_><rects><_>4 9 9 16 -1.</_><_>4 13 9 8 2.</_></rects></_>
+<_><rects><_>12 0 9 5 -1.</_><_>15 0 3 5 3.</_></rects></_>
+<_><rects><_>12 0 9 5 -1.</_><_>15 0 3 5 3.</_></rects></_>
+<_><rects><_>2 12 16 12 -1.</_><_>2 18 16 6 2.</_></rects></_>
+<_><rects><_>6 13 8 12 -1.</_><_>8 13 4 12 2.</_></rects></_>
+<_><rects><_>12 0 9 5 -1.</_><_>15 0 3 5 3.</_></rects></_>
+<_><rects><_>2 12 16 12 -1.</_><_>2 18 16 6 2.</_></rects></_>
+<_><rects><_>3 18 16 6 -1.</_><_>3 21 16 3 2.</_></rects></_>
+<_><rects><_>12 0 9 5 -1.</_><_>15 0 3 5 3.</_></rects></_>
+<_><rects><_>5 5 6 10 -1.</_><_>5 5 3 5 2.</_><_>8 10 3 5 2.</_></rects></_>
+<_><rects><_>6 13 8 12 -1.</_><_>8 13 4 12 2.</_></rects></_>
+<_><rects><_>5 5 6 10 -1.</_><_>5 5 3 5 2.</_><_>8 10 3 5 2.</_></rects></_>
+<_><rects><_>12 0 9 5 -1.</_><_>15 0 3 5 3.</_></rects></_>
+<_><rects><_>5 5 6 10 -1.</_><_>5 5 3 5 2.</_><_>8 10 3 5 2.</_></rects></_>
+<_><rects><_>6 22 13 3 -1.</_><_>6 23 13 1 3.</_></rects></_>
+<_><rects><_>2 12 16 12 -1.</_><_>2 18 16 6 2.</_></rects></_>
+<_><rects><_>7 3 9 4 -1.</_><_>7 4 9 2 2.</_></rects></_>
+<_><rects><_>6 22 13 3 -1.</_><_>6 23 13 1 3.</_></rects></_>
+<_><rects><_>7 3 9 4 -1.</_><_>7 4 9 2 2.</_></rects></_>
+<_><rects><_>5 3 2 2 -1.</_><_>6 3 1 2 2.</_></rects></_>
+<_><rects><_>1 13 17 12 -1.</_><_>1 19 17 6 2.</_></rects></_>
+<_><rects><_>10 7 3 9 -1.</_><_>10 10 3 3 3.</_></rects></_>
+<_><rects><_>13 10 9 6 -1.</_><_>13 12 9 2 3.</_></rects></_>
+<_><rects><_>5 18 12 2 -1.</_><_>5 18 6 1 2.</_><_>11 19 6 1 2.</_></rects></_>
+<_><rects><_>14 1 3 12 -1.</_><_>14 4 3 6 2.</_></rects></_>
+<_><rects><_>13 10 9 6 -1.</_><_>13 12 9 2 3.</_></rects></_>
+<_><rects><_>12 4 9 18 -1.</_><_>15 10 3 6 9.</_></rects></_>
+<_><rects><_>12 4 9 18 -1.</_><_>15 10 3 6 9.</_></rects></_>
+<_><rects><_>4 6 9 6 -1.</_><_>7 6 3 6 3.</_></rects></_>
+<_><rects><_>8 18 11 2 -1.</_><_>8 19 11 1 2.</_></rects></_>
+<_><rects><_>5 11 2 14 -1.</_><_>5 11 1 7 2.</_><_>6 18 1 7 2.</_></rects></_>
+<_><rects><_>4 6 9 6 -1.</_><_>7 6 3 6 3.</_></rects></_>
+<_><rects><_>13 10 9 6 -1.</_><_>13 12 9 2 3.</_></rects></_>
+<_><rects><_>5 11 2 14 -1.</_><_>5 11 1 7 2.</_><_>6 18 1 7 2.</_></rects></_>
+<_><rects><_>4 18 14 2 -1.</_><_>4 18 7 1 2.</_><_>11 19 7 1 2.</_></rects></_>
+<_><rects><_>9 1 3 12 -1.</_><_>10 1 1 12 3.</_></rects></_>
+<_><rects><_>7 1 8 10 -1.</_><_>7 6 8 5 2.</_></rects></_>
+<_><rects><_>8 13 3 6 -1.</_><_>8 16 3 3 2.</_></rects></_>
+<_><rects><_>4 18 14 2 -1.</_><_>4 18 7 1 2.</_><_>11 19 7 1 2.</_></rects></_>
+<_><rects><_>0 8 18 9 -1.</_><_>6 11 6 3 9.</_></rects></_>
+<_><rects><_>0 8 18 9 -1.</_><_>6 11 6 3 9.</_></rects></_>
+<_><rects><_>5 18 12 2 -1.</_><_>5 18 6 1 2.</_><_>11 19 6 1 2.</_></rects></_>
+<_><rects><_>7 1 8 10 -1.</_><_>7 6 8 5 2.</_></rects></_>
+<_><rects><_>5 11 2 14 -1.</_><_>5 11 1 7 2.</_><_>6 18 1 7 2.</_></rects></_>
+<_><rects><_>14 1 3 12 -1.</_><_>14 4 3 6 2.</_></rects></_>
+<_><rects><_>14 5 3 16 -1.</_><_>14 13 3 8 2.</_></rects></_>
+<_><rects><_>5 11 2 14 -1.</_><_>5 11 1 7 2.</_><_>6 18 1 7 2.</_></rects></_>
+<_><rects><_>1 5 19 16 -1.</_><_>1 9 19 8 2.</_></rects></_>
+<_><rects><_>4 18 14 2 -1.</_><_>4 18 7 1 2.</_><_>11 19 7 1 2.</_></rects></_>
+<_><rects><_>5 14 8 2 -1.</_><_>5 14 4 1 2.</_><_>9 15 4 1 2.</_></rects></_>
+<_><rects><_>5 14 8 2 -1.</_><_>5 14 4 1 2.</_><_>9 15 4 1 2.</_></rects></_>
+<_><rects><_>10 7 3 9 -1.</_><_>10 10 3 3 3.</_></rects></_>
+<_><rects><_>10 2 8 7 -1.</_><_>12 2 4 7 2.</_></rects></_>
+<_><rects><_>10 7 3 9 -1.</_><_>10 10 3 3 3.</_></rects></_>
+<_><rects><_>10 7 3 9 -1.</_><_>10 10 3 3 3.</_></rects></_>
+<_><rects><_>10 2 8 7 -1.</_><_>12 2 4 7 2.</_></rects></_>
+<_><rects><_>0 9 21 6 -1.</_><_>7 11 7 2 9.</_></rects></_>
+<_><rects><_>0 19 2 6 -1.</_><_>0 22 2 3 2.</_></rects></_>
+<_><rects><_>4 13 8 4 -1.</_><_>4 13 4 2 2.</_><_>8 15 4 2 2.</_></rects></_>
+<_><rects><_>10 20 12 2 -1.</_><_>10 20 6 1 2.</_><_>16 21 6 1 2.</_></rects></_>
+<_><rects><_>14 1 8 7 -1.</_><_>16 1 4 7 2.</_></rects></_>
+<_><rects><_>0 9 21 6 -1.</_><_>7 11 7 2 9.</_></rects></_>
+<_><rects><_>4 18 14 2 -1.</_><_>4 18 7 1 2.</_><_>11 19 7 1 2.</_></rects></_>
+<_><rects><_>6 13 5 8 -1.</_><_>6 17 5 4 2.</_></rects></_>
+<_><rects><_>5 18 12 2 -1.</_><_>5 18 6 1 2.</_><_>11 19 6 1 2.</_></rects></_>
+<_><rects><_>10 20 12 2 -1.</_><_>10 20 6 1 2.</_><_>16 21 6 1 2.</_></rects></_>
+<_><rects><_>11 15 7 4 -1.</_><_>11 16 7 2 2.</_></rects></_>
+<_><rects><_>10 20 12 2 -1.</_><_>10 20 6 1 2.</_><_>16 21 6 1 2.</_></rects></_>
+<_><rects><_>5 18 12 2 -1.</_><_>5 18 6 1 2.</_><_>11 19 6 1 2.</_></rects></_>
+<_><rects><_>11 15 7 4 -1.</_><_>11 16 7 2 2.</_></rects></_>
+<_><rects><_>5 6 9 1 -1.</_><_>8 6 3 1 3.</_></rects></_>
+<_><rects><_>3 20 18 6 -1.</_><_>9 22 6 2 9.</_></rects></_>
+<_><rects><_>5 6 9 1 -1.</_><_>8 6 3 1 3.</_></rects></_>
+<_><rects><_>11 15 7 4 -1.</_><_>11 16 7 2 2.</_></rects></_>
+<_><rects><_>3 20 18 6 -1.</_><_>9 22 6 2 9.</_></rects></_>
+<_><rects><_>4 18 14 2 -1.</_><_>4 18 7 1 2.</_><_>11 19 7 1 2.</_></rects></_>
+<_><rects><_>14 1 8 7 -1.</_><_>16 1 4 7 2.</_></rects></_>
+<_><rects><_>1 1 10 3 -1.</_><_>1 2 10 1 3.</_></rects></_>
+<_><rects><_>1 1 10 3 -1.</_><_>1 2 10 1 3.</_></rects></_>
+<_><rects><_>3 14 16 2 -1.</_><_>3 14 8 1 2.</_><_>11 15 8 1 2.</_></rects></_>
+<_><rects><_>6 1 13 12 -1.</_><_>6 4 13 6 2.</_></rects></_>
+<_><rects><_>6 6 12 12 -1.</_><_>6 9 12 6 2.</_></rects></_>
+<_><rects><_>4 7 18 9 -1.</_><_>10 7 6 9 3.</_></rects></_>
+<_><rects><_>10 2 8 7 -1.</_><_>12 2 4 7 2.</_></rects></_>
+<_><rects><_>11 12 7 4 -1.</_><_>11 13 7 2 2.</_></rects></_>
+<_><rects><_>6 1 13 12 -1.</_><_>6 4 13 6 2.</_></rects></_>
+<_><rects><_>17 16 2 8 -1.</_><_>17 20 2 4 2.</_></rects></_>
+<_><rects><_>3 14 16 2 -1.</_><_>3 14 8 1 2.</_><_>11 15 8 1 2.</_></rects></_>
+<_><rects><_>13 4 4 3 -1.</_><_>13 5 4 1 3.</_></rects></_>
+<_><rects><_>3 1 5 3 -1.</_><_>3 2 5 1 3.</_></rects></_>
+<_><rects><_>8 10 6 6 -1.</_><_>10 10 2 6 3.</_></rects></_>
+<_><rects><_>20 6 2 4 -1.</_><_>20 6 1 2 2.</_><_>21 8 1 2 2.</_></rects></_>
+<_><rects><_>3 12 8 8 -1.</_><_>5 12 4 8 2.</_></rects></_>
+<_><rects><_>1 20 14 2 -1.</_><_>1 21 14 1 2.</_></rects></_>
+<_><rects><_>6 1 13 12 -1.</_><_>6 4 13 6 2.</_></rects></_>
+<_><rects><_>13 4 4 3 -1.</_><_>13 5 4 1 3.</_></rects></_>
+<_><rects><_>13 4 4 3 -1.</_><_>13 5 4 1 3.</_></rects></_>
+<_><rects><_>10 2 8 7 -1.</_><_>12 2 4 7 2.</_></rects></_>
+<_><rects><_>4 22 11 4 -1.</_><_>4 23 11 2 2.</_></rects></_>
+<_><rects><_>6 24 4 2 -1.</_><_>7 24 2 2 2.</_></rects></_>
+<_><rects><_>3 12 8 8 -1.</_><_>5 12 4 8 2.</_></rects></_>
+<_><rects><_>4 22 11 4 -1.</_><_>4 23 11 2 2.</_></rects></_>
+<_><rects><_>2 0 12 8 -1.</_><_>2 4 12 4 2.</_></rects></_>
+<_><rects><_>9 10 1 6 -1.</_><_>9 12 1 2 3.</_></rects></_>
+<_><rects><_>3 14 16 2 -1.</_><_>3 14 8 1 2.</_><_>11 15 8 1 2.</_></rects></_>
+<_><rects><_>9 11 3 14 -1.</_><_>10 11 1 14 3.</_></rects></_>
+<_><rects><_>3 12 8 8 -1.</_><_>5 12 4 8 2.</_></rects></_>
+<_><rects><_>3 14 16 2 -1.</_><_>3 14 8 1 2.</_><_>11 15 8 1 2.</_></rects></_>
+<_><rects><_>10 2 8 7 -1.</_><_>12 2 4 7 2.</_></rects></_>
+<_><rects><_>3 12 8 8 -1.</_><_>5 12 4 8 2.</_></rects></_>
+<_><rects><_>12 5 6 16 -1.</_><_>14 5 2 16 3.</_></rects></_>
+<_><rects><_>4 22 11 4 -1.</_><_>4 23 11 2 2.</_></rects></_>
+<_><rects><_>5 9 12 2 -1.</_><_>11 9 6 2 2.</_></rects></_>
+<_><rects><_>9 15 2 8 -1.</_><_>9 15 1 4 2.</_><_>10 19 1 4 2.</_></rects></_>
+<_><rects><_>13 5 4 14 -1.</_><_>13 12 4 7 2.</_></rects></_>
+<_><rects><_>6 6 9 8 -1.</_><_>6 8 9 4 2.</_></rects></_>
+<_><rects><_>13 5 4 14 -1.</_><_>13 12 4 7 2.</_></rects></_>
+<_><rects><_>10 24 2 2 -1.</_><_>10 25 2 1 2.</_></rects></_>
+<_><rects><_>10 2 8 7 -1.</_><_>12 2 4 7 2.</_></rects></_>
+<_><rects><_>0 1 2 25 -1.</_><_>1 1 1 25 2.</_></rects></_>
+<_><rects><_>1 3 20 8 -1.</_><_>1 7 20 4 2.</_></rects></_>
+<_><rects><_>1 6 20 6 -1.</_><_>11 6 10 6 2.</_></rects></_>
+<_><rects><_>0 9 2 17 -1.</_><_>1 9 1 17 2.</_></rects></_>
+<_><rects><_>2 8 8 9 -1.</_><_>4 8 4 9 2.</_></rects></_>
+<_><rects><_>9 10 1 6 -1.</_><_>9 12 1 2 3.</_></rects></_>
+<_><rects><_>9 10 1 6 -1.</_><_>9 12 1 2 3.</_></rects></_>
+<_><rects><_>2 0 6 16 -1.</_><_>2 4 6 8 2.</_></rects></_>
+<_><rects><_>17 16 2 8 -1.</_><_>17 20 2 4 2.</_></rects></_>
+<_><rects><_>10 2 8 7 -1.</_><_>12 2 4 7 2.</_></rects></_>
+<_><rects><_>7 3 8 19 -1.</_><_>9 3 4 19 2.</_></rects></_>
+<_><rects><_>1 3 20 8 -1.</_><_>1 7 20 4 2.</_></rects></_>
+<_><rects><_>5 4 17 6 -1.</_><_>5 7 17 3 2.</_></rects></_>
+<_><rects><_>1 3 21 8 -1.</_><_>1 7 21 4 2.</_></rects></_>
+<_><rects><_>4 1 3 21 -1.</_><_>5 1 1 21 3.</_></rects></_>
+<_><rects><_>3 13 1 10 -1.</_><_>3 18 1 5 2.</_></rects></_>
+<_><rects><_>4 11 15 9 -1.</_><_>9 14 5 3 9.</_></rects></_>
+<_><rects><_>0 2 21 12 -1.</_><_>7 6 7 4 9.</_></rects></_>
+<_><rects><_>4 11 15 9 -1.</_><_>9 14 5 3 9.</_></rects></_>
+<_><rects><_>4 1 3 21 -1.</_><_>5 1 1 21 3.</_></rects></_>
+<_><rects><_>2 12 2 4 -1.</_><_>3 12 1 4 2.</_></rects></_>
+<_><rects><_>4 20 3 2 -1.</_><_>4 21 3 1 2.</_></rects></_>
+<_><rects><_>8 8 2 6 -1.</_><_>8 11 2 3 2.</_></rects></_>
+<_><rects><_>0 3 20 9 -1.</_><_>0 6 20 3 3.</_></rects></_>
+<_><rects><_>6 22 8 1 -1.</_><_>10 22 4 1 2.</_></rects></_>
+<_><rects><_>3 1 15 11 -1.</_><_>8 1 5 11 3.</_></rects></_>
+<_><rects><_>4 20 3 2 -1.</_><_>4 21 3 1 2.</_></rects></_>
+<_><rects><_>8 8 2 6 -1.</_><_>8 11 2 3 2.</_></rects></_>
+<_><rects><_>0 3 20 9 -1.</_><_>0 6 20 3 3.</_></rects></_>
+<_><rects><_>0 2 21 12 -1.</_><_>7 6 7 4 9.</_></rects></_>
+<_><rects><_>0 3 20 9 -1.</_><_>0 6 20 3 3.</_></rects></_>
+<_><rects><_>0 3 20 9 -1.</_><_>0 6 20 3 3.</_></rects></_>
+<_><rects><_>8 8 2 6 -1.</_><_>8 11 2 3 2.</_></rects></_>
+<_><rects><_>0 0 2 18 -1.</_><_>0 0 1 9 2.</_><_>1 9 1 9 2.</_></rects></_>
+<_><rects><_>4 11 15 9 -1.</_><_>9 14 5 3 9.</_></rects></_>
+<_><rects><_>13 9 2 6 -1.</_><_>14 9 1 6 2.</_></rects></_>
+<_><rects><_>13 9 2 6 -1.</_><_>14 9 1 6 2.</_></rects></_>
+<_><rects><_>13 9 2 6 -1.</_><_>14 9 1 6 2.</_></rects></_>
+<_><rects><_>4 20 3 2 -1.</_><_>4 21 3 1 2.</_></rects></_>
+<_><rects><_>4 20 3 2 -1.</_><_>4 21 3 1 2.</_></rects></_>
+<_><rects><_>0 3 20 9 -1.</_><_>0 6 20 3 3.</_></rects></_>
+<_><rects><_>13 9 2 6 -1.</_><_>14 9 1 6 2.</_></rects></_>
+<_><rects><_>10 9 10 11 -1.</_><_>15 9 5 11 2.</_></rects></_>
+<_><rects><_>1 4 12 7 -1.</_><_>4 4 6 7 2.</_></rects></_>
+<_><rects><_>14 15 3 2 -1.</_><_>15 15 1 2 3.</_></rects></_>
+<_><rects><_>10 9 10 11 -1.</_><_>15 9 5 11 2.</_></rects></_>
+<_><rects><_>14 15 3 2 -1.</_><_>15 15 1 2 3.</_></rects></_>
+<_><rects><_>14 15 3 2 -1.</_><_>15 15 1 2 3.</_></rects></_>
+<_><rects><_>6 22 8 1 -1.</_><_>10 22 4 1 2.</_></rects></_>
+<_><rects><_>10 7 6 4 -1.</_><_>10 8 6 2 2.</_></rects></_>
+<_><rects><_>6 22 8 1 -1.</_><_>10 22 4 1 2.</_></rects></_>
+<_><rects><_>1 2 13 20 -1.</_><_>1 12 13 10 2.</_></rects></_>
+<_><rects><_>2 7 18 9 -1.</_><_>8 10 6 3 9.</_></rects></_>
+<_><rects><_>1 2 13 20 -1.</_><_>1 12 13 10 2.</_></rects></_>
+<_><rects><_>6 22 8 1 -1.</_><_>10 22 4 1 2.</_></rects></_>
+<_><rects><_>14 1 3 24 -1.</_><_>15 1 1 24 3.</_></rects></_>
+<_><rects><_>17 2 1 4 -1.</_><_>17 4 1 2 2.</_></rects></_>
+<_><rects><_>8 8 2 6 -1.</_><_>8 11 2 3 2.</_></rects></_>
+<_><rects><_>4 11 15 9 -1.</_><_>9 14 5 3 9.</_></rects></_>
+<_><rects><_>4 11 15 9 -1.</_><_>9 14 5 3 9.</_></rects></_>
+<_><rects><_>4 11 15 9 -1.</_><_>9 14 5 3 9.</_></rects></_>
+<_><rects><_>2 7 18 9 -1.</_><_>8 10 6 3 9.</_></rects></_>
+<_><rects><_>2 7 18 9 -1.</_><_>8 10 6 3 9.</_></rects></_>
+<_><rects><_>6 19 1 6 -1.</_><_>6 22 1 3 2.</_></rects></_>
+<_><rects><_>16 7 4 17 -1.</_><_>17 7 2 17 2.</_></rects></_>
+<_><rects><_>1 4 12 7 -1.</_><_>4 4 6 7 2.</_></rects></_>
+<_><rects><_>6 22 8 1 -1.</_><_>10 22 4 1 2.</_></rects></_>
+<_><rects><_>16 7 4 17 -1.</_><_>17 7 2 17 2.</_></rects></_>
+<_><rects><_>1 4 12 7 -1.</_><_>4 4 6 7 2.</_></rects></_>
+<_><rects><_>16 7 4 17 -1.</_><_>17 7 2 17 2.</_></rects></_>
+<_><rects><_>2 5 12 16 -1.</_><_>2 13 12 8 2.</_></rects></_>
+<_><rects><_>8 6 2 9 -1.</_><_>9 6 1 9 2.</_></rects></_>
+<_><rects><_>14 8 2 12 -1.</_><_>14 8 1 6 2.</_><_>15 14 1 6 2.</_></rects></_>
+<_><rects><_>12 16 6 6 -1.</_><_>12 16 3 3 2.</_><_>15 19 3 3 2.</_></rects></_>
+<_><rects><_>8 6 2 9 -1.</_><_>9 6 1 9 2.</_></rects></_>
+<_><rects><_>2 5 12 16 -1.</_><_>2 13 12 8 2.</_></rects></_>
+<_><rects><_>17 0 5 18 -1.</_><_>17 9 5 9 2.</_></rects></_>
+<_><rects><_>0 3 3 6 -1.</_><_>1 5 1 2 9.</_></rects></_>
+<_><rects><_>8 2 8 12 -1.</_><_>8 2 4 6 2.</_><_>12 8 4 6 2.</_></rects></_>
+<_><rects><_>0 3 3 6 -1.</_><_>1 5 1 2 9.</_></rects></_>
+<_><rects><_>8 2 8 12 -1.</_><_>8 2 4 6 2.</_><_>12 8 4 6 2.</_></rects></_>
+<_><rects><_>12 16 6 6 -1.</_><_>12 16 3 3 2.</_><_>15 19 3 3 2.</_></rects></_>
+<_><rects><_>12 16 6 6 -1.</_><_>12 16 3 3 2.</_><_>15 19 3 3 2.</_></rects></_>
+<_><rects><_>8 17 3 2 -1.</_><_>9 17 1 2 3.</_></rects></_>
+<_><rects><_>18 11 4 10 -1.</_><_>20 11 2 10 2.</_></rects></_>
+<_><rects><_>14 7 2 10 -1.</_><_>15 7 1 10 2.</_></rects></_>
+<_><rects><_>7 16 10 4 -1.</_><_>7 18 10 2 2.</_></rects></_>
+<_><rects><_>7 16 10 4 -1.</_><_>7 18 10 2 2.</_></rects></_>
+<_><rects><_>12 16 6 6 -1.</_><_>12 16 3 3 2.</_><_>15 19 3 3 2.</_></rects></_>
+<_><rects><_>14 7 2 10 -1.</_><_>15 7 1 10 2.</_></rects></_>
+<_><rects><_>2 5 12 16 -1.</_><_>2 13 12 8 2.</_></rects></_>
+<_><rects><_>18 11 4 10 -1.</_><_>20 11 2 10 2.</_></rects></_>
+<_><rects><_>2 5 12 16 -1.</_><_>2 13 12 8 2.</_></rects></_>
+<_><rects><_>12 16 6 6 -1.</_><_>12 16 3 3 2.</_><_>15 19 3 3 2.</_></rects></_>
+<_><rects><_>2 5 12 16 -1.</_><_>2 13 12 8 2.</_></rects></_>
+<_><rects><_>5 5 12 8 -1.</_><_>5 5 6 4 2.</_><_>11 9 6 4 2.</_></rects></_>
+<_><rects><_>3 6 4 12 -1.</_><_>5 6 2 12 2.</_></rects></_>
+<_><rects><_>14 4 3 4 -1.</_><_>15 4 1 4 3.</_></rects></_>
+<_><rects><_>14 4 3 4 -1.</_><_>15 4 1 4 3.</_></rects></_>
+<_><rects><_>12 16 6 6 -1.</_><_>12 16 3 3 2.</_><_>15 19 3 3 2.</_></rects></_>
+<_><rects><_>14 7 2 10 -1.</_><_>15 7 1 10 2.</_></rects></_>
+<_><rects><_>5 5 12 8 -1.</_><_>5 5 6 4 2.</_><_>11 9 6 4 2.</_></rects></_>
+<_><rects><_>18 11 4 10 -1.</_><_>20 11 2 10 2.</_></rects></_>
+<_><rects><_>18 11 4 10 -1.</_><_>20 11 2 10 2.</_></rects></_>
+<_><rects><_>19 12 2 2 -1.</_><_>19 12 1 1 2.</_><_>20 13 1 1 2.</_></rects></_>
+<_><rects><_>12 19 3 7 -1.</_><_>13 19 1 7 3.</_></rects></_>
+<_><rects><_>19 12 2 2 -1.</_><_>19 12 1 1 2.</_><_>20 13 1 1 2.</_></rects></_>
+<_><rects><_>15 15 2 8 -1.</_><_>15 17 2 4 2.</_></rects></_>
+<_><rects><_>18 11 4 10 -1.</_><_>20 11 2 10 2.</_></rects></_>
+<_><rects><_>2 5 12 16 -1.</_><_>2 13 12 8 2.</_></rects></_>
+<_><rects><_>5 5 2 20 -1.</_><_>5 15 2 10 2.</_></rects></_>
+<_><rects><_>10 9 7 4 -1.</_><_>10 10 7 2 2.</_></rects></_>
+<_><rects><_>16 18 3 4 -1.</_><_>16 19 3 2 2.</_></rects></_>
+<_><rects><_>6 5 12 6 -1.</_><_>10 5 4 6 3.</_></rects></_>
+<_><rects><_>4 3 18 17 -1.</_><_>10 3 6 17 3.</_></rects></_>
+<_><rects><_>16 18 3 4 -1.</_><_>16 19 3 2 2.</_></rects></_>
+<_><rects><_>2 5 12 16 -1.</_><_>2 13 12 8 2.</_></rects></_>
+<_><rects><_>5 5 2 20 -1.</_><_>5 15 2 10 2.</_></rects></_>
+<_><rects><_>8 6 2 4 -1.</_><_>8 8 2 2 2.</_></rects></_>
+<_><rects><_>8 2 8 22 -1.</_><_>10 2 4 22 2.</_></rects></_>
+<_><rects><_>6 5 12 6 -1.</_><_>10 5 4 6 3.</_></rects></_>
+<_><rects><_>8 2 8 22 -1.</_><_>10 2 4 22 2.</_></rects></_>
+<_><rects><_>2 5 12 16 -1.</_><_>2 13 12 8 2.</_></rects></_>
+<_><rects><_>10 9 7 4 -1.</_><_>10 10 7 2 2.</_></rects></_>
+<_><rects><_>6 5 12 6 -1.</_><_>10 5 4 6 3.</_></rects></_>
+<_><rects><_>16 2 5 6 -1.</_><_>16 5 5 3 2.</_></rects></_>
+<_><rects><_>1 21 14 4 -1.</_><_>1 22 14 2 2.</_></rects></_>
+<_><rects><_>1 21 14 4 -1.</_><_>1 22 14 2 2.</_></rects></_>
+<_><rects><_>10 5 12 4 -1.</_><_>10 6 12 2 2.</_></rects></_>
+<_><rects><_>1 6 5 10 -1.</_><_>1 11 5 5 2.</_></rects></_>
+<_><rects><_>6 3 16 3 -1.</_><_>6 4 16 1 3.</_></rects></_>
+<_><rects><_>1 21 14 4 -1.</_><_>1 22 14 2 2.</_></rects></_>
+<_><rects><_>1 4 12 18 -1.</_><_>1 4 6 9 2.</_><_>7 13 6 9 2.</_></rects></_>
+<_><rects><_>9 5 12 4 -1.</_><_>9 6 12 2 2.</_></rects></_>
+<_><rects><_>8 20 6 2 -1.</_><_>8 20 3 1 2.</_><_>11 21 3 1 2.</_></rects></_>
+<_><rects><_>9 9 3 8 -1.</_><_>9 13 3 4 2.</_></rects></_>
+<_><rects><_>10 5 12 4 -1.</_><_>10 6 12 2 2.</_></rects></_>
+<_><rects><_>16 5 4 1 -1.</_><_>18 5 2 1 2.</_></rects></_>
+<_><rects><_>9 9 3 8 -1.</_><_>9 13 3 4 2.</_></rects></_>
+<_><rects><_>15 6 2 3 -1.</_><_>15 7 2 1 3.</_></rects></_>
+<_><rects><_>16 5 4 1 -1.</_><_>18 5 2 1 2.</_></rects></_>
+<_><rects><_>1 4 12 18 -1.</_><_>1 4 6 9 2.</_><_>7 13 6 9 2.</_></rects></_>
+<_><rects><_>2 3 3 14 -1.</_><_>2 10 3 7 2.</_></rects></_>
+<_><rects><_>10 5 12 4 -1.</_><_>10 6 12 2 2.</_></rects></_>
+<_><rects><_>10 5 12 4 -1.</_><_>10 6 12 2 2.</_></rects></_>
+<_><rects><_>1 0 2 4 -1.</_><_>2 0 1 4 2.</_></rects></_>
+<_><rects><_>5 16 12 2 -1.</_><_>5 17 12 1 2.</_></rects></_>
+<_><rects><_>1 6 5 10 -1.</_><_>1 11 5 5 2.</_></rects></_>
+<_><rects><_>6 3 16 3 -1.</_><_>6 4 16 1 3.</_></rects></_>
+<_><rects><_>1 6 5 10 -1.</_><_>1 11 5 5 2.</_></rects></_>
+<_><rects><_>1 21 14 4 -1.</_><_>1 22 14 2 2.</_></rects></_>
+<_><rects><_>1 0 2 4 -1.</_><_>2 0 1 4 2.</_></rects></_>
+<_><rects><_>10 5 12 4 -1.</_><_>10 6 12 2 2.</_></rects></_>
+<_><rects><_>0 9 9 9 -1.</_><_>3 12 3 3 9.</_></rects></_>
+<_><rects><_>14 13 5 4 -1.</_><_>14 14 5 2 2.</_></rects></_>
+<_><rects><_>9 9 3 8 -1.</_><_>9 13 3 4 2.</_></rects></_>
+<_><rects><_>9 9 3 8 -1.</_><_>9 13 3 4 2.</_></rects></_>
+<_><rects><_>14 13 5 4 -1.</_><_>14 14 5 2 2.</_></rects></_>
+<_><rects><_>1 21 14 4 -1.</_><_>1 22 14 2 2.</_></rects></_>
+<_><rects><_>1 6 5 10 -1.</_><_>1 11 5 5 2.</_></rects></_>
+<_><rects><_>8 20 6 2 -1.</_><_>8 20 3 1 2.</_><_>11 21 3 1 2.</_></rects></_>
+<_><rects><_>1 21 14 4 -1.</_><_>1 22 14 2 2.</_></rects></_>
+<_><rects><_>1 21 14 4 -1.</_><_>1 22 14 2 2.</_></rects></_>
+<_><rects><_>15 6 2 3 -1.</_><_>15 7 2 1 3.</_></rects></_>
+<_><rects><_>19 12 2 2 -1.</_><_>19 12 1 1 2.</_><_>20 13 1 1 2.</_></rects></_>
+<_><rects><_>19 12 2 2 -1.</_><_>19 12 1 1 2.</_><_>20 13 1 1 2.</_></rects></_>
+<_><rects><_>9 9 3 8 -1.</_><_>9 13 3 4 2.</_></rects></_>
+<_><rects><_>8 12 5 4 -1.</_><_>8 13 5 2 2.</_></rects></_>
+<_><rects><_>8 12 5 4 -1.</_><_>8 13 5 2 2.</_></rects></_>
+<_><rects><_>4 4 16 6 -1.</_><_>4 6 16 2 3.</_></rects></_>
+<_><rects><_>4 4 16 6 -1.</_><_>4 6 16 2 3.</_></rects></_>
+<_><rects><_>4 14 8 4 -1.</_><_>4 14 4 2 2.</_><_>8 16 4 2 2.</_></rects></_>
+<_><rects><_>10 5 11 4 -1.</_><_>10 6 11 2 2.</_></rects></_>
+<_><rects><_>6 3 16 3 -1.</_><_>6 4 16 1 3.</_></rects></_>
+<_><rects><_>12 11 4 1 -1.</_><_>13 11 2 1 2.</_></rects></_>
+<_><rects><_>7 6 4 10 -1.</_><_>8 6 2 10 2.</_></rects></_>
+<_><rects><_>10 5 11 4 -1.</_><_>10 6 11 2 2.</_></rects></_>
+<_><rects><_>9 5 12 4 -1.</_><_>9 6 12 2 2.</_></rects></_>
+<_><rects><_>1 3 13 9 -1.</_><_>1 6 13 3 3.</_></rects></_>
+<_><rects><_>1 0 2 4 -1.</_><_>2 0 1 4 2.</_></rects></_>
+<_><rects><_>7 6 4 10 -1.</_><_>8 6 2 10 2.</_></rects></_>
+<_><rects><_>5 12 8 3 -1.</_><_>5 13 8 1 3.</_></rects></_>
+<_><rects><_>3 5 10 5 -1.</_><_>8 5 5 5 2.</_></rects></_>
+<_><rects><_>5 6 15 6 -1.</_><_>5 8 15 2 3.</_></rects></_>
+<_><rects><_>8 7 6 10 -1.</_><_>11 7 3 10 2.</_></rects></_>
+<_><rects><_>1 6 19 6 -1.</_><_>1 8 19 2 3.</_></rects></_>
+<_><rects><_>5 12 8 3 -1.</_><_>5 13 8 1 3.</_></rects></_>
+<_><rects><_>4 7 9 8 -1.</_><_>7 7 3 8 3.</_></rects></_>
+<_><rects><_>4 11 4 12 -1.</_><_>4 17 4 6 2.</_></rects></_>
+<_><rects><_>8 7 6 10 -1.</_><_>11 7 3 10 2.</_></rects></_>
+<_><rects><_>13 2 3 6 -1.</_><_>13 5 3 3 2.</_></rects></_>
+<_><rects><_>10 4 6 15 -1.</_><_>13 4 3 15 2.</_></rects></_>
+<_><rects><_>5 2 6 9 -1.</_><_>7 5 2 3 9.</_></rects></_>
+<_><rects><_>8 7 6 10 -1.</_><_>11 7 3 10 2.</_></rects></_>
+<_><rects><_>4 11 4 12 -1.</_><_>4 17 4 6 2.</_></rects></_>
+<_><rects><_>10 4 6 15 -1.</_><_>13 4 3 15 2.</_></rects></_>
+<_><rects><_>5 2 6 9 -1.</_><_>7 5 2 3 9.</_></rects></_>
+<_><rects><_>8 7 6 10 -1.</_><_>11 7 3 10 2.</_></rects></_>
+<_><rects><_>2 2 9 4 -1.</_><_>2 4 9 2 2.</_></rects></_>
+<_><rects><_>2 2 9 4 -1.</_><_>2 4 9 2 2.</_></rects></_>
+<_><rects><_>8 7 6 10 -1.</_><_>11 7 3 10 2.</_></rects></_>
+<_><rects><_>5 2 6 9 -1.</_><_>7 5 2 3 9.</_></rects></_>
+<_><rects><_>8 17 2 4 -1.</_><_>8 19 2 2 2.</_></rects></_>
+<_><rects><_>7 2 12 6 -1.</_><_>10 2 6 6 2.</_></rects></_>
+<_><rects><_>8 17 2 4 -1.</_><_>8 19 2 2 2.</_></rects></_>
+<_><rects><_>15 1 1 6 -1.</_><_>15 4 1 3 2.</_></rects></_>
+<_><rects><_>2 2 9 4 -1.</_><_>2 4 9 2 2.</_></rects></_>
+<_><rects><_>4 11 5 12 -1.</_><_>4 17 5 6 2.</_></rects></_>
+<_><rects><_>9 7 8 2 -1.</_><_>9 7 4 1 2.</_><_>13 8 4 1 2.</_></rects></_>
+<_><rects><_>1 6 19 6 -1.</_><_>1 8 19 2 3.</_></rects></_>
+<_><rects><_>11 0 8 4 -1.</_><_>15 0 4 4 2.</_></rects></_>
+<_><rects><_>11 0 8 4 -1.</_><_>15 0 4 4 2.</_></rects></_>
+<_><rects><_>15 1 1 6 -1.</_><_>15 4 1 3 2.</_></rects></_>
+<_><rects><_>15 1 1 6 -1.</_><_>15 4 1 3 2.</_></rects></_>
+<_><rects><_>6 2 4 8 -1.</_><_>6 2 2 4 2.</_><_>8 6 2 4 2.</_></rects></_>
+<_><rects><_>6 2 4 8 -1.</_><_>6 2 2 4 2.</_><_>8 6 2 4 2.</_></rects></_>
+<_><rects><_>5 6 15 6 -1.</_><_>5 8 15 2 3.</_></rects></_>
+<_><rects><_>1 6 19 6 -1.</_><_>1 8 19 2 3.</_></rects></_>
+<_><rects><_>9 7 8 2 -1.</_><_>9 7 4 1 2.</_><_>13 8 4 1 2.</_></rects></_>
+<_><rects><_>9 7 8 2 -1.</_><_>9 7 4 1 2.</_><_>13 8 4 1 2.</_></rects></_>
+<_><rects><_>3 1 6 23 -1.</_><_>5 1 2 23 3.</_></rects></_>
+<_><rects><_>3 1 6 23 -1.</_><_>5 1 2 23 3.</_></rects></_>
+<_><rects><_>4 11 4 12 -1.</_><_>4 17 4 6 2.</_></rects></_>
+<_><rects><_>4 11 5 12 -1.</_><_>4 17 5 6 2.</_></rects></_>
+<_><rects><_>11 0 8 4 -1.</_><_>15 0 4 4 2.</_></rects></_>
+<_><rects><_>6 2 4 8 -1.</_><_>6 2 2 4 2.</_><_>8 6 2 4 2.</_></rects></_>
+<_><rects><_>4 11 4 12 -1.</_><_>4 17 4 6 2.</_></rects></_>
+<_><rects><_>5 13 3 9 -1.</_><_>6 13 1 9 3.</_></rects></_>
+<_><rects><_>11 0 8 4 -1.</_><_>15 0 4 4 2.</_></rects></_>
+<_><rects><_>11 0 8 4 -1.</_><_>15 0 4 4 2.</_></rects></_>
+<_><rects><_>5 13 3 9 -1.</_><_>6 13 1 9 3.</_></rects></_>
+<_><rects><_>11 0 8 4 -1.</_><_>15 0 4 4 2.</_></rects></_>
+<_><rects><_>5 13 3 9 -1.</_><_>6 13 1 9 3.</_></rects></_>
+<_><rects><_>3 1 6 23 -1.</_><_>5 1 2 23 3.</_></rects></_>
+<_><rects><_>3 18 12 2 -1.</_><_>3 18 6 1 2.</_><_>9 19 6 1 2.</_></rects></_>
+<_><rects><_>4 17 10 2 -1.</_><_>4 17 5 1 2.</_><_>9 18 5 1 2.</_></rects></_>
+<_><rects><_>4 17 10 2 -1.</_><_>4 17 5 1 2.</_><_>9 18 5 1 2.</_></rects></_>
+<_><rects><_>11 6 2 6 -1.</_><_>12 6 1 6 2.</_></rects></_>
+<_><rects><_>3 18 12 2 -1.</_><_>3 18 6 1 2.</_><_>9 19 6 1 2.</_></rects></_>
+<_><rects><_>13 9 3 4 -1.</_><_>13 11 3 2 2.</_></rects></_>
+<_><rects><_>5 10 8 15 -1.</_><_>9 10 4 15 2.</_></rects></_>
+<_><rects><_>1 3 21 16 -1.</_><_>1 7 21 8 2.</_></rects></_>
+<_><rects><_>1 3 21 16 -1.</_><_>1 7 21 8 2.</_></rects></_>
+<_><rects><_>11 7 9 19 -1.</_><_>14 7 3 19 3.</_></rects></_>
+<_><rects><_>11 6 4 15 -1.</_><_>11 11 4 5 3.</_></rects></_>
+<_><rects><_>14 16 4 8 -1.</_><_>15 16 2 8 2.</_></rects></_>
+<_><rects><_>11 7 9 19 -1.</_><_>14 7 3 19 3.</_></rects></_>
+<_><rects><_>6 6 6 1 -1.</_><_>8 6 2 1 3.</_></rects></_>
+<_><rects><_>18 2 4 4 -1.</_><_>18 4 4 2 2.</_></rects></_>
+<_><rects><_>13 9 3 4 -1.</_><_>13 11 3 2 2.</_></rects></_>
+<_><rects><_>1 3 2 12 -1.</_><_>1 9 2 6 2.</_></rects></_>
+<_><rects><_>11 7 9 19 -1.</_><_>14 7 3 19 3.</_></rects></_>
+<_><rects><_>7 9 5 12 -1.</_><_>7 13 5 4 3.</_></rects></_>
+<_><rects><_>7 19 2 4 -1.</_><_>7 20 2 2 2.</_></rects></_>
+<_><rects><_>11 7 9 19 -1.</_><_>14 7 3 19 3.</_></rects></_>
+<_><rects><_>8 10 8 1 -1.</_><_>10 10 4 1 2.</_></rects></_>
+<_><rects><_>11 7 9 19 -1.</_><_>14 7 3 19 3.</_></rects></_>
+<_><rects><_>8 10 8 1 -1.</_><_>10 10 4 1 2.</_></rects></_>
+<_><rects><_>9 19 1 4 -1.</_><_>9 20 1 2 2.</_></rects></_>
+<_><rects><_>7 9 5 12 -1.</_><_>7 13 5 4 3.</_></rects></_>
+<_><rects><_>7 9 5 12 -1.</_><_>7 13 5 4 3.</_></rects></_>
+<_><rects><_>0 15 17 8 -1.</_><_>0 17 17 4 2.</_></rects></_>
+<_><rects><_>18 13 2 6 -1.</_><_>18 13 1 3 2.</_><_>19 16 1 3 2.</_></rects></_>
+<_><rects><_>11 7 9 19 -1.</_><_>14 7 3 19 3.</_></rects></_>
+<_><rects><_>15 1 6 3 -1.</_><_>17 1 2 3 3.</_></rects></_>
+<_><rects><_>2 15 10 2 -1.</_><_>7 15 5 2 2.</_></rects></_>
+<_><rects><_>0 15 17 8 -1.</_><_>0 17 17 4 2.</_></rects></_>
+<_><rects><_>3 5 10 5 -1.</_><_>8 5 5 5 2.</_></rects></_>
+<_><rects><_>0 3 3 16 -1.</_><_>0 7 3 8 2.</_></rects></_>
+<_><rects><_>1 17 1 9 -1.</_><_>1 20 1 3 3.</_></rects></_>
+<_><rects><_>8 7 4 5 -1.</_><_>9 7 2 5 2.</_></rects></_>
+<_><rects><_>1 17 1 9 -1.</_><_>1 20 1 3 3.</_></rects></_>
+<_><rects><_>6 7 8 8 -1.</_><_>6 7 4 4 2.</_><_>10 11 4 4 2.</_></rects></_>
+<_><rects><_>3 5 10 5 -1.</_><_>8 5 5 5 2.</_></rects></_>
+<_><rects><_>18 13 2 6 -1.</_><_>18 13 1 3 2.</_><_>19 16 1 3 2.</_></rects></_>
+<_><rects><_>6 7 8 8 -1.</_><_>6 7 4 4 2.</_><_>10 11 4 4 2.</_></rects></_>
+<_><rects><_>2 16 10 1 -1.</_><_>7 16 5 1 2.</_></rects></_>
+<_><rects><_>8 7 4 5 -1.</_><_>9 7 2 5 2.</_></rects></_>
+<_><rects><_>11 7 9 19 -1.</_><_>14 7 3 19 3.</_></rects></_>
+<_><rects><_>2 16 10 1 -1.</_><_>7 16 5 1 2.</_></rects></_>
+<_><rects><_>8 7 4 5 -1.</_><_>9 7 2 5 2.</_></rects></_>
+<_><rects><_>15 1 6 3 -1.</_><_>17 1 2 3 3.</_></rects></_>
+<_><rects><_>8 7 4 5 -1.</_><_>9 7 2 5 2.</_></rects></_>
+<_><rects><_>7 9 6 6 -1.</_><_>7 9 3 3 2.</_><_>10 12 3 3 2.</_></rects></_>
+<_><rects><_>0 15 17 8 -1.</_><_>0 17 17 4 2.</_></rects></_>
+<_><rects><_>7 3 12 5 -1.</_><_>10 3 6 5 2.</_></rects></_>
+<_><rects><_>0 3 3 16 -1.</_><_>0 7 3 8 2.</_></rects></_>
+<_><rects><_>0 15 17 8 -1.</_><_>0 17 17 4 2.</_></rects></_>
+<_><rects><_>6 7 8 8 -1.</_><_>6 7 4 4 2.</_><_>10 11 4 4 2.</_></rects></_>
+<_><rects><_>0 3 3 16 -1.</_><_>0 7 3 8 2.</_></rects></_>
+<_><rects><_>1 1 1 4 -1.</_><_>1 2 1 2 2.</_></rects></_>
+<_><rects><_>11 2 3 9 -1.</_><_>12 2 1 9 3.</_></rects></_>
+<_><rects><_>6 1 8 2 -1.</_><_>6 2 8 1 2.</_></rects></_>
+<_><rects><_>4 11 8 13 -1.</_><_>8 11 4 13 2.</_></rects></_>
+<_><rects><_>6 1 8 2 -1.</_><_>6 2 8 1 2.</_></rects></_>
+<_><rects><_>0 15 21 6 -1.</_><_>0 18 21 3 2.</_></rects></_>
+<_><rects><_>10 2 12 2 -1.</_><_>10 2 6 1 2.</_><_>16 3 6 1 2.</_></rects></_>
+<_><rects><_>13 16 3 2 -1.</_><_>14 16 1 2 3.</_></rects></_>
+<_><rects><_>2 8 15 8 -1.</_><_>2 12 15 4 2.</_></rects></_>
+<_><rects><_>13 16 3 2 -1.</_><_>14 16 1 2 3.</_></rects></_>
+<_><rects><_>5 0 10 12 -1.</_><_>5 4 10 4 3.</_></rects></_>
+<_><rects><_>2 8 15 8 -1.</_><_>2 12 15 4 2.</_></rects></_>
+<_><rects><_>10 2 12 2 -1.</_><_>10 2 6 1 2.</_><_>16 3 6 1 2.</_></rects></_>
+<_><rects><_>4 7 9 16 -1.</_><_>4 15 9 8 2.</_></rects></_>
+<_><rects><_>10 7 7 9 -1.</_><_>10 10 7 3 3.</_></rects></_>
+<_><rects><_>4 7 9 16 -1.</_><_>4 15 9 8 2.</_></rects></_>
+<_><rects><_>10 7 7 9 -1.</_><_>10 10 7 3 3.</_></rects></_>
+<_><rects><_>8 2 14 2 -1.</_><_>8 2 7 1 2.</_><_>15 3 7 1 2.</_></rects></_>
+<_><rects><_>8 2 14 2 -1.</_><_>8 2 7 1 2.</_><_>15 3 7 1 2.</_></rects></_>
+<_><rects><_>4 7 9 16 -1.</_><_>4 15 9 8 2.</_></rects></_>
+<_><rects><_>4 7 9 16 -1.</_><_>4 15 9 8 2.</_></rects></_>
+<_><rects><_>8 1 3 10 -1.</_><_>9 1 1 10 3.</_></rects></_>
+<_><rects><_>10 2 12 2 -1.</_><_>10 2 6 1 2.</_><_>16 3 6 1 2.</_></rects></_>
+<_><rects><_>2 8 15 8 -1.</_><_>2 12 15 4 2.</_></rects></_>
+<_><rects><_>5 0 10 12 -1.</_><_>5 4 10 4 3.</_></rects></_>
+<_><rects><_>10 2 12 2 -1.</_><_>10 2 6 1 2.</_><_>16 3 6 1 2.</_></rects></_>
+<_><rects><_>8 2 10 3 -1.</_><_>8 3 10 1 3.</_></rects></_>
+<_><rects><_>2 8 15 8 -1.</_><_>2 12 15 4 2.</_></rects></_>
+<_><rects><_>4 9 12 5 -1.</_><_>10 9 6 5 2.</_></rects></_>
+<_><rects><_>4 5 2 12 -1.</_><_>4 8 2 6 2.</_></rects></_>
+<_><rects><_>4 9 12 5 -1.</_><_>10 9 6 5 2.</_></rects></_>
+<_><rects><_>4 5 2 12 -1.</_><_>4 8 2 6 2.</_></rects></_>
+<_><rects><_>4 5 2 12 -1.</_><_>4 8 2 6 2.</_></rects></_>
+<_><rects><_>4 5 2 12 -1.</_><_>4 8 2 6 2.</_></rects></_>
+<_><rects><_>4 5 2 12 -1.</_><_>4 8 2 6 2.</_></rects></_>
+<_><rects><_>9 7 4 18 -1.</_><_>9 13 4 6 3.</_></rects></_>
+<_><rects><_>9 7 4 18 -1.</_><_>9 13 4 6 3.</_></rects></_>
+<_><rects><_>9 7 4 18 -1.</_><_>9 13 4 6 3.</_></rects></_>
+<_><rects><_>2 2 15 7 -1.</_><_>7 2 5 7 3.</_></rects></_>
+<_><rects><_>8 2 14 2 -1.</_><_>8 2 7 1 2.</_><_>15 3 7 1 2.</_></rects></_>
+<_><rects><_>8 2 14 2 -1.</_><_>8 2 7 1 2.</_><_>15 3 7 1 2.</_></rects></_>
+<_><rects><_>2 2 15 7 -1.</_><_>7 2 5 7 3.</_></rects></_>
+<_><rects><_>3 3 18 20 -1.</_><_>3 3 9 10 2.</_><_>12 13 9 10 2.</_></rects></_>
+<_><rects><_>4 5 2 12 -1.</_><_>4 8 2 6 2.</_></rects></_>
+<_><rects><_>3 3 18 20 -1.</_><_>3 3 9 10 2.</_><_>12 13 9 10 2.</_></rects></_>
+<_><rects><_>3 3 18 20 -1.</_><_>3 3 9 10 2.</_><_>12 13 9 10 2.</_></rects></_>
+<_><rects><_>5 0 10 12 -1.</_><_>5 4 10 4 3.</_></rects></_>
+<_><rects><_>5 0 10 12 -1.</_><_>5 4 10 4 3.</_></rects></_>
+<_><rects><_>3 3 18 20 -1.</_><_>3 3 9 10 2.</_><_>12 13 9 10 2.</_></rects></_>
+<_><rects><_>2 8 15 8 -1.</_><_>2 12 15 4 2.</_></rects></_>
+<_><rects><_>4 3 18 20 -1.</_><_>4 3 9 10 2.</_><_>13 13 9 10 2.</_></rects></_>
+<_><rects><_>4 3 18 20 -1.</_><_>4 3 9 10 2.</_><_>13 13 9 10 2.</_></rects></_>
+<_><rects><_>4 3 18 20 -1.</_><_>4 3 9 10 2.</_><_>13 13 9 10 2.</_></rects></_>
+<_><rects><_>4 3 18 20 -1.</_><_>4 3 9 10 2.</_><_>13 13 9 10 2.</_></rects></_>
+<_><rects><_>9 7 4 18 -1.</_><_>9 13 4 6 3.</_></rects></_>
+<_><rects><_>4 5 2 12 -1.</_><_>4 8 2 6 2.</_></rects></_>
+<_><rects><_>9 18 6 4 -1.</_><_>9 19 6 2 2.</_></rects></_>
+<_><rects><_>1 9 6 4 -1.</_><_>4 9 3 4 2.</_></rects></_>
+<_><rects><_>9 18 6 4 -1.</_><_>9 19 6 2 2.</_></rects></_>
+<_><rects><_>7 17 8 6 -1.</_><_>7 17 4 3 2.</_><_>11 20 4 3 2.</_></rects></_>
+<_><rects><_>2 20 14 5 -1.</_><_>9 20 7 5 2.</_></rects></_>
+<_><rects><_>2 1 16 12 -1.</_><_>2 5 16 4 3.</_></rects></_>
+<_><rects><_>2 7 2 1 -1.</_><_>3 7 1 1 2.</_></rects></_>
+<_><rects><_>2 8 2 6 -1.</_><_>3 8 1 6 2.</_></rects></_>
+<_><rects><_>4 12 6 12 -1.</_><_>4 15 6 6 2.</_></rects></_>
+<_><rects><_>0 12 6 4 -1.</_><_>0 12 3 2 2.</_><_>3 14 3 2 2.</_></rects></_>
+<_><rects><_>1 7 12 6 -1.</_><_>5 9 4 2 9.</_></rects></_>
+<_><rects><_>0 9 6 4 -1.</_><_>3 9 3 4 2.</_></rects></_>
+<_><rects><_>12 20 8 3 -1.</_><_>14 20 4 3 2.</_></rects></_>
+<_><rects><_>2 6 2 2 -1.</_><_>3 6 1 2 2.</_></rects></_>
+<_><rects><_>8 13 8 6 -1.</_><_>8 13 4 3 2.</_><_>12 16 4 3 2.</_></rects></_>
+<_><rects><_>4 12 6 12 -1.</_><_>4 15 6 6 2.</_></rects></_>
+<_><rects><_>12 20 8 3 -1.</_><_>14 20 4 3 2.</_></rects></_>
+<_><rects><_>1 5 6 6 -1.</_><_>4 5 3 6 2.</_></rects></_>
+<_><rects><_>1 7 12 6 -1.</_><_>5 9 4 2 9.</_></rects></_>
+<_><rects><_>12 4 4 13 -1.</_><_>13 4 2 13 2.</_></rects></_>
+<_><rects><_>12 20 8 3 -1.</_><_>14 20 4 3 2.</_></rects></_>
+<_><rects><_>1 5 6 6 -1.</_><_>4 5 3 6 2.</_></rects></_>
+<_><rects><_>4 12 6 12 -1.</_><_>4 15 6 6 2.</_></rects></_>
+<_><rects><_>12 4 4 13 -1.</_><_>13 4 2 13 2.</_></rects></_>
+<_><rects><_>2 6 2 2 -1.</_><_>3 6 1 2 2.</_></rects></_>
+<_><rects><_>0 16 12 4 -1.</_><_>0 18 12 2 2.</_></rects></_>
+<_><rects><_>12 20 8 3 -1.</_><_>14 20 4 3 2.</_></rects></_>
+<_><rects><_>2 8 2 6 -1.</_><_>3 8 1 6 2.</_></rects></_>
+<_><rects><_>2 6 2 2 -1.</_><_>3 6 1 2 2.</_></rects></_>
+<_><rects><_>2 8 2 6 -1.</_><_>3 8 1 6 2.</_></rects></_>
+<_><rects><_>2 6 2 2 -1.</_><_>3 6 1 2 2.</_></rects></_>
+<_><rects><_>12 8 9 6 -1.</_><_>12 10 9 2 3.</_></rects></_>
+<_><rects><_>12 20 8 3 -1.</_><_>14 20 4 3 2.</_></rects></_>
+<_><rects><_>12 8 9 6 -1.</_><_>12 10 9 2 3.</_></rects></_>
+<_><rects><_>4 12 6 12 -1.</_><_>4 15 6 6 2.</_></rects></_>
+<_><rects><_>0 18 9 4 -1.</_><_>0 20 9 2 2.</_></rects></_>
+<_><rects><_>2 12 12 8 -1.</_><_>2 16 12 4 2.</_></rects></_>
+<_><rects><_>12 8 9 6 -1.</_><_>12 10 9 2 3.</_></rects></_>
+<_><rects><_>2 8 2 6 -1.</_><_>3 8 1 6 2.</_></rects></_>
+<_><rects><_>12 8 9 6 -1.</_><_>12 10 9 2 3.</_></rects></_>
+<_><rects><_>0 18 9 4 -1.</_><_>0 20 9 2 2.</_></rects></_>
+<_><rects><_>1 6 21 12 -1.</_><_>1 9 21 6 2.</_></rects></_>
+<_><rects><_>12 8 9 6 -1.</_><_>12 10 9 2 3.</_></rects></_>
+<_><rects><_>2 12 12 8 -1.</_><_>2 16 12 4 2.</_></rects></_>
+<_><rects><_>12 8 9 6 -1.</_><_>12 10 9 2 3.</_></rects></_>
+<_><rects><_>2 7 2 1 -1.</_><_>3 7 1 1 2.</_></rects></_>
+<_><rects><_>12 20 8 3 -1.</_><_>14 20 4 3 2.</_></rects></_>
+<_><rects><_>2 12 12 8 -1.</_><_>2 16 12 4 2.</_></rects></_>
+<_><rects><_>12 20 8 3 -1.</_><_>14 20 4 3 2.</_></rects></_>
+<_><rects><_>0 18 22 4 -1.</_><_>0 20 22 2 2.</_></rects></_>
+<_><rects><_>8 14 12 6 -1.</_><_>12 16 4 2 9.</_></rects></_>
+<_><rects><_>0 18 22 4 -1.</_><_>0 20 22 2 2.</_></rects></_>
+<_><rects><_>12 20 8 3 -1.</_><_>14 20 4 3 2.</_></rects></_>
+<_><rects><_>8 14 12 6 -1.</_><_>12 16 4 2 9.</_></rects></_>
+<_><rects><_>12 8 9 6 -1.</_><_>12 10 9 2 3.</_></rects></_>
+<_><rects><_>8 10 8 14 -1.</_><_>8 10 4 7 2.</_><_>12 17 4 7 2.</_></rects></_>
+<_><rects><_>3 18 16 3 -1.</_><_>3 19 16 1 3.</_></rects></_>
+<_><rects><_>3 18 16 3 -1.</_><_>3 19 16 1 3.</_></rects></_>
+<_><rects><_>1 15 10 4 -1.</_><_>1 16 10 2 2.</_></rects></_>
+<_><rects><_>1 15 10 4 -1.</_><_>1 16 10 2 2.</_></rects></_>
+<_><rects><_>1 15 10 4 -1.</_><_>1 16 10 2 2.</_></rects></_>
+<_><rects><_>13 3 6 20 -1.</_><_>16 3 3 20 2.</_></rects></_>
+<_><rects><_>4 5 6 5 -1.</_><_>7 5 3 5 2.</_></rects></_>
+<_><rects><_>11 3 9 14 -1.</_><_>11 10 9 7 2.</_></rects></_>
+<_><rects><_>14 9 6 17 -1.</_><_>16 9 2 17 3.</_></rects></_>
+<_><rects><_>8 0 2 6 -1.</_><_>8 3 2 3 2.</_></rects></_>
+<_><rects><_>10 3 9 14 -1.</_><_>10 10 9 7 2.</_></rects></_>
+<_><rects><_>14 11 4 12 -1.</_><_>14 15 4 4 3.</_></rects></_>
+<_><rects><_>0 1 6 20 -1.</_><_>0 1 3 10 2.</_><_>3 11 3 10 2.</_></rects></_>
+<_><rects><_>5 1 7 12 -1.</_><_>5 4 7 6 2.</_></rects></_>
+<_><rects><_>15 21 5 3 -1.</_><_>15 22 5 1 3.</_></rects></_>
+<_><rects><_>8 14 4 6 -1.</_><_>8 14 2 3 2.</_><_>10 17 2 3 2.</_></rects></_>
+<_><rects><_>16 7 6 9 -1.</_><_>18 10 2 3 9.</_></rects></_>
+<_><rects><_>16 7 6 9 -1.</_><_>18 10 2 3 9.</_></rects></_>
+<_><rects><_>4 5 6 5 -1.</_><_>7 5 3 5 2.</_></rects></_>
+<_><rects><_>1 22 8 3 -1.</_><_>1 23 8 1 3.</_></rects></_>
+<_><rects><_>1 22 8 3 -1.</_><_>1 23 8 1 3.</_></rects></_>
+<_><rects><_>10 15 2 8 -1.</_><_>10 17 2 4 2.</_></rects></_>
+<_><rects><_>0 4 6 11 -1.</_><_>2 4 2 11 3.</_></rects></_>
+<_><rects><_>10 15 2 8 -1.</_><_>10 17 2 4 2.</_></rects></_>
+<_><rects><_>4 12 6 7 -1.</_><_>7 12 3 7 2.</_></rects></_>
+<_><rects><_>5 1 3 14 -1.</_><_>6 1 1 14 3.</_></rects></_>
+<_><rects><_>5 1 3 14 -1.</_><_>6 1 1 14 3.</_></rects></_>
+<_><rects><_>10 15 2 8 -1.</_><_>10 17 2 4 2.</_></rects></_>
+<_><rects><_>18 19 2 1 -1.</_><_>19 19 1 1 2.</_></rects></_>
+<_><rects><_>18 19 2 1 -1.</_><_>19 19 1 1 2.</_></rects></_>
+<_><rects><_>0 3 6 22 -1.</_><_>0 14 6 11 2.</_></rects></_>
+<_><rects><_>4 5 6 5 -1.</_><_>7 5 3 5 2.</_></rects></_>
+<_><rects><_>5 1 3 14 -1.</_><_>6 1 1 14 3.</_></rects></_>
+<_><rects><_>4 5 6 5 -1.</_><_>7 5 3 5 2.</_></rects></_>
+<_><rects><_>5 1 3 14 -1.</_><_>6 1 1 14 3.</_></rects></_>
+<_><rects><_>13 0 2 25 -1.</_><_>14 0 1 25 2.</_></rects></_>
+<_><rects><_>5 1 7 12 -1.</_><_>5 4 7 6 2.</_></rects></_>
+<_><rects><_>5 1 3 14 -1.</_><_>6 1 1 14 3.</_></rects></_>
+<_><rects><_>10 8 12 3 -1.</_><_>16 8 6 3 2.</_></rects></_>
+<_><rects><_>15 2 4 8 -1.</_><_>15 4 4 4 2.</_></rects></_>
+<_><rects><_>0 1 6 20 -1.</_><_>0 1 3 10 2.</_><_>3 11 3 10 2.</_></rects></_>
+<_><rects><_>5 1 7 12 -1.</_><_>5 4 7 6 2.</_></rects></_>
+<_><rects><_>5 6 4 2 -1.</_><_>7 6 2 2 2.</_></rects></_>
+<_><rects><_>4 5 6 5 -1.</_><_>7 5 3 5 2.</_></rects></_>
+<_><rects><_>5 6 4 2 -1.</_><_>7 6 2 2 2.</_></rects></_>
+<_><rects><_>7 11 12 2 -1.</_><_>13 11 6 2 2.</_></rects></_>
+<_><rects><_>0 1 6 20 -1.</_><_>0 1 3 10 2.</_><_>3 11 3 10 2.</_></rects></_>
+<_><rects><_>0 4 6 11 -1.</_><_>2 4 2 11 3.</_></rects></_>
+<_><rects><_>5 1 3 14 -1.</_><_>6 1 1 14 3.</_></rects></_>
+<_><rects><_>15 4 2 2 -1.</_><_>16 4 1 2 2.</_></rects></_>
+<_><rects><_>0 4 6 11 -1.</_><_>2 4 2 11 3.</_></rects></_>
+<_><rects><_>5 1 3 14 -1.</_><_>6 1 1 14 3.</_></rects></_>
+<_><rects><_>0 1 6 20 -1.</_><_>0 1 3 10 2.</_><_>3 11 3 10 2.</_></rects></_>
+<_><rects><_>0 1 6 20 -1.</_><_>0 1 3 10 2.</_><_>3 11 3 10 2.</_></rects></_>
+<_><rects><_>4 5 6 5 -1.</_><_>7 5 3 5 2.</_></rects></_>
+<_><rects><_>5 1 3 14 -1.</_><_>6 1 1 14 3.</_></rects></_>
+<_><rects><_>5 0 12 14 -1.</_><_>5 0 6 7 2.</_><_>11 7 6 7 2.</_></rects></_>
+<_><rects><_>4 5 4 8 -1.</_><_>6 5 2 8 2.</_></rects></_>
+<_><rects><_>4 5 4 8 -1.</_><_>6 5 2 8 2.</_></rects></_>
+<_><rects><_>16 24 5 2 -1.</_><_>16 25 5 1 2.</_></rects></_>
+<_><rects><_>4 5 4 8 -1.</_><_>6 5 2 8 2.</_></rects></_>
+<_><rects><_>5 0 12 14 -1.</_><_>5 0 6 7 2.</_><_>11 7 6 7 2.</_></rects></_>
+<_><rects><_>4 6 4 6 -1.</_><_>6 6 2 6 2.</_></rects></_>
+<_><rects><_>4 5 4 7 -1.</_><_>6 5 2 7 2.</_></rects></_>
+<_><rects><_>4 6 4 6 -1.</_><_>6 6 2 6 2.</_></rects></_>
+<_><rects><_>15 22 6 2 -1.</_><_>18 22 3 2 2.</_></rects></_>
+<_><rects><_>14 4 8 14 -1.</_><_>18 4 4 14 2.</_></rects></_>
+<_><rects><_>14 4 8 14 -1.</_><_>18 4 4 14 2.</_></rects></_>
+<_><rects><_>15 22 6 2 -1.</_><_>18 22 3 2 2.</_></rects></_>
+<_><rects><_>0 21 4 2 -1.</_><_>0 22 4 1 2.</_></rects></_>
+<_><rects><_>3 5 6 8 -1.</_><_>6 5 3 8 2.</_></rects></_>
+<_><rects><_>4 6 4 6 -1.</_><_>6 6 2 6 2.</_></rects></_>
+<_><rects><_>3 5 6 8 -1.</_><_>6 5 3 8 2.</_></rects></_>
+<_><rects><_>16 24 5 2 -1.</_><_>16 25 5 1 2.</_></rects></_>
+<_><rects><_>15 22 6 2 -1.</_><_>18 22 3 2 2.</_></rects></_>
+<_><rects><_>0 2 4 18 -1.</_><_>2 2 2 18 2.</_></rects></_>
+<_><rects><_>15 22 6 2 -1.</_><_>18 22 3 2 2.</_></rects></_>
+<_><rects><_>3 13 18 3 -1.</_><_>3 14 18 1 3.</_></rects></_>
+<_><rects><_>10 15 12 1 -1.</_><_>14 15 4 1 3.</_></rects></_>
+<_><rects><_>10 15 12 1 -1.</_><_>14 15 4 1 3.</_></rects></_>
+<_><rects><_>14 4 8 14 -1.</_><_>18 4 4 14 2.</_></rects></_>
+<_><rects><_>3 13 18 3 -1.</_><_>3 14 18 1 3.</_></rects></_>
+<_><rects><_>11 0 6 20 -1.</_><_>11 10 6 10 2.</_></rects></_>
+<_><rects><_>16 24 5 2 -1.</_><_>16 25 5 1 2.</_></rects></_>
+<_><rects><_>9 24 4 1 -1.</_><_>11 24 2 1 2.</_></rects></_>
+<_><rects><_>14 4 8 14 -1.</_><_>18 4 4 14 2.</_></rects></_>
+<_><rects><_>9 24 4 1 -1.</_><_>11 24 2 1 2.</_></rects></_>
+<_><rects><_>1 1 20 24 -1.</_><_>1 1 10 12 2.</_><_>11 13 10 12 2.</_></rects></_>
+<_><rects><_>16 21 4 3 -1.</_><_>18 21 2 3 2.</_></rects></_>
+<_><rects><_>16 24 5 2 -1.</_><_>16 25 5 1 2.</_></rects></_>
+<_><rects><_>1 1 20 24 -1.</_><_>1 1 10 12 2.</_><_>11 13 10 12 2.</_></rects></_>
+<_><rects><_>9 21 2 4 -1.</_><_>10 21 1 4 2.</_></rects></_>
+<_><rects><_>1 1 20 24 -1.</_><_>1 1 10 12 2.</_><_>11 13 10 12 2.</_></rects></_>
+<_><rects><_>5 3 8 9 -1.</_><_>7 3 4 9 2.</_></rects></_>
+<_><rects><_>14 4 8 14 -1.</_><_>18 4 4 14 2.</_></rects></_>
+<_><rects><_>16 24 5 2 -1.</_><_>16 25 5 1 2.</_></rects></_>
+<_><rects><_>16 22 4 2 -1.</_><_>18 22 2 2 2.</_></rects></_>
+<_><rects><_>10 15 12 1 -1.</_><_>14 15 4 1 3.</_></rects></_>
+<_><rects><_>10 6 2 9 -1.</_><_>11 6 1 9 2.</_></rects></_>
+<_><rects><_>5 3 8 9 -1.</_><_>7 3 4 9 2.</_></rects></_>
+<_><rects><_>11 0 6 20 -1.</_><_>11 10 6 10 2.</_></rects></_>
+<_><rects><_>10 15 12 1 -1.</_><_>14 15 4 1 3.</_></rects></_>
+<_><rects><_>9 21 2 4 -1.</_><_>10 21 1 4 2.</_></rects></_>
+<_><rects><_>16 24 5 2 -1.</_><_>16 25 5 1 2.</_></rects></_>
+<_><rects><_>16 24 5 2 -1.</_><_>16 25 5 1 2.</_></rects></_>
+<_><rects><_>1 5 18 10 -1.</_><_>10 5 9 10 2.</_></rects></_>
+<_><rects><_>18 15 1 9 -1.</_><_>18 18 1 3 3.</_></rects></_>
+<_><rects><_>0 0 14 2 -1.</_><_>7 0 7 2 2.</_></rects></_>
+<_><rects><_>10 15 12 1 -1.</_><_>14 15 4 1 3.</_></rects></_>
+<_><rects><_>18 15 1 9 -1.</_><_>18 18 1 3 3.</_></rects></_>
+<_><rects><_>16 24 5 2 -1.</_><_>16 25 5 1 2.</_></rects></_>
+<_><rects><_>1 5 18 10 -1.</_><_>10 5 9 10 2.</_></rects></_>
+<_><rects><_>14 4 4 16 -1.</_><_>14 8 4 8 2.</_></rects></_>
+<_><rects><_>18 1 4 2 -1.</_><_>18 1 2 1 2.</_><_>20 2 2 1 2.</_></rects></_>
+<_><rects><_>14 4 4 16 -1.</_><_>14 8 4 8 2.</_></rects></_>
+<_><rects><_>9 1 12 10 -1.</_><_>9 6 12 5 2.</_></rects></_>
+<_><rects><_>1 4 16 3 -1.</_><_>9 4 8 3 2.</_></rects></_>
+<_><rects><_>9 23 9 3 -1.</_><_>12 23 3 3 3.</_></rects></_>
+<_><rects><_>9 1 12 10 -1.</_><_>9 6 12 5 2.</_></rects></_>
+<_><rects><_>8 22 3 3 -1.</_><_>8 23 3 1 3.</_></rects></_>
+<_><rects><_>1 4 16 3 -1.</_><_>9 4 8 3 2.</_></rects></_>
+<_><rects><_>8 22 3 3 -1.</_><_>8 23 3 1 3.</_></rects></_>
+<_><rects><_>11 5 2 4 -1.</_><_>11 6 2 2 2.</_></rects></_>
+<_><rects><_>4 8 18 1 -1.</_><_>10 8 6 1 3.</_></rects></_>
+<_><rects><_>2 2 16 5 -1.</_><_>10 2 8 5 2.</_></rects></_>
+<_><rects><_>4 8 18 1 -1.</_><_>10 8 6 1 3.</_></rects></_>
+<_><rects><_>3 22 2 2 -1.</_><_>3 22 1 1 2.</_><_>4 23 1 1 2.</_></rects></_>
+<_><rects><_>3 22 2 2 -1.</_><_>3 22 1 1 2.</_><_>4 23 1 1 2.</_></rects></_>
+<_><rects><_>9 1 12 10 -1.</_><_>9 6 12 5 2.</_></rects></_>
+<_><rects><_>13 8 9 3 -1.</_><_>13 9 9 1 3.</_></rects></_>
+<_><rects><_>11 10 4 3 -1.</_><_>12 10 2 3 2.</_></rects></_>
+<_><rects><_>11 10 4 3 -1.</_><_>12 10 2 3 2.</_></rects></_>
+<_><rects><_>3 22 2 2 -1.</_><_>3 22 1 1 2.</_><_>4 23 1 1 2.</_></rects></_>
+<_><rects><_>17 17 2 4 -1.</_><_>17 18 2 2 2.</_></rects></_>
+<_><rects><_>17 17 2 4 -1.</_><_>17 18 2 2 2.</_></rects></_>
+<_><rects><_>10 2 11 10 -1.</_><_>10 7 11 5 2.</_></rects></_>
+<_><rects><_>10 12 2 8 -1.</_><_>11 12 1 8 2.</_></rects></_>
+<_><rects><_>18 2 4 6 -1.</_><_>18 2 2 3 2.</_><_>20 5 2 3 2.</_></rects></_>
+<_><rects><_>1 15 16 1 -1.</_><_>9 15 8 1 2.</_></rects></_>
+<_><rects><_>4 8 18 1 -1.</_><_>10 8 6 1 3.</_></rects></_>
+<_><rects><_>4 12 9 6 -1.</_><_>7 12 3 6 3.</_></rects></_>
+<_><rects><_>10 12 2 8 -1.</_><_>11 12 1 8 2.</_></rects></_>
+<_><rects><_>4 12 9 6 -1.</_><_>7 12 3 6 3.</_></rects></_>
+<_><rects><_>1 15 16 1 -1.</_><_>9 15 8 1 2.</_></rects></_>
+<_><rects><_>4 12 9 6 -1.</_><_>7 12 3 6 3.</_></rects></_>
+<_><rects><_>18 2 4 6 -1.</_><_>18 2 2 3 2.</_><_>20 5 2 3 2.</_></rects></_>
+<_><rects><_>9 2 11 10 -1.</_><_>9 7 11 5 2.</_></rects></_>
+<_><rects><_>0 15 2 4 -1.</_><_>0 15 1 2 2.</_><_>1 17 1 2 2.</_></rects></_>
+<_><rects><_>1 15 16 1 -1.</_><_>9 15 8 1 2.</_></rects></_>
+<_><rects><_>0 15 2 4 -1.</_><_>0 15 1 2 2.</_><_>1 17 1 2 2.</_></rects></_>
+<_><rects><_>10 12 2 8 -1.</_><_>11 12 1 8 2.</_></rects></_>
+<_><rects><_>10 2 11 10 -1.</_><_>10 7 11 5 2.</_></rects></_>
+<_><rects><_>4 8 18 1 -1.</_><_>10 8 6 1 3.</_></rects></_>
+<_><rects><_>18 2 4 6 -1.</_><_>18 2 2 3 2.</_><_>20 5 2 3 2.</_></rects></_>
+<_><rects><_>2 2 16 5 -1.</_><_>10 2 8 5 2.</_></rects></_>
+<_><rects><_>1 15 16 1 -1.</_><_>9 15 8 1 2.</_></rects></_>
+<_><rects><_>1 15 16 1 -1.</_><_>9 15 8 1 2.</_></rects></_>
+<_><rects><_>18 2 4 6 -1.</_><_>18 2 2 3 2.</_><_>20 5 2 3 2.</_></rects></_>
+<_><rects><_>18 2 4 6 -1.</_><_>18 2 2 3 2.</_><_>20 5 2 3 2.</_></rects></_>
+<_><rects><_>2 2 16 5 -1.</_><_>10 2 8 5 2.</_></rects></_>
+<_><rects><_>4 8 18 1 -1.</_><_>10 8 6 1 3.</_></rects></_>
+<_><rects><_>9 10 10 12 -1.</_><_>9 10 5 6 2.</_><_>14 16 5 6 2.</_></rects></_>
+<_><rects><_>9 1 12 10 -1.</_><_>9 6 12 5 2.</_></rects></_>
+<_><rects><_>9 10 10 12 -1.</_><_>9 10 5 6 2.</_><_>14 16 5 6 2.</_></rects></_>
+<_><rects><_>10 12 2 8 -1.</_><_>11 12 1 8 2.</_></rects></_>
+<_><rects><_>11 5 2 4 -1.</_><_>11 6 2 2 2.</_></rects></_>
+<_><rects><_>1 19 18 5 -1.</_><_>7 19 6 5 3.</_></rects></_>
+<_><rects><_>11 5 2 4 -1.</_><_>11 6 2 2 2.</_></rects></_>
+<_><rects><_>5 14 12 4 -1.</_><_>5 15 12 2 2.</_></rects></_>
+<_><rects><_>7 19 14 2 -1.</_><_>7 19 7 1 2.</_><_>14 20 7 1 2.</_></rects></_>
+<_><rects><_>6 19 8 2 -1.</_><_>8 19 4 2 2.</_></rects></_>
+<_><rects><_>6 19 8 2 -1.</_><_>8 19 4 2 2.</_></rects></_>
+<_><rects><_>18 12 3 12 -1.</_><_>18 18 3 6 2.</_></rects></_>
+<_><rects><_>7 19 14 2 -1.</_><_>7 19 7 1 2.</_><_>14 20 7 1 2.</_></rects></_>
+<_><rects><_>7 19 14 2 -1.</_><_>7 19 7 1 2.</_><_>14 20 7 1 2.</_></rects></_>
+<_><rects><_>9 12 6 14 -1.</_><_>12 12 3 14 2.</_></rects></_>
+<_><rects><_>18 10 2 12 -1.</_><_>19 10 1 12 2.</_></rects></_>
+<_><rects><_>7 19 14 2 -1.</_><_>7 19 7 1 2.</_><_>14 20 7 1 2.</_></rects></_>
+<_><rects><_>7 19 14 2 -1.</_><_>7 19 7 1 2.</_><_>14 20 7 1 2.</_></rects></_>
+<_><rects><_>7 19 14 2 -1.</_><_>7 19 7 1 2.</_><_>14 20 7 1 2.</_></rects></_>
+<_><rects><_>5 2 8 21 -1.</_><_>7 2 4 21 2.</_></rects></_>
+<_><rects><_>5 2 8 21 -1.</_><_>7 2 4 21 2.</_></rects></_>
+<_><rects><_>16 11 3 3 -1.</_><_>17 12 1 1 9.</_></rects></_>
+<_><rects><_>7 6 8 10 -1.</_><_>9 6 4 10 2.</_></rects></_>
+<_><rects><_>16 12 3 10 -1.</_><_>16 17 3 5 2.</_></rects></_>
+<_><rects><_>4 17 5 3 -1.</_><_>4 18 5 1 3.</_></rects></_>
+<_><rects><_>4 0 8 24 -1.</_><_>4 0 4 12 2.</_><_>8 12 4 12 2.</_></rects></_>
+<_><rects><_>18 10 2 12 -1.</_><_>19 10 1 12 2.</_></rects></_>
+<_><rects><_>4 0 8 24 -1.</_><_>4 0 4 12 2.</_><_>8 12 4 12 2.</_></rects></_>
+<_><rects><_>4 14 3 7 -1.</_><_>5 14 1 7 3.</_></rects></_>
+<_><rects><_>0 15 2 9 -1.</_><_>0 18 2 3 3.</_></rects></_>
+<_><rects><_>5 0 15 8 -1.</_><_>5 2 15 4 2.</_></rects></_>
+<_><rects><_>0 15 2 9 -1.</_><_>0 18 2 3 3.</_></rects></_>
+<_><rects><_>5 0 15 8 -1.</_><_>5 2 15 4 2.</_></rects></_>
+<_><rects><_>7 17 2 3 -1.</_><_>7 18 2 1 3.</_></rects></_>
+<_><rects><_>4 8 4 10 -1.</_><_>4 8 2 5 2.</_><_>6 13 2 5 2.</_></rects></_>
+<_><rects><_>5 19 14 3 -1.</_><_>5 20 14 1 3.</_></rects></_>
+<_><rects><_>10 20 8 4 -1.</_><_>10 22 8 2 2.</_></rects></_>
+<_><rects><_>5 19 14 3 -1.</_><_>5 20 14 1 3.</_></rects></_>
+<_><rects><_>7 10 8 12 -1.</_><_>9 10 4 12 2.</_></rects></_>
+<_><rects><_>1 12 6 2 -1.</_><_>3 12 2 2 3.</_></rects></_>
+<_><rects><_>7 17 2 3 -1.</_><_>7 18 2 1 3.</_></rects></_>
+<_><rects><_>7 17 2 3 -1.</_><_>7 18 2 1 3.</_></rects></_>
+<_><rects><_>4 7 14 4 -1.</_><_>4 8 14 2 2.</_></rects></_>
+<_><rects><_>4 8 4 10 -1.</_><_>4 8 2 5 2.</_><_>6 13 2 5 2.</_></rects></_>
+<_><rects><_>14 6 1 20 -1.</_><_>14 11 1 10 2.</_></rects></_>
+<_><rects><_>4 7 14 4 -1.</_><_>4 8 14 2 2.</_></rects></_>
+<_><rects><_>5 2 8 21 -1.</_><_>7 2 4 21 2.</_></rects></_>
+<_><rects><_>5 3 15 3 -1.</_><_>10 4 5 1 9.</_></rects></_>
+<_><rects><_>4 7 14 4 -1.</_><_>4 8 14 2 2.</_></rects></_>
+<_><rects><_>1 16 7 3 -1.</_><_>1 17 7 1 3.</_></rects></_>
+<_><rects><_>0 7 10 9 -1.</_><_>0 10 10 3 3.</_></rects></_>
+<_><rects><_>1 16 7 3 -1.</_><_>1 17 7 1 3.</_></rects></_>
+<_><rects><_>3 10 8 16 -1.</_><_>3 10 4 8 2.</_><_>7 18 4 8 2.</_></rects></_>
+<_><rects><_>1 12 6 2 -1.</_><_>3 12 2 2 3.</_></rects></_>
+<_><rects><_>1 12 6 2 -1.</_><_>3 12 2 2 3.</_></rects></_>
+<_><rects><_>7 13 11 4 -1.</_><_>7 15 11 2 2.</_></rects></_>
+<_><rects><_>0 7 10 9 -1.</_><_>0 10 10 3 3.</_></rects></_>
+<_><rects><_>4 15 18 8 -1.</_><_>4 15 9 4 2.</_><_>13 19 9 4 2.</_></rects></_>
+<_><rects><_>4 11 3 2 -1.</_><_>5 11 1 2 3.</_></rects></_>
+<_><rects><_>3 10 8 16 -1.</_><_>3 10 4 8 2.</_><_>7 18 4 8 2.</_></rects></_>
+<_><rects><_>4 11 3 2 -1.</_><_>5 11 1 2 3.</_></rects></_>
+<_><rects><_>0 7 10 9 -1.</_><_>0 10 10 3 3.</_></rects></_>
+<_><rects><_>4 11 3 2 -1.</_><_>5 11 1 2 3.</_></rects></_>
+<_><rects><_>9 22 12 2 -1.</_><_>9 23 12 1 2.</_></rects></_>
+<_><rects><_>4 3 4 3 -1.</_><_>4 4 4 1 3.</_></rects></_>
+<_><rects><_>15 11 4 4 -1.</_><_>15 11 2 2 2.</_><_>17 13 2 2 2.</_></rects></_>
+<_><rects><_>0 7 8 4 -1.</_><_>0 9 8 2 2.</_></rects></_>
+<_><rects><_>20 10 2 14 -1.</_><_>20 17 2 7 2.</_></rects></_>
+<_><rects><_>2 4 4 3 -1.</_><_>2 5 4 1 3.</_></rects></_>
+<_><rects><_>9 22 12 2 -1.</_><_>9 23 12 1 2.</_></rects></_>
+<_><rects><_>1 15 2 2 -1.</_><_>1 16 2 1 2.</_></rects></_>
+<_><rects><_>0 2 2 24 -1.</_><_>0 10 2 8 3.</_></rects></_>
+<_><rects><_>0 0 22 22 -1.</_><_>0 11 22 11 2.</_></rects></_>
+<_><rects><_>15 11 4 4 -1.</_><_>15 11 2 2 2.</_><_>17 13 2 2 2.</_></rects></_>
+<_><rects><_>3 3 10 13 -1.</_><_>8 3 5 13 2.</_></rects></_>
+<_><rects><_>3 0 12 24 -1.</_><_>3 0 6 12 2.</_><_>9 12 6 12 2.</_></rects></_>
+<_><rects><_>3 0 12 24 -1.</_><_>3 0 6 12 2.</_><_>9 12 6 12 2.</_></rects></_>
+<_><rects><_>2 4 4 3 -1.</_><_>2 5 4 1 3.</_></rects></_>
+<_><rects><_>4 3 4 3 -1.</_><_>4 4 4 1 3.</_></rects></_>
+<_><rects><_>4 0 4 7 -1.</_><_>5 0 2 7 2.</_></rects></_>
+<_><rects><_>1 2 1 21 -1.</_><_>1 9 1 7 3.</_></rects></_>
+<_><rects><_>1 3 1 18 -1.</_><_>1 9 1 6 3.</_></rects></_>
+<_><rects><_>3 8 8 6 -1.</_><_>3 11 8 3 2.</_></rects></_>
+<_><rects><_>3 8 8 6 -1.</_><_>3 11 8 3 2.</_></rects></_>
+<_><rects><_>3 8 8 6 -1.</_><_>3 11 8 3 2.</_></rects></_>
+<_><rects><_>4 3 4 3 -1.</_><_>4 4 4 1 3.</_></rects></_>
+<_><rects><_>4 3 4 3 -1.</_><_>4 4 4 1 3.</_></rects></_>
+<_><rects><_>4 4 4 12 -1.</_><_>4 4 2 6 2.</_><_>6 10 2 6 2.</_></rects></_>
+<_><rects><_>2 4 4 3 -1.</_><_>2 5 4 1 3.</_></rects></_>
+<_><rects><_>7 3 12 8 -1.</_><_>13 3 6 8 2.</_></rects></_>
+<_><rects><_>2 4 4 3 -1.</_><_>2 5 4 1 3.</_></rects></_>
+<_><rects><_>5 9 12 13 -1.</_><_>8 9 6 13 2.</_></rects></_>
+<_><rects><_>3 3 10 13 -1.</_><_>8 3 5 13 2.</_></rects></_>
+<_><rects><_>3 16 9 9 -1.</_><_>6 16 3 9 3.</_></rects></_>
+<_><rects><_>7 3 12 8 -1.</_><_>13 3 6 8 2.</_></rects></_>
+<_><rects><_>7 3 12 8 -1.</_><_>13 3 6 8 2.</_></rects></_>
+<_><rects><_>1 8 12 9 -1.</_><_>7 8 6 9 2.</_></rects></_>
+<_><rects><_>1 8 12 9 -1.</_><_>7 8 6 9 2.</_></rects></_>
+<_><rects><_>13 4 3 4 -1.</_><_>14 4 1 4 3.</_></rects></_>
+<_><rects><_>13 4 3 4 -1.</_><_>14 4 1 4 3.</_></rects></_>
+<_><rects><_>1 8 12 9 -1.</_><_>7 8 6 9 2.</_></rects></_>
+<_><rects><_>3 8 3 4 -1.</_><_>3 10 3 2 2.</_></rects></_>
+<_><rects><_>7 3 12 8 -1.</_><_>13 3 6 8 2.</_></rects></_>
+<_><rects><_>3 3 10 13 -1.</_><_>8 3 5 13 2.</_></rects></_>
+<_><rects><_>1 2 1 21 -1.</_><_>1 9 1 7 3.</_></rects></_>
+<_><rects><_>2 10 16 3 -1.</_><_>6 10 8 3 2.</_></rects></_>
+<_><rects><_>3 8 15 3 -1.</_><_>8 9 5 1 9.</_></rects></_>
+<_><rects><_>5 2 11 24 -1.</_><_>5 10 11 8 3.</_></rects></_>
+<_><rects><_>2 10 16 3 -1.</_><_>6 10 8 3 2.</_></rects></_>
+<_><rects><_>1 8 12 9 -1.</_><_>7 8 6 9 2.</_></rects></_>
+<_><rects><_>1 8 12 9 -1.</_><_>7 8 6 9 2.</_></rects></_>
+<_><rects><_>7 3 12 8 -1.</_><_>13 3 6 8 2.</_></rects></_>
+<_><rects><_>5 2 11 24 -1.</_><_>5 10 11 8 3.</_></rects></_>
+<_><rects><_>15 11 4 4 -1.</_><_>15 11 2 2 2.</_><_>17 13 2 2 2.</_></rects></_>
+<_><rects><_>3 3 10 13 -1.</_><_>8 3 5 13 2.</_></rects></_>
+<_><rects><_>15 11 4 4 -1.</_><_>15 11 2 2 2.</_><_>17 13 2 2 2.</_></rects></_>
+<_><rects><_>1 8 12 9 -1.</_><_>7 8 6 9 2.</_></rects></_>
+<_><rects><_>5 2 11 24 -1.</_><_>5 10 11 8 3.</_></rects></_>
+<_><rects><_>9 25 12 1 -1.</_><_>13 25 4 1 3.</_></rects></_>
+<_><rects><_>9 20 3 5 -1.</_><_>10 20 1 5 3.</_></rects></_>
+<_><rects><_>2 6 6 13 -1.</_><_>5 6 3 13 2.</_></rects></_>
+<_><rects><_>3 7 6 12 -1.</_><_>5 7 2 12 3.</_></rects></_>
+<_><rects><_>2 6 6 13 -1.</_><_>5 6 3 13 2.</_></rects></_>
+<_><rects><_>5 2 6 11 -1.</_><_>8 2 3 11 2.</_></rects></_>
+<_><rects><_>13 2 8 3 -1.</_><_>13 3 8 1 3.</_></rects></_>
+<_><rects><_>12 6 4 8 -1.</_><_>13 6 2 8 2.</_></rects></_>
+<_><rects><_>7 6 3 2 -1.</_><_>8 6 1 2 3.</_></rects></_>
+<_><rects><_>7 6 3 2 -1.</_><_>8 6 1 2 3.</_></rects></_>
+<_><rects><_>0 5 12 8 -1.</_><_>0 9 12 4 2.</_></rects></_>
+<_><rects><_>19 5 3 4 -1.</_><_>19 6 3 2 2.</_></rects></_>
+<_><rects><_>13 1 1 3 -1.</_><_>13 2 1 1 3.</_></rects></_>
+<_><rects><_>11 2 6 10 -1.</_><_>13 2 2 10 3.</_></rects></_>
+<_><rects><_>11 2 6 10 -1.</_><_>13 2 2 10 3.</_></rects></_>
+<_><rects><_>13 2 8 3 -1.</_><_>13 3 8 1 3.</_></rects></_>
+<_><rects><_>0 0 15 14 -1.</_><_>0 7 15 7 2.</_></rects></_>
+<_><rects><_>13 2 7 3 -1.</_><_>13 3 7 1 3.</_></rects></_>
+<_><rects><_>2 6 6 13 -1.</_><_>5 6 3 13 2.</_></rects></_>
+<_><rects><_>18 1 4 2 -1.</_><_>18 1 2 1 2.</_><_>20 2 2 1 2.</_></rects></_>
+<_><rects><_>2 6 6 13 -1.</_><_>5 6 3 13 2.</_></rects></_>
+<_><rects><_>18 1 4 2 -1.</_><_>18 1 2 1 2.</_><_>20 2 2 1 2.</_></rects></_>
+<_><rects><_>2 6 19 9 -1.</_><_>2 9 19 3 3.</_></rects></_>
+<_><rects><_>4 6 3 1 -1.</_><_>5 6 1 1 3.</_></rects></_>
+<_><rects><_>14 12 4 4 -1.</_><_>16 12 2 4 2.</_></rects></_>
+<_><rects><_>19 5 3 4 -1.</_><_>19 6 3 2 2.</_></rects></_>
+<_><rects><_>16 9 2 3 -1.</_><_>16 10 2 1 3.</_></rects></_>
+<_><rects><_>16 9 2 3 -1.</_><_>16 10 2 1 3.</_></rects></_>
+<_><rects><_>2 7 7 10 -1.</_><_>2 12 7 5 2.</_></rects></_>
+<_><rects><_>4 6 3 1 -1.</_><_>5 6 1 1 3.</_></rects></_>
+<_><rects><_>8 6 3 18 -1.</_><_>8 12 3 6 3.</_></rects></_>
+<_><rects><_>2 15 1 6 -1.</_><_>2 18 1 3 2.</_></rects></_>
+<_><rects><_>13 1 5 6 -1.</_><_>13 3 5 2 3.</_></rects></_>
+<_><rects><_>2 15 1 6 -1.</_><_>2 18 1 3 2.</_></rects></_>
+<_><rects><_>3 19 1 4 -1.</_><_>3 21 1 2 2.</_></rects></_>
+<_><rects><_>3 19 1 4 -1.</_><_>3 21 1 2 2.</_></rects></_>
+<_><rects><_>14 12 4 4 -1.</_><_>16 12 2 4 2.</_></rects></_>
+<_><rects><_>11 6 4 8 -1.</_><_>12 6 2 8 2.</_></rects></_>
+<_><rects><_>6 7 8 12 -1.</_><_>6 7 4 6 2.</_><_>10 13 4 6 2.</_></rects></_>
+<_><rects><_>11 6 4 8 -1.</_><_>12 6 2 8 2.</_></rects></_>
+<_><rects><_>9 15 10 6 -1.</_><_>9 17 10 2 3.</_></rects></_>
+<_><rects><_>8 15 8 9 -1.</_><_>10 15 4 9 2.</_></rects></_>
+<_><rects><_>12 18 10 6 -1.</_><_>12 20 10 2 3.</_></rects></_>
+<_><rects><_>7 5 11 12 -1.</_><_>7 8 11 6 2.</_></rects></_>
+<_><rects><_>8 1 9 20 -1.</_><_>8 11 9 10 2.</_></rects></_>
+<_><rects><_>7 5 11 12 -1.</_><_>7 8 11 6 2.</_></rects></_>
+<_><rects><_>7 5 11 12 -1.</_><_>7 8 11 6 2.</_></rects></_>
+<_><rects><_>15 2 7 24 -1.</_><_>15 10 7 8 3.</_></rects></_>
+<_><rects><_>13 2 8 3 -1.</_><_>13 3 8 1 3.</_></rects></_>
+<_><rects><_>13 1 5 6 -1.</_><_>13 3 5 2 3.</_></rects></_>
+<_><rects><_>7 5 11 12 -1.</_><_>7 8 11 6 2.</_></rects></_>
+<_><rects><_>13 5 3 18 -1.</_><_>13 14 3 9 2.</_></rects></_>
+<_><rects><_>13 1 5 6 -1.</_><_>13 3 5 2 3.</_></rects></_>
+<_><rects><_>15 11 4 4 -1.</_><_>15 11 2 2 2.</_><_>17 13 2 2 2.</_></rects></_>
+<_><rects><_>12 0 9 16 -1.</_><_>12 4 9 8 2.</_></rects></_>
+<_><rects><_>15 2 7 24 -1.</_><_>15 10 7 8 3.</_></rects></_>
+<_><rects><_>13 5 3 18 -1.</_><_>13 14 3 9 2.</_></rects></_>
+<_><rects><_>17 15 1 3 -1.</_><_>17 16 1 1 3.</_></rects></_>
+<_><rects><_>14 12 4 9 -1.</_><_>16 12 2 9 2.</_></rects></_>
+<_><rects><_>5 6 4 7 -1.</_><_>6 6 2 7 2.</_></rects></_>
+<_><rects><_>17 15 1 3 -1.</_><_>17 16 1 1 3.</_></rects></_>
+<_><rects><_>5 6 4 7 -1.</_><_>6 6 2 7 2.</_></rects></_>
+<_><rects><_>17 15 1 3 -1.</_><_>17 16 1 1 3.</_></rects></_>
+<_><rects><_>10 6 8 8 -1.</_><_>12 6 4 8 2.</_></rects></_>
+<_><rects><_>3 8 2 2 -1.</_><_>3 8 1 1 2.</_><_>4 9 1 1 2.</_></rects></_>
+<_><rects><_>6 0 16 13 -1.</_><_>14 0 8 13 2.</_></rects></_>
+<_><rects><_>9 5 6 2 -1.</_><_>12 5 3 2 2.</_></rects></_>
+<_><rects><_>10 8 2 6 -1.</_><_>11 8 1 6 2.</_></rects></_>
+<_><rects><_>3 8 2 2 -1.</_><_>3 8 1 1 2.</_><_>4 9 1 1 2.</_></rects></_>
+<_><rects><_>4 4 3 8 -1.</_><_>4 6 3 4 2.</_></rects></_>
+<_><rects><_>6 0 16 13 -1.</_><_>14 0 8 13 2.</_></rects></_>
+<_><rects><_>15 19 2 6 -1.</_><_>15 19 1 3 2.</_><_>16 22 1 3 2.</_></rects></_>
+<_><rects><_>8 6 10 12 -1.</_><_>8 6 5 6 2.</_><_>13 12 5 6 2.</_></rects></_>
+<_><rects><_>9 5 6 2 -1.</_><_>12 5 3 2 2.</_></rects></_>
+<_><rects><_>9 5 6 2 -1.</_><_>12 5 3 2 2.</_></rects></_>
+<_><rects><_>16 21 3 4 -1.</_><_>16 23 3 2 2.</_></rects></_>
+<_><rects><_>17 6 2 2 -1.</_><_>18 6 1 2 2.</_></rects></_>
+<_><rects><_>5 10 5 6 -1.</_><_>5 12 5 2 3.</_></rects></_>
+<_><rects><_>16 15 2 3 -1.</_><_>16 16 2 1 3.</_></rects></_>
+<_><rects><_>16 15 2 3 -1.</_><_>16 16 2 1 3.</_></rects></_>
+<_><rects><_>16 15 2 3 -1.</_><_>16 16 2 1 3.</_></rects></_>
+<_><rects><_>3 8 12 2 -1.</_><_>7 8 4 2 3.</_></rects></_>
+<_><rects><_>7 19 8 2 -1.</_><_>7 19 4 1 2.</_><_>11 20 4 1 2.</_></rects></_>
+<_><rects><_>7 19 8 2 -1.</_><_>7 19 4 1 2.</_><_>11 20 4 1 2.</_></rects></_>
+<_><rects><_>8 6 10 12 -1.</_><_>8 6 5 6 2.</_><_>13 12 5 6 2.</_></rects></_>
+<_><rects><_>2 20 20 5 -1.</_><_>7 20 10 5 2.</_></rects></_>
+<_><rects><_>7 19 8 2 -1.</_><_>7 19 4 1 2.</_><_>11 20 4 1 2.</_></rects></_>
+<_><rects><_>3 8 12 2 -1.</_><_>7 8 4 2 3.</_></rects></_>
+<_><rects><_>16 21 3 4 -1.</_><_>16 23 3 2 2.</_></rects></_>
+<_><rects><_>16 21 3 4 -1.</_><_>16 23 3 2 2.</_></rects></_>
+<_><rects><_>7 16 13 2 -1.</_><_>7 17 13 1 2.</_></rects></_>
+<_><rects><_>3 8 12 2 -1.</_><_>7 8 4 2 3.</_></rects></_>
+<_><rects><_>3 12 6 10 -1.</_><_>3 12 3 5 2.</_><_>6 17 3 5 2.</_></rects></_>
+<_><rects><_>13 15 7 4 -1.</_><_>13 16 7 2 2.</_></rects></_>
+<_><rects><_>12 10 3 9 -1.</_><_>13 13 1 3 9.</_></rects></_>
+<_><rects><_>1 21 16 2 -1.</_><_>1 21 8 1 2.</_><_>9 22 8 1 2.</_></rects></_>
+<_><rects><_>12 10 3 9 -1.</_><_>13 13 1 3 9.</_></rects></_>
+<_><rects><_>13 15 7 4 -1.</_><_>13 16 7 2 2.</_></rects></_>
+<_><rects><_>1 21 16 2 -1.</_><_>1 21 8 1 2.</_><_>9 22 8 1 2.</_></rects></_>
+<_><rects><_>14 23 2 2 -1.</_><_>14 24 2 1 2.</_></rects></_>
+<_><rects><_>2 8 2 2 -1.</_><_>2 8 1 1 2.</_><_>3 9 1 1 2.</_></rects></_>
+<_><rects><_>13 15 7 4 -1.</_><_>13 16 7 2 2.</_></rects></_>
+<_><rects><_>2 8 2 2 -1.</_><_>2 8 1 1 2.</_><_>3 9 1 1 2.</_></rects></_>
+<_><rects><_>8 6 10 12 -1.</_><_>8 6 5 6 2.</_><_>13 12 5 6 2.</_></rects></_>
+<_><rects><_>8 6 10 12 -1.</_><_>8 6 5 6 2.</_><_>13 12 5 6 2.</_></rects></_>
+<_><rects><_>20 7 2 9 -1.</_><_>21 7 1 9 2.</_></rects></_>
+<_><rects><_>8 6 10 12 -1.</_><_>8 6 5 6 2.</_><_>13 12 5 6 2.</_></rects></_>
+<_><rects><_>3 14 2 11 -1.</_><_>4 14 1 11 2.</_></rects></_>
+<_><rects><_>3 14 2 11 -1.</_><_>4 14 1 11 2.</_></rects></_>
+<_><rects><_>7 7 7 9 -1.</_><_>7 10 7 3 3.</_></rects></_>
+<_><rects><_>11 6 4 6 -1.</_><_>11 9 4 3 2.</_></rects></_>
+<_><rects><_>3 14 2 11 -1.</_><_>4 14 1 11 2.</_></rects></_>
+<_><rects><_>1 6 10 12 -1.</_><_>6 6 5 12 2.</_></rects></_>
+<_><rects><_>0 15 3 11 -1.</_><_>1 15 1 11 3.</_></rects></_>
+<_><rects><_>0 6 21 15 -1.</_><_>7 6 7 15 3.</_></rects></_>
+<_><rects><_>5 17 12 2 -1.</_><_>5 17 6 1 2.</_><_>11 18 6 1 2.</_></rects></_>
+<_><rects><_>0 8 2 12 -1.</_><_>0 14 2 6 2.</_></rects></_>
+<_><rects><_>5 18 3 3 -1.</_><_>5 19 3 1 3.</_></rects></_>
+<_><rects><_>19 11 3 2 -1.</_><_>20 11 1 2 3.</_></rects></_>
+<_><rects><_>5 18 3 3 -1.</_><_>5 19 3 1 3.</_></rects></_>
+<_><rects><_>6 18 3 3 -1.</_><_>6 19 3 1 3.</_></rects></_>
+<_><rects><_>3 16 2 2 -1.</_><_>3 17 2 1 2.</_></rects></_>
+<_><rects><_>2 1 20 6 -1.</_><_>2 1 10 3 2.</_><_>12 4 10 3 2.</_></rects></_>
+<_><rects><_>5 18 3 3 -1.</_><_>5 19 3 1 3.</_></rects></_>
+<_><rects><_>2 1 20 6 -1.</_><_>2 1 10 3 2.</_><_>12 4 10 3 2.</_></rects></_>
+<_><rects><_>6 18 3 3 -1.</_><_>6 19 3 1 3.</_></rects></_>
+<_><rects><_>4 15 15 3 -1.</_><_>4 16 15 1 3.</_></rects></_>
+<_><rects><_>4 15 15 3 -1.</_><_>4 16 15 1 3.</_></rects></_>
+<_><rects><_>3 15 17 3 -1.</_><_>3 16 17 1 3.</_></rects></_>
+<_><rects><_>11 10 8 4 -1.</_><_>11 12 8 2 2.</_></rects></_>
+<_><rects><_>8 6 8 2 -1.</_><_>10 6 4 2 2.</_></rects></_>
+<_><rects><_>2 1 20 6 -1.</_><_>2 1 10 3 2.</_><_>12 4 10 3 2.</_></rects></_>
+<_><rects><_>3 0 16 2 -1.</_><_>7 0 8 2 2.</_></rects></_>
+<_><rects><_>8 0 9 12 -1.</_><_>8 3 9 6 2.</_></rects></_>
+<_><rects><_>2 1 20 6 -1.</_><_>2 1 10 3 2.</_><_>12 4 10 3 2.</_></rects></_>
+<_><rects><_>2 1 20 6 -1.</_><_>2 1 10 3 2.</_><_>12 4 10 3 2.</_></rects></_>
+<_><rects><_>3 15 7 6 -1.</_><_>3 17 7 2 3.</_></rects></_>
+<_><rects><_>7 7 7 9 -1.</_><_>7 10 7 3 3.</_></rects></_>
+<_><rects><_>5 3 16 14 -1.</_><_>13 3 8 14 2.</_></rects></_>
+<_><rects><_>6 19 2 7 -1.</_><_>7 19 1 7 2.</_></rects></_>
+<_><rects><_>4 16 16 2 -1.</_><_>4 16 8 1 2.</_><_>12 17 8 1 2.</_></rects></_>
+<_><rects><_>5 17 12 2 -1.</_><_>5 17 6 1 2.</_><_>11 18 6 1 2.</_></rects></_>
+<_><rects><_>5 17 12 2 -1.</_><_>5 17 6 1 2.</_><_>11 18 6 1 2.</_></rects></_>
+<_><rects><_>8 3 9 21 -1.</_><_>8 10 9 7 3.</_></rects></_>
+<_><rects><_>7 6 2 15 -1.</_><_>7 11 2 5 3.</_></rects></_>
+<_><rects><_>5 6 4 7 -1.</_><_>6 6 2 7 2.</_></rects></_>
+<_><rects><_>8 6 8 16 -1.</_><_>8 10 8 8 2.</_></rects></_>
+<_><rects><_>1 0 4 23 -1.</_><_>2 0 2 23 2.</_></rects></_>
+<_><rects><_>0 5 16 1 -1.</_><_>4 5 8 1 2.</_></rects></_>
+<_><rects><_>0 5 16 1 -1.</_><_>4 5 8 1 2.</_></rects></_>
+<_><rects><_>0 5 16 1 -1.</_><_>4 5 8 1 2.</_></rects></_>
+<_><rects><_>8 6 8 16 -1.</_><_>8 10 8 8 2.</_></rects></_>
+<_><rects><_>8 6 8 16 -1.</_><_>8 10 8 8 2.</_></rects></_>
+<_><rects><_>12 4 4 16 -1.</_><_>12 8 4 8 2.</_></rects></_>
+<_><rects><_>5 6 4 7 -1.</_><_>6 6 2 7 2.</_></rects></_>
+<_><rects><_>5 13 10 13 -1.</_><_>10 13 5 13 2.</_></rects></_>
+<_><rects><_>12 4 4 16 -1.</_><_>12 8 4 8 2.</_></rects></_>
+<_><rects><_>3 14 10 8 -1.</_><_>3 14 5 4 2.</_><_>8 18 5 4 2.</_></rects></_>
+<_><rects><_>8 6 8 16 -1.</_><_>8 10 8 8 2.</_></rects></_>
+<_><rects><_>5 6 4 7 -1.</_><_>6 6 2 7 2.</_></rects></_>
+<_><rects><_>0 5 16 1 -1.</_><_>4 5 8 1 2.</_></rects></_>
+<_><rects><_>7 6 2 15 -1.</_><_>7 11 2 5 3.</_></rects></_>
+<_><rects><_>16 5 2 8 -1.</_><_>16 5 1 4 2.</_><_>17 9 1 4 2.</_></rects></_>
+<_><rects><_>0 15 16 6 -1.</_><_>0 15 8 3 2.</_><_>8 18 8 3 2.</_></rects></_>
+<_><rects><_>16 5 2 8 -1.</_><_>16 5 1 4 2.</_><_>17 9 1 4 2.</_></rects></_>
+<_><rects><_>13 5 3 17 -1.</_><_>14 5 1 17 3.</_></rects></_>
+<_><rects><_>0 15 16 6 -1.</_><_>0 15 8 3 2.</_><_>8 18 8 3 2.</_></rects></_>
+<_><rects><_>13 5 3 17 -1.</_><_>14 5 1 17 3.</_></rects></_>
+<_><rects><_>17 8 5 4 -1.</_><_>17 9 5 2 2.</_></rects></_>
+<_><rects><_>8 0 3 10 -1.</_><_>9 0 1 10 3.</_></rects></_>
+<_><rects><_>4 0 7 4 -1.</_><_>4 2 7 2 2.</_></rects></_>
+<_><rects><_>4 0 7 4 -1.</_><_>4 2 7 2 2.</_></rects></_>
+<_><rects><_>17 8 5 4 -1.</_><_>17 9 5 2 2.</_></rects></_>
+<_><rects><_>8 0 3 10 -1.</_><_>9 0 1 10 3.</_></rects></_>
+<_><rects><_>17 8 5 4 -1.</_><_>17 9 5 2 2.</_></rects></_>
+<_><rects><_>4 21 13 4 -1.</_><_>4 22 13 2 2.</_></rects></_>
+<_><rects><_>4 12 11 8 -1.</_><_>4 14 11 4 2.</_></rects></_>
+<_><rects><_>11 2 7 4 -1.</_><_>11 4 7 2 2.</_></rects></_>
+<_><rects><_>6 16 6 8 -1.</_><_>9 16 3 8 2.</_></rects></_>
+<_><rects><_>4 12 11 8 -1.</_><_>4 14 11 4 2.</_></rects></_>
+<_><rects><_>9 7 13 4 -1.</_><_>9 8 13 2 2.</_></rects></_>
+<_><rects><_>11 2 7 4 -1.</_><_>11 4 7 2 2.</_></rects></_>
+<_><rects><_>1 4 12 2 -1.</_><_>7 4 6 2 2.</_></rects></_>
+<_><rects><_>2 18 10 6 -1.</_><_>2 20 10 2 3.</_></rects></_>
+<_><rects><_>6 19 8 3 -1.</_><_>10 19 4 3 2.</_></rects></_>
+<_><rects><_>18 13 2 6 -1.</_><_>18 13 1 3 2.</_><_>19 16 1 3 2.</_></rects></_>
+<_><rects><_>4 5 9 8 -1.</_><_>7 5 3 8 3.</_></rects></_>
+<_><rects><_>6 16 6 8 -1.</_><_>9 16 3 8 2.</_></rects></_>
+<_><rects><_>6 16 6 8 -1.</_><_>9 16 3 8 2.</_></rects></_>
+<_><rects><_>12 7 4 7 -1.</_><_>13 7 2 7 2.</_></rects></_>
+<_><rects><_>12 7 4 7 -1.</_><_>13 7 2 7 2.</_></rects></_>
+<_><rects><_>8 0 14 16 -1.</_><_>8 4 14 8 2.</_></rects></_>
+<_><rects><_>1 2 21 8 -1.</_><_>1 4 21 4 2.</_></rects></_>
+<_><rects><_>0 3 4 23 -1.</_><_>2 3 2 23 2.</_></rects></_>
+<_><rects><_>1 2 21 8 -1.</_><_>1 4 21 4 2.</_></rects></_>
+<_><rects><_>4 0 7 14 -1.</_><_>4 7 7 7 2.</_></rects></_>
+<_><rects><_>3 16 4 3 -1.</_><_>3 17 4 1 3.</_></rects></_>
+<_><rects><_>4 0 7 14 -1.</_><_>4 7 7 7 2.</_></rects></_>
+<_><rects><_>3 16 4 3 -1.</_><_>3 17 4 1 3.</_></rects></_>
+<_><rects><_>3 16 4 3 -1.</_><_>3 17 4 1 3.</_></rects></_>
+<_><rects><_>3 16 4 3 -1.</_><_>3 17 4 1 3.</_></rects></_>
+<_><rects><_>4 0 7 14 -1.</_><_>4 7 7 7 2.</_></rects></_>
+<_><rects><_>3 16 4 3 -1.</_><_>3 17 4 1 3.</_></rects></_>
+<_><rects><_>6 6 6 4 -1.</_><_>6 6 3 2 2.</_><_>9 8 3 2 2.</_></rects></_>
+<_><rects><_>6 6 6 4 -1.</_><_>6 6 3 2 2.</_><_>9 8 3 2 2.</_></rects></_>
+<_><rects><_>6 6 6 4 -1.</_><_>6 6 3 2 2.</_><_>9 8 3 2 2.</_></rects></_>
+<_><rects><_>6 11 14 8 -1.</_><_>6 13 14 4 2.</_></rects></_>
+<_><rects><_>4 13 14 6 -1.</_><_>4 15 14 2 3.</_></rects></_>
+<_><rects><_>6 19 8 3 -1.</_><_>10 19 4 3 2.</_></rects></_>
+<_><rects><_>6 11 14 8 -1.</_><_>6 13 14 4 2.</_></rects></_>
+<_><rects><_>4 5 9 8 -1.</_><_>7 5 3 8 3.</_></rects></_>
+<_><rects><_>4 5 9 8 -1.</_><_>7 5 3 8 3.</_></rects></_>
+<_><rects><_>6 19 8 3 -1.</_><_>10 19 4 3 2.</_></rects></_>
+<_><rects><_>6 19 8 3 -1.</_><_>10 19 4 3 2.</_></rects></_>
+<_><rects><_>4 21 13 4 -1.</_><_>4 22 13 2 2.</_></rects></_>
+<_><rects><_>4 15 18 2 -1.</_><_>4 16 18 1 2.</_></rects></_>
+<_><rects><_>12 7 4 7 -1.</_><_>13 7 2 7 2.</_></rects></_>
+<_><rects><_>4 0 7 14 -1.</_><_>4 7 7 7 2.</_></rects></_>
+<_><rects><_>1 11 18 14 -1.</_><_>10 11 9 14 2.</_></rects></_>
+<_><rects><_>12 7 4 7 -1.</_><_>13 7 2 7 2.</_></rects></_>
+<_><rects><_>4 13 15 6 -1.</_><_>4 15 15 2 3.</_></rects></_>
+<_><rects><_>12 7 4 7 -1.</_><_>13 7 2 7 2.</_></rects></_>
+<_><rects><_>6 16 6 8 -1.</_><_>9 16 3 8 2.</_></rects></_>
+<_><rects><_>4 12 11 8 -1.</_><_>4 14 11 4 2.</_></rects></_>
+<_><rects><_>2 14 18 3 -1.</_><_>2 15 18 1 3.</_></rects></_>
+<_><rects><_>1 18 21 1 -1.</_><_>8 18 7 1 3.</_></rects></_>
+<_><rects><_>1 18 21 1 -1.</_><_>8 18 7 1 3.</_></rects></_>
+<_><rects><_>0 24 18 2 -1.</_><_>9 24 9 2 2.</_></rects></_>
+<_><rects><_>1 22 16 3 -1.</_><_>5 22 8 3 2.</_></rects></_>
+<_><rects><_>10 14 3 3 -1.</_><_>10 15 3 1 3.</_></rects></_>
+<_><rects><_>2 14 18 3 -1.</_><_>2 15 18 1 3.</_></rects></_>
+<_><rects><_>0 19 21 2 -1.</_><_>0 20 21 1 2.</_></rects></_>
+<_><rects><_>7 6 12 7 -1.</_><_>10 6 6 7 2.</_></rects></_>
+<_><rects><_>6 18 3 8 -1.</_><_>7 18 1 8 3.</_></rects></_>
+<_><rects><_>1 22 16 3 -1.</_><_>5 22 8 3 2.</_></rects></_>
+<_><rects><_>0 19 10 3 -1.</_><_>5 19 5 3 2.</_></rects></_>
+<_><rects><_>2 10 20 5 -1.</_><_>12 10 10 5 2.</_></rects></_>
+<_><rects><_>6 18 3 8 -1.</_><_>7 18 1 8 3.</_></rects></_>
+<_><rects><_>12 6 4 3 -1.</_><_>12 7 4 1 3.</_></rects></_>
+<_><rects><_>0 0 21 25 -1.</_><_>7 0 7 25 3.</_></rects></_>
+<_><rects><_>12 6 4 3 -1.</_><_>12 7 4 1 3.</_></rects></_>
+<_><rects><_>13 14 6 8 -1.</_><_>15 14 2 8 3.</_></rects></_>
+<_><rects><_>1 17 10 5 -1.</_><_>6 17 5 5 2.</_></rects></_>
+<_><rects><_>9 4 12 12 -1.</_><_>9 7 12 6 2.</_></rects></_>
+<_><rects><_>7 19 3 3 -1.</_><_>8 20 1 1 9.</_></rects></_>
+<_><rects><_>7 19 3 3 -1.</_><_>8 20 1 1 9.</_></rects></_>
+<_><rects><_>1 22 16 3 -1.</_><_>5 22 8 3 2.</_></rects></_>
+<_><rects><_>13 4 5 6 -1.</_><_>13 6 5 2 3.</_></rects></_>
+<_><rects><_>0 4 22 4 -1.</_><_>0 4 11 2 2.</_><_>11 6 11 2 2.</_></rects></_>
+<_><rects><_>7 19 3 3 -1.</_><_>8 20 1 1 9.</_></rects></_>
+<_><rects><_>13 14 6 8 -1.</_><_>15 14 2 8 3.</_></rects></_>
+<_><rects><_>0 4 22 4 -1.</_><_>0 4 11 2 2.</_><_>11 6 11 2 2.</_></rects></_>
+<_><rects><_>3 7 2 16 -1.</_><_>3 11 2 8 2.</_></rects></_>
+<_><rects><_>1 17 10 5 -1.</_><_>6 17 5 5 2.</_></rects></_>
+<_><rects><_>13 4 5 6 -1.</_><_>13 6 5 2 3.</_></rects></_>
+<_><rects><_>1 17 10 5 -1.</_><_>6 17 5 5 2.</_></rects></_>
+<_><rects><_>2 20 8 3 -1.</_><_>6 20 4 3 2.</_></rects></_>
+<_><rects><_>2 20 8 3 -1.</_><_>6 20 4 3 2.</_></rects></_>
+<_><rects><_>9 11 7 12 -1.</_><_>9 15 7 4 3.</_></rects></_>
+<_><rects><_>7 19 3 3 -1.</_><_>8 20 1 1 9.</_></rects></_>
+<_><rects><_>13 14 6 8 -1.</_><_>15 14 2 8 3.</_></rects></_>
+<_><rects><_>2 20 8 3 -1.</_><_>6 20 4 3 2.</_></rects></_>
+<_><rects><_>9 3 6 1 -1.</_><_>12 3 3 1 2.</_></rects></_>
+<_><rects><_>3 7 2 16 -1.</_><_>3 11 2 8 2.</_></rects></_>
+<_><rects><_>1 17 10 5 -1.</_><_>6 17 5 5 2.</_></rects></_>
+<_><rects><_>1 17 10 5 -1.</_><_>6 17 5 5 2.</_></rects></_>
+<_><rects><_>1 16 12 2 -1.</_><_>4 16 6 2 2.</_></rects></_>
+<_><rects><_>1 22 8 1 -1.</_><_>5 22 4 1 2.</_></rects></_>
+<_><rects><_>9 11 7 12 -1.</_><_>9 15 7 4 3.</_></rects></_>
+<_><rects><_>1 17 10 5 -1.</_><_>6 17 5 5 2.</_></rects></_>
+<_><rects><_>13 14 6 8 -1.</_><_>15 14 2 8 3.</_></rects></_>
+<_><rects><_>7 19 3 3 -1.</_><_>8 20 1 1 9.</_></rects></_>
+<_><rects><_>13 14 6 8 -1.</_><_>15 14 2 8 3.</_></rects></_>
+<_><rects><_>0 19 10 3 -1.</_><_>5 19 5 3 2.</_></rects></_>
+<_><rects><_>3 7 2 16 -1.</_><_>3 11 2 8 2.</_></rects></_>
+<_><rects><_>3 7 2 16 -1.</_><_>3 11 2 8 2.</_></rects></_>
+<_><rects><_>0 19 10 3 -1.</_><_>5 19 5 3 2.</_></rects></_>
+<_><rects><_>9 3 6 1 -1.</_><_>12 3 3 1 2.</_></rects></_>
+<_><rects><_>13 14 6 8 -1.</_><_>15 14 2 8 3.</_></rects></_>
+<_><rects><_>0 19 10 3 -1.</_><_>5 19 5 3 2.</_></rects></_>
+<_><rects><_>9 11 6 2 -1.</_><_>9 11 3 1 2.</_><_>12 12 3 1 2.</_></rects></_>
+<_><rects><_>0 3 12 1 -1.</_><_>4 3 4 1 3.</_></rects></_>
+<_><rects><_>7 7 3 4 -1.</_><_>7 8 3 2 2.</_></rects></_>
+<_><rects><_>7 7 3 4 -1.</_><_>7 8 3 2 2.</_></rects></_>
+<_><rects><_>7 7 3 4 -1.</_><_>7 8 3 2 2.</_></rects></_>
+<_><rects><_>2 6 2 4 -1.</_><_>3 6 1 4 2.</_></rects></_>
+<_><rects><_>1 2 8 10 -1.</_><_>3 2 4 10 2.</_></rects></_>
+<_><rects><_>1 10 3 4 -1.</_><_>1 11 3 2 2.</_></rects></_>
+<_><rects><_>2 3 9 9 -1.</_><_>5 3 3 9 3.</_></rects></_>
+<_><rects><_>5 7 4 3 -1.</_><_>5 8 4 1 3.</_></rects></_>
+<_><rects><_>5 7 4 3 -1.</_><_>5 8 4 1 3.</_></rects></_>
+<_><rects><_>9 9 7 2 -1.</_><_>9 10 7 1 2.</_></rects></_>
+<_><rects><_>9 9 7 2 -1.</_><_>9 10 7 1 2.</_></rects></_>
+<_><rects><_>4 21 4 5 -1.</_><_>5 21 2 5 2.</_></rects></_>
+<_><rects><_>0 0 18 6 -1.</_><_>6 2 6 2 9.</_></rects></_>
+<_><rects><_>3 1 3 8 -1.</_><_>3 5 3 4 2.</_></rects></_>
+<_><rects><_>2 3 9 8 -1.</_><_>5 3 3 8 3.</_></rects></_>
+<_><rects><_>0 0 18 6 -1.</_><_>6 2 6 2 9.</_></rects></_>
+<_><rects><_>2 3 9 9 -1.</_><_>5 3 3 9 3.</_></rects></_>
+<_><rects><_>4 21 4 5 -1.</_><_>5 21 2 5 2.</_></rects></_>
+<_><rects><_>14 9 2 6 -1.</_><_>14 12 2 3 2.</_></rects></_>
+<_><rects><_>7 10 4 9 -1.</_><_>8 10 2 9 2.</_></rects></_>
+<_><rects><_>1 16 12 5 -1.</_><_>7 16 6 5 2.</_></rects></_>
+<_><rects><_>1 16 12 5 -1.</_><_>7 16 6 5 2.</_></rects></_>
+<_><rects><_>1 16 12 5 -1.</_><_>7 16 6 5 2.</_></rects></_>
+<_><rects><_>11 8 6 6 -1.</_><_>14 8 3 6 2.</_></rects></_>
+<_><rects><_>13 14 4 8 -1.</_><_>13 18 4 4 2.</_></rects></_>
+<_><rects><_>7 10 4 9 -1.</_><_>8 10 2 9 2.</_></rects></_>
+<_><rects><_>1 16 8 10 -1.</_><_>1 16 4 5 2.</_><_>5 21 4 5 2.</_></rects></_>
+<_><rects><_>4 15 8 9 -1.</_><_>8 15 4 9 2.</_></rects></_>
+<_><rects><_>1 16 8 10 -1.</_><_>1 16 4 5 2.</_><_>5 21 4 5 2.</_></rects></_>
+<_><rects><_>1 16 8 10 -1.</_><_>1 16 4 5 2.</_><_>5 21 4 5 2.</_></rects></_>
+<_><rects><_>11 8 6 6 -1.</_><_>14 8 3 6 2.</_></rects></_>
+<_><rects><_>1 10 12 16 -1.</_><_>1 14 12 8 2.</_></rects></_>
+<_><rects><_>2 3 9 9 -1.</_><_>5 3 3 9 3.</_></rects></_>
+<_><rects><_>2 11 12 4 -1.</_><_>5 11 6 4 2.</_></rects></_>
+<_><rects><_>2 11 12 4 -1.</_><_>5 11 6 4 2.</_></rects></_>
+<_><rects><_>19 4 2 12 -1.</_><_>19 8 2 4 3.</_></rects></_>
+<_><rects><_>2 3 9 8 -1.</_><_>5 3 3 8 3.</_></rects></_>
+<_><rects><_>7 7 3 4 -1.</_><_>7 8 3 2 2.</_></rects></_>
+<_><rects><_>2 3 9 8 -1.</_><_>5 3 3 8 3.</_></rects></_>
+<_><rects><_>13 14 4 8 -1.</_><_>13 18 4 4 2.</_></rects></_>
+<_><rects><_>12 13 2 8 -1.</_><_>12 15 2 4 2.</_></rects></_>
+<_><rects><_>12 13 2 8 -1.</_><_>12 15 2 4 2.</_></rects></_>
+<_><rects><_>7 7 3 4 -1.</_><_>7 8 3 2 2.</_></rects></_>
+<_><rects><_>13 14 4 8 -1.</_><_>13 18 4 4 2.</_></rects></_>
+<_><rects><_>7 7 3 4 -1.</_><_>7 8 3 2 2.</_></rects></_>
+<_><rects><_>2 11 12 4 -1.</_><_>5 11 6 4 2.</_></rects></_>
+<_><rects><_>2 3 9 9 -1.</_><_>5 3 3 9 3.</_></rects></_>
+<_><rects><_>1 10 3 4 -1.</_><_>1 11 3 2 2.</_></rects></_>
+<_><rects><_>2 11 12 4 -1.</_><_>5 11 6 4 2.</_></rects></_>
+<_><rects><_>1 10 3 4 -1.</_><_>1 11 3 2 2.</_></rects></_>
+<_><rects><_>2 3 9 8 -1.</_><_>5 3 3 8 3.</_></rects></_>
+<_><rects><_>2 3 9 8 -1.</_><_>5 3 3 8 3.</_></rects></_>
+<_><rects><_>2 11 12 4 -1.</_><_>5 11 6 4 2.</_></rects></_>
+<_><rects><_>2 3 9 9 -1.</_><_>5 3 3 9 3.</_></rects></_>
+<_><rects><_>15 11 1 3 -1.</_><_>15 12 1 1 3.</_></rects></_>
+<_><rects><_>13 5 6 4 -1.</_><_>15 5 2 4 3.</_></rects></_>
+<_><rects><_>13 9 9 3 -1.</_><_>16 10 3 1 9.</_></rects></_>
+<_><rects><_>2 7 9 9 -1.</_><_>2 10 9 3 3.</_></rects></_>
+<_><rects><_>13 9 9 3 -1.</_><_>16 10 3 1 9.</_></rects></_>
+<_><rects><_>13 5 6 4 -1.</_><_>15 5 2 4 3.</_></rects></_>
+<_><rects><_>2 7 9 9 -1.</_><_>2 10 9 3 3.</_></rects></_>
+<_><rects><_>3 10 16 2 -1.</_><_>7 10 8 2 2.</_></rects></_>
+<_><rects><_>6 7 10 14 -1.</_><_>6 14 10 7 2.</_></rects></_>
+<_><rects><_>12 8 10 10 -1.</_><_>12 8 5 5 2.</_><_>17 13 5 5 2.</_></rects></_>
+<_><rects><_>12 8 10 10 -1.</_><_>12 8 5 5 2.</_><_>17 13 5 5 2.</_></rects></_>
+<_><rects><_>3 10 16 2 -1.</_><_>7 10 8 2 2.</_></rects></_>
+<_><rects><_>6 7 10 14 -1.</_><_>6 14 10 7 2.</_></rects></_>
+<_><rects><_>12 8 10 10 -1.</_><_>12 8 5 5 2.</_><_>17 13 5 5 2.</_></rects></_>
+<_><rects><_>3 7 10 1 -1.</_><_>8 7 5 1 2.</_></rects></_>
+<_><rects><_>7 1 12 8 -1.</_><_>10 1 6 8 2.</_></rects></_>
+<_><rects><_>16 0 3 4 -1.</_><_>17 0 1 4 3.</_></rects></_>
+<_><rects><_>3 10 16 2 -1.</_><_>7 10 8 2 2.</_></rects></_>
+<_><rects><_>3 7 10 1 -1.</_><_>8 7 5 1 2.</_></rects></_>
+<_><rects><_>7 1 12 8 -1.</_><_>10 1 6 8 2.</_></rects></_>
+<_><rects><_>3 10 16 2 -1.</_><_>7 10 8 2 2.</_></rects></_>
+<_><rects><_>5 7 8 4 -1.</_><_>9 7 4 4 2.</_></rects></_>
+<_><rects><_>12 2 9 16 -1.</_><_>12 10 9 8 2.</_></rects></_>
+<_><rects><_>12 6 5 8 -1.</_><_>12 10 5 4 2.</_></rects></_>
+<_><rects><_>12 6 8 10 -1.</_><_>12 11 8 5 2.</_></rects></_>
+<_><rects><_>2 7 9 9 -1.</_><_>2 10 9 3 3.</_></rects></_>
+<_><rects><_>13 1 7 24 -1.</_><_>13 7 7 12 2.</_></rects></_>
+<_><rects><_>5 7 8 4 -1.</_><_>9 7 4 4 2.</_></rects></_>
+<_><rects><_>3 20 17 6 -1.</_><_>3 22 17 2 3.</_></rects></_>
+<_><rects><_>7 21 1 3 -1.</_><_>7 22 1 1 3.</_></rects></_>
+<_><rects><_>7 21 1 3 -1.</_><_>7 22 1 1 3.</_></rects></_>
+<_><rects><_>3 10 16 2 -1.</_><_>7 10 8 2 2.</_></rects></_>
+<_><rects><_>3 10 16 2 -1.</_><_>7 10 8 2 2.</_></rects></_>
+<_><rects><_>3 20 17 6 -1.</_><_>3 22 17 2 3.</_></rects></_>
+<_><rects><_>12 6 5 8 -1.</_><_>12 10 5 4 2.</_></rects></_>
+<_><rects><_>5 3 8 16 -1.</_><_>5 11 8 8 2.</_></rects></_>
+<_><rects><_>5 7 8 4 -1.</_><_>9 7 4 4 2.</_></rects></_>
+<_><rects><_>5 3 8 16 -1.</_><_>5 11 8 8 2.</_></rects></_>
+<_><rects><_>2 20 20 6 -1.</_><_>7 20 10 6 2.</_></rects></_>
+<_><rects><_>2 20 20 6 -1.</_><_>7 20 10 6 2.</_></rects></_>
+<_><rects><_>3 10 16 2 -1.</_><_>7 10 8 2 2.</_></rects></_>
+<_><rects><_>5 7 8 4 -1.</_><_>9 7 4 4 2.</_></rects></_>
+<_><rects><_>5 12 6 4 -1.</_><_>5 13 6 2 2.</_></rects></_>
+<_><rects><_>9 8 4 8 -1.</_><_>11 8 2 8 2.</_></rects></_>
+<_><rects><_>5 12 6 4 -1.</_><_>5 13 6 2 2.</_></rects></_>
+<_><rects><_>12 6 5 8 -1.</_><_>12 10 5 4 2.</_></rects></_>
+<_><rects><_>12 6 5 8 -1.</_><_>12 10 5 4 2.</_></rects></_>
+<_><rects><_>3 20 17 6 -1.</_><_>3 22 17 2 3.</_></rects></_>
+<_><rects><_>5 7 8 4 -1.</_><_>9 7 4 4 2.</_></rects></_>
+<_><rects><_>0 9 12 6 -1.</_><_>0 11 12 2 3.</_></rects></_>
+<_><rects><_>9 8 4 8 -1.</_><_>11 8 2 8 2.</_></rects></_>
+<_><rects><_>0 9 12 6 -1.</_><_>0 11 12 2 3.</_></rects></_>
+<_><rects><_>5 7 8 4 -1.</_><_>9 7 4 4 2.</_></rects></_>
+<_><rects><_>12 6 5 8 -1.</_><_>12 10 5 4 2.</_></rects></_>
+<_><rects><_>12 6 5 8 -1.</_><_>12 10 5 4 2.</_></rects></_>
+<_><rects><_>0 9 12 6 -1.</_><_>0 11 12 2 3.</_></rects></_>
+<_><rects><_>2 12 3 12 -1.</_><_>3 16 1 4 9.</_></rects></_>
+<_><rects><_>10 4 6 12 -1.</_><_>10 4 3 6 2.</_><_>13 10 3 6 2.</_></rects></_>
+<_><rects><_>3 18 6 4 -1.</_><_>3 20 6 2 2.</_></rects></_>
+<_><rects><_>2 12 3 12 -1.</_><_>3 16 1 4 9.</_></rects></_>
+<_><rects><_>2 12 3 12 -1.</_><_>3 16 1 4 9.</_></rects></_>
+<_><rects><_>4 14 18 10 -1.</_><_>4 19 18 5 2.</_></rects></_>
+<_><rects><_>15 14 2 12 -1.</_><_>15 18 2 4 3.</_></rects></_>
+<_><rects><_>16 0 6 3 -1.</_><_>16 1 6 1 3.</_></rects></_>
+<_><rects><_>4 15 13 10 -1.</_><_>4 20 13 5 2.</_></rects></_>
+<_><rects><_>4 15 13 10 -1.</_><_>4 20 13 5 2.</_></rects></_>
+<_><rects><_>3 9 8 4 -1.</_><_>3 9 4 2 2.</_><_>7 11 4 2 2.</_></rects></_>
+<_><rects><_>4 14 18 10 -1.</_><_>4 19 18 5 2.</_></rects></_>
+<_><rects><_>15 14 2 12 -1.</_><_>15 18 2 4 3.</_></rects></_>
+<_><rects><_>15 14 2 12 -1.</_><_>15 18 2 4 3.</_></rects></_>
+<_><rects><_>6 16 16 10 -1.</_><_>6 21 16 5 2.</_></rects></_>
+<_><rects><_>10 4 12 3 -1.</_><_>13 4 6 3 2.</_></rects></_>
+<_><rects><_>6 16 16 10 -1.</_><_>6 21 16 5 2.</_></rects></_>
+<_><rects><_>7 2 2 4 -1.</_><_>8 2 1 4 2.</_></rects></_>
+<_><rects><_>5 16 14 10 -1.</_><_>5 21 14 5 2.</_></rects></_>
+<_><rects><_>10 4 12 3 -1.</_><_>13 4 6 3 2.</_></rects></_>
+<_><rects><_>3 9 8 4 -1.</_><_>3 9 4 2 2.</_><_>7 11 4 2 2.</_></rects></_>
+<_><rects><_>3 9 6 8 -1.</_><_>5 9 2 8 3.</_></rects></_>
+<_><rects><_>7 2 2 4 -1.</_><_>8 2 1 4 2.</_></rects></_>
+<_><rects><_>2 13 19 12 -1.</_><_>2 19 19 6 2.</_></rects></_>
+<_><rects><_>7 2 2 4 -1.</_><_>8 2 1 4 2.</_></rects></_>
+<_><rects><_>3 9 8 4 -1.</_><_>3 9 4 2 2.</_><_>7 11 4 2 2.</_></rects></_>
+<_><rects><_>5 0 5 12 -1.</_><_>5 3 5 6 2.</_></rects></_>
+<_><rects><_>2 14 20 10 -1.</_><_>2 19 20 5 2.</_></rects></_>
+<_><rects><_>2 8 8 14 -1.</_><_>2 8 4 7 2.</_><_>6 15 4 7 2.</_></rects></_>
+<_><rects><_>5 13 17 12 -1.</_><_>5 19 17 6 2.</_></rects></_>
+<_><rects><_>3 9 8 4 -1.</_><_>3 9 4 2 2.</_><_>7 11 4 2 2.</_></rects></_>
+<_><rects><_>5 21 1 3 -1.</_><_>5 22 1 1 3.</_></rects></_>
+<_><rects><_>3 9 8 4 -1.</_><_>3 9 4 2 2.</_><_>7 11 4 2 2.</_></rects></_>
+<_><rects><_>5 0 5 12 -1.</_><_>5 3 5 6 2.</_></rects></_>
+<_><rects><_>2 13 19 12 -1.</_><_>2 19 19 6 2.</_></rects></_>
+<_><rects><_>8 12 3 4 -1.</_><_>9 12 1 4 3.</_></rects></_>
+<_><rects><_>8 12 3 4 -1.</_><_>9 12 1 4 3.</_></rects></_>
+<_><rects><_>5 13 17 12 -1.</_><_>5 19 17 6 2.</_></rects></_>
+<_><rects><_>5 0 5 12 -1.</_><_>5 3 5 6 2.</_></rects></_>
+<_><rects><_>5 0 5 12 -1.</_><_>5 3 5 6 2.</_></rects></_>
+<_><rects><_>5 0 5 12 -1.</_><_>5 3 5 6 2.</_></rects></_>
+<_><rects><_>3 9 8 4 -1.</_><_>3 9 4 2 2.</_><_>7 11 4 2 2.</_></rects></_>
+<_><rects><_>3 9 8 4 -1.</_><_>3 9 4 2 2.</_><_>7 11 4 2 2.</_></rects></_>
+<_><rects><_>5 21 1 3 -1.</_><_>5 22 1 1 3.</_></rects></_>
+<_><rects><_>5 16 14 10 -1.</_><_>5 21 14 5 2.</_></rects></_>
+<_><rects><_>5 13 17 12 -1.</_><_>5 19 17 6 2.</_></rects></_>
+<_><rects><_>5 13 17 12 -1.</_><_>5 19 17 6 2.</_></rects></_>
+<_><rects><_>4 14 18 10 -1.</_><_>4 19 18 5 2.</_></rects></_>
+<_><rects><_>2 14 20 10 -1.</_><_>2 19 20 5 2.</_></rects></_>
+<_><rects><_>3 9 8 4 -1.</_><_>3 9 4 2 2.</_><_>7 11 4 2 2.</_></rects></_>
+<_><rects><_>5 21 1 3 -1.</_><_>5 22 1 1 3.</_></rects></_>
+<_><rects><_>5 13 17 12 -1.</_><_>5 19 17 6 2.</_></rects></_>
+<_><rects><_>3 9 8 4 -1.</_><_>3 9 4 2 2.</_><_>7 11 4 2 2.</_></rects></_>
+<_><rects><_>2 8 8 14 -1.</_><_>2 8 4 7 2.</_><_>6 15 4 7 2.</_></rects></_>
+<_><rects><_>5 16 14 10 -1.</_><_>5 21 14 5 2.</_></rects></_>
+<_><rects><_>15 14 2 12 -1.</_><_>15 18 2 4 3.</_></rects></_>
+<_><rects><_>3 19 9 2 -1.</_><_>6 19 3 2 3.</_></rects></_>
+<_><rects><_>3 1 4 10 -1.</_><_>3 1 2 5 2.</_><_>5 6 2 5 2.</_></rects></_>
+<_><rects><_>16 5 4 12 -1.</_><_>17 5 2 12 2.</_></rects></_>
+<_><rects><_>3 19 9 2 -1.</_><_>6 19 3 2 3.</_></rects></_>
+<_><rects><_>1 19 7 2 -1.</_><_>1 20 7 1 2.</_></rects></_>
+<_><rects><_>11 7 6 6 -1.</_><_>13 7 2 6 3.</_></rects></_>
+<_><rects><_>11 7 6 6 -1.</_><_>13 7 2 6 3.</_></rects></_>
+<_><rects><_>0 20 5 6 -1.</_><_>0 22 5 2 3.</_></rects></_>
+<_><rects><_>10 15 6 4 -1.</_><_>12 15 2 4 3.</_></rects></_>
+<_><rects><_>2 9 9 3 -1.</_><_>5 9 3 3 3.</_></rects></_>
+<_><rects><_>1 7 17 6 -1.</_><_>1 9 17 2 3.</_></rects></_>
+<_><rects><_>10 15 6 4 -1.</_><_>12 15 2 4 3.</_></rects></_>
+<_><rects><_>2 9 9 3 -1.</_><_>5 9 3 3 3.</_></rects></_>
+<_><rects><_>1 7 17 6 -1.</_><_>1 9 17 2 3.</_></rects></_>
+<_><rects><_>3 2 4 8 -1.</_><_>3 2 2 4 2.</_><_>5 6 2 4 2.</_></rects></_>
+<_><rects><_>2 20 18 6 -1.</_><_>2 20 9 3 2.</_><_>11 23 9 3 2.</_></rects></_>
+<_><rects><_>14 0 1 9 -1.</_><_>14 3 1 3 3.</_></rects></_>
+<_><rects><_>0 10 14 14 -1.</_><_>7 10 7 14 2.</_></rects></_>
+<_><rects><_>2 20 18 6 -1.</_><_>2 20 9 3 2.</_><_>11 23 9 3 2.</_></rects></_>
+<_><rects><_>14 0 1 9 -1.</_><_>14 3 1 3 3.</_></rects></_>
+<_><rects><_>2 9 9 3 -1.</_><_>5 9 3 3 3.</_></rects></_>
+<_><rects><_>11 6 3 3 -1.</_><_>12 6 1 3 3.</_></rects></_>
+<_><rects><_>11 6 3 3 -1.</_><_>12 6 1 3 3.</_></rects></_>
+<_><rects><_>1 7 17 6 -1.</_><_>1 9 17 2 3.</_></rects></_>
+<_><rects><_>1 7 17 6 -1.</_><_>1 9 17 2 3.</_></rects></_>
+<_><rects><_>1 7 17 6 -1.</_><_>1 9 17 2 3.</_></rects></_>
+<_><rects><_>0 10 14 14 -1.</_><_>7 10 7 14 2.</_></rects></_>
+<_><rects><_>3 3 2 6 -1.</_><_>3 3 1 3 2.</_><_>4 6 1 3 2.</_></rects></_>
+<_><rects><_>6 8 8 7 -1.</_><_>8 8 4 7 2.</_></rects></_>
+<_><rects><_>1 7 17 6 -1.</_><_>1 9 17 2 3.</_></rects></_>
+<_><rects><_>6 8 8 7 -1.</_><_>8 8 4 7 2.</_></rects></_>
+<_><rects><_>2 20 18 6 -1.</_><_>2 20 9 3 2.</_><_>11 23 9 3 2.</_></rects></_>
+<_><rects><_>0 10 14 14 -1.</_><_>7 10 7 14 2.</_></rects></_>
+<_><rects><_>16 5 4 12 -1.</_><_>17 5 2 12 2.</_></rects></_>
+<_><rects><_>3 3 2 6 -1.</_><_>3 3 1 3 2.</_><_>4 6 1 3 2.</_></rects></_>
+<_><rects><_>0 22 1 4 -1.</_><_>0 24 1 2 2.</_></rects></_>
+<_><rects><_>0 22 1 4 -1.</_><_>0 24 1 2 2.</_></rects></_>
+<_><rects><_>4 0 2 10 -1.</_><_>4 0 1 5 2.</_><_>5 5 1 5 2.</_></rects></_>
+<_><rects><_>0 10 14 14 -1.</_><_>7 10 7 14 2.</_></rects></_>
+<_><rects><_>5 0 14 23 -1.</_><_>12 0 7 23 2.</_></rects></_>
+<_><rects><_>4 0 2 10 -1.</_><_>4 0 1 5 2.</_><_>5 5 1 5 2.</_></rects></_>
+<_><rects><_>0 22 1 4 -1.</_><_>0 24 1 2 2.</_></rects></_>
+<_><rects><_>8 9 4 2 -1.</_><_>10 9 2 2 2.</_></rects></_>
+<_><rects><_>8 9 4 2 -1.</_><_>10 9 2 2 2.</_></rects></_>
+<_><rects><_>1 4 10 22 -1.</_><_>1 15 10 11 2.</_></rects></_>
+<_><rects><_>8 1 14 6 -1.</_><_>8 4 14 3 2.</_></rects></_>
+<_><rects><_>1 4 10 22 -1.</_><_>1 15 10 11 2.</_></rects></_>
+<_><rects><_>3 1 4 10 -1.</_><_>3 1 2 5 2.</_><_>5 6 2 5 2.</_></rects></_>
+<_><rects><_>8 1 14 6 -1.</_><_>8 4 14 3 2.</_></rects></_>
+<_><rects><_>8 5 1 18 -1.</_><_>8 11 1 6 3.</_></rects></_>
+<_><rects><_>8 1 14 6 -1.</_><_>8 4 14 3 2.</_></rects></_>
+<_><rects><_>4 22 2 3 -1.</_><_>5 22 1 3 2.</_></rects></_>
+<_><rects><_>8 1 14 6 -1.</_><_>8 4 14 3 2.</_></rects></_>
+<_><rects><_>8 5 1 18 -1.</_><_>8 11 1 6 3.</_></rects></_>
+<_><rects><_>3 2 4 8 -1.</_><_>3 2 2 4 2.</_><_>5 6 2 4 2.</_></rects></_>
+<_><rects><_>4 22 2 3 -1.</_><_>5 22 1 3 2.</_></rects></_>
+<_><rects><_>9 22 5 4 -1.</_><_>9 23 5 2 2.</_></rects></_>
+<_><rects><_>6 14 7 8 -1.</_><_>6 16 7 4 2.</_></rects></_>
+<_><rects><_>3 9 12 10 -1.</_><_>6 9 6 10 2.</_></rects></_>
+<_><rects><_>12 18 3 7 -1.</_><_>13 18 1 7 3.</_></rects></_>
+<_><rects><_>0 7 8 9 -1.</_><_>2 7 4 9 2.</_></rects></_>
+<_><rects><_>5 10 16 8 -1.</_><_>5 10 8 4 2.</_><_>13 14 8 4 2.</_></rects></_>
+<_><rects><_>12 18 3 7 -1.</_><_>13 18 1 7 3.</_></rects></_>
+<_><rects><_>19 12 2 3 -1.</_><_>19 13 2 1 3.</_></rects></_>
+<_><rects><_>2 5 2 4 -1.</_><_>2 5 1 2 2.</_><_>3 7 1 2 2.</_></rects></_>
+<_><rects><_>19 12 2 3 -1.</_><_>19 13 2 1 3.</_></rects></_>
+<_><rects><_>16 20 4 3 -1.</_><_>18 20 2 3 2.</_></rects></_>
+<_><rects><_>0 1 3 6 -1.</_><_>0 4 3 3 2.</_></rects></_>
+<_><rects><_>8 6 2 10 -1.</_><_>8 6 1 5 2.</_><_>9 11 1 5 2.</_></rects></_>
+<_><rects><_>1 3 3 4 -1.</_><_>1 5 3 2 2.</_></rects></_>
+<_><rects><_>2 17 15 9 -1.</_><_>2 20 15 3 3.</_></rects></_>
+<_><rects><_>7 1 14 4 -1.</_><_>7 3 14 2 2.</_></rects></_>
+<_><rects><_>8 6 2 10 -1.</_><_>8 6 1 5 2.</_><_>9 11 1 5 2.</_></rects></_>
+<_><rects><_>7 16 3 10 -1.</_><_>8 16 1 10 3.</_></rects></_>
+<_><rects><_>16 15 5 10 -1.</_><_>16 20 5 5 2.</_></rects></_>
+<_><rects><_>15 11 2 3 -1.</_><_>16 11 1 3 2.</_></rects></_>
+<_><rects><_>7 16 3 10 -1.</_><_>8 16 1 10 3.</_></rects></_>
+<_><rects><_>2 5 2 4 -1.</_><_>2 5 1 2 2.</_><_>3 7 1 2 2.</_></rects></_>
+<_><rects><_>1 3 3 4 -1.</_><_>1 5 3 2 2.</_></rects></_>
+<_><rects><_>9 0 11 12 -1.</_><_>9 3 11 6 2.</_></rects></_>
+<_><rects><_>1 4 6 5 -1.</_><_>4 4 3 5 2.</_></rects></_>
+<_><rects><_>6 1 3 17 -1.</_><_>7 1 1 17 3.</_></rects></_>
+<_><rects><_>0 18 10 2 -1.</_><_>5 18 5 2 2.</_></rects></_>
+<_><rects><_>0 18 10 2 -1.</_><_>5 18 5 2 2.</_></rects></_>
+<_><rects><_>5 8 9 3 -1.</_><_>8 9 3 1 9.</_></rects></_>
+<_><rects><_>5 8 9 3 -1.</_><_>8 9 3 1 9.</_></rects></_>
+<_><rects><_>5 8 9 3 -1.</_><_>8 9 3 1 9.</_></rects></_>
+<_><rects><_>8 2 1 22 -1.</_><_>8 13 1 11 2.</_></rects></_>
+<_><rects><_>11 0 4 4 -1.</_><_>12 0 2 4 2.</_></rects></_>
+<_><rects><_>8 2 1 22 -1.</_><_>8 13 1 11 2.</_></rects></_>
+<_><rects><_>8 2 1 22 -1.</_><_>8 13 1 11 2.</_></rects></_>
+<_><rects><_>11 0 4 4 -1.</_><_>12 0 2 4 2.</_></rects></_>
+<_><rects><_>15 16 4 10 -1.</_><_>15 16 2 5 2.</_><_>17 21 2 5 2.</_></rects></_>
+<_><rects><_>2 9 3 8 -1.</_><_>3 9 1 8 3.</_></rects></_>
+<_><rects><_>2 9 3 8 -1.</_><_>3 9 1 8 3.</_></rects></_>
+<_><rects><_>16 15 5 10 -1.</_><_>16 20 5 5 2.</_></rects></_>
+<_><rects><_>15 16 4 10 -1.</_><_>15 16 2 5 2.</_><_>17 21 2 5 2.</_></rects></_>
+<_><rects><_>16 15 5 10 -1.</_><_>16 20 5 5 2.</_></rects></_>
+<_><rects><_>0 1 3 2 -1.</_><_>0 2 3 1 2.</_></rects></_>
+<_><rects><_>4 0 13 6 -1.</_><_>4 2 13 2 3.</_></rects></_>
+<_><rects><_>0 1 3 2 -1.</_><_>0 2 3 1 2.</_></rects></_>
+<_><rects><_>11 1 8 14 -1.</_><_>11 1 4 7 2.</_><_>15 8 4 7 2.</_></rects></_>
+<_><rects><_>4 0 13 6 -1.</_><_>4 2 13 2 3.</_></rects></_>
+<_><rects><_>4 0 13 6 -1.</_><_>4 2 13 2 3.</_></rects></_>
+<_><rects><_>1 0 14 17 -1.</_><_>8 0 7 17 2.</_></rects></_>
+<_><rects><_>0 6 2 14 -1.</_><_>0 6 1 7 2.</_><_>1 13 1 7 2.</_></rects></_>
+<_><rects><_>2 9 3 8 -1.</_><_>3 9 1 8 3.</_></rects></_>
+<_><rects><_>4 0 13 6 -1.</_><_>4 2 13 2 3.</_></rects></_>
+<_><rects><_>0 9 9 9 -1.</_><_>0 12 9 3 3.</_></rects></_>
+<_><rects><_>6 1 3 17 -1.</_><_>7 1 1 17 3.</_></rects></_>
+<_><rects><_>4 0 13 6 -1.</_><_>4 2 13 2 3.</_></rects></_>
+<_><rects><_>6 2 3 15 -1.</_><_>7 2 1 15 3.</_></rects></_>
+<_><rects><_>7 19 4 3 -1.</_><_>7 20 4 1 3.</_></rects></_>
+<_><rects><_>15 2 6 8 -1.</_><_>17 2 2 8 3.</_></rects></_>
+<_><rects><_>9 14 5 4 -1.</_><_>9 15 5 2 2.</_></rects></_>
+<_><rects><_>4 1 3 14 -1.</_><_>5 1 1 14 3.</_></rects></_>
+<_><rects><_>19 13 1 2 -1.</_><_>19 14 1 1 2.</_></rects></_>
+<_><rects><_>9 14 5 4 -1.</_><_>9 15 5 2 2.</_></rects></_>
+<_><rects><_>7 4 11 2 -1.</_><_>7 5 11 1 2.</_></rects></_>
+<_><rects><_>0 0 22 14 -1.</_><_>0 0 11 7 2.</_><_>11 7 11 7 2.</_></rects></_>
+<_><rects><_>4 0 3 15 -1.</_><_>5 0 1 15 3.</_></rects></_>
+<_><rects><_>6 1 9 10 -1.</_><_>6 6 9 5 2.</_></rects></_>
+<_><rects><_>4 0 3 15 -1.</_><_>5 0 1 15 3.</_></rects></_>
+<_><rects><_>0 0 22 14 -1.</_><_>0 0 11 7 2.</_><_>11 7 11 7 2.</_></rects></_>
+<_><rects><_>6 1 9 10 -1.</_><_>6 6 9 5 2.</_></rects></_>
+<_><rects><_>1 0 10 26 -1.</_><_>1 0 5 13 2.</_><_>6 13 5 13 2.</_></rects></_>
+<_><rects><_>16 16 2 3 -1.</_><_>16 17 2 1 3.</_></rects></_>
+<_><rects><_>2 13 14 2 -1.</_><_>2 14 14 1 2.</_></rects></_>
+<_><rects><_>14 4 2 8 -1.</_><_>14 6 2 4 2.</_></rects></_>
+<_><rects><_>7 1 6 16 -1.</_><_>7 5 6 8 2.</_></rects></_>
+<_><rects><_>15 2 4 21 -1.</_><_>16 2 2 21 2.</_></rects></_>
+<_><rects><_>1 0 10 26 -1.</_><_>1 0 5 13 2.</_><_>6 13 5 13 2.</_></rects></_>
+<_><rects><_>1 11 18 3 -1.</_><_>7 11 6 3 3.</_></rects></_>
+<_><rects><_>13 1 1 16 -1.</_><_>13 5 1 8 2.</_></rects></_>
+<_><rects><_>7 6 10 18 -1.</_><_>7 15 10 9 2.</_></rects></_>
+<_><rects><_>19 4 3 12 -1.</_><_>19 8 3 4 3.</_></rects></_>
+<_><rects><_>1 16 15 9 -1.</_><_>6 16 5 9 3.</_></rects></_>
+<_><rects><_>1 11 18 3 -1.</_><_>7 11 6 3 3.</_></rects></_>
+<_><rects><_>7 5 10 20 -1.</_><_>7 10 10 10 2.</_></rects></_>
+<_><rects><_>7 5 10 20 -1.</_><_>7 10 10 10 2.</_></rects></_>
+<_><rects><_>12 0 10 18 -1.</_><_>12 9 10 9 2.</_></rects></_>
+<_><rects><_>7 1 6 16 -1.</_><_>7 5 6 8 2.</_></rects></_>
+<_><rects><_>12 0 10 18 -1.</_><_>12 9 10 9 2.</_></rects></_>
+<_><rects><_>15 2 4 21 -1.</_><_>16 2 2 21 2.</_></rects></_>
+<_><rects><_>14 4 2 8 -1.</_><_>14 6 2 4 2.</_></rects></_>
+<_><rects><_>1 0 10 26 -1.</_><_>1 0 5 13 2.</_><_>6 13 5 13 2.</_></rects></_>
+<_><rects><_>15 2 4 21 -1.</_><_>16 2 2 21 2.</_></rects></_>
+<_><rects><_>7 4 11 2 -1.</_><_>7 5 11 1 2.</_></rects></_>
+<_><rects><_>7 1 6 16 -1.</_><_>7 5 6 8 2.</_></rects></_>
+<_><rects><_>7 4 11 2 -1.</_><_>7 5 11 1 2.</_></rects></_>
+<_><rects><_>1 0 10 26 -1.</_><_>1 0 5 13 2.</_><_>6 13 5 13 2.</_></rects></_>
+<_><rects><_>1 11 18 3 -1.</_><_>7 11 6 3 3.</_></rects></_>
+<_><rects><_>1 0 10 26 -1.</_><_>1 0 5 13 2.</_><_>6 13 5 13 2.</_></rects></_>
+<_><rects><_>1 16 15 9 -1.</_><_>6 16 5 9 3.</_></rects></_>
+<_><rects><_>13 1 1 16 -1.</_><_>13 5 1 8 2.</_></rects></_>
+<_><rects><_>1 0 10 26 -1.</_><_>1 0 5 13 2.</_><_>6 13 5 13 2.</_></rects></_>
+<_><rects><_>10 1 8 5 -1.</_><_>12 1 4 5 2.</_></rects></_>
+<_><rects><_>7 4 11 2 -1.</_><_>7 5 11 1 2.</_></rects></_>
+<_><rects><_>15 2 4 21 -1.</_><_>16 2 2 21 2.</_></rects></_>
+<_><rects><_>10 1 8 5 -1.</_><_>12 1 4 5 2.</_></rects></_>
+<_><rects><_>10 1 8 5 -1.</_><_>12 1 4 5 2.</_></rects></_>
+<_><rects><_>12 1 2 16 -1.</_><_>12 5 2 8 2.</_></rects></_>
+<_><rects><_>1 11 18 3 -1.</_><_>7 11 6 3 3.</_></rects></_>
+<_><rects><_>7 5 10 20 -1.</_><_>7 10 10 10 2.</_></rects></_>
+<_><rects><_>7 1 6 16 -1.</_><_>7 5 6 8 2.</_></rects></_>
+<_><rects><_>7 6 10 18 -1.</_><_>7 15 10 9 2.</_></rects></_>
+<_><rects><_>9 2 1 8 -1.</_><_>9 4 1 4 2.</_></rects></_>
+<_><rects><_>6 1 9 10 -1.</_><_>6 6 9 5 2.</_></rects></_>
+<_><rects><_>11 7 7 3 -1.</_><_>11 8 7 1 3.</_></rects></_>
+<_><rects><_>11 7 7 3 -1.</_><_>11 8 7 1 3.</_></rects></_>
+<_><rects><_>10 2 9 24 -1.</_><_>10 14 9 12 2.</_></rects></_>
+<_><rects><_>2 23 13 3 -1.</_><_>2 24 13 1 3.</_></rects></_>
+<_><rects><_>10 5 8 2 -1.</_><_>10 5 4 1 2.</_><_>14 6 4 1 2.</_></rects></_>
+<_><rects><_>3 7 11 8 -1.</_><_>3 9 11 4 2.</_></rects></_>
+<_><rects><_>18 9 3 2 -1.</_><_>19 9 1 2 3.</_></rects></_>
+<_><rects><_>16 7 4 1 -1.</_><_>18 7 2 1 2.</_></rects></_>
+<_><rects><_>16 8 6 2 -1.</_><_>19 8 3 2 2.</_></rects></_>
+<_><rects><_>4 5 16 20 -1.</_><_>8 5 8 20 2.</_></rects></_>
+<_><rects><_>16 6 4 2 -1.</_><_>18 6 2 2 2.</_></rects></_>
+<_><rects><_>16 6 4 2 -1.</_><_>18 6 2 2 2.</_></rects></_>
+<_><rects><_>18 8 4 8 -1.</_><_>18 10 4 4 2.</_></rects></_>
+<_><rects><_>16 8 6 2 -1.</_><_>19 8 3 2 2.</_></rects></_>
+<_><rects><_>8 9 3 5 -1.</_><_>9 9 1 5 3.</_></rects></_>
+<_><rects><_>13 7 9 15 -1.</_><_>16 12 3 5 9.</_></rects></_>
+<_><rects><_>10 2 9 24 -1.</_><_>10 14 9 12 2.</_></rects></_>
+<_><rects><_>13 7 9 15 -1.</_><_>16 12 3 5 9.</_></rects></_>
+<_><rects><_>5 18 12 3 -1.</_><_>8 18 6 3 2.</_></rects></_>
+<_><rects><_>18 12 2 2 -1.</_><_>18 13 2 1 2.</_></rects></_>
+<_><rects><_>8 9 3 5 -1.</_><_>9 9 1 5 3.</_></rects></_>
+<_><rects><_>12 11 8 3 -1.</_><_>12 12 8 1 3.</_></rects></_>
+<_><rects><_>4 15 6 2 -1.</_><_>6 15 2 2 3.</_></rects></_>
+<_><rects><_>4 15 6 2 -1.</_><_>6 15 2 2 3.</_></rects></_>
+<_><rects><_>10 2 12 3 -1.</_><_>14 2 4 3 3.</_></rects></_>
+<_><rects><_>18 12 2 2 -1.</_><_>18 13 2 1 2.</_></rects></_>
+<_><rects><_>4 5 16 20 -1.</_><_>8 5 8 20 2.</_></rects></_>
+<_><rects><_>10 2 12 3 -1.</_><_>14 2 4 3 3.</_></rects></_>
+<_><rects><_>13 4 6 18 -1.</_><_>13 13 6 9 2.</_></rects></_>
+<_><rects><_>13 4 6 18 -1.</_><_>13 13 6 9 2.</_></rects></_>
+<_><rects><_>4 5 16 20 -1.</_><_>8 5 8 20 2.</_></rects></_>
+<_><rects><_>11 7 7 3 -1.</_><_>11 8 7 1 3.</_></rects></_>
+<_><rects><_>11 7 7 3 -1.</_><_>11 8 7 1 3.</_></rects></_>
+<_><rects><_>7 9 2 13 -1.</_><_>8 9 1 13 2.</_></rects></_>
+<_><rects><_>7 9 2 13 -1.</_><_>8 9 1 13 2.</_></rects></_>
+<_><rects><_>1 0 6 18 -1.</_><_>1 6 6 6 3.</_></rects></_>
+<_><rects><_>0 17 3 4 -1.</_><_>0 19 3 2 2.</_></rects></_>
+<_><rects><_>1 0 6 18 -1.</_><_>1 6 6 6 3.</_></rects></_>
+<_><rects><_>0 17 3 4 -1.</_><_>0 19 3 2 2.</_></rects></_>
+<_><rects><_>16 6 4 2 -1.</_><_>18 6 2 2 2.</_></rects></_>
+<_><rects><_>0 5 2 16 -1.</_><_>0 9 2 8 2.</_></rects></_>
+<_><rects><_>4 5 16 20 -1.</_><_>8 5 8 20 2.</_></rects></_>
+<_><rects><_>8 4 1 2 -1.</_><_>8 5 1 1 2.</_></rects></_>
+<_><rects><_>16 7 4 1 -1.</_><_>18 7 2 1 2.</_></rects></_>
+<_><rects><_>8 4 1 2 -1.</_><_>8 5 1 1 2.</_></rects></_>
+<_><rects><_>0 17 3 4 -1.</_><_>0 19 3 2 2.</_></rects></_>
+<_><rects><_>3 16 10 8 -1.</_><_>8 16 5 8 2.</_></rects></_>
+<_><rects><_>4 5 16 20 -1.</_><_>8 5 8 20 2.</_></rects></_>
+<_><rects><_>16 7 4 1 -1.</_><_>18 7 2 1 2.</_></rects></_>
+<_><rects><_>9 4 3 9 -1.</_><_>10 4 1 9 3.</_></rects></_>
+<_><rects><_>3 16 10 8 -1.</_><_>8 16 5 8 2.</_></rects></_>
+<_><rects><_>10 10 6 2 -1.</_><_>10 10 3 1 2.</_><_>13 11 3 1 2.</_></rects></_>
+<_><rects><_>9 4 3 9 -1.</_><_>10 4 1 9 3.</_></rects></_>
+<_><rects><_>0 5 2 16 -1.</_><_>0 9 2 8 2.</_></rects></_>
+<_><rects><_>0 5 2 16 -1.</_><_>0 9 2 8 2.</_></rects></_>
+<_><rects><_>9 4 3 9 -1.</_><_>10 4 1 9 3.</_></rects></_>
+<_><rects><_>1 8 2 3 -1.</_><_>1 9 2 1 3.</_></rects></_>
+<_><rects><_>3 13 4 2 -1.</_><_>3 13 2 1 2.</_><_>5 14 2 1 2.</_></rects></_>
+<_><rects><_>4 11 7 4 -1.</_><_>4 13 7 2 2.</_></rects></_>
+<_><rects><_>1 8 2 3 -1.</_><_>1 9 2 1 3.</_></rects></_>
+<_><rects><_>4 11 7 4 -1.</_><_>4 13 7 2 2.</_></rects></_>
+<_><rects><_>3 11 18 6 -1.</_><_>3 13 18 2 3.</_></rects></_>
+<_><rects><_>3 13 4 2 -1.</_><_>3 13 2 1 2.</_><_>5 14 2 1 2.</_></rects></_>
+<_><rects><_>4 10 2 3 -1.</_><_>4 11 2 1 3.</_></rects></_>
+<_><rects><_>4 10 2 3 -1.</_><_>4 11 2 1 3.</_></rects></_>
+<_><rects><_>0 1 8 21 -1.</_><_>2 1 4 21 2.</_></rects></_>
+<_><rects><_>16 12 2 12 -1.</_><_>16 16 2 4 3.</_></rects></_>
+<_><rects><_>0 1 8 21 -1.</_><_>2 1 4 21 2.</_></rects></_>
+<_><rects><_>0 18 6 4 -1.</_><_>2 18 2 4 3.</_></rects></_>
+<_><rects><_>4 8 4 18 -1.</_><_>6 8 2 18 2.</_></rects></_>
+<_><rects><_>11 8 4 5 -1.</_><_>12 8 2 5 2.</_></rects></_>
+<_><rects><_>11 8 4 5 -1.</_><_>12 8 2 5 2.</_></rects></_>
+<_><rects><_>14 11 6 10 -1.</_><_>14 16 6 5 2.</_></rects></_>
+<_><rects><_>1 5 4 4 -1.</_><_>2 5 2 4 2.</_></rects></_>
+<_><rects><_>14 11 6 10 -1.</_><_>14 16 6 5 2.</_></rects></_>
+<_><rects><_>14 11 6 10 -1.</_><_>14 16 6 5 2.</_></rects></_>
+<_><rects><_>4 19 10 3 -1.</_><_>9 19 5 3 2.</_></rects></_>
+<_><rects><_>13 6 2 9 -1.</_><_>13 9 2 3 3.</_></rects></_>
+<_><rects><_>4 19 10 3 -1.</_><_>9 19 5 3 2.</_></rects></_>
+<_><rects><_>13 6 2 9 -1.</_><_>13 9 2 3 3.</_></rects></_>
+<_><rects><_>4 6 18 12 -1.</_><_>4 10 18 4 3.</_></rects></_>
+<_><rects><_>11 13 8 7 -1.</_><_>13 13 4 7 2.</_></rects></_>
+<_><rects><_>4 19 10 3 -1.</_><_>9 19 5 3 2.</_></rects></_>
+<_><rects><_>3 6 12 9 -1.</_><_>6 6 6 9 2.</_></rects></_>
+<_><rects><_>15 4 7 14 -1.</_><_>15 11 7 7 2.</_></rects></_>
+<_><rects><_>15 4 7 12 -1.</_><_>15 10 7 6 2.</_></rects></_>
+<_><rects><_>4 19 10 3 -1.</_><_>9 19 5 3 2.</_></rects></_>
+<_><rects><_>1 3 6 4 -1.</_><_>3 3 2 4 3.</_></rects></_>
+<_><rects><_>15 4 7 14 -1.</_><_>15 11 7 7 2.</_></rects></_>
+<_><rects><_>15 4 7 12 -1.</_><_>15 10 7 6 2.</_></rects></_>
+<_><rects><_>1 3 6 4 -1.</_><_>3 3 2 4 3.</_></rects></_>
+<_><rects><_>6 10 2 3 -1.</_><_>7 10 1 3 2.</_></rects></_>
+<_><rects><_>6 10 2 3 -1.</_><_>7 10 1 3 2.</_></rects></_>
+<_><rects><_>6 10 2 3 -1.</_><_>7 10 1 3 2.</_></rects></_>
+<_><rects><_>4 19 10 3 -1.</_><_>9 19 5 3 2.</_></rects></_>
+<_><rects><_>4 19 10 3 -1.</_><_>9 19 5 3 2.</_></rects></_>
+<_><rects><_>12 7 9 8 -1.</_><_>12 9 9 4 2.</_></rects></_>
+<_><rects><_>3 11 18 6 -1.</_><_>3 13 18 2 3.</_></rects></_>
+<_><rects><_>11 21 3 4 -1.</_><_>12 21 1 4 3.</_></rects></_>
+<_><rects><_>11 8 4 5 -1.</_><_>12 8 2 5 2.</_></rects></_>
+<_><rects><_>11 21 3 4 -1.</_><_>12 21 1 4 3.</_></rects></_>
+<_><rects><_>3 11 18 6 -1.</_><_>3 13 18 2 3.</_></rects></_>
+<_><rects><_>11 13 8 7 -1.</_><_>13 13 4 7 2.</_></rects></_>
+<_><rects><_>3 6 12 9 -1.</_><_>6 6 6 9 2.</_></rects></_>
+<_><rects><_>11 8 4 5 -1.</_><_>12 8 2 5 2.</_></rects></_>
+<_><rects><_>14 10 2 2 -1.</_><_>14 11 2 1 2.</_></rects></_>
+<_><rects><_>3 11 18 6 -1.</_><_>3 13 18 2 3.</_></rects></_>
+<_><rects><_>0 8 4 7 -1.</_><_>1 8 2 7 2.</_></rects></_>
+<_><rects><_>0 8 4 7 -1.</_><_>1 8 2 7 2.</_></rects></_>
+<_><rects><_>11 8 4 5 -1.</_><_>12 8 2 5 2.</_></rects></_>
+<_><rects><_>3 6 12 9 -1.</_><_>6 6 6 9 2.</_></rects></_>
+<_><rects><_>4 9 17 6 -1.</_><_>4 11 17 2 3.</_></rects></_>
+<_><rects><_>5 20 8 2 -1.</_><_>5 20 4 1 2.</_><_>9 21 4 1 2.</_></rects></_>
+<_><rects><_>8 5 9 12 -1.</_><_>8 8 9 6 2.</_></rects></_>
+<_><rects><_>1 3 6 22 -1.</_><_>1 3 3 11 2.</_><_>4 14 3 11 2.</_></rects></_>
+<_><rects><_>1 10 8 7 -1.</_><_>5 10 4 7 2.</_></rects></_>
+<_><rects><_>8 5 9 12 -1.</_><_>8 8 9 6 2.</_></rects></_>
+<_><rects><_>5 20 8 2 -1.</_><_>5 20 4 1 2.</_><_>9 21 4 1 2.</_></rects></_>
+<_><rects><_>12 2 8 8 -1.</_><_>14 2 4 8 2.</_></rects></_>
+<_><rects><_>1 10 8 7 -1.</_><_>5 10 4 7 2.</_></rects></_>
+<_><rects><_>7 17 6 8 -1.</_><_>7 17 3 4 2.</_><_>10 21 3 4 2.</_></rects></_>
+<_><rects><_>14 18 8 8 -1.</_><_>14 18 4 4 2.</_><_>18 22 4 4 2.</_></rects></_>
+<_><rects><_>0 17 20 6 -1.</_><_>0 20 20 3 2.</_></rects></_>
+<_><rects><_>0 17 20 6 -1.</_><_>0 20 20 3 2.</_></rects></_>
+<_><rects><_>1 10 8 7 -1.</_><_>5 10 4 7 2.</_></rects></_>
+<_><rects><_>7 17 6 8 -1.</_><_>7 17 3 4 2.</_><_>10 21 3 4 2.</_></rects></_>
+<_><rects><_>0 6 2 18 -1.</_><_>0 6 1 9 2.</_><_>1 15 1 9 2.</_></rects></_>
+<_><rects><_>0 17 20 6 -1.</_><_>0 20 20 3 2.</_></rects></_>
+<_><rects><_>0 6 2 18 -1.</_><_>0 6 1 9 2.</_><_>1 15 1 9 2.</_></rects></_>
+<_><rects><_>1 10 8 7 -1.</_><_>5 10 4 7 2.</_></rects></_>
+<_><rects><_>7 17 6 8 -1.</_><_>7 17 3 4 2.</_><_>10 21 3 4 2.</_></rects></_>
+<_><rects><_>1 10 8 7 -1.</_><_>5 10 4 7 2.</_></rects></_>
+<_><rects><_>0 17 20 6 -1.</_><_>0 20 20 3 2.</_></rects></_>
+<_><rects><_>12 2 8 8 -1.</_><_>14 2 4 8 2.</_></rects></_>
+<_><rects><_>0 17 20 6 -1.</_><_>0 20 20 3 2.</_></rects></_>
+<_><rects><_>0 17 20 6 -1.</_><_>0 20 20 3 2.</_></rects></_>
+<_><rects><_>8 13 12 7 -1.</_><_>12 13 4 7 3.</_></rects></_>
+<_><rects><_>8 13 12 7 -1.</_><_>12 13 4 7 3.</_></rects></_>
+<_><rects><_>1 10 8 7 -1.</_><_>5 10 4 7 2.</_></rects></_>
+<_><rects><_>8 5 9 12 -1.</_><_>8 8 9 6 2.</_></rects></_>
+<_><rects><_>9 1 6 12 -1.</_><_>11 1 2 12 3.</_></rects></_>
+<_><rects><_>8 13 12 7 -1.</_><_>12 13 4 7 3.</_></rects></_>
+<_><rects><_>6 13 15 3 -1.</_><_>6 14 15 1 3.</_></rects></_>
+<_><rects><_>1 10 8 7 -1.</_><_>5 10 4 7 2.</_></rects></_>
+<_><rects><_>1 10 8 7 -1.</_><_>5 10 4 7 2.</_></rects></_>
+<_><rects><_>7 17 6 8 -1.</_><_>7 17 3 4 2.</_><_>10 21 3 4 2.</_></rects></_>
+<_><rects><_>2 10 15 6 -1.</_><_>7 12 5 2 9.</_></rects></_>
+<_><rects><_>2 22 20 1 -1.</_><_>7 22 10 1 2.</_></rects></_>
+<_><rects><_>0 3 4 16 -1.</_><_>2 3 2 16 2.</_></rects></_>
+<_><rects><_>2 22 20 1 -1.</_><_>7 22 10 1 2.</_></rects></_>
+<_><rects><_>0 17 20 6 -1.</_><_>0 20 20 3 2.</_></rects></_>
+<_><rects><_>7 17 6 8 -1.</_><_>7 17 3 4 2.</_><_>10 21 3 4 2.</_></rects></_>
+<_><rects><_>2 22 20 1 -1.</_><_>7 22 10 1 2.</_></rects></_>
+<_><rects><_>0 17 20 6 -1.</_><_>0 20 20 3 2.</_></rects></_>
+<_><rects><_>9 1 7 4 -1.</_><_>9 2 7 2 2.</_></rects></_>
+<_><rects><_>7 17 6 8 -1.</_><_>7 17 3 4 2.</_><_>10 21 3 4 2.</_></rects></_>
+<_><rects><_>0 10 6 16 -1.</_><_>0 14 6 8 2.</_></rects></_>
+<_><rects><_>3 24 9 2 -1.</_><_>6 24 3 2 3.</_></rects></_>
+<_><rects><_>5 21 6 4 -1.</_><_>7 21 2 4 3.</_></rects></_>
+<_><rects><_>5 21 6 4 -1.</_><_>7 21 2 4 3.</_></rects></_>
+<_><rects><_>3 24 9 2 -1.</_><_>6 24 3 2 3.</_></rects></_>
+<_><rects><_>7 23 3 3 -1.</_><_>8 23 1 3 3.</_></rects></_>
+<_><rects><_>7 23 3 3 -1.</_><_>8 23 1 3 3.</_></rects></_>
+<_><rects><_>7 23 3 3 -1.</_><_>8 23 1 3 3.</_></rects></_>
+<_><rects><_>5 22 6 3 -1.</_><_>7 22 2 3 3.</_></rects></_>
+<_><rects><_>0 17 20 6 -1.</_><_>0 20 20 3 2.</_></rects></_>
+<_><rects><_>0 6 2 18 -1.</_><_>0 6 1 9 2.</_><_>1 15 1 9 2.</_></rects></_>
+<_><rects><_>0 6 2 18 -1.</_><_>0 6 1 9 2.</_><_>1 15 1 9 2.</_></rects></_>
+<_><rects><_>0 22 2 2 -1.</_><_>0 22 1 1 2.</_><_>1 23 1 1 2.</_></rects></_>
+<_><rects><_>0 19 3 3 -1.</_><_>0 20 3 1 3.</_></rects></_>
+<_><rects><_>0 22 2 2 -1.</_><_>0 22 1 1 2.</_><_>1 23 1 1 2.</_></rects></_>
+<_><rects><_>0 19 3 3 -1.</_><_>0 20 3 1 3.</_></rects></_>
+<_><rects><_>1 18 7 8 -1.</_><_>1 22 7 4 2.</_></rects></_>
+<_><rects><_>0 19 3 3 -1.</_><_>0 20 3 1 3.</_></rects></_>
+<_><rects><_>0 19 3 3 -1.</_><_>0 20 3 1 3.</_></rects></_>
+<_><rects><_>0 13 18 2 -1.</_><_>9 13 9 2 2.</_></rects></_>
+<_><rects><_>7 18 2 3 -1.</_><_>7 19 2 1 3.</_></rects></_>
+<_><rects><_>7 18 2 3 -1.</_><_>7 19 2 1 3.</_></rects></_>
+<_><rects><_>6 7 12 12 -1.</_><_>9 7 6 12 2.</_></rects></_>
+<_><rects><_>7 18 2 3 -1.</_><_>7 19 2 1 3.</_></rects></_>
+<_><rects><_>0 19 3 3 -1.</_><_>0 20 3 1 3.</_></rects></_>
+<_><rects><_>7 18 2 3 -1.</_><_>7 19 2 1 3.</_></rects></_>
+<_><rects><_>10 5 4 11 -1.</_><_>11 5 2 11 2.</_></rects></_>
+<_><rects><_>6 7 12 12 -1.</_><_>9 7 6 12 2.</_></rects></_>
+<_><rects><_>6 5 4 10 -1.</_><_>7 5 2 10 2.</_></rects></_>
+<_><rects><_>10 5 4 11 -1.</_><_>11 5 2 11 2.</_></rects></_>
+<_><rects><_>6 6 12 12 -1.</_><_>9 6 6 12 2.</_></rects></_>
+<_><rects><_>6 17 2 6 -1.</_><_>6 19 2 2 3.</_></rects></_>
+<_><rects><_>6 2 12 17 -1.</_><_>9 2 6 17 2.</_></rects></_>
+<_><rects><_>6 3 12 16 -1.</_><_>9 3 6 16 2.</_></rects></_>
+<_><rects><_>0 8 8 12 -1.</_><_>2 8 4 12 2.</_></rects></_>
+<_><rects><_>6 6 12 12 -1.</_><_>9 6 6 12 2.</_></rects></_>
+<_><rects><_>2 8 2 4 -1.</_><_>2 10 2 2 2.</_></rects></_>
+<_><rects><_>0 8 8 12 -1.</_><_>2 8 4 12 2.</_></rects></_>
+<_><rects><_>6 7 12 12 -1.</_><_>9 7 6 12 2.</_></rects></_>
+<_><rects><_>6 3 12 16 -1.</_><_>9 3 6 16 2.</_></rects></_>
+<_><rects><_>4 4 2 9 -1.</_><_>4 7 2 3 3.</_></rects></_>
+<_><rects><_>6 17 2 6 -1.</_><_>6 19 2 2 3.</_></rects></_>
+<_><rects><_>5 6 4 11 -1.</_><_>6 6 2 11 2.</_></rects></_>
+<_><rects><_>13 20 1 6 -1.</_><_>13 22 1 2 3.</_></rects></_>
+<_><rects><_>6 17 2 6 -1.</_><_>6 19 2 2 3.</_></rects></_>
+<_><rects><_>5 6 4 11 -1.</_><_>6 6 2 11 2.</_></rects></_>
+<_><rects><_>0 19 3 3 -1.</_><_>0 20 3 1 3.</_></rects></_>
+<_><rects><_>14 6 1 14 -1.</_><_>14 13 1 7 2.</_></rects></_>
+<_><rects><_>10 14 8 6 -1.</_><_>14 14 4 6 2.</_></rects></_>
+<_><rects><_>0 8 8 12 -1.</_><_>2 8 4 12 2.</_></rects></_>
+<_><rects><_>14 4 6 7 -1.</_><_>17 4 3 7 2.</_></rects></_>
+<_><rects><_>14 6 1 14 -1.</_><_>14 13 1 7 2.</_></rects></_>
+<_><rects><_>14 4 6 7 -1.</_><_>17 4 3 7 2.</_></rects></_>
+<_><rects><_>14 6 1 14 -1.</_><_>14 13 1 7 2.</_></rects></_>
+<_><rects><_>13 4 1 2 -1.</_><_>13 5 1 1 2.</_></rects></_>
+<_><rects><_>13 4 1 2 -1.</_><_>13 5 1 1 2.</_></rects></_>
+<_><rects><_>21 5 1 21 -1.</_><_>21 12 1 7 3.</_></rects></_>
+<_><rects><_>21 5 1 21 -1.</_><_>21 12 1 7 3.</_></rects></_>
+<_><rects><_>0 19 3 3 -1.</_><_>0 20 3 1 3.</_></rects></_>
+<_><rects><_>13 6 4 7 -1.</_><_>14 6 2 7 2.</_></rects></_>
+<_><rects><_>13 6 4 7 -1.</_><_>14 6 2 7 2.</_></rects></_>
+<_><rects><_>1 8 3 3 -1.</_><_>1 9 3 1 3.</_></rects></_>
+<_><rects><_>1 8 3 3 -1.</_><_>1 9 3 1 3.</_></rects></_>
+<_><rects><_>0 14 16 8 -1.</_><_>4 14 8 8 2.</_></rects></_>
+<_><rects><_>1 9 10 9 -1.</_><_>1 12 10 3 3.</_></rects></_>
+<_><rects><_>13 4 1 2 -1.</_><_>13 5 1 1 2.</_></rects></_>
+<_><rects><_>1 8 3 3 -1.</_><_>1 9 3 1 3.</_></rects></_>
+<_><rects><_>0 14 16 8 -1.</_><_>4 14 8 8 2.</_></rects></_>
+<_><rects><_>15 0 4 9 -1.</_><_>16 0 2 9 2.</_></rects></_>
+<_><rects><_>1 16 16 3 -1.</_><_>1 17 16 1 3.</_></rects></_>
+<_><rects><_>7 5 4 16 -1.</_><_>7 5 2 8 2.</_><_>9 13 2 8 2.</_></rects></_>
+<_><rects><_>9 12 5 10 -1.</_><_>9 17 5 5 2.</_></rects></_>
+<_><rects><_>2 13 13 3 -1.</_><_>2 14 13 1 3.</_></rects></_>
+<_><rects><_>7 5 4 16 -1.</_><_>7 5 2 8 2.</_><_>9 13 2 8 2.</_></rects></_>
+<_><rects><_>11 1 6 2 -1.</_><_>14 1 3 2 2.</_></rects></_>
+<_><rects><_>3 5 4 1 -1.</_><_>4 5 2 1 2.</_></rects></_>
+<_><rects><_>1 16 16 3 -1.</_><_>1 17 16 1 3.</_></rects></_>
+<_><rects><_>1 16 16 3 -1.</_><_>1 17 16 1 3.</_></rects></_>
+<_><rects><_>1 6 9 12 -1.</_><_>4 10 3 4 9.</_></rects></_>
+<_><rects><_>1 7 12 3 -1.</_><_>1 8 12 1 3.</_></rects></_>
+<_><rects><_>1 16 16 3 -1.</_><_>1 17 16 1 3.</_></rects></_>
+<_><rects><_>2 13 13 3 -1.</_><_>2 14 13 1 3.</_></rects></_>
+<_><rects><_>6 17 3 6 -1.</_><_>6 19 3 2 3.</_></rects></_>
+<_><rects><_>15 6 3 6 -1.</_><_>15 9 3 3 2.</_></rects></_>
+<_><rects><_>1 7 12 3 -1.</_><_>1 8 12 1 3.</_></rects></_>
+<_><rects><_>6 17 3 6 -1.</_><_>6 19 3 2 3.</_></rects></_>
+<_><rects><_>6 17 3 6 -1.</_><_>6 19 3 2 3.</_></rects></_>
+<_><rects><_>12 1 6 3 -1.</_><_>15 1 3 3 2.</_></rects></_>
+<_><rects><_>15 6 3 6 -1.</_><_>15 9 3 3 2.</_></rects></_>
+<_><rects><_>0 22 2 2 -1.</_><_>0 22 1 1 2.</_><_>1 23 1 1 2.</_></rects></_>
+<_><rects><_>1 8 3 3 -1.</_><_>1 9 3 1 3.</_></rects></_>
+<_><rects><_>1 7 12 3 -1.</_><_>1 8 12 1 3.</_></rects></_>
+<_><rects><_>0 22 2 2 -1.</_><_>0 22 1 1 2.</_><_>1 23 1 1 2.</_></rects></_>
+<_><rects><_>1 6 9 12 -1.</_><_>4 10 3 4 9.</_></rects></_>
+<_><rects><_>10 14 10 6 -1.</_><_>15 14 5 6 2.</_></rects></_>
+<_><rects><_>6 17 3 6 -1.</_><_>6 19 3 2 3.</_></rects></_>
+<_><rects><_>10 19 1 4 -1.</_><_>10 21 1 2 2.</_></rects></_>
+<_><rects><_>11 1 6 2 -1.</_><_>14 1 3 2 2.</_></rects></_>
+<_><rects><_>10 19 1 4 -1.</_><_>10 21 1 2 2.</_></rects></_>
+<_><rects><_>15 12 4 4 -1.</_><_>15 14 4 2 2.</_></rects></_>
+<_><rects><_>0 22 2 2 -1.</_><_>0 22 1 1 2.</_><_>1 23 1 1 2.</_></rects></_>
+<_><rects><_>10 19 1 4 -1.</_><_>10 21 1 2 2.</_></rects></_>
+<_><rects><_>6 17 3 6 -1.</_><_>6 19 3 2 3.</_></rects></_>
+<_><rects><_>6 17 3 6 -1.</_><_>6 19 3 2 3.</_></rects></_>
+<_><rects><_>7 9 4 3 -1.</_><_>8 9 2 3 2.</_></rects></_>
+<_><rects><_>1 6 9 12 -1.</_><_>4 10 3 4 9.</_></rects></_>
+<_><rects><_>6 17 2 6 -1.</_><_>6 19 2 2 3.</_></rects></_>
+<_><rects><_>6 17 2 6 -1.</_><_>6 19 2 2 3.</_></rects></_>
+<_><rects><_>1 6 9 12 -1.</_><_>4 10 3 4 9.</_></rects></_>
+<_><rects><_>10 14 10 6 -1.</_><_>15 14 5 6 2.</_></rects></_>
+<_><rects><_>1 0 2 20 -1.</_><_>2 0 1 20 2.</_></rects></_>
+<_><rects><_>8 18 3 3 -1.</_><_>9 18 1 3 3.</_></rects></_>
+<_><rects><_>8 12 2 8 -1.</_><_>8 12 1 4 2.</_><_>9 16 1 4 2.</_></rects></_>
+<_><rects><_>8 18 3 3 -1.</_><_>9 18 1 3 3.</_></rects></_>
+<_><rects><_>10 14 10 6 -1.</_><_>15 14 5 6 2.</_></rects></_>
+<_><rects><_>13 19 8 4 -1.</_><_>17 19 4 4 2.</_></rects></_>
+<_><rects><_>0 22 2 2 -1.</_><_>0 22 1 1 2.</_><_>1 23 1 1 2.</_></rects></_>
+<_><rects><_>10 10 4 9 -1.</_><_>10 13 4 3 3.</_></rects></_>
+<_><rects><_>12 18 10 4 -1.</_><_>17 18 5 4 2.</_></rects></_>
+<_><rects><_>15 2 4 9 -1.</_><_>17 2 2 9 2.</_></rects></_>
+<_><rects><_>10 14 10 6 -1.</_><_>15 14 5 6 2.</_></rects></_>
+<_><rects><_>12 18 10 4 -1.</_><_>17 18 5 4 2.</_></rects></_>
+<_><rects><_>15 2 4 9 -1.</_><_>17 2 2 9 2.</_></rects></_>
+<_><rects><_>12 18 10 4 -1.</_><_>17 18 5 4 2.</_></rects></_>
+<_><rects><_>7 19 3 5 -1.</_><_>8 19 1 5 3.</_></rects></_>
+<_><rects><_>7 19 3 5 -1.</_><_>8 19 1 5 3.</_></rects></_>
+<_><rects><_>4 0 2 6 -1.</_><_>5 0 1 6 2.</_></rects></_>
+<_><rects><_>5 10 6 14 -1.</_><_>5 17 6 7 2.</_></rects></_>
+<_><rects><_>1 1 2 10 -1.</_><_>1 6 2 5 2.</_></rects></_>
+<_><rects><_>7 19 3 5 -1.</_><_>8 19 1 5 3.</_></rects></_>
+<_><rects><_>7 19 3 5 -1.</_><_>8 19 1 5 3.</_></rects></_>
+<_><rects><_>3 0 4 6 -1.</_><_>5 0 2 6 2.</_></rects></_>
+<_><rects><_>16 0 6 9 -1.</_><_>18 3 2 3 9.</_></rects></_>
+<_><rects><_>16 0 6 9 -1.</_><_>18 3 2 3 9.</_></rects></_>
+<_><rects><_>1 11 6 7 -1.</_><_>3 11 2 7 3.</_></rects></_>
+<_><rects><_>4 8 16 1 -1.</_><_>8 8 8 1 2.</_></rects></_>
+<_><rects><_>11 3 4 2 -1.</_><_>12 3 2 2 2.</_></rects></_>
+<_><rects><_>18 6 3 12 -1.</_><_>19 6 1 12 3.</_></rects></_>
+<_><rects><_>11 16 9 6 -1.</_><_>11 18 9 2 3.</_></rects></_>
+<_><rects><_>3 7 12 9 -1.</_><_>7 10 4 3 9.</_></rects></_>
+<_><rects><_>0 11 14 2 -1.</_><_>0 11 7 1 2.</_><_>7 12 7 1 2.</_></rects></_>
+<_><rects><_>5 8 5 9 -1.</_><_>5 11 5 3 3.</_></rects></_>
+<_><rects><_>1 1 2 12 -1.</_><_>1 7 2 6 2.</_></rects></_>
+<_><rects><_>6 16 5 4 -1.</_><_>6 17 5 2 2.</_></rects></_>
+<_><rects><_>1 1 2 12 -1.</_><_>1 7 2 6 2.</_></rects></_>
+<_><rects><_>0 11 14 2 -1.</_><_>0 11 7 1 2.</_><_>7 12 7 1 2.</_></rects></_>
+<_><rects><_>12 9 2 14 -1.</_><_>12 9 1 7 2.</_><_>13 16 1 7 2.</_></rects></_>
+<_><rects><_>6 5 1 12 -1.</_><_>6 9 1 4 3.</_></rects></_>
+<_><rects><_>2 19 4 2 -1.</_><_>4 19 2 2 2.</_></rects></_>
+<_><rects><_>12 9 6 9 -1.</_><_>14 9 2 9 3.</_></rects></_>
+<_><rects><_>5 8 5 9 -1.</_><_>5 11 5 3 3.</_></rects></_>
+<_><rects><_>6 5 1 12 -1.</_><_>6 9 1 4 3.</_></rects></_>
+<_><rects><_>6 2 6 19 -1.</_><_>9 2 3 19 2.</_></rects></_>
+<_><rects><_>6 2 6 19 -1.</_><_>9 2 3 19 2.</_></rects></_>
+<_><rects><_>13 6 3 3 -1.</_><_>14 6 1 3 3.</_></rects></_>
+<_><rects><_>6 16 5 4 -1.</_><_>6 17 5 2 2.</_></rects></_>
+<_><rects><_>5 8 5 9 -1.</_><_>5 11 5 3 3.</_></rects></_>
+<_><rects><_>5 8 5 9 -1.</_><_>5 11 5 3 3.</_></rects></_>
+<_><rects><_>16 9 1 2 -1.</_><_>16 10 1 1 2.</_></rects></_>
+<_><rects><_>3 7 12 9 -1.</_><_>7 10 4 3 9.</_></rects></_>
+<_><rects><_>19 10 2 4 -1.</_><_>19 10 1 2 2.</_><_>20 12 1 2 2.</_></rects></_>
+<_><rects><_>5 8 5 9 -1.</_><_>5 11 5 3 3.</_></rects></_>
+<_><rects><_>19 10 2 4 -1.</_><_>19 10 1 2 2.</_><_>20 12 1 2 2.</_></rects></_>
+<_><rects><_>6 16 5 4 -1.</_><_>6 17 5 2 2.</_></rects></_>
+<_><rects><_>13 16 4 6 -1.</_><_>13 16 2 3 2.</_><_>15 19 2 3 2.</_></rects></_>
+<_><rects><_>6 16 5 4 -1.</_><_>6 17 5 2 2.</_></rects></_>
+<_><rects><_>3 16 2 6 -1.</_><_>3 18 2 2 3.</_></rects></_>
+<_><rects><_>0 5 10 21 -1.</_><_>5 5 5 21 2.</_></rects></_>
+<_><rects><_>6 12 4 5 -1.</_><_>8 12 2 5 2.</_></rects></_>
+<_><rects><_>3 16 2 6 -1.</_><_>3 18 2 2 3.</_></rects></_>
+<_><rects><_>3 0 1 10 -1.</_><_>3 5 1 5 2.</_></rects></_>
+<_><rects><_>0 5 8 9 -1.</_><_>0 8 8 3 3.</_></rects></_>
+<_><rects><_>3 0 1 10 -1.</_><_>3 5 1 5 2.</_></rects></_>
+<_><rects><_>18 18 4 7 -1.</_><_>20 18 2 7 2.</_></rects></_>
+<_><rects><_>3 0 1 10 -1.</_><_>3 5 1 5 2.</_></rects></_>
+<_><rects><_>3 0 1 10 -1.</_><_>3 5 1 5 2.</_></rects></_>
+<_><rects><_>18 18 4 7 -1.</_><_>20 18 2 7 2.</_></rects></_>
+<_><rects><_>18 18 4 7 -1.</_><_>20 18 2 7 2.</_></rects></_>
+<_><rects><_>6 3 14 9 -1.</_><_>13 3 7 9 2.</_></rects></_>
+<_><rects><_>18 2 4 22 -1.</_><_>19 2 2 22 2.</_></rects></_>
+<_><rects><_>4 13 7 9 -1.</_><_>4 16 7 3 3.</_></rects></_>
+<_><rects><_>3 6 14 17 -1.</_><_>10 6 7 17 2.</_></rects></_>
+<_><rects><_>7 13 5 6 -1.</_><_>7 16 5 3 2.</_></rects></_>
+<_><rects><_>5 18 4 6 -1.</_><_>5 18 2 3 2.</_><_>7 21 2 3 2.</_></rects></_>
+<_><rects><_>14 10 3 8 -1.</_><_>14 14 3 4 2.</_></rects></_>
+<_><rects><_>11 5 6 18 -1.</_><_>11 5 3 9 2.</_><_>14 14 3 9 2.</_></rects></_>
+<_><rects><_>14 10 3 8 -1.</_><_>14 14 3 4 2.</_></rects></_>
+<_><rects><_>10 0 11 2 -1.</_><_>10 1 11 1 2.</_></rects></_>
+<_><rects><_>10 0 11 2 -1.</_><_>10 1 11 1 2.</_></rects></_>
+<_><rects><_>10 0 11 2 -1.</_><_>10 1 11 1 2.</_></rects></_>
+<_><rects><_>0 10 6 2 -1.</_><_>0 11 6 1 2.</_></rects></_>
+<_><rects><_>11 5 6 18 -1.</_><_>11 5 3 9 2.</_><_>14 14 3 9 2.</_></rects></_>
+<_><rects><_>0 3 21 2 -1.</_><_>7 3 7 2 3.</_></rects></_>
+<_><rects><_>0 3 21 2 -1.</_><_>7 3 7 2 3.</_></rects></_>
+<_><rects><_>3 15 17 6 -1.</_><_>3 17 17 2 3.</_></rects></_>
+<_><rects><_>7 7 9 12 -1.</_><_>7 13 9 6 2.</_></rects></_>
+<_><rects><_>0 3 21 2 -1.</_><_>7 3 7 2 3.</_></rects></_>
+<_><rects><_>0 3 21 2 -1.</_><_>7 3 7 2 3.</_></rects></_>
+<_><rects><_>3 6 14 17 -1.</_><_>10 6 7 17 2.</_></rects></_>
+<_><rects><_>3 15 17 6 -1.</_><_>3 17 17 2 3.</_></rects></_>
+<_><rects><_>3 15 17 6 -1.</_><_>3 17 17 2 3.</_></rects></_>
+<_><rects><_>13 9 7 8 -1.</_><_>13 13 7 4 2.</_></rects></_>
+<_><rects><_>5 4 17 9 -1.</_><_>5 7 17 3 3.</_></rects></_>
+<_><rects><_>11 5 6 18 -1.</_><_>11 5 3 9 2.</_><_>14 14 3 9 2.</_></rects></_>
+<_><rects><_>5 5 17 6 -1.</_><_>5 7 17 2 3.</_></rects></_>
+<_><rects><_>5 5 17 6 -1.</_><_>5 7 17 2 3.</_></rects></_>
+<_><rects><_>13 9 7 8 -1.</_><_>13 13 7 4 2.</_></rects></_>
+<_><rects><_>3 15 17 6 -1.</_><_>3 17 17 2 3.</_></rects></_>
+<_><rects><_>1 6 4 8 -1.</_><_>1 10 4 4 2.</_></rects></_>
+<_><rects><_>1 6 4 8 -1.</_><_>1 10 4 4 2.</_></rects></_>
+<_><rects><_>3 6 14 17 -1.</_><_>10 6 7 17 2.</_></rects></_>
+<_><rects><_>1 6 4 8 -1.</_><_>1 10 4 4 2.</_></rects></_>
+<_><rects><_>0 10 6 2 -1.</_><_>0 11 6 1 2.</_></rects></_>
+<_><rects><_>12 5 6 14 -1.</_><_>12 5 3 7 2.</_><_>15 12 3 7 2.</_></rects></_>
+<_><rects><_>12 5 6 14 -1.</_><_>12 5 3 7 2.</_><_>15 12 3 7 2.</_></rects></_>
+<_><rects><_>5 5 17 6 -1.</_><_>5 7 17 2 3.</_></rects></_>
+<_><rects><_>12 5 6 14 -1.</_><_>12 5 3 7 2.</_><_>15 12 3 7 2.</_></rects></_>
+<_><rects><_>5 5 17 6 -1.</_><_>5 7 17 2 3.</_></rects></_>
+<_><rects><_>3 6 14 17 -1.</_><_>10 6 7 17 2.</_></rects></_>
+<_><rects><_>0 10 6 2 -1.</_><_>0 11 6 1 2.</_></rects></_>
+<_><rects><_>12 5 6 14 -1.</_><_>12 5 3 7 2.</_><_>15 12 3 7 2.</_></rects></_>
+<_><rects><_>12 4 6 16 -1.</_><_>12 4 3 8 2.</_><_>15 12 3 8 2.</_></rects></_>
+<_><rects><_>7 7 9 12 -1.</_><_>7 13 9 6 2.</_></rects></_>
+<_><rects><_>12 4 6 16 -1.</_><_>12 4 3 8 2.</_><_>15 12 3 8 2.</_></rects></_>
+<_><rects><_>3 6 14 17 -1.</_><_>10 6 7 17 2.</_></rects></_>
+<_><rects><_>12 5 6 14 -1.</_><_>12 5 3 7 2.</_><_>15 12 3 7 2.</_></rects></_>
+<_><rects><_>7 7 9 12 -1.</_><_>7 13 9 6 2.</_></rects></_>
+<_><rects><_>1 6 4 8 -1.</_><_>1 10 4 4 2.</_></rects></_>
+<_><rects><_>11 5 6 18 -1.</_><_>11 5 3 9 2.</_><_>14 14 3 9 2.</_></rects></_>
+<_><rects><_>15 7 2 16 -1.</_><_>15 15 2 8 2.</_></rects></_>
+<_><rects><_>1 4 15 9 -1.</_><_>6 7 5 3 9.</_></rects></_>
+<_><rects><_>15 7 2 16 -1.</_><_>15 15 2 8 2.</_></rects></_>
+<_><rects><_>15 7 2 16 -1.</_><_>15 15 2 8 2.</_></rects></_>
+<_><rects><_>7 10 9 16 -1.</_><_>7 14 9 8 2.</_></rects></_>
+<_><rects><_>11 5 6 18 -1.</_><_>11 5 3 9 2.</_><_>14 14 3 9 2.</_></rects></_>
+<_><rects><_>1 6 4 8 -1.</_><_>1 10 4 4 2.</_></rects></_>
+<_><rects><_>4 16 14 2 -1.</_><_>4 16 7 1 2.</_><_>11 17 7 1 2.</_></rects></_>
+<_><rects><_>8 1 9 12 -1.</_><_>11 5 3 4 9.</_></rects></_>
+<_><rects><_>7 16 6 2 -1.</_><_>7 16 3 1 2.</_><_>10 17 3 1 2.</_></rects></_>
+<_><rects><_>1 6 1 12 -1.</_><_>1 10 1 4 3.</_></rects></_>
+<_><rects><_>3 15 16 9 -1.</_><_>3 18 16 3 3.</_></rects></_>
+<_><rects><_>1 5 1 15 -1.</_><_>1 10 1 5 3.</_></rects></_>
+<_><rects><_>3 15 16 9 -1.</_><_>3 18 16 3 3.</_></rects></_>
+<_><rects><_>14 6 3 2 -1.</_><_>15 6 1 2 3.</_></rects></_>
+<_><rects><_>1 5 1 15 -1.</_><_>1 10 1 5 3.</_></rects></_>
+<_><rects><_>0 3 5 6 -1.</_><_>0 6 5 3 2.</_></rects></_>
+<_><rects><_>3 15 16 9 -1.</_><_>3 18 16 3 3.</_></rects></_>
+<_><rects><_>0 3 5 6 -1.</_><_>0 6 5 3 2.</_></rects></_>
+<_><rects><_>8 1 12 3 -1.</_><_>14 1 6 3 2.</_></rects></_>
+<_><rects><_>3 15 16 9 -1.</_><_>3 18 16 3 3.</_></rects></_>
+<_><rects><_>21 9 1 8 -1.</_><_>21 11 1 4 2.</_></rects></_>
+<_><rects><_>21 9 1 8 -1.</_><_>21 11 1 4 2.</_></rects></_>
+<_><rects><_>4 4 16 18 -1.</_><_>12 4 8 18 2.</_></rects></_>
+<_><rects><_>1 5 12 19 -1.</_><_>5 5 4 19 3.</_></rects></_>
+<_><rects><_>1 8 1 9 -1.</_><_>1 11 1 3 3.</_></rects></_>
+<_><rects><_>18 14 2 12 -1.</_><_>18 18 2 4 3.</_></rects></_>
+<_><rects><_>4 13 12 2 -1.</_><_>7 13 6 2 2.</_></rects></_>
+<_><rects><_>3 3 8 12 -1.</_><_>3 7 8 4 3.</_></rects></_>
+<_><rects><_>4 13 12 2 -1.</_><_>7 13 6 2 2.</_></rects></_>
+<_><rects><_>3 3 8 12 -1.</_><_>3 7 8 4 3.</_></rects></_>
+<_><rects><_>9 0 10 3 -1.</_><_>14 0 5 3 2.</_></rects></_>
+<_><rects><_>9 0 10 4 -1.</_><_>14 0 5 4 2.</_></rects></_>
+<_><rects><_>5 19 8 2 -1.</_><_>7 19 4 2 2.</_></rects></_>
+<_><rects><_>4 13 12 2 -1.</_><_>7 13 6 2 2.</_></rects></_>
+<_><rects><_>7 9 8 11 -1.</_><_>9 9 4 11 2.</_></rects></_>
+<_><rects><_>3 15 16 9 -1.</_><_>3 18 16 3 3.</_></rects></_>
+<_><rects><_>8 11 12 1 -1.</_><_>12 11 4 1 3.</_></rects></_>
+<_><rects><_>16 18 4 1 -1.</_><_>18 18 2 1 2.</_></rects></_>
+<_><rects><_>16 18 4 1 -1.</_><_>18 18 2 1 2.</_></rects></_>
+<_><rects><_>8 11 12 1 -1.</_><_>12 11 4 1 3.</_></rects></_>
+<_><rects><_>8 11 12 1 -1.</_><_>12 11 4 1 3.</_></rects></_>
+<_><rects><_>18 18 4 8 -1.</_><_>18 18 2 4 2.</_><_>20 22 2 4 2.</_></rects></_>
+<_><rects><_>18 18 4 8 -1.</_><_>18 18 2 4 2.</_><_>20 22 2 4 2.</_></rects></_>
+<_><rects><_>7 9 8 11 -1.</_><_>9 9 4 11 2.</_></rects></_>
+<_><rects><_>16 18 4 1 -1.</_><_>18 18 2 1 2.</_></rects></_>
+<_><rects><_>9 0 10 3 -1.</_><_>14 0 5 3 2.</_></rects></_>
+<_><rects><_>16 18 4 1 -1.</_><_>18 18 2 1 2.</_></rects></_>
+<_><rects><_>7 9 8 11 -1.</_><_>9 9 4 11 2.</_></rects></_>
+<_><rects><_>8 14 12 12 -1.</_><_>8 14 6 6 2.</_><_>14 20 6 6 2.</_></rects></_>
+<_><rects><_>1 5 12 19 -1.</_><_>5 5 4 19 3.</_></rects></_>
+<_><rects><_>6 1 16 5 -1.</_><_>10 1 8 5 2.</_></rects></_>
+<_><rects><_>15 2 7 16 -1.</_><_>15 6 7 8 2.</_></rects></_>
+<_><rects><_>1 7 5 10 -1.</_><_>1 12 5 5 2.</_></rects></_>
+<_><rects><_>15 2 7 16 -1.</_><_>15 6 7 8 2.</_></rects></_>
+<_><rects><_>15 0 4 8 -1.</_><_>15 4 4 4 2.</_></rects></_>
+<_><rects><_>1 12 21 3 -1.</_><_>1 13 21 1 3.</_></rects></_>
+<_><rects><_>1 5 12 19 -1.</_><_>5 5 4 19 3.</_></rects></_>
+<_><rects><_>1 12 21 3 -1.</_><_>1 13 21 1 3.</_></rects></_>
+<_><rects><_>1 5 12 19 -1.</_><_>5 5 4 19 3.</_></rects></_>
+<_><rects><_>3 15 16 9 -1.</_><_>3 18 16 3 3.</_></rects></_>
+<_><rects><_>10 15 3 2 -1.</_><_>11 15 1 2 3.</_></rects></_>
+<_><rects><_>1 12 21 3 -1.</_><_>1 13 21 1 3.</_></rects></_>
+<_><rects><_>5 13 2 2 -1.</_><_>5 13 1 1 2.</_><_>6 14 1 1 2.</_></rects></_>
+<_><rects><_>14 4 6 2 -1.</_><_>14 5 6 1 2.</_></rects></_>
+<_><rects><_>13 17 2 3 -1.</_><_>13 18 2 1 3.</_></rects></_>
+<_><rects><_>8 9 7 2 -1.</_><_>8 10 7 1 2.</_></rects></_>
+<_><rects><_>2 2 10 17 -1.</_><_>7 2 5 17 2.</_></rects></_>
+<_><rects><_>8 9 7 2 -1.</_><_>8 10 7 1 2.</_></rects></_>
+<_><rects><_>8 9 7 2 -1.</_><_>8 10 7 1 2.</_></rects></_>
+<_><rects><_>3 8 4 2 -1.</_><_>3 8 2 1 2.</_><_>5 9 2 1 2.</_></rects></_>
+<_><rects><_>3 9 4 2 -1.</_><_>3 9 2 1 2.</_><_>5 10 2 1 2.</_></rects></_>
+<_><rects><_>3 8 4 2 -1.</_><_>3 8 2 1 2.</_><_>5 9 2 1 2.</_></rects></_>
+<_><rects><_>3 9 4 2 -1.</_><_>3 9 2 1 2.</_><_>5 10 2 1 2.</_></rects></_>
+<_><rects><_>8 8 14 4 -1.</_><_>15 8 7 4 2.</_></rects></_>
+<_><rects><_>8 8 14 4 -1.</_><_>15 8 7 4 2.</_></rects></_>
+<_><rects><_>8 8 14 4 -1.</_><_>15 8 7 4 2.</_></rects></_>
+<_><rects><_>7 8 9 2 -1.</_><_>7 9 9 1 2.</_></rects></_>
+<_><rects><_>7 8 9 2 -1.</_><_>7 9 9 1 2.</_></rects></_>
+<_><rects><_>9 1 8 1 -1.</_><_>11 1 4 1 2.</_></rects></_>
+<_><rects><_>8 9 14 3 -1.</_><_>15 9 7 3 2.</_></rects></_>
+<_><rects><_>9 1 8 1 -1.</_><_>11 1 4 1 2.</_></rects></_>
+<_><rects><_>10 8 12 4 -1.</_><_>16 8 6 4 2.</_></rects></_>
+<_><rects><_>7 8 9 2 -1.</_><_>7 9 9 1 2.</_></rects></_>
+<_><rects><_>9 8 12 4 -1.</_><_>15 8 6 4 2.</_></rects></_>
+<_><rects><_>9 1 8 1 -1.</_><_>11 1 4 1 2.</_></rects></_>
+<_><rects><_>6 11 7 14 -1.</_><_>6 18 7 7 2.</_></rects></_>
+<_><rects><_>3 9 4 2 -1.</_><_>3 9 2 1 2.</_><_>5 10 2 1 2.</_></rects></_>
+<_><rects><_>9 1 8 1 -1.</_><_>11 1 4 1 2.</_></rects></_>
+<_><rects><_>8 9 7 2 -1.</_><_>8 10 7 1 2.</_></rects></_>
+<_><rects><_>3 9 4 2 -1.</_><_>3 9 2 1 2.</_><_>5 10 2 1 2.</_></rects></_>
+<_><rects><_>8 9 7 2 -1.</_><_>8 10 7 1 2.</_></rects></_>
+<_><rects><_>8 9 7 2 -1.</_><_>8 10 7 1 2.</_></rects></_>
+<_><rects><_>9 8 12 4 -1.</_><_>15 8 6 4 2.</_></rects></_>
+<_><rects><_>8 9 7 2 -1.</_><_>8 10 7 1 2.</_></rects></_>
+<_><rects><_>11 3 9 3 -1.</_><_>14 3 3 3 3.</_></rects></_>
+<_><rects><_>8 9 14 3 -1.</_><_>15 9 7 3 2.</_></rects></_>
+<_><rects><_>8 9 14 3 -1.</_><_>15 9 7 3 2.</_></rects></_>
+<_><rects><_>6 15 14 6 -1.</_><_>6 15 7 3 2.</_><_>13 18 7 3 2.</_></rects></_>
+<_><rects><_>6 15 14 6 -1.</_><_>6 15 7 3 2.</_><_>13 18 7 3 2.</_></rects></_>
+<_><rects><_>11 3 9 3 -1.</_><_>14 3 3 3 3.</_></rects></_>
+<_><rects><_>11 3 9 3 -1.</_><_>14 3 3 3 3.</_></rects></_>
+<_><rects><_>11 3 9 3 -1.</_><_>14 3 3 3 3.</_></rects></_>
+<_><rects><_>2 5 10 4 -1.</_><_>7 5 5 4 2.</_></rects></_>
+<_><rects><_>2 5 10 4 -1.</_><_>7 5 5 4 2.</_></rects></_>
+<_><rects><_>4 12 2 2 -1.</_><_>4 12 1 1 2.</_><_>5 13 1 1 2.</_></rects></_>
+<_><rects><_>2 5 18 14 -1.</_><_>8 5 6 14 3.</_></rects></_>
+<_><rects><_>9 8 12 4 -1.</_><_>15 8 6 4 2.</_></rects></_>
+<_><rects><_>2 5 18 14 -1.</_><_>8 5 6 14 3.</_></rects></_>
+<_><rects><_>9 8 12 4 -1.</_><_>15 8 6 4 2.</_></rects></_>
+<_><rects><_>4 12 2 2 -1.</_><_>4 12 1 1 2.</_><_>5 13 1 1 2.</_></rects></_>
+<_><rects><_>10 0 1 18 -1.</_><_>10 6 1 6 3.</_></rects></_>
+<_><rects><_>4 18 2 6 -1.</_><_>4 18 1 3 2.</_><_>5 21 1 3 2.</_></rects></_>
+<_><rects><_>10 0 1 18 -1.</_><_>10 6 1 6 3.</_></rects></_>
+<_><rects><_>9 0 12 4 -1.</_><_>9 2 12 2 2.</_></rects></_>
+<_><rects><_>13 1 8 24 -1.</_><_>13 13 8 12 2.</_></rects></_>
+<_><rects><_>13 1 8 24 -1.</_><_>13 13 8 12 2.</_></rects></_>
+<_><rects><_>4 18 2 6 -1.</_><_>4 18 1 3 2.</_><_>5 21 1 3 2.</_></rects></_>
+<_><rects><_>10 8 12 4 -1.</_><_>16 8 6 4 2.</_></rects></_>
+<_><rects><_>1 5 20 9 -1.</_><_>6 5 10 9 2.</_></rects></_>
+<_><rects><_>1 5 20 9 -1.</_><_>6 5 10 9 2.</_></rects></_>
+<_><rects><_>4 2 4 6 -1.</_><_>5 2 2 6 2.</_></rects></_>
+<_><rects><_>4 2 4 6 -1.</_><_>5 2 2 6 2.</_></rects></_>
+<_><rects><_>5 14 12 11 -1.</_><_>11 14 6 11 2.</_></rects></_>
+<_><rects><_>10 2 1 8 -1.</_><_>10 4 1 4 2.</_></rects></_>
+<_><rects><_>3 17 18 1 -1.</_><_>12 17 9 1 2.</_></rects></_>
+<_><rects><_>3 17 18 1 -1.</_><_>12 17 9 1 2.</_></rects></_>
+<_><rects><_>12 17 2 1 -1.</_><_>13 17 1 1 2.</_></rects></_>
+<_><rects><_>3 17 18 1 -1.</_><_>12 17 9 1 2.</_></rects></_>
+<_><rects><_>11 8 6 11 -1.</_><_>13 8 2 11 3.</_></rects></_>
+<_><rects><_>12 3 6 10 -1.</_><_>12 3 3 5 2.</_><_>15 8 3 5 2.</_></rects></_>
+<_><rects><_>8 8 8 7 -1.</_><_>10 8 4 7 2.</_></rects></_>
+<_><rects><_>12 3 6 10 -1.</_><_>12 3 3 5 2.</_><_>15 8 3 5 2.</_></rects></_>
+<_><rects><_>18 13 3 2 -1.</_><_>18 14 3 1 2.</_></rects></_>
+<_><rects><_>11 8 6 11 -1.</_><_>13 8 2 11 3.</_></rects></_>
+<_><rects><_>18 13 3 2 -1.</_><_>18 14 3 1 2.</_></rects></_>
+<_><rects><_>12 17 2 1 -1.</_><_>13 17 1 1 2.</_></rects></_>
+<_><rects><_>14 8 6 9 -1.</_><_>14 11 6 3 3.</_></rects></_>
+<_><rects><_>11 8 6 11 -1.</_><_>13 8 2 11 3.</_></rects></_>
+<_><rects><_>12 3 6 10 -1.</_><_>12 3 3 5 2.</_><_>15 8 3 5 2.</_></rects></_>
+<_><rects><_>6 12 6 3 -1.</_><_>9 12 3 3 2.</_></rects></_>
+<_><rects><_>0 4 19 4 -1.</_><_>0 5 19 2 2.</_></rects></_>
+<_><rects><_>11 8 6 11 -1.</_><_>13 8 2 11 3.</_></rects></_>
+<_><rects><_>3 3 4 16 -1.</_><_>3 3 2 8 2.</_><_>5 11 2 8 2.</_></rects></_>
+<_><rects><_>3 8 6 1 -1.</_><_>5 8 2 1 3.</_></rects></_>
+<_><rects><_>6 2 2 3 -1.</_><_>6 3 2 1 3.</_></rects></_>
+<_><rects><_>6 12 6 3 -1.</_><_>9 12 3 3 2.</_></rects></_>
+<_><rects><_>14 12 5 6 -1.</_><_>14 14 5 2 3.</_></rects></_>
+<_><rects><_>12 17 2 1 -1.</_><_>13 17 1 1 2.</_></rects></_>
+<_><rects><_>5 11 12 14 -1.</_><_>5 11 6 7 2.</_><_>11 18 6 7 2.</_></rects></_>
+<_><rects><_>5 11 12 14 -1.</_><_>5 11 6 7 2.</_><_>11 18 6 7 2.</_></rects></_>
+<_><rects><_>3 8 6 1 -1.</_><_>5 8 2 1 3.</_></rects></_>
+<_><rects><_>12 17 2 1 -1.</_><_>13 17 1 1 2.</_></rects></_>
+<_><rects><_>12 17 2 1 -1.</_><_>13 17 1 1 2.</_></rects></_>
+<_><rects><_>7 0 3 24 -1.</_><_>8 0 1 24 3.</_></rects></_>
+<_><rects><_>7 0 3 24 -1.</_><_>8 0 1 24 3.</_></rects></_>
+<_><rects><_>14 10 6 7 -1.</_><_>17 10 3 7 2.</_></rects></_>
+<_><rects><_>6 10 8 8 -1.</_><_>6 12 8 4 2.</_></rects></_>
+<_><rects><_>0 9 18 12 -1.</_><_>0 9 9 6 2.</_><_>9 15 9 6 2.</_></rects></_>
+<_><rects><_>9 18 8 4 -1.</_><_>13 18 4 4 2.</_></rects></_>
+<_><rects><_>3 8 6 1 -1.</_><_>5 8 2 1 3.</_></rects></_>
+<_><rects><_>0 10 4 16 -1.</_><_>1 10 2 16 2.</_></rects></_>
+<_><rects><_>6 1 16 2 -1.</_><_>14 1 8 2 2.</_></rects></_>
+<_><rects><_>19 9 2 2 -1.</_><_>19 9 1 1 2.</_><_>20 10 1 1 2.</_></rects></_>
+<_><rects><_>6 1 16 2 -1.</_><_>14 1 8 2 2.</_></rects></_>
+<_><rects><_>1 2 21 24 -1.</_><_>1 10 21 8 3.</_></rects></_>
+<_><rects><_>5 11 12 14 -1.</_><_>5 11 6 7 2.</_><_>11 18 6 7 2.</_></rects></_>
+<_><rects><_>19 9 2 2 -1.</_><_>19 9 1 1 2.</_><_>20 10 1 1 2.</_></rects></_>
+<_><rects><_>5 2 6 11 -1.</_><_>8 2 3 11 2.</_></rects></_>
+<_><rects><_>6 2 16 2 -1.</_><_>6 2 8 1 2.</_><_>14 3 8 1 2.</_></rects></_>
+<_><rects><_>5 2 6 11 -1.</_><_>8 2 3 11 2.</_></rects></_>
+<_><rects><_>5 10 11 6 -1.</_><_>5 12 11 2 3.</_></rects></_>
+<_><rects><_>6 2 16 2 -1.</_><_>6 2 8 1 2.</_><_>14 3 8 1 2.</_></rects></_>
+<_><rects><_>2 6 6 18 -1.</_><_>2 12 6 6 3.</_></rects></_>
+<_><rects><_>2 8 8 7 -1.</_><_>4 8 4 7 2.</_></rects></_>
+<_><rects><_>13 17 2 6 -1.</_><_>14 17 1 6 2.</_></rects></_>
+<_><rects><_>13 14 6 11 -1.</_><_>16 14 3 11 2.</_></rects></_>
+<_><rects><_>3 7 11 2 -1.</_><_>3 8 11 1 2.</_></rects></_>
+<_><rects><_>3 7 11 2 -1.</_><_>3 8 11 1 2.</_></rects></_>
+<_><rects><_>1 7 15 7 -1.</_><_>6 7 5 7 3.</_></rects></_>
+<_><rects><_>7 3 9 15 -1.</_><_>10 8 3 5 9.</_></rects></_>
+<_><rects><_>11 18 4 2 -1.</_><_>12 18 2 2 2.</_></rects></_>
+<_><rects><_>13 14 6 11 -1.</_><_>16 14 3 11 2.</_></rects></_>
+<_><rects><_>13 13 6 11 -1.</_><_>16 13 3 11 2.</_></rects></_>
+<_><rects><_>1 7 15 7 -1.</_><_>6 7 5 7 3.</_></rects></_>
+<_><rects><_>14 15 4 11 -1.</_><_>16 15 2 11 2.</_></rects></_>
+<_><rects><_>12 4 4 16 -1.</_><_>14 4 2 16 2.</_></rects></_>
+<_><rects><_>1 7 15 7 -1.</_><_>6 7 5 7 3.</_></rects></_>
+<_><rects><_>1 7 15 7 -1.</_><_>6 7 5 7 3.</_></rects></_>
+<_><rects><_>13 14 6 11 -1.</_><_>16 14 3 11 2.</_></rects></_>
+<_><rects><_>15 4 3 6 -1.</_><_>16 4 1 6 3.</_></rects></_>
+<_><rects><_>13 14 6 11 -1.</_><_>16 14 3 11 2.</_></rects></_>
+<_><rects><_>12 4 4 16 -1.</_><_>14 4 2 16 2.</_></rects></_>
+<_><rects><_>12 4 4 16 -1.</_><_>14 4 2 16 2.</_></rects></_>
+<_><rects><_>1 7 15 7 -1.</_><_>6 7 5 7 3.</_></rects></_>
+<_><rects><_>12 1 4 3 -1.</_><_>14 1 2 3 2.</_></rects></_>
+<_><rects><_>6 13 15 7 -1.</_><_>11 13 5 7 3.</_></rects></_>
+<_><rects><_>11 18 4 2 -1.</_><_>12 18 2 2 2.</_></rects></_>
+<_><rects><_>11 20 6 4 -1.</_><_>13 20 2 4 3.</_></rects></_>
+<_><rects><_>12 1 4 3 -1.</_><_>14 1 2 3 2.</_></rects></_>
+<_><rects><_>13 14 6 11 -1.</_><_>16 14 3 11 2.</_></rects></_>
+<_><rects><_>6 13 15 7 -1.</_><_>11 13 5 7 3.</_></rects></_>
+<_><rects><_>12 14 8 4 -1.</_><_>14 14 4 4 2.</_></rects></_>
+<_><rects><_>6 13 15 7 -1.</_><_>11 13 5 7 3.</_></rects></_>
+<_><rects><_>12 14 8 4 -1.</_><_>14 14 4 4 2.</_></rects></_>
+<_><rects><_>12 14 8 4 -1.</_><_>14 14 4 4 2.</_></rects></_>
+<_><rects><_>6 13 15 7 -1.</_><_>11 13 5 7 3.</_></rects></_>
+<_><rects><_>12 14 8 4 -1.</_><_>14 14 4 4 2.</_></rects></_>
+<_><rects><_>11 18 4 2 -1.</_><_>12 18 2 2 2.</_></rects></_>
+<_><rects><_>16 11 6 12 -1.</_><_>18 15 2 4 9.</_></rects></_>
+<_><rects><_>11 18 6 2 -1.</_><_>14 18 3 2 2.</_></rects></_>
+<_><rects><_>16 11 6 12 -1.</_><_>18 15 2 4 9.</_></rects></_>
+<_><rects><_>16 11 6 12 -1.</_><_>18 15 2 4 9.</_></rects></_>
+<_><rects><_>15 10 2 4 -1.</_><_>15 10 1 2 2.</_><_>16 12 1 2 2.</_></rects></_>
+<_><rects><_>15 10 2 4 -1.</_><_>15 10 1 2 2.</_><_>16 12 1 2 2.</_></rects></_>
+<_><rects><_>9 14 12 6 -1.</_><_>13 16 4 2 9.</_></rects></_>
+<_><rects><_>9 18 8 8 -1.</_><_>13 18 4 8 2.</_></rects></_>
+<_><rects><_>9 14 12 6 -1.</_><_>13 16 4 2 9.</_></rects></_>
+<_><rects><_>11 18 4 2 -1.</_><_>12 18 2 2 2.</_></rects></_>
+<_><rects><_>14 12 4 11 -1.</_><_>16 12 2 11 2.</_></rects></_>
+<_><rects><_>10 16 9 7 -1.</_><_>13 16 3 7 3.</_></rects></_>
+<_><rects><_>14 12 4 11 -1.</_><_>16 12 2 11 2.</_></rects></_>
+<_><rects><_>9 14 12 6 -1.</_><_>13 16 4 2 9.</_></rects></_>
+<_><rects><_>9 14 12 6 -1.</_><_>13 16 4 2 9.</_></rects></_>
+<_><rects><_>11 18 4 2 -1.</_><_>12 18 2 2 2.</_></rects></_>
+<_><rects><_>9 14 12 6 -1.</_><_>13 16 4 2 9.</_></rects></_>
+<_><rects><_>14 12 4 11 -1.</_><_>16 12 2 11 2.</_></rects></_>
+<_><rects><_>14 4 6 10 -1.</_><_>14 9 6 5 2.</_></rects></_>
+<_><rects><_>9 23 6 3 -1.</_><_>9 24 6 1 3.</_></rects></_>
+<_><rects><_>9 23 6 3 -1.</_><_>9 24 6 1 3.</_></rects></_>
+<_><rects><_>3 21 16 4 -1.</_><_>3 23 16 2 2.</_></rects></_>
+<_><rects><_>3 17 3 2 -1.</_><_>4 17 1 2 3.</_></rects></_>
+<_><rects><_>4 5 6 14 -1.</_><_>7 5 3 14 2.</_></rects></_>
+<_><rects><_>3 3 6 21 -1.</_><_>5 3 2 21 3.</_></rects></_>
+<_><rects><_>11 15 9 1 -1.</_><_>14 15 3 1 3.</_></rects></_>
+<_><rects><_>13 8 2 2 -1.</_><_>13 8 1 1 2.</_><_>14 9 1 1 2.</_></rects></_>
+<_><rects><_>14 8 2 3 -1.</_><_>14 9 2 1 3.</_></rects></_>
+<_><rects><_>17 19 2 1 -1.</_><_>18 19 1 1 2.</_></rects></_>
+<_><rects><_>17 19 2 1 -1.</_><_>18 19 1 1 2.</_></rects></_>
+<_><rects><_>14 8 2 3 -1.</_><_>14 9 2 1 3.</_></rects></_>
+<_><rects><_>11 15 9 1 -1.</_><_>14 15 3 1 3.</_></rects></_>
+<_><rects><_>11 15 9 1 -1.</_><_>14 15 3 1 3.</_></rects></_>
+<_><rects><_>3 17 3 2 -1.</_><_>4 17 1 2 3.</_></rects></_>
+<_><rects><_>3 1 4 12 -1.</_><_>3 1 2 6 2.</_><_>5 7 2 6 2.</_></rects></_>
+<_><rects><_>9 3 2 18 -1.</_><_>9 12 2 9 2.</_></rects></_>
+<_><rects><_>9 2 2 18 -1.</_><_>9 11 2 9 2.</_></rects></_>
+<_><rects><_>3 17 3 2 -1.</_><_>4 17 1 2 3.</_></rects></_>
+<_><rects><_>2 10 18 12 -1.</_><_>8 14 6 4 9.</_></rects></_>
+<_><rects><_>16 13 2 10 -1.</_><_>16 13 1 5 2.</_><_>17 18 1 5 2.</_></rects></_>
+<_><rects><_>12 18 1 3 -1.</_><_>12 19 1 1 3.</_></rects></_>
+<_><rects><_>12 18 1 3 -1.</_><_>12 19 1 1 3.</_></rects></_>
+<_><rects><_>3 3 6 21 -1.</_><_>5 3 2 21 3.</_></rects></_>
+<_><rects><_>13 14 2 5 -1.</_><_>14 14 1 5 2.</_></rects></_>
+<_><rects><_>13 14 2 5 -1.</_><_>14 14 1 5 2.</_></rects></_>
+<_><rects><_>6 16 15 6 -1.</_><_>6 19 15 3 2.</_></rects></_>
+<_><rects><_>13 14 2 5 -1.</_><_>14 14 1 5 2.</_></rects></_>
+<_><rects><_>1 10 9 9 -1.</_><_>4 13 3 3 9.</_></rects></_>
+<_><rects><_>13 14 2 5 -1.</_><_>14 14 1 5 2.</_></rects></_>
+<_><rects><_>12 18 1 3 -1.</_><_>12 19 1 1 3.</_></rects></_>
+<_><rects><_>3 3 6 21 -1.</_><_>5 3 2 21 3.</_></rects></_>
+<_><rects><_>1 13 8 4 -1.</_><_>3 13 4 4 2.</_></rects></_>
+<_><rects><_>12 18 1 3 -1.</_><_>12 19 1 1 3.</_></rects></_>
+<_><rects><_>3 3 6 21 -1.</_><_>5 3 2 21 3.</_></rects></_>
+<_><rects><_>5 11 3 8 -1.</_><_>6 11 1 8 3.</_></rects></_>
+<_><rects><_>6 16 15 6 -1.</_><_>6 19 15 3 2.</_></rects></_>
+<_><rects><_>1 13 8 3 -1.</_><_>3 13 4 3 2.</_></rects></_>
+<_><rects><_>13 14 2 5 -1.</_><_>14 14 1 5 2.</_></rects></_>
+<_><rects><_>13 7 3 3 -1.</_><_>13 8 3 1 3.</_></rects></_>
+<_><rects><_>13 14 2 5 -1.</_><_>14 14 1 5 2.</_></rects></_>
+<_><rects><_>13 7 3 3 -1.</_><_>13 8 3 1 3.</_></rects></_>
+<_><rects><_>7 15 1 9 -1.</_><_>7 18 1 3 3.</_></rects></_>
+<_><rects><_>11 6 10 4 -1.</_><_>11 7 10 2 2.</_></rects></_>
+<_><rects><_>6 16 15 6 -1.</_><_>6 19 15 3 2.</_></rects></_>
+<_><rects><_>13 14 2 5 -1.</_><_>14 14 1 5 2.</_></rects></_>
+<_><rects><_>7 15 1 9 -1.</_><_>7 18 1 3 3.</_></rects></_>
+<_><rects><_>11 6 10 4 -1.</_><_>11 7 10 2 2.</_></rects></_>
+<_><rects><_>13 14 2 5 -1.</_><_>14 14 1 5 2.</_></rects></_>
+<_><rects><_>1 4 8 12 -1.</_><_>1 8 8 4 3.</_></rects></_>
+<_><rects><_>0 10 12 9 -1.</_><_>4 10 4 9 3.</_></rects></_>
+<_><rects><_>6 16 15 6 -1.</_><_>6 19 15 3 2.</_></rects></_>
+<_><rects><_>0 10 12 9 -1.</_><_>4 10 4 9 3.</_></rects></_>
+<_><rects><_>6 16 15 6 -1.</_><_>6 19 15 3 2.</_></rects></_>
+<_><rects><_>0 10 12 9 -1.</_><_>4 10 4 9 3.</_></rects></_>
+<_><rects><_>0 10 12 9 -1.</_><_>4 10 4 9 3.</_></rects></_>
+<_><rects><_>11 16 5 4 -1.</_><_>11 18 5 2 2.</_></rects></_>
+<_><rects><_>1 23 6 3 -1.</_><_>1 24 6 1 3.</_></rects></_>
+<_><rects><_>0 12 22 2 -1.</_><_>11 12 11 2 2.</_></rects></_>
+<_><rects><_>3 22 3 3 -1.</_><_>3 23 3 1 3.</_></rects></_>
+<_><rects><_>3 22 3 3 -1.</_><_>3 23 3 1 3.</_></rects></_>
+<_><rects><_>8 13 9 5 -1.</_><_>11 13 3 5 3.</_></rects></_>
+<_><rects><_>3 22 3 3 -1.</_><_>3 23 3 1 3.</_></rects></_>
+<_><rects><_>17 20 2 4 -1.</_><_>17 20 1 2 2.</_><_>18 22 1 2 2.</_></rects></_>
+<_><rects><_>21 2 1 16 -1.</_><_>21 6 1 8 2.</_></rects></_>
+<_><rects><_>4 5 10 10 -1.</_><_>9 5 5 10 2.</_></rects></_>
+<_><rects><_>16 4 4 8 -1.</_><_>16 4 2 4 2.</_><_>18 8 2 4 2.</_></rects></_>
+<_><rects><_>21 2 1 16 -1.</_><_>21 6 1 8 2.</_></rects></_>
+<_><rects><_>21 2 1 16 -1.</_><_>21 6 1 8 2.</_></rects></_>
+<_><rects><_>4 5 10 10 -1.</_><_>9 5 5 10 2.</_></rects></_>
+<_><rects><_>9 6 6 4 -1.</_><_>9 7 6 2 2.</_></rects></_>
+<_><rects><_>4 5 10 10 -1.</_><_>9 5 5 10 2.</_></rects></_>
+<_><rects><_>1 4 8 10 -1.</_><_>1 4 4 5 2.</_><_>5 9 4 5 2.</_></rects></_>
+<_><rects><_>4 5 10 10 -1.</_><_>9 5 5 10 2.</_></rects></_>
+<_><rects><_>2 3 20 19 -1.</_><_>12 3 10 19 2.</_></rects></_>
+<_><rects><_>10 10 6 12 -1.</_><_>12 10 2 12 3.</_></rects></_>
+<_><rects><_>2 4 6 10 -1.</_><_>2 4 3 5 2.</_><_>5 9 3 5 2.</_></rects></_>
+<_><rects><_>18 9 2 4 -1.</_><_>18 10 2 2 2.</_></rects></_>
+<_><rects><_>1 13 18 5 -1.</_><_>7 13 6 5 3.</_></rects></_>
+<_><rects><_>9 6 6 4 -1.</_><_>9 7 6 2 2.</_></rects></_>
+<_><rects><_>1 13 18 5 -1.</_><_>7 13 6 5 3.</_></rects></_>
+<_><rects><_>4 10 2 3 -1.</_><_>5 10 1 3 2.</_></rects></_>
+<_><rects><_>1 13 18 5 -1.</_><_>7 13 6 5 3.</_></rects></_>
+<_><rects><_>18 9 2 4 -1.</_><_>18 10 2 2 2.</_></rects></_>
+<_><rects><_>2 17 18 4 -1.</_><_>8 17 6 4 3.</_></rects></_>
+<_><rects><_>1 9 14 12 -1.</_><_>8 9 7 12 2.</_></rects></_>
+<_><rects><_>4 5 10 10 -1.</_><_>9 5 5 10 2.</_></rects></_>
+<_><rects><_>11 18 2 8 -1.</_><_>11 22 2 4 2.</_></rects></_>
+<_><rects><_>2 17 18 4 -1.</_><_>8 17 6 4 3.</_></rects></_>
+<_><rects><_>11 18 2 8 -1.</_><_>11 22 2 4 2.</_></rects></_>
+<_><rects><_>0 18 16 8 -1.</_><_>0 20 16 4 2.</_></rects></_>
+<_><rects><_>3 15 16 9 -1.</_><_>3 18 16 3 3.</_></rects></_>
+<_><rects><_>11 18 2 8 -1.</_><_>11 22 2 4 2.</_></rects></_>
+<_><rects><_>1 14 15 3 -1.</_><_>1 15 15 1 3.</_></rects></_>
+<_><rects><_>1 19 10 4 -1.</_><_>1 20 10 2 2.</_></rects></_>
+<_><rects><_>0 14 16 3 -1.</_><_>0 15 16 1 3.</_></rects></_>
+<_><rects><_>15 19 4 4 -1.</_><_>15 19 2 2 2.</_><_>17 21 2 2 2.</_></rects></_>
+<_><rects><_>1 13 18 5 -1.</_><_>7 13 6 5 3.</_></rects></_>
+<_><rects><_>3 15 15 4 -1.</_><_>8 15 5 4 3.</_></rects></_>
+<_><rects><_>11 18 2 8 -1.</_><_>11 22 2 4 2.</_></rects></_>
+<_><rects><_>1 11 15 3 -1.</_><_>1 12 15 1 3.</_></rects></_>
+<_><rects><_>11 18 2 8 -1.</_><_>11 22 2 4 2.</_></rects></_>
+<_><rects><_>1 19 10 4 -1.</_><_>1 20 10 2 2.</_></rects></_>
+<_><rects><_>3 15 16 9 -1.</_><_>3 18 16 3 3.</_></rects></_>
+<_><rects><_>15 19 4 4 -1.</_><_>15 19 2 2 2.</_><_>17 21 2 2 2.</_></rects></_>
+<_><rects><_>18 4 2 10 -1.</_><_>18 4 1 5 2.</_><_>19 9 1 5 2.</_></rects></_>
+<_><rects><_>5 16 8 10 -1.</_><_>9 16 4 10 2.</_></rects></_>
+<_><rects><_>5 16 8 10 -1.</_><_>9 16 4 10 2.</_></rects></_>
+<_><rects><_>15 6 5 12 -1.</_><_>15 10 5 4 3.</_></rects></_>
+<_><rects><_>11 18 4 2 -1.</_><_>11 19 4 1 2.</_></rects></_>
+<_><rects><_>18 6 2 6 -1.</_><_>18 6 1 3 2.</_><_>19 9 1 3 2.</_></rects></_>
+<_><rects><_>3 10 15 14 -1.</_><_>3 17 15 7 2.</_></rects></_>
+<_><rects><_>12 10 6 1 -1.</_><_>14 10 2 1 3.</_></rects></_>
+<_><rects><_>12 10 6 1 -1.</_><_>14 10 2 1 3.</_></rects></_>
+<_><rects><_>13 9 6 2 -1.</_><_>13 10 6 1 2.</_></rects></_>
+<_><rects><_>1 23 6 3 -1.</_><_>1 24 6 1 3.</_></rects></_>
+<_><rects><_>1 22 9 3 -1.</_><_>1 23 9 1 3.</_></rects></_>
+<_><rects><_>1 11 2 9 -1.</_><_>2 11 1 9 2.</_></rects></_>
+<_><rects><_>1 22 9 3 -1.</_><_>1 23 9 1 3.</_></rects></_>
+<_><rects><_>2 22 5 3 -1.</_><_>2 23 5 1 3.</_></rects></_>
+<_><rects><_>13 9 6 2 -1.</_><_>13 10 6 1 2.</_></rects></_>
+<_><rects><_>5 10 6 13 -1.</_><_>7 10 2 13 3.</_></rects></_>
+<_><rects><_>13 9 6 2 -1.</_><_>13 10 6 1 2.</_></rects></_>
+<_><rects><_>4 1 6 3 -1.</_><_>6 2 2 1 9.</_></rects></_>
+<_><rects><_>4 1 6 3 -1.</_><_>6 2 2 1 9.</_></rects></_>
+<_><rects><_>13 9 6 2 -1.</_><_>13 10 6 1 2.</_></rects></_>
+<_><rects><_>9 11 8 2 -1.</_><_>9 12 8 1 2.</_></rects></_>
+<_><rects><_>5 6 6 8 -1.</_><_>5 8 6 4 2.</_></rects></_>
+<_><rects><_>0 7 16 13 -1.</_><_>4 7 8 13 2.</_></rects></_>
+<_><rects><_>3 7 10 18 -1.</_><_>3 16 10 9 2.</_></rects></_>
+<_><rects><_>4 6 11 6 -1.</_><_>4 8 11 2 3.</_></rects></_>
+<_><rects><_>5 8 8 9 -1.</_><_>5 11 8 3 3.</_></rects></_>
+<_><rects><_>0 7 16 13 -1.</_><_>4 7 8 13 2.</_></rects></_>
+<_><rects><_>16 2 6 4 -1.</_><_>16 3 6 2 2.</_></rects></_>
+<_><rects><_>4 1 14 4 -1.</_><_>4 3 14 2 2.</_></rects></_>
+<_><rects><_>4 1 14 4 -1.</_><_>4 3 14 2 2.</_></rects></_>
+<_><rects><_>2 6 19 18 -1.</_><_>2 15 19 9 2.</_></rects></_>
+<_><rects><_>4 6 11 6 -1.</_><_>4 8 11 2 3.</_></rects></_>
+<_><rects><_>16 2 6 4 -1.</_><_>16 3 6 2 2.</_></rects></_>
+<_><rects><_>1 6 19 18 -1.</_><_>1 15 19 9 2.</_></rects></_>
+<_><rects><_>6 14 8 6 -1.</_><_>6 17 8 3 2.</_></rects></_>
+<_><rects><_>3 6 13 4 -1.</_><_>3 7 13 2 2.</_></rects></_>
+<_><rects><_>6 14 8 6 -1.</_><_>6 17 8 3 2.</_></rects></_>
+<_><rects><_>3 6 13 4 -1.</_><_>3 7 13 2 2.</_></rects></_>
+<_><rects><_>3 22 4 4 -1.</_><_>3 23 4 2 2.</_></rects></_>
+<_><rects><_>0 21 10 3 -1.</_><_>0 22 10 1 3.</_></rects></_>
+<_><rects><_>0 21 10 3 -1.</_><_>0 22 10 1 3.</_></rects></_>
+<_><rects><_>4 8 6 7 -1.</_><_>6 8 2 7 3.</_></rects></_>
+<_><rects><_>12 12 6 6 -1.</_><_>12 12 3 3 2.</_><_>15 15 3 3 2.</_></rects></_>
+<_><rects><_>4 8 6 7 -1.</_><_>6 8 2 7 3.</_></rects></_>
+<_><rects><_>12 12 6 6 -1.</_><_>12 12 3 3 2.</_><_>15 15 3 3 2.</_></rects></_>
+<_><rects><_>5 15 4 4 -1.</_><_>5 17 4 2 2.</_></rects></_>
+<_><rects><_>16 7 6 16 -1.</_><_>18 7 2 16 3.</_></rects></_>
+<_><rects><_>5 5 1 9 -1.</_><_>5 8 1 3 3.</_></rects></_>
+<_><rects><_>14 7 4 6 -1.</_><_>14 7 2 3 2.</_><_>16 10 2 3 2.</_></rects></_>
+<_><rects><_>18 13 3 10 -1.</_><_>19 13 1 10 3.</_></rects></_>
+<_><rects><_>0 15 9 10 -1.</_><_>3 15 3 10 3.</_></rects></_>
+<_><rects><_>14 7 4 6 -1.</_><_>14 7 2 3 2.</_><_>16 10 2 3 2.</_></rects></_>
+<_><rects><_>13 9 6 2 -1.</_><_>13 10 6 1 2.</_></rects></_>
+<_><rects><_>11 4 9 4 -1.</_><_>11 5 9 2 2.</_></rects></_>
+<_><rects><_>5 5 1 9 -1.</_><_>5 8 1 3 3.</_></rects></_>
+<_><rects><_>1 23 6 3 -1.</_><_>1 24 6 1 3.</_></rects></_>
+<_><rects><_>13 9 6 2 -1.</_><_>13 10 6 1 2.</_></rects></_>
+<_><rects><_>5 15 4 4 -1.</_><_>5 17 4 2 2.</_></rects></_>
+<_><rects><_>13 9 6 2 -1.</_><_>13 10 6 1 2.</_></rects></_>
+<_><rects><_>5 22 16 2 -1.</_><_>5 22 8 1 2.</_><_>13 23 8 1 2.</_></rects></_>
+<_><rects><_>16 7 6 16 -1.</_><_>18 7 2 16 3.</_></rects></_>
+<_><rects><_>4 15 6 10 -1.</_><_>7 15 3 10 2.</_></rects></_>
+<_><rects><_>1 6 19 18 -1.</_><_>1 15 19 9 2.</_></rects></_>
+<_><rects><_>9 2 1 2 -1.</_><_>9 3 1 1 2.</_></rects></_>
+<_><rects><_>1 6 19 18 -1.</_><_>1 15 19 9 2.</_></rects></_>
+<_><rects><_>9 2 1 2 -1.</_><_>9 3 1 1 2.</_></rects></_>
+<_><rects><_>5 8 3 15 -1.</_><_>6 13 1 5 9.</_></rects></_>
+<_><rects><_>7 5 4 12 -1.</_><_>8 5 2 12 2.</_></rects></_>
+<_><rects><_>13 12 6 10 -1.</_><_>13 12 3 5 2.</_><_>16 17 3 5 2.</_></rects></_>
+<_><rects><_>13 12 6 10 -1.</_><_>13 12 3 5 2.</_><_>16 17 3 5 2.</_></rects></_>
+<_><rects><_>6 6 8 12 -1.</_><_>10 6 4 12 2.</_></rects></_>
+<_><rects><_>8 15 6 9 -1.</_><_>11 15 3 9 2.</_></rects></_>
+<_><rects><_>10 8 4 16 -1.</_><_>10 12 4 8 2.</_></rects></_>
+<_><rects><_>9 11 2 3 -1.</_><_>9 12 2 1 3.</_></rects></_>
+<_><rects><_>18 5 3 12 -1.</_><_>18 8 3 6 2.</_></rects></_>
+<_><rects><_>18 13 1 3 -1.</_><_>18 14 1 1 3.</_></rects></_>
+<_><rects><_>0 5 6 17 -1.</_><_>3 5 3 17 2.</_></rects></_>
+<_><rects><_>18 13 1 3 -1.</_><_>18 14 1 1 3.</_></rects></_>
+<_><rects><_>8 15 6 9 -1.</_><_>11 15 3 9 2.</_></rects></_>
+<_><rects><_>3 9 9 14 -1.</_><_>3 16 9 7 2.</_></rects></_>
+<_><rects><_>9 11 2 3 -1.</_><_>9 12 2 1 3.</_></rects></_>
+<_><rects><_>9 11 2 3 -1.</_><_>9 12 2 1 3.</_></rects></_>
+<_><rects><_>0 1 19 10 -1.</_><_>0 6 19 5 2.</_></rects></_>
+<_><rects><_>9 11 2 3 -1.</_><_>9 12 2 1 3.</_></rects></_>
+<_><rects><_>9 11 2 3 -1.</_><_>9 12 2 1 3.</_></rects></_>
+<_><rects><_>0 5 6 17 -1.</_><_>3 5 3 17 2.</_></rects></_>
+<_><rects><_>8 15 6 9 -1.</_><_>11 15 3 9 2.</_></rects></_>
+<_><rects><_>8 15 6 9 -1.</_><_>11 15 3 9 2.</_></rects></_>
+<_><rects><_>13 14 2 4 -1.</_><_>13 14 1 2 2.</_><_>14 16 1 2 2.</_></rects></_>
+<_><rects><_>2 19 7 4 -1.</_><_>2 20 7 2 2.</_></rects></_>
+<_><rects><_>2 19 7 4 -1.</_><_>2 20 7 2 2.</_></rects></_>
+<_><rects><_>2 19 7 4 -1.</_><_>2 20 7 2 2.</_></rects></_>
+<_><rects><_>1 21 3 4 -1.</_><_>1 22 3 2 2.</_></rects></_>
+<_><rects><_>0 5 6 17 -1.</_><_>3 5 3 17 2.</_></rects></_>
+<_><rects><_>0 4 6 17 -1.</_><_>3 4 3 17 2.</_></rects></_>
+<_><rects><_>0 6 8 17 -1.</_><_>4 6 4 17 2.</_></rects></_>
+<_><rects><_>3 16 11 2 -1.</_><_>3 17 11 1 2.</_></rects></_>
+<_><rects><_>4 9 12 11 -1.</_><_>8 9 4 11 3.</_></rects></_>
+<_><rects><_>8 3 12 11 -1.</_><_>12 3 4 11 3.</_></rects></_>
+<_><rects><_>8 3 12 11 -1.</_><_>12 3 4 11 3.</_></rects></_>
+<_><rects><_>1 21 3 4 -1.</_><_>1 22 3 2 2.</_></rects></_>
+<_><rects><_>2 3 18 19 -1.</_><_>11 3 9 19 2.</_></rects></_>
+<_><rects><_>14 1 2 4 -1.</_><_>14 3 2 2 2.</_></rects></_>
+<_><rects><_>1 21 3 4 -1.</_><_>1 22 3 2 2.</_></rects></_>
+<_><rects><_>5 13 6 5 -1.</_><_>8 13 3 5 2.</_></rects></_>
+<_><rects><_>2 2 9 18 -1.</_><_>2 11 9 9 2.</_></rects></_>
+<_><rects><_>1 21 3 4 -1.</_><_>1 22 3 2 2.</_></rects></_>
+<_><rects><_>2 3 18 19 -1.</_><_>11 3 9 19 2.</_></rects></_>
+<_><rects><_>1 21 3 4 -1.</_><_>1 22 3 2 2.</_></rects></_>
+<_><rects><_>14 1 2 4 -1.</_><_>14 3 2 2 2.</_></rects></_>
+<_><rects><_>3 21 15 1 -1.</_><_>8 21 5 1 3.</_></rects></_>
+<_><rects><_>3 21 15 1 -1.</_><_>8 21 5 1 3.</_></rects></_>
+<_><rects><_>2 2 9 18 -1.</_><_>2 11 9 9 2.</_></rects></_>
+<_><rects><_>6 6 4 4 -1.</_><_>6 8 4 2 2.</_></rects></_>
+<_><rects><_>6 6 4 4 -1.</_><_>6 8 4 2 2.</_></rects></_>
+<_><rects><_>2 2 9 18 -1.</_><_>2 11 9 9 2.</_></rects></_>
+<_><rects><_>14 1 2 4 -1.</_><_>14 3 2 2 2.</_></rects></_>
+<_><rects><_>3 3 2 2 -1.</_><_>4 3 1 2 2.</_></rects></_>
+<_><rects><_>3 3 2 2 -1.</_><_>4 3 1 2 2.</_></rects></_>
+<_><rects><_>3 4 4 2 -1.</_><_>3 4 2 1 2.</_><_>5 5 2 1 2.</_></rects></_>
+<_><rects><_>12 4 7 22 -1.</_><_>12 15 7 11 2.</_></rects></_>
+<_><rects><_>3 4 4 2 -1.</_><_>3 4 2 1 2.</_><_>5 5 2 1 2.</_></rects></_>
+<_><rects><_>0 5 11 9 -1.</_><_>0 8 11 3 3.</_></rects></_>
+<_><rects><_>5 21 12 3 -1.</_><_>8 21 6 3 2.</_></rects></_>
+<_><rects><_>10 1 4 3 -1.</_><_>12 1 2 3 2.</_></rects></_>
+<_><rects><_>2 25 20 1 -1.</_><_>7 25 10 1 2.</_></rects></_>
+<_><rects><_>7 2 10 1 -1.</_><_>12 2 5 1 2.</_></rects></_>
+<_><rects><_>7 1 10 2 -1.</_><_>12 1 5 2 2.</_></rects></_>
+<_><rects><_>10 1 4 3 -1.</_><_>12 1 2 3 2.</_></rects></_>
+<_><rects><_>2 25 20 1 -1.</_><_>7 25 10 1 2.</_></rects></_>
+<_><rects><_>0 3 8 6 -1.</_><_>0 5 8 2 3.</_></rects></_>
+<_><rects><_>6 1 16 16 -1.</_><_>6 9 16 8 2.</_></rects></_>
+<_><rects><_>13 4 6 2 -1.</_><_>16 4 3 2 2.</_></rects></_>
+<_><rects><_>13 4 6 2 -1.</_><_>16 4 3 2 2.</_></rects></_>
+<_><rects><_>13 4 6 2 -1.</_><_>16 4 3 2 2.</_></rects></_>
+<_><rects><_>3 14 2 4 -1.</_><_>3 15 2 2 2.</_></rects></_>
+<_><rects><_>7 2 10 1 -1.</_><_>12 2 5 1 2.</_></rects></_>
+<_><rects><_>7 1 10 2 -1.</_><_>12 1 5 2 2.</_></rects></_>
+<_><rects><_>10 1 4 3 -1.</_><_>12 1 2 3 2.</_></rects></_>
+<_><rects><_>7 2 10 1 -1.</_><_>12 2 5 1 2.</_></rects></_>
+<_><rects><_>5 21 12 3 -1.</_><_>8 21 6 3 2.</_></rects></_>
+<_><rects><_>0 5 11 9 -1.</_><_>0 8 11 3 3.</_></rects></_>
+<_><rects><_>18 15 2 5 -1.</_><_>19 15 1 5 2.</_></rects></_>
+<_><rects><_>5 21 12 3 -1.</_><_>8 21 6 3 2.</_></rects></_>
+<_><rects><_>4 10 7 8 -1.</_><_>4 12 7 4 2.</_></rects></_>
+<_><rects><_>18 20 4 6 -1.</_><_>18 20 2 3 2.</_><_>20 23 2 3 2.</_></rects></_>
+<_><rects><_>10 19 8 6 -1.</_><_>10 19 4 3 2.</_><_>14 22 4 3 2.</_></rects></_>
+<_><rects><_>10 19 8 6 -1.</_><_>10 19 4 3 2.</_><_>14 22 4 3 2.</_></rects></_>
+<_><rects><_>7 1 10 2 -1.</_><_>12 1 5 2 2.</_></rects></_>
+<_><rects><_>10 19 8 6 -1.</_><_>10 19 4 3 2.</_><_>14 22 4 3 2.</_></rects></_>
+<_><rects><_>7 2 10 1 -1.</_><_>12 2 5 1 2.</_></rects></_>
+<_><rects><_>8 2 10 1 -1.</_><_>13 2 5 1 2.</_></rects></_>
+<_><rects><_>4 10 2 3 -1.</_><_>4 11 2 1 3.</_></rects></_>
+<_><rects><_>1 11 8 12 -1.</_><_>1 11 4 6 2.</_><_>5 17 4 6 2.</_></rects></_>
+<_><rects><_>1 11 8 12 -1.</_><_>1 11 4 6 2.</_><_>5 17 4 6 2.</_></rects></_>
+<_><rects><_>0 7 3 12 -1.</_><_>1 11 1 4 9.</_></rects></_>
+<_><rects><_>4 10 2 3 -1.</_><_>4 11 2 1 3.</_></rects></_>
+<_><rects><_>4 10 2 3 -1.</_><_>4 11 2 1 3.</_></rects></_>
+<_><rects><_>0 7 3 12 -1.</_><_>1 11 1 4 9.</_></rects></_>
+<_><rects><_>1 15 17 3 -1.</_><_>1 16 17 1 3.</_></rects></_>
+<_><rects><_>1 15 17 3 -1.</_><_>1 16 17 1 3.</_></rects></_>
+<_><rects><_>6 1 3 15 -1.</_><_>7 1 1 15 3.</_></rects></_>
+<_><rects><_>9 2 8 1 -1.</_><_>13 2 4 1 2.</_></rects></_>
+<_><rects><_>7 2 10 1 -1.</_><_>12 2 5 1 2.</_></rects></_>
+<_><rects><_>1 15 17 3 -1.</_><_>1 16 17 1 3.</_></rects></_>
+<_><rects><_>1 15 17 3 -1.</_><_>1 16 17 1 3.</_></rects></_>
+<_><rects><_>1 10 21 11 -1.</_><_>8 10 7 11 3.</_></rects></_>
+<_><rects><_>1 10 21 11 -1.</_><_>8 10 7 11 3.</_></rects></_>
+<_><rects><_>8 2 10 12 -1.</_><_>8 2 5 6 2.</_><_>13 8 5 6 2.</_></rects></_>
+<_><rects><_>8 2 10 12 -1.</_><_>8 2 5 6 2.</_><_>13 8 5 6 2.</_></rects></_>
+<_><rects><_>8 2 10 12 -1.</_><_>8 2 5 6 2.</_><_>13 8 5 6 2.</_></rects></_>
+<_><rects><_>1 10 21 11 -1.</_><_>8 10 7 11 3.</_></rects></_>
+<_><rects><_>1 10 21 11 -1.</_><_>8 10 7 11 3.</_></rects></_>
+<_><rects><_>5 0 2 13 -1.</_><_>6 0 1 13 2.</_></rects></_>
+<_><rects><_>8 8 1 2 -1.</_><_>8 9 1 1 2.</_></rects></_>
+<_><rects><_>1 1 8 15 -1.</_><_>3 1 4 15 2.</_></rects></_>
+<_><rects><_>5 0 2 13 -1.</_><_>6 0 1 13 2.</_></rects></_>
+<_><rects><_>6 9 8 4 -1.</_><_>10 9 4 4 2.</_></rects></_>
+<_><rects><_>1 1 8 15 -1.</_><_>3 1 4 15 2.</_></rects></_>
+<_><rects><_>14 17 6 8 -1.</_><_>14 19 6 4 2.</_></rects></_>
+<_><rects><_>7 6 2 2 -1.</_><_>8 6 1 2 2.</_></rects></_>
+<_><rects><_>7 6 2 2 -1.</_><_>8 6 1 2 2.</_></rects></_>
+<_><rects><_>3 4 15 18 -1.</_><_>8 4 5 18 3.</_></rects></_>
+<_><rects><_>0 5 16 6 -1.</_><_>8 5 8 6 2.</_></rects></_>
+<_><rects><_>6 14 12 12 -1.</_><_>10 14 4 12 3.</_></rects></_>
+<_><rects><_>0 5 16 6 -1.</_><_>8 5 8 6 2.</_></rects></_>
+<_><rects><_>6 14 12 12 -1.</_><_>10 14 4 12 3.</_></rects></_>
+<_><rects><_>21 0 1 9 -1.</_><_>21 3 1 3 3.</_></rects></_>
+<_><rects><_>21 0 1 9 -1.</_><_>21 3 1 3 3.</_></rects></_>
+<_><rects><_>4 1 8 24 -1.</_><_>6 1 4 24 2.</_></rects></_>
+<_><rects><_>0 5 16 6 -1.</_><_>8 5 8 6 2.</_></rects></_>
+<_><rects><_>3 3 15 19 -1.</_><_>8 3 5 19 3.</_></rects></_>
+<_><rects><_>0 5 16 6 -1.</_><_>8 5 8 6 2.</_></rects></_>
+<_><rects><_>5 9 6 8 -1.</_><_>5 11 6 4 2.</_></rects></_>
+<_><rects><_>3 15 1 4 -1.</_><_>3 16 1 2 2.</_></rects></_>
+<_><rects><_>2 20 12 6 -1.</_><_>2 23 12 3 2.</_></rects></_>
+<_><rects><_>1 1 8 15 -1.</_><_>3 1 4 15 2.</_></rects></_>
+<_><rects><_>5 9 6 8 -1.</_><_>5 11 6 4 2.</_></rects></_>
+<_><rects><_>2 20 12 6 -1.</_><_>2 23 12 3 2.</_></rects></_>
+<_><rects><_>5 9 6 8 -1.</_><_>5 11 6 4 2.</_></rects></_>
+<_><rects><_>1 2 8 13 -1.</_><_>3 2 4 13 2.</_></rects></_>
+<_><rects><_>12 20 6 3 -1.</_><_>14 20 2 3 3.</_></rects></_>
+<_><rects><_>2 5 18 6 -1.</_><_>2 5 9 3 2.</_><_>11 8 9 3 2.</_></rects></_>
+<_><rects><_>2 5 18 6 -1.</_><_>2 5 9 3 2.</_><_>11 8 9 3 2.</_></rects></_>
+<_><rects><_>5 9 6 8 -1.</_><_>5 11 6 4 2.</_></rects></_>
+<_><rects><_>3 3 15 19 -1.</_><_>8 3 5 19 3.</_></rects></_>
+<_><rects><_>5 9 6 8 -1.</_><_>5 11 6 4 2.</_></rects></_>
+<_><rects><_>12 20 6 3 -1.</_><_>14 20 2 3 3.</_></rects></_>
+<_><rects><_>20 7 2 4 -1.</_><_>20 7 1 2 2.</_><_>21 9 1 2 2.</_></rects></_>
+<_><rects><_>4 0 18 3 -1.</_><_>13 0 9 3 2.</_></rects></_>
+<_><rects><_>20 7 2 4 -1.</_><_>20 7 1 2 2.</_><_>21 9 1 2 2.</_></rects></_>
+<_><rects><_>20 7 2 4 -1.</_><_>20 7 1 2 2.</_><_>21 9 1 2 2.</_></rects></_>
+<_><rects><_>5 9 6 8 -1.</_><_>5 11 6 4 2.</_></rects></_>
+<_><rects><_>20 7 2 4 -1.</_><_>20 7 1 2 2.</_><_>21 9 1 2 2.</_></rects></_>
+<_><rects><_>2 5 18 6 -1.</_><_>2 5 9 3 2.</_><_>11 8 9 3 2.</_></rects></_>
+<_><rects><_>8 2 4 8 -1.</_><_>8 4 4 4 2.</_></rects></_>
+<_><rects><_>3 4 15 18 -1.</_><_>8 4 5 18 3.</_></rects></_>
+<_><rects><_>8 2 4 8 -1.</_><_>8 4 4 4 2.</_></rects></_>
+<_><rects><_>2 5 18 6 -1.</_><_>2 5 9 3 2.</_><_>11 8 9 3 2.</_></rects></_>
+<_><rects><_>2 19 19 6 -1.</_><_>2 22 19 3 2.</_></rects></_>
+<_><rects><_>4 17 8 4 -1.</_><_>6 17 4 4 2.</_></rects></_>
+<_><rects><_>12 20 6 3 -1.</_><_>14 20 2 3 3.</_></rects></_>
+<_><rects><_>7 9 3 7 -1.</_><_>8 9 1 7 3.</_></rects></_>
+<_><rects><_>6 14 12 12 -1.</_><_>10 14 4 12 3.</_></rects></_>
+<_><rects><_>7 9 3 7 -1.</_><_>8 9 1 7 3.</_></rects></_>
+<_><rects><_>2 19 19 6 -1.</_><_>2 22 19 3 2.</_></rects></_>
+<_><rects><_>3 3 15 19 -1.</_><_>8 3 5 19 3.</_></rects></_>
+<_><rects><_>3 3 15 19 -1.</_><_>8 3 5 19 3.</_></rects></_>
+<_><rects><_>3 3 15 19 -1.</_><_>8 3 5 19 3.</_></rects></_>
+<_><rects><_>0 0 19 26 -1.</_><_>0 13 19 13 2.</_></rects></_>
+<_><rects><_>10 16 3 2 -1.</_><_>11 16 1 2 3.</_></rects></_>
+<_><rects><_>5 2 10 10 -1.</_><_>5 2 5 5 2.</_><_>10 7 5 5 2.</_></rects></_>
+<_><rects><_>5 2 10 10 -1.</_><_>5 2 5 5 2.</_><_>10 7 5 5 2.</_></rects></_>
+<_><rects><_>10 16 3 2 -1.</_><_>11 16 1 2 3.</_></rects></_>
+<_><rects><_>10 17 3 2 -1.</_><_>11 17 1 2 3.</_></rects></_>
+<_><rects><_>7 3 12 10 -1.</_><_>11 3 4 10 3.</_></rects></_>
+<_><rects><_>2 16 1 6 -1.</_><_>2 19 1 3 2.</_></rects></_>
+<_><rects><_>3 16 3 1 -1.</_><_>4 16 1 1 3.</_></rects></_>
+<_><rects><_>1 0 19 26 -1.</_><_>1 13 19 13 2.</_></rects></_>
+<_><rects><_>6 7 12 6 -1.</_><_>10 9 4 2 9.</_></rects></_>
+<_><rects><_>3 15 10 6 -1.</_><_>3 18 10 3 2.</_></rects></_>
+<_><rects><_>6 7 12 6 -1.</_><_>10 9 4 2 9.</_></rects></_>
+<_><rects><_>3 16 3 1 -1.</_><_>4 16 1 1 3.</_></rects></_>
+<_><rects><_>5 10 15 16 -1.</_><_>5 14 15 8 2.</_></rects></_>
+<_><rects><_>20 24 2 2 -1.</_><_>20 24 1 1 2.</_><_>21 25 1 1 2.</_></rects></_>
+<_><rects><_>14 1 5 9 -1.</_><_>14 4 5 3 3.</_></rects></_>
+<_><rects><_>14 1 5 9 -1.</_><_>14 4 5 3 3.</_></rects></_>
+<_><rects><_>20 24 2 2 -1.</_><_>20 24 1 1 2.</_><_>21 25 1 1 2.</_></rects></_>
+<_><rects><_>7 3 12 10 -1.</_><_>11 3 4 10 3.</_></rects></_>
+<_><rects><_>5 10 15 16 -1.</_><_>5 14 15 8 2.</_></rects></_>
+<_><rects><_>6 9 12 7 -1.</_><_>12 9 6 7 2.</_></rects></_>
+<_><rects><_>14 1 5 9 -1.</_><_>14 4 5 3 3.</_></rects></_>
+<_><rects><_>18 12 2 3 -1.</_><_>18 13 2 1 3.</_></rects></_>
+<_><rects><_>19 4 2 14 -1.</_><_>19 11 2 7 2.</_></rects></_>
+<_><rects><_>11 5 4 2 -1.</_><_>12 5 2 2 2.</_></rects></_>
+<_><rects><_>11 1 4 20 -1.</_><_>13 1 2 20 2.</_></rects></_>
+<_><rects><_>17 5 1 8 -1.</_><_>17 7 1 4 2.</_></rects></_>
+<_><rects><_>14 4 4 18 -1.</_><_>14 10 4 6 3.</_></rects></_>
+<_><rects><_>14 4 4 18 -1.</_><_>14 10 4 6 3.</_></rects></_>
+<_><rects><_>14 1 5 9 -1.</_><_>14 4 5 3 3.</_></rects></_>
+<_><rects><_>7 19 10 6 -1.</_><_>7 19 5 3 2.</_><_>12 22 5 3 2.</_></rects></_>
+<_><rects><_>19 4 2 14 -1.</_><_>19 11 2 7 2.</_></rects></_>
+<_><rects><_>14 1 5 9 -1.</_><_>14 4 5 3 3.</_></rects></_>
+<_><rects><_>11 4 2 12 -1.</_><_>12 4 1 12 2.</_></rects></_>
+<_><rects><_>7 6 1 20 -1.</_><_>7 11 1 10 2.</_></rects></_>
+<_><rects><_>7 19 10 6 -1.</_><_>7 19 5 3 2.</_><_>12 22 5 3 2.</_></rects></_>
+<_><rects><_>11 5 4 2 -1.</_><_>12 5 2 2 2.</_></rects></_>
+<_><rects><_>7 3 12 10 -1.</_><_>11 3 4 10 3.</_></rects></_>
+<_><rects><_>7 3 12 10 -1.</_><_>11 3 4 10 3.</_></rects></_>
+<_><rects><_>9 2 9 7 -1.</_><_>12 2 3 7 3.</_></rects></_>
+<_><rects><_>9 2 9 7 -1.</_><_>12 2 3 7 3.</_></rects></_>
+<_><rects><_>10 17 3 2 -1.</_><_>11 17 1 2 3.</_></rects></_>
+<_><rects><_>10 2 9 18 -1.</_><_>13 2 3 18 3.</_></rects></_>
+<_><rects><_>7 6 1 20 -1.</_><_>7 11 1 10 2.</_></rects></_>
+<_><rects><_>5 10 15 16 -1.</_><_>5 14 15 8 2.</_></rects></_>
+<_><rects><_>10 2 9 18 -1.</_><_>13 2 3 18 3.</_></rects></_>
+<_><rects><_>10 2 9 18 -1.</_><_>13 2 3 18 3.</_></rects></_>
+<_><rects><_>10 2 9 18 -1.</_><_>13 2 3 18 3.</_></rects></_>
+<_><rects><_>5 10 14 16 -1.</_><_>5 14 14 8 2.</_></rects></_>
+<_><rects><_>5 10 14 16 -1.</_><_>5 14 14 8 2.</_></rects></_>
+<_><rects><_>7 19 10 6 -1.</_><_>7 19 5 3 2.</_><_>12 22 5 3 2.</_></rects></_>
+<_><rects><_>19 4 2 14 -1.</_><_>19 11 2 7 2.</_></rects></_>
+<_><rects><_>14 1 5 9 -1.</_><_>14 4 5 3 3.</_></rects></_>
+<_><rects><_>5 10 14 16 -1.</_><_>5 14 14 8 2.</_></rects></_>
+<_><rects><_>5 10 15 16 -1.</_><_>5 14 15 8 2.</_></rects></_>
+<_><rects><_>11 4 2 15 -1.</_><_>12 4 1 15 2.</_></rects></_>
+<_><rects><_>7 7 9 3 -1.</_><_>10 8 3 1 9.</_></rects></_>
+<_><rects><_>9 4 4 14 -1.</_><_>10 4 2 14 2.</_></rects></_>
+<_><rects><_>8 7 8 12 -1.</_><_>8 7 4 6 2.</_><_>12 13 4 6 2.</_></rects></_>
+<_><rects><_>3 10 14 13 -1.</_><_>10 10 7 13 2.</_></rects></_>
+<_><rects><_>8 4 12 14 -1.</_><_>8 4 6 7 2.</_><_>14 11 6 7 2.</_></rects></_>
+<_><rects><_>15 4 2 14 -1.</_><_>15 11 2 7 2.</_></rects></_>
+<_><rects><_>15 4 2 14 -1.</_><_>15 11 2 7 2.</_></rects></_>
+<_><rects><_>8 7 8 12 -1.</_><_>8 7 4 6 2.</_><_>12 13 4 6 2.</_></rects></_>
+<_><rects><_>1 15 13 2 -1.</_><_>1 16 13 1 2.</_></rects></_>
+<_><rects><_>3 7 4 16 -1.</_><_>3 7 2 8 2.</_><_>5 15 2 8 2.</_></rects></_>
+<_><rects><_>11 4 2 15 -1.</_><_>12 4 1 15 2.</_></rects></_>
+<_><rects><_>1 15 13 2 -1.</_><_>1 16 13 1 2.</_></rects></_>
+<_><rects><_>3 10 14 13 -1.</_><_>10 10 7 13 2.</_></rects></_>
+<_><rects><_>0 11 16 3 -1.</_><_>4 11 8 3 2.</_></rects></_>
+<_><rects><_>2 14 15 9 -1.</_><_>7 17 5 3 9.</_></rects></_>
+<_><rects><_>9 4 4 14 -1.</_><_>10 4 2 14 2.</_></rects></_>
+<_><rects><_>3 7 4 16 -1.</_><_>3 7 2 8 2.</_><_>5 15 2 8 2.</_></rects></_>
+<_><rects><_>3 7 4 16 -1.</_><_>3 7 2 8 2.</_><_>5 15 2 8 2.</_></rects></_>
+<_><rects><_>2 14 15 9 -1.</_><_>7 17 5 3 9.</_></rects></_>
+<_><rects><_>9 4 4 14 -1.</_><_>10 4 2 14 2.</_></rects></_>
+<_><rects><_>15 14 6 4 -1.</_><_>15 15 6 2 2.</_></rects></_>
+<_><rects><_>8 7 8 12 -1.</_><_>8 7 4 6 2.</_><_>12 13 4 6 2.</_></rects></_>
+<_><rects><_>2 6 4 12 -1.</_><_>2 12 4 6 2.</_></rects></_>
+<_><rects><_>3 7 4 16 -1.</_><_>3 7 2 8 2.</_><_>5 15 2 8 2.</_></rects></_>
+<_><rects><_>3 9 14 13 -1.</_><_>10 9 7 13 2.</_></rects></_>
+<_><rects><_>1 15 13 2 -1.</_><_>1 16 13 1 2.</_></rects></_>
+<_><rects><_>11 4 2 15 -1.</_><_>12 4 1 15 2.</_></rects></_>
+<_><rects><_>0 13 1 8 -1.</_><_>0 15 1 4 2.</_></rects></_>
+<_><rects><_>3 7 4 16 -1.</_><_>3 7 2 8 2.</_><_>5 15 2 8 2.</_></rects></_>
+<_><rects><_>18 0 1 3 -1.</_><_>18 1 1 1 3.</_></rects></_>
+<_><rects><_>0 13 1 8 -1.</_><_>0 15 1 4 2.</_></rects></_>
+<_><rects><_>16 6 6 5 -1.</_><_>19 6 3 5 2.</_></rects></_>
+<_><rects><_>3 7 4 16 -1.</_><_>3 7 2 8 2.</_><_>5 15 2 8 2.</_></rects></_>
+<_><rects><_>1 15 13 2 -1.</_><_>1 16 13 1 2.</_></rects></_>
+<_><rects><_>1 15 13 2 -1.</_><_>1 16 13 1 2.</_></rects></_>
+<_><rects><_>3 2 8 6 -1.</_><_>3 2 4 3 2.</_><_>7 5 4 3 2.</_></rects></_>
+<_><rects><_>8 7 8 12 -1.</_><_>8 7 4 6 2.</_><_>12 13 4 6 2.</_></rects></_>
+<_><rects><_>11 4 2 15 -1.</_><_>12 4 1 15 2.</_></rects></_>
+<_><rects><_>11 4 2 15 -1.</_><_>12 4 1 15 2.</_></rects></_>
+<_><rects><_>15 14 6 4 -1.</_><_>15 15 6 2 2.</_></rects></_>
+<_><rects><_>8 8 9 18 -1.</_><_>8 14 9 6 3.</_></rects></_>
+<_><rects><_>8 8 9 18 -1.</_><_>8 14 9 6 3.</_></rects></_>
+<_><rects><_>3 7 4 16 -1.</_><_>3 7 2 8 2.</_><_>5 15 2 8 2.</_></rects></_>
+<_><rects><_>8 7 8 12 -1.</_><_>8 7 4 6 2.</_><_>12 13 4 6 2.</_></rects></_>
+<_><rects><_>1 15 13 2 -1.</_><_>1 16 13 1 2.</_></rects></_>
+<_><rects><_>8 8 9 18 -1.</_><_>8 14 9 6 3.</_></rects></_>
+<_><rects><_>3 10 14 13 -1.</_><_>10 10 7 13 2.</_></rects></_>
+<_><rects><_>3 9 14 13 -1.</_><_>10 9 7 13 2.</_></rects></_>
+<_><rects><_>11 4 2 15 -1.</_><_>12 4 1 15 2.</_></rects></_>
+<_><rects><_>8 7 8 12 -1.</_><_>8 7 4 6 2.</_><_>12 13 4 6 2.</_></rects></_>
+<_><rects><_>11 4 2 15 -1.</_><_>12 4 1 15 2.</_></rects></_>
+<_><rects><_>8 7 8 12 -1.</_><_>8 7 4 6 2.</_><_>12 13 4 6 2.</_></rects></_>
+<_><rects><_>3 10 14 13 -1.</_><_>10 10 7 13 2.</_></rects></_>
+<_><rects><_>11 4 2 15 -1.</_><_>12 4 1 15 2.</_></rects></_>
+<_><rects><_>20 11 2 2 -1.</_><_>20 12 2 1 2.</_></rects></_>
+<_><rects><_>7 14 4 8 -1.</_><_>8 14 2 8 2.</_></rects></_>
+<_><rects><_>8 20 6 3 -1.</_><_>8 21 6 1 3.</_></rects></_>
+<_><rects><_>15 12 4 6 -1.</_><_>15 15 4 3 2.</_></rects></_>
+<_><rects><_>7 17 8 4 -1.</_><_>7 19 8 2 2.</_></rects></_>
+<_><rects><_>8 20 6 3 -1.</_><_>8 21 6 1 3.</_></rects></_>
+<_><rects><_>16 15 1 10 -1.</_><_>16 20 1 5 2.</_></rects></_>
+<_><rects><_>7 16 7 8 -1.</_><_>7 18 7 4 2.</_></rects></_>
+<_><rects><_>10 12 2 2 -1.</_><_>10 13 2 1 2.</_></rects></_>
+<_><rects><_>3 12 15 4 -1.</_><_>3 13 15 2 2.</_></rects></_>
+<_><rects><_>11 17 1 9 -1.</_><_>11 20 1 3 3.</_></rects></_>
+<_><rects><_>7 16 7 8 -1.</_><_>7 18 7 4 2.</_></rects></_>
+<_><rects><_>16 13 2 2 -1.</_><_>17 13 1 2 2.</_></rects></_>
+<_><rects><_>11 17 1 9 -1.</_><_>11 20 1 3 3.</_></rects></_>
+<_><rects><_>1 2 15 24 -1.</_><_>1 8 15 12 2.</_></rects></_>
+<_><rects><_>14 22 2 2 -1.</_><_>14 22 1 1 2.</_><_>15 23 1 1 2.</_></rects></_>
+<_><rects><_>11 17 1 9 -1.</_><_>11 20 1 3 3.</_></rects></_>
+<_><rects><_>14 11 7 4 -1.</_><_>14 13 7 2 2.</_></rects></_>
+<_><rects><_>1 2 15 24 -1.</_><_>1 8 15 12 2.</_></rects></_>
+<_><rects><_>1 2 15 24 -1.</_><_>1 8 15 12 2.</_></rects></_>
+<_><rects><_>14 22 2 2 -1.</_><_>14 22 1 1 2.</_><_>15 23 1 1 2.</_></rects></_>
+<_><rects><_>14 13 3 6 -1.</_><_>14 15 3 2 3.</_></rects></_>
+<_><rects><_>11 17 1 9 -1.</_><_>11 20 1 3 3.</_></rects></_>
+<_><rects><_>14 11 7 4 -1.</_><_>14 13 7 2 2.</_></rects></_>
+<_><rects><_>9 2 2 8 -1.</_><_>9 4 2 4 2.</_></rects></_>
+<_><rects><_>14 11 7 4 -1.</_><_>14 13 7 2 2.</_></rects></_>
+<_><rects><_>9 2 2 8 -1.</_><_>9 4 2 4 2.</_></rects></_>
+<_><rects><_>11 17 1 9 -1.</_><_>11 20 1 3 3.</_></rects></_>
+<_><rects><_>18 17 3 4 -1.</_><_>18 18 3 2 2.</_></rects></_>
+<_><rects><_>18 17 3 4 -1.</_><_>18 18 3 2 2.</_></rects></_>
+<_><rects><_>20 2 2 14 -1.</_><_>21 2 1 14 2.</_></rects></_>
+<_><rects><_>1 3 15 5 -1.</_><_>6 3 5 5 3.</_></rects></_>
+<_><rects><_>0 6 16 14 -1.</_><_>0 13 16 7 2.</_></rects></_>
+<_><rects><_>18 17 3 4 -1.</_><_>18 18 3 2 2.</_></rects></_>
+<_><rects><_>11 16 7 8 -1.</_><_>11 20 7 4 2.</_></rects></_>
+<_><rects><_>20 2 2 14 -1.</_><_>21 2 1 14 2.</_></rects></_>
+<_><rects><_>14 13 3 6 -1.</_><_>14 15 3 2 3.</_></rects></_>
+<_><rects><_>14 13 3 6 -1.</_><_>14 15 3 2 3.</_></rects></_>
+<_><rects><_>14 11 7 4 -1.</_><_>14 13 7 2 2.</_></rects></_>
+<_><rects><_>18 17 3 4 -1.</_><_>18 18 3 2 2.</_></rects></_>
+<_><rects><_>3 12 15 4 -1.</_><_>3 13 15 2 2.</_></rects></_>
+<_><rects><_>14 13 3 6 -1.</_><_>14 15 3 2 3.</_></rects></_>
+<_><rects><_>6 16 4 2 -1.</_><_>6 16 2 1 2.</_><_>8 17 2 1 2.</_></rects></_>
+<_><rects><_>1 0 3 25 -1.</_><_>2 0 1 25 3.</_></rects></_>
+<_><rects><_>15 12 3 9 -1.</_><_>16 15 1 3 9.</_></rects></_>
+<_><rects><_>14 12 4 13 -1.</_><_>15 12 2 13 2.</_></rects></_>
+<_><rects><_>15 12 3 9 -1.</_><_>16 15 1 3 9.</_></rects></_>
+<_><rects><_>1 0 3 25 -1.</_><_>2 0 1 25 3.</_></rects></_>
+<_><rects><_>20 7 1 15 -1.</_><_>20 12 1 5 3.</_></rects></_>
+<_><rects><_>7 7 9 3 -1.</_><_>10 8 3 1 9.</_></rects></_>
+<_><rects><_>15 12 3 6 -1.</_><_>15 14 3 2 3.</_></rects></_>
+<_><rects><_>1 16 8 6 -1.</_><_>3 16 4 6 2.</_></rects></_>
+<_><rects><_>7 7 9 3 -1.</_><_>10 8 3 1 9.</_></rects></_>
+<_><rects><_>15 12 3 6 -1.</_><_>15 14 3 2 3.</_></rects></_>
+<_><rects><_>9 9 2 14 -1.</_><_>10 9 1 14 2.</_></rects></_>
+<_><rects><_>1 16 8 6 -1.</_><_>3 16 4 6 2.</_></rects></_>
+<_><rects><_>15 22 2 4 -1.</_><_>15 22 1 2 2.</_><_>16 24 1 2 2.</_></rects></_>
+<_><rects><_>2 4 3 4 -1.</_><_>2 6 3 2 2.</_></rects></_>
+<_><rects><_>6 0 12 24 -1.</_><_>6 0 6 12 2.</_><_>12 12 6 12 2.</_></rects></_>
+<_><rects><_>10 1 8 15 -1.</_><_>12 1 4 15 2.</_></rects></_>
+<_><rects><_>6 0 12 24 -1.</_><_>6 0 6 12 2.</_><_>12 12 6 12 2.</_></rects></_>
+<_><rects><_>4 7 6 3 -1.</_><_>6 8 2 1 9.</_></rects></_>
+<_><rects><_>2 4 3 4 -1.</_><_>2 6 3 2 2.</_></rects></_>
+<_><rects><_>14 1 8 3 -1.</_><_>14 2 8 1 3.</_></rects></_>
+<_><rects><_>6 0 12 24 -1.</_><_>6 0 6 12 2.</_><_>12 12 6 12 2.</_></rects></_>
+<_><rects><_>4 1 3 6 -1.</_><_>4 3 3 2 3.</_></rects></_>
+<_><rects><_>14 1 8 3 -1.</_><_>14 2 8 1 3.</_></rects></_>
+<_><rects><_>4 1 3 6 -1.</_><_>4 3 3 2 3.</_></rects></_>
+<_><rects><_>6 0 12 24 -1.</_><_>6 0 6 12 2.</_><_>12 12 6 12 2.</_></rects></_>
+<_><rects><_>2 4 3 4 -1.</_><_>2 6 3 2 2.</_></rects></_>
+<_><rects><_>8 0 9 6 -1.</_><_>8 2 9 2 3.</_></rects></_>
+<_><rects><_>0 8 17 8 -1.</_><_>0 10 17 4 2.</_></rects></_>
+<_><rects><_>8 0 9 6 -1.</_><_>8 2 9 2 3.</_></rects></_>
+<_><rects><_>15 3 4 17 -1.</_><_>16 3 2 17 2.</_></rects></_>
+<_><rects><_>5 1 3 6 -1.</_><_>5 3 3 2 3.</_></rects></_>
+<_><rects><_>15 3 4 17 -1.</_><_>16 3 2 17 2.</_></rects></_>
+<_><rects><_>0 8 17 8 -1.</_><_>0 10 17 4 2.</_></rects></_>
+<_><rects><_>0 8 17 8 -1.</_><_>0 10 17 4 2.</_></rects></_>
+<_><rects><_>0 8 17 8 -1.</_><_>0 10 17 4 2.</_></rects></_>
+<_><rects><_>0 8 17 8 -1.</_><_>0 10 17 4 2.</_></rects></_>
+<_><rects><_>6 0 12 24 -1.</_><_>6 0 6 12 2.</_><_>12 12 6 12 2.</_></rects></_>
+<_><rects><_>5 1 3 6 -1.</_><_>5 3 3 2 3.</_></rects></_>
+<_><rects><_>0 8 17 8 -1.</_><_>0 10 17 4 2.</_></rects></_>
+<_><rects><_>8 0 9 6 -1.</_><_>8 2 9 2 3.</_></rects></_>
+<_><rects><_>4 7 12 3 -1.</_><_>10 7 6 3 2.</_></rects></_>
+<_><rects><_>6 0 12 24 -1.</_><_>6 0 6 12 2.</_><_>12 12 6 12 2.</_></rects></_>
+<_><rects><_>2 4 3 4 -1.</_><_>2 6 3 2 2.</_></rects></_>
+<_><rects><_>5 1 3 6 -1.</_><_>5 3 3 2 3.</_></rects></_>
+<_><rects><_>15 3 4 17 -1.</_><_>16 3 2 17 2.</_></rects></_>
+<_><rects><_>8 0 9 6 -1.</_><_>8 2 9 2 3.</_></rects></_>
+<_><rects><_>6 0 12 24 -1.</_><_>6 0 6 12 2.</_><_>12 12 6 12 2.</_></rects></_>
+<_><rects><_>18 12 2 6 -1.</_><_>18 12 1 3 2.</_><_>19 15 1 3 2.</_></rects></_>
+<_><rects><_>4 1 3 6 -1.</_><_>4 3 3 2 3.</_></rects></_>
+<_><rects><_>9 3 10 3 -1.</_><_>9 4 10 1 3.</_></rects></_>
+<_><rects><_>6 0 12 24 -1.</_><_>6 0 6 12 2.</_><_>12 12 6 12 2.</_></rects></_>
+<_><rects><_>15 3 4 17 -1.</_><_>16 3 2 17 2.</_></rects></_>
+<_><rects><_>18 12 2 6 -1.</_><_>18 12 1 3 2.</_><_>19 15 1 3 2.</_></rects></_>
+<_><rects><_>17 12 4 6 -1.</_><_>17 12 2 3 2.</_><_>19 15 2 3 2.</_></rects></_>
+<_><rects><_>15 3 4 17 -1.</_><_>16 3 2 17 2.</_></rects></_>
+<_><rects><_>5 1 3 6 -1.</_><_>5 3 3 2 3.</_></rects></_>
+<_><rects><_>9 3 10 3 -1.</_><_>9 4 10 1 3.</_></rects></_>
+<_><rects><_>15 3 4 17 -1.</_><_>16 3 2 17 2.</_></rects></_>
+<_><rects><_>6 0 12 24 -1.</_><_>6 0 6 12 2.</_><_>12 12 6 12 2.</_></rects></_>
+<_><rects><_>6 0 12 24 -1.</_><_>6 0 6 12 2.</_><_>12 12 6 12 2.</_></rects></_>
+<_><rects><_>8 0 9 6 -1.</_><_>8 2 9 2 3.</_></rects></_>
+<_><rects><_>9 3 10 3 -1.</_><_>9 4 10 1 3.</_></rects></_>
+<_><rects><_>9 3 10 3 -1.</_><_>9 4 10 1 3.</_></rects></_>
+<_><rects><_>4 1 3 6 -1.</_><_>4 3 3 2 3.</_></rects></_>
+<_><rects><_>6 0 12 24 -1.</_><_>6 0 6 12 2.</_><_>12 12 6 12 2.</_></rects></_>
+<_><rects><_>13 1 3 23 -1.</_><_>14 1 1 23 3.</_></rects></_>
+<_><rects><_>11 7 3 11 -1.</_><_>12 7 1 11 3.</_></rects></_>
+<_><rects><_>11 7 4 13 -1.</_><_>13 7 2 13 2.</_></rects></_>
+<_><rects><_>13 1 3 23 -1.</_><_>14 1 1 23 3.</_></rects></_>
+<_><rects><_>0 10 15 13 -1.</_><_>5 10 5 13 3.</_></rects></_>
+<_><rects><_>0 13 15 11 -1.</_><_>5 13 5 11 3.</_></rects></_>
+<_><rects><_>11 7 3 11 -1.</_><_>12 7 1 11 3.</_></rects></_>
+<_><rects><_>10 17 3 3 -1.</_><_>11 17 1 3 3.</_></rects></_>
+<_><rects><_>1 6 12 1 -1.</_><_>7 6 6 1 2.</_></rects></_>
+<_><rects><_>10 17 3 3 -1.</_><_>11 17 1 3 3.</_></rects></_>
+<_><rects><_>1 6 12 1 -1.</_><_>7 6 6 1 2.</_></rects></_>
+<_><rects><_>6 21 16 4 -1.</_><_>6 23 16 2 2.</_></rects></_>
+<_><rects><_>1 6 12 1 -1.</_><_>7 6 6 1 2.</_></rects></_>
+<_><rects><_>0 10 15 13 -1.</_><_>5 10 5 13 3.</_></rects></_>
+<_><rects><_>5 9 4 8 -1.</_><_>5 9 2 4 2.</_><_>7 13 2 4 2.</_></rects></_>
+<_><rects><_>5 9 4 8 -1.</_><_>5 9 2 4 2.</_><_>7 13 2 4 2.</_></rects></_>
+<_><rects><_>1 3 18 17 -1.</_><_>7 3 6 17 3.</_></rects></_>
+<_><rects><_>0 13 15 11 -1.</_><_>5 13 5 11 3.</_></rects></_>
+<_><rects><_>6 21 16 4 -1.</_><_>6 23 16 2 2.</_></rects></_>
+<_><rects><_>5 9 4 8 -1.</_><_>5 9 2 4 2.</_><_>7 13 2 4 2.</_></rects></_>
+<_><rects><_>0 13 15 11 -1.</_><_>5 13 5 11 3.</_></rects></_>
+<_><rects><_>19 0 2 6 -1.</_><_>20 0 1 6 2.</_></rects></_>
+<_><rects><_>1 3 14 2 -1.</_><_>8 3 7 2 2.</_></rects></_>
+<_><rects><_>9 16 3 4 -1.</_><_>10 16 1 4 3.</_></rects></_>
+<_><rects><_>5 2 3 3 -1.</_><_>5 3 3 1 3.</_></rects></_>
+<_><rects><_>9 16 3 4 -1.</_><_>10 16 1 4 3.</_></rects></_>
+<_><rects><_>9 16 3 4 -1.</_><_>10 16 1 4 3.</_></rects></_>
+<_><rects><_>1 6 12 1 -1.</_><_>7 6 6 1 2.</_></rects></_>
+<_><rects><_>14 2 3 12 -1.</_><_>15 2 1 12 3.</_></rects></_>
+<_><rects><_>14 2 3 12 -1.</_><_>15 2 1 12 3.</_></rects></_>
+<_><rects><_>1 3 14 2 -1.</_><_>8 3 7 2 2.</_></rects></_>
+<_><rects><_>1 3 14 2 -1.</_><_>8 3 7 2 2.</_></rects></_>
+<_><rects><_>6 21 16 4 -1.</_><_>6 23 16 2 2.</_></rects></_>
+<_><rects><_>6 21 16 4 -1.</_><_>6 23 16 2 2.</_></rects></_>
+<_><rects><_>6 21 16 4 -1.</_><_>6 23 16 2 2.</_></rects></_>
+<_><rects><_>13 17 6 8 -1.</_><_>16 17 3 8 2.</_></rects></_>
+<_><rects><_>6 1 9 18 -1.</_><_>9 7 3 6 9.</_></rects></_>
+<_><rects><_>9 10 10 15 -1.</_><_>14 10 5 15 2.</_></rects></_>
+<_><rects><_>6 1 9 18 -1.</_><_>9 7 3 6 9.</_></rects></_>
+<_><rects><_>13 17 6 8 -1.</_><_>16 17 3 8 2.</_></rects></_>
+<_><rects><_>15 21 2 3 -1.</_><_>16 21 1 3 2.</_></rects></_>
+<_><rects><_>15 21 2 3 -1.</_><_>16 21 1 3 2.</_></rects></_>
+  </features>
+</cascade>
+</opencv_storage>
