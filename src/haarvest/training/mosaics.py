@@ -17,7 +17,8 @@ from haarvest.training.data import Geometry, Patches, Scene, TrainingData
 _NO_BOXES = np.empty((0, 4), np.float32)
 _SMALL_AREA_RATIO = 16  # A background of fewer windows than this is tiled, since few windows fit in it.
 _TILES_PER_SIDE = 5
-_OBJECT_CELLS = ((1, 1), (3, 1), (1, 3), (3, 3))
+_SEPARATE_CELLS = ((1, 1), (3, 1), (1, 3), (3, 3))
+_ADJACENT_CELLS = ((1, 1), (2, 1), (2, 3), (3, 3))
 _TARGET_OBJECT_COUNT = 240
 
 
@@ -44,7 +45,9 @@ def _tile_backgrounds(backgrounds: list[Scene], rng: np.random.Generator) -> lis
     return mosaics
 
 
-def _tile_objects(objects: Patches, backgrounds: list[Scene], geometry: Geometry, rng: np.random.Generator) -> Scene:
+def _tile_objects(
+    objects: Patches, backgrounds: list[Scene], geometry: Geometry, is_crowded: bool, rng: np.random.Generator
+) -> Scene:
     scales = geometry.compute_scales(objects.sizes)
     scale = float(np.clip(np.median(scales), 1.25, 1.5))
     size = round(geometry.window_size[0] * scale), round(geometry.window_size[1] * scale)
@@ -52,7 +55,7 @@ def _tile_objects(objects: Patches, backgrounds: list[Scene], geometry: Geometry
         _cut_tile(backgrounds[i].pixels, size, rng) for i in rng.integers(len(backgrounds), size=_TILES_PER_SIDE**2)
     ]
     matrices = create_crop_matrices(objects.centers, scales[:, None] / scale * objects.signs, 0, size)
-    cells = np.array(_OBJECT_CELLS[: len(objects)])
+    cells = np.array(_ADJACENT_CELLS if is_crowded else _SEPARATE_CELLS)[: len(objects)]
     for (column, row), tile in zip(
         cells, warp_crops(objects.pixels, matrices, size, objects.pixel_indices), strict=True
     ):
@@ -62,8 +65,13 @@ def _tile_objects(objects: Patches, backgrounds: list[Scene], geometry: Geometry
     return Scene(_join_tiles(tiles, _TILES_PER_SIDE), xyxy, _NO_BOXES)
 
 
-def create_scenes(data: TrainingData, geometry: Geometry, rng: np.random.Generator) -> list[Scene]:
-    """Return the scenes to scan: small backgrounds are tiled, and objects are added if the scenes have few."""
+def create_scenes(
+    data: TrainingData, geometry: Geometry, rng: np.random.Generator, *, is_crowded: bool = False
+) -> list[Scene]:
+    """Return the scenes to scan: small backgrounds are tiled, and objects are added if the scenes have few.
+
+    With `is_crowded` the objects stand in pairs, so that the window between two neighbors becomes a negative.
+    """
     backgrounds = [scene for scene in data.scenes if len(scene.xyxy) + len(scene.ignored) == 0]
     small = [s for s in backgrounds if s.pixels.size < _SMALL_AREA_RATIO * math.prod(geometry.window_size)]
     small_indices = {scene.image_index for scene in small}
@@ -74,7 +82,7 @@ def create_scenes(data: TrainingData, geometry: Geometry, rng: np.random.Generat
         is_in_scene = np.isin(data.objects.image_indices, [scene.image_index for scene in data.scenes])
         count = max(_TARGET_OBJECT_COUNT - np.count_nonzero(is_in_scene), 0)
         for rows in itertools.batched(
-            rng.permutation(np.flatnonzero(~is_in_scene))[:count], len(_OBJECT_CELLS), strict=False
+            rng.permutation(np.flatnonzero(~is_in_scene))[:count], len(_SEPARATE_CELLS), strict=False
         ):
-            scenes.append(_tile_objects(data.objects[np.array(rows)], backgrounds, geometry, rng))
+            scenes.append(_tile_objects(data.objects[np.array(rows)], backgrounds, geometry, is_crowded, rng))
     return scenes

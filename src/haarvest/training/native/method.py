@@ -31,6 +31,7 @@ from haarvest.training.samples import Augmentation, sample_positives
 _MAX_KEPT_FRACTION = 2 / 3  # of the negatives, from the previous step
 _REJECTED_COPY_COUNT = 30
 _MAX_PASS_COUNT = 30
+_MAX_UNMINED_FACTOR = 1.4  # between the model's min_size and the smallest windows that are mined
 _FULL_COVERAGE_WEAK_COUNT = 128
 _THRESHOLD_PIXEL_COUNT = 4e6
 _DEFAULT_MIN_CONFIDENCE = 0.5
@@ -63,10 +64,11 @@ class NativeMethod:
         self.settings = settings = derive_settings(dataset, data, geometry, options)
         self._augmentation = Augmentation(*(getattr(settings, name) for name in Augmentation._fields))
         median_scale = float(np.median(geometry.compute_scales(collect_object_sizes(dataset))))
+        enlargement = geometry.object_size[1] / settings.min_size[1]
         self._policy = MiningPolicy(
             settings.mining_pixel_count,
             _MAX_PASS_COUNT,
-            scale=max(1.0, 1 / (settings.size_margin * median_scale)),
+            scale=max(1.0, 1 / (settings.size_margin * median_scale), enlargement / _MAX_UNMINED_FACTOR),
             flips=(settings.flip, settings.flip_vertical),
         )
         self._validation = Validation(data, geometry, self._policy, rng, thread_count, monitor)

@@ -63,7 +63,7 @@ def create_plan(
     chains: list[ChainPlan] = []
     steps: list[Step] = []
     for model_index, data in enumerate(parts):
-        objects, rejected, scenes = data.objects, data.rejected, create_scenes(data, geometry, rng)
+        objects, rejected, scenes = data.objects, data.rejected, create_scenes(data, geometry, rng, is_crowded=True)
         for axis in np.flatnonzero([settings.flip, settings.flip_vertical]):
             objects, rejected = objects.add_mirrored(axis), rejected.add_mirrored(axis)
         has_branches = settings.branch_count > 1 and settings.shared_weak_count < settings.weak_count

@@ -18,11 +18,12 @@ from haarvest.training.schedule import interpolate_schedule, select_given_option
 _MIN_OBJECT_SIDE, _MAX_OBJECT_SIDE = 24, 32  # pixels, for the geometric mean of the width and the height
 _CONTEXT_FRACTION = 0.2  # of that mean, added to the object's width and height
 _MAX_ASPECT_RATIO = 12
+_MAX_CONTROLLED_DEVIATION = 16  # gray levels, between the objects' surroundings
 
 # Each setting at 20, 500, 20,000 and 100,000 objects.
 _ENLARGEMENTS = (1.35, 1, 1, 1)  # Finer cells generalize better from few objects.
 _SCHEDULE: dict[str, tuple[float, ...]] = {
-    "weak_count": (256, 256, 2048, 3072),
+    "weak_count": (256, 448, 2048, 3072),
     "positive_count": (2000, 6000, 48_000, 100_000),
     "negative_count": (4000, 8000, 40_000, 80_000),
     "candidate_count": (600, 900, 1200, 1800),
@@ -39,7 +40,7 @@ _SCHEDULE: dict[str, tuple[float, ...]] = {
 _REGULARIZATION_COUNTS = (20, 500, 5000)
 _REGULARIZATION_SCHEDULE = {
     "smoothing": (0.02, 0.005, 0.001),
-    "weight_exponent": (0.25, 0.6, 1),
+    "weight_exponent": (0.25, 0.4, 1),
     "size_margin": (0.75, 0.85, 1),
     "mixing": (0.35, 0.3, 0),
     "mixed_fraction": (0.15, 0.15, 0),
@@ -125,12 +126,20 @@ def derive_geometry(dataset: Dataset, options: TrainingOptions) -> Geometry:
     return Geometry((width, height), (object_width, object_height), HALO)
 
 
+def _has_constant_lighting(data: TrainingData) -> bool:
+    """Return whether absolute contrast is a reliable cue, as under a microscope. Crops may have been normalized."""
+    is_in_scene = np.isin(data.objects.image_indices, [scene.image_index for scene in data.scenes])
+    return bool(is_in_scene.mean() > 0.5 and data.objects.pixels.mean(axis=(1, 2)).std() < _MAX_CONTROLLED_DEVIATION)
+
+
 def derive_settings(
     dataset: Dataset, data: TrainingData, geometry: Geometry, options: TrainingOptions
 ) -> NativeSettings:
     """Return the settings: the options that are given, and otherwise values that follow from the data."""
     values = interpolate_schedule(_SCHEDULE, len(data.objects))
     values |= interpolate_schedule(_REGULARIZATION_SCHEDULE, len(data.objects), _REGULARIZATION_COUNTS)
+    if not _has_constant_lighting(data):
+        values["mixed_fraction"] = 0.0
     values["branch_count"] = count_shapes(data.objects.sizes)
     for axis, name in enumerate(("flip", "flip_vertical")):
         if getattr(options, name) is None:

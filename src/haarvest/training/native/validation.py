@@ -16,6 +16,7 @@ from haarvest.training.samples import Augmentation, sample_positives
 _MIN_SPARE_COUNT = 300  # With fewer objects, the final model needs all of them.
 _SMALL_FRACTION, _LARGE_FRACTION = 0.25, 0.08  # held out below and above that count
 _MAX_PIXEL_COUNT = 30e6
+_MIN_REAL_COUNT = 10
 _MIN_OBJECT_COUNT, _MAX_COPY_COUNT = 40, 4  # Scenes with fewer objects are repeated with distortions.
 _MAX_POSITIVE_COUNT, _NEGATIVE_COUNT = 2000, 4000
 
@@ -50,7 +51,11 @@ class Validation:
         else:
             self.training_parts = [training, data] if is_small else [training]
             held_out = held_out._replace(scenes=held_out.scenes or data.scenes)
-        self.scenes = select_subset(create_scenes(held_out, geometry, rng), _MAX_PIXEL_COUNT)
+        scenes = create_scenes(held_out, geometry, rng)
+        real_count = sum(len(scene.xyxy) for scene in held_out.scenes)
+        if _MIN_REAL_COUNT <= real_count < sum(len(scene.xyxy) for scene in scenes) / 2:
+            scenes = held_out.scenes  # Mosaics would overstate how frequent objects are.
+        self.scenes = select_subset(scenes, _MAX_PIXEL_COUNT)
         if held_out is not data:
             self._positive_count = min(len(held_out.objects), _MAX_POSITIVE_COUNT)
             positives = sample_positives(held_out.objects, geometry, Augmentation(), self._positive_count, rng)
