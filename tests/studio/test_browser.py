@@ -125,6 +125,7 @@ def test_names_are_text_and_a_long_list_has_few_rows(open_page, photo_directory)
 def review_cards(page, proposals, truth):
     """Answer each card with one key, and return the number that were accepted."""
     expect(page.locator(".card")).to_have_count(len(proposals))
+    expect(page.locator("#accept")).to_be_enabled()
     is_correct = [
         compute_iou(np.array([p["xyxy"]]), np.array(truth[p["index"]], float)).max() >= 0.5 for p in proposals
     ]
@@ -153,7 +154,11 @@ def test_whole_loop_from_unlabelled_photos_to_a_downloaded_model(open_page, phot
         page.get_by_role("link", name="Review").click()
         train_round(page, 1)
         proposals = client.call_api("proposals")
-        assert proposals
+        page.locator(".card").nth(1).click()
+        page.keyboard.press("o")
+        wait_for_image(page, f"garden_{proposals[1]['index']:03}.jpg")
+        with page.expect_response("**/api/proposals"):
+            page.get_by_role("link", name="Review").click()
         accepted_count = review_cards(page, proposals, truth)
         train_round(page, 2)
         first, second = client.call_api("status")["rounds"]
