@@ -91,11 +91,12 @@ def _compute_keys(boxes: NDArray[np.float32]) -> NDArray[np.int64]:
 
 @inline
 def _find_first(keys: NDArray[np.int64], key_order: NDArray[np.intp], key: int) -> int:
-    low, high = np.intp(0), len(keys)
+    low: Any = np.intp(0)
+    high = len(keys)
     while low < high:
         middle = (low + high) // 2
         low, high = (middle + 1, high) if keys[key_order[middle]] < key else (low, middle)
-    return low  # type: ignore[return-value]
+    return int(low)
 
 
 @kernel

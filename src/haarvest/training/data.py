@@ -180,7 +180,7 @@ def load_training_data(
             return None
         if reduction > 1:
             gray = np.asarray(Image.fromarray(gray).reduce(reduction))
-        return Scene(gray, image.xyxy / reduction, image.ignored / reduction, index)
+        return Scene(gray, image.xyxy / np.float32(reduction), image.ignored / np.float32(reduction), index)
 
     scenes = map_in_threads(load_image, range(len(images)), thread_count)
     return TrainingData(objects.patches, rejected.patches, [scene for scene in scenes if scene is not None])

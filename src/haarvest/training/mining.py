@@ -99,7 +99,8 @@ def _draw_windows(
     image_size = np.array(scene.pixels.shape[::-1])
     window_count = int(((image_size * scale - geometry.window_size) // 2 + 1).clip(0).prod())
     max_scale = (image_size / geometry.window_size).min()
-    scales = rng.uniform(*sorted([max_scale**-2, scale**2]), (min(window_count, _CANDIDATE_FACTOR * count), 1)) ** -0.5
+    low, high = sorted([max_scale**-2, scale**2])
+    scales = rng.uniform(low, high, (min(window_count, _CANDIDATE_FACTOR * count), 1)) ** -0.5
     extents = scales * geometry.window_size
     centers, radii = extents / 2 + rng.random(extents.shape) * (image_size - extents), scales * geometry.object_size / 2
     rows = np.flatnonzero(find_backgrounds(np.hstack([centers - radii, centers + radii]), scene, geometry))[:count]

@@ -26,7 +26,7 @@ def _cut_tile(pixels: NDArray[np.uint8], size: tuple[int, int], rng: np.random.G
     """Return a random region of `size`, from an image that is first enlarged if it is too small."""
     image_size = np.array(pixels.shape[::-1])
     if (scale := (image_size / size).min()) < 1:
-        return warp_crops(pixels, create_crop_matrices(image_size / 2, scale, 0, size), size)[0]
+        return warp_crops(pixels, create_crop_matrices(image_size / 2, scale, 0, size), size).squeeze(0)
     x, y = rng.integers(image_size[0] - size[0] + 1), rng.integers(image_size[1] - size[1] + 1)
     return pixels[y : y + size[1], x : x + size[0]]
 

@@ -18,7 +18,8 @@ _MAX_ASPECT_ERROR = 1.55  # At this factor, the IoU of two boxes of equal area i
 def _partition_shapes(sizes: NDArray[np.floating], cluster_count: int) -> list[NDArray[np.intp]]:
     """Return the rows of each cluster, by k-means on the logarithm of the aspect ratio."""
     values = np.log(sizes[:, 0] / sizes[:, 1])
-    means = np.linspace(*np.quantile(values, [0.02, 0.98]), 2 * cluster_count + 1)[1::2]
+    low, high = np.quantile(values, [0.02, 0.98])
+    means = np.linspace(low, high, 2 * cluster_count + 1)[1::2]
     for _ in range(_ITERATION_COUNT):
         clusters = np.searchsorted((means[1:] + means[:-1]) / 2, values)
         parts = [np.flatnonzero(clusters == cluster) for cluster in np.unique(clusters)]

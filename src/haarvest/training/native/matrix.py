@@ -114,7 +114,7 @@ def _fill_scores(
     for first in range(0, len(blocks) * _BLOCK_SIZE, LANE_COUNT):
         lanes = get_pointer(blocks[first // _BLOCK_SIZE], first % _BLOCK_SIZE)
         norms, totals = get_pointer(lanes, (blocks.shape[1] - 1) * _BLOCK_SIZE), get_pointer(scores, first)
-        mask = np.int64(-1)
+        mask: Any = np.int64(-1)
         for stage in range(len(evaluator.stage_rows)):
             mask = evaluate_table_stage(evaluator, stage, get_pointer(program, 0), lanes, norms, totals, mask)
         for lane in range(LANE_COUNT):
@@ -142,7 +142,7 @@ class SampleMatrix:
         self._strides = plane_stride * _BLOCK_SIZE, row_stride * _BLOCK_SIZE, _BLOCK_SIZE
         shape = -(-len(samples) // _BLOCK_SIZE), CHANNEL_COUNT * plane_stride + 1, _BLOCK_SIZE
         self._blocks = np.empty(shape, np.int16)
-        samples = np.require(samples, requirements="CW")
+        samples = np.require(samples, requirements=["C", "W"])
         evaluator = create_evaluator(Stages.create_chain([], []), self._window_size, self._strides)
         self._map_blocks(
             lambda a, b: _fill_blocks(samples[a * _BLOCK_SIZE : b * _BLOCK_SIZE], evaluator, self._blocks[a:b]),

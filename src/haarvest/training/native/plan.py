@@ -64,7 +64,7 @@ def create_plan(
     steps: list[Step] = []
     for model_index, data in enumerate(parts):
         objects, rejected, scenes = data.objects, data.rejected, create_scenes(data, geometry, rng, is_crowded=True)
-        for axis in np.flatnonzero([settings.flip, settings.flip_vertical]):
+        for axis in np.flatnonzero([settings.flip, settings.flip_vertical]).tolist():
             objects, rejected = objects.add_mirrored(axis), rejected.add_mirrored(axis)
         has_branches = settings.branch_count > 1 and settings.shared_weak_count < settings.weak_count
         trunk_length = settings.shared_weak_count if has_branches else settings.weak_count

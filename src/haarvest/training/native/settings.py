@@ -23,7 +23,7 @@ _MAX_CONTROLLED_DEVIATION = 16  # gray levels, between the objects' surroundings
 # Each setting at 20, 500, 20,000 and 100,000 objects.
 _ENLARGEMENTS = (1.35, 1, 1, 1)  # Finer cells generalize better from few objects.
 _SCHEDULE: dict[str, tuple[float, ...]] = {
-    "weak_count": (256, 448, 2048, 3072),
+    "weak_count": (256, 384, 2048, 3072),
     "positive_count": (2000, 6000, 48_000, 100_000),
     "negative_count": (4000, 8000, 40_000, 80_000),
     "candidate_count": (600, 900, 1200, 1800),
@@ -37,12 +37,12 @@ _SCHEDULE: dict[str, tuple[float, ...]] = {
     "lighting": (0, 0, 0, 0),
 }
 # These counter overfitting, or the cost of the low thresholds that it requires, so they fade out earlier.
-_REGULARIZATION_COUNTS = (20, 500, 5000)
+_REGULARIZATION_COUNTS = (20, 500, 2500)
 _REGULARIZATION_SCHEDULE = {
     "smoothing": (0.02, 0.005, 0.001),
     "weight_exponent": (0.25, 0.4, 1),
     "size_margin": (0.75, 0.85, 1),
-    "mixing": (0.35, 0.3, 0),
+    "mixing": (0.35, 0.4, 0),
     "mixed_fraction": (0.15, 0.15, 0),
     "min_coverage": (0.1, 0.1, 1),
     "pruning_loss": (0.01, 0.01, 0),
