@@ -23,9 +23,14 @@ def wander(index):
     return 160 + 50 * math.sin(index / 20), 120 + 20 * math.sin(index / 13), 70 + 10 * math.sin(index / 30), 0
 
 
-@pytest.mark.parametrize("model", ["face", "stock"])
-def test_noisy_copies_give_one_id_and_a_still_box(model, model_path, portrait_path):
-    tracker = Tracker(Detector(model_path if model == "stock" else model, min_size=120, threads=1))
+@pytest.fixture(params=["verifier", "scan"])
+def any_detector(request, detector):
+    """A detector for each kind of local search."""
+    return Detector("face", min_size=40, threads=1) if request.param == "verifier" else detector
+
+
+def test_noisy_copies_give_one_id_and_a_still_box(any_detector, portrait_path):
+    tracker = Tracker(any_detector.replace(min_size=120))
     results, _ = track_scene(tracker, render_frames(read_image(portrait_path), [], 100, noise=6))
     assert [result.track_id.tolist() for result in results] == [[1]] * 100
     centers = np.array([result.xyxy[0].reshape(2, 2).mean(axis=0) for result in results])
@@ -51,12 +56,12 @@ def test_half_covered_face_keeps_its_id_and_is_marked(detector, scenery, head):
 
 
 @pytest.mark.parametrize("speed", [2, 6])
-def test_identical_faces_that_cross_keep_their_ids(detector, scenery, head, speed):
+def test_identical_faces_that_cross_keep_their_ids(any_detector, scenery, head, speed):
     actors = [
         Actor(head, lambda index: (70 + speed * index, 120, 64, 0)),
         Actor(head, lambda index: (250 - speed * index, 124, 64, 0)),
     ]
-    _, ids = track_scene(Tracker(detector), render_frames(scenery, actors, 180 // speed))
+    _, ids = track_scene(Tracker(any_detector), render_frames(scenery, actors, 180 // speed))
     assert {ids[0][0], ids[1][0]} == {1, 2}
     assert (ids[0][-1], ids[1][-1]) == (ids[0][0], ids[1][0])
 
@@ -71,21 +76,21 @@ def test_face_that_passes_behind_a_pillar_keeps_its_id(detector, scenery, head):
     assert (len(results[33]), ids[0][-1]) == (0, 1)
 
 
-def test_fast_motion_is_followed(detector, scenery, head):
+def test_fast_motion_is_followed(any_detector, scenery, head):
     actor = Actor(head, lambda index: (160 + 110 * math.sin(index / 3), 120, 60, 0))
-    assert track_scene(Tracker(detector), render_frames(scenery, [actor], 30))[1] == {0: [1] * 30}
+    assert track_scene(Tracker(any_detector), render_frames(scenery, [actor], 30))[1] == {0: [1] * 30}
 
 
 @pytest.mark.parametrize("entry", range(1, 10))
-def test_new_face_is_reported_within_ten_frames(detector, scenery, head, entry):
+def test_new_face_is_reported_within_ten_frames(any_detector, scenery, head, entry):
     actor = Actor(head, lambda index: (240, 170, 50, 0) if index >= entry else None)
-    assert track_scene(Tracker(detector), render_frames(scenery, [actor], entry + 10))[1][0][-1] == 1
+    assert track_scene(Tracker(any_detector), render_frames(scenery, [actor], entry + 10))[1][0][-1] == 1
 
 
-def test_track_ends_when_the_face_leaves_or_vanishes(detector, scenery, head):
+def test_track_ends_when_the_face_leaves_or_vanishes(any_detector, scenery, head):
     leaving = Actor(head, lambda index: (230 + 6 * index, 70, 60, 0))
     vanishing = Actor(head, lambda index: (80, 150, 60, 0) if index < 16 else None)
-    results, _ = track_scene(Tracker(detector), render_frames(scenery, [leaving, vanishing], 30))
+    results, _ = track_scene(Tracker(any_detector), render_frames(scenery, [leaving, vanishing], 30))
     assert [len(result) for result in results[:10] + results[20:]] == [2] * 10 + [0] * 10
 
 

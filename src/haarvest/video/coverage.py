@@ -9,6 +9,7 @@ from haarvest.video.appearance import ArrayPixels, Pose
 from haarvest.video.correlation import CorrelationFilter
 from haarvest.video.frame import Frame
 from haarvest.video.local import LocalSearch, create_local_search
+from haarvest.video.search import compute_logit
 from haarvest.video.track import Observation, Track
 from haarvest.video.tracker import MAX_MISSED_FRAMES, Tracker
 
@@ -17,9 +18,19 @@ type Trajectory = dict[int, Pose]  # by frame index
 _MAX_BUFFER_BYTES = 256 * 2**20
 _BACKWARD_EVIDENCE = 30.0  # enough for `MAX_MISSED_FRAMES`
 _HOLD_FRAMES = 15
-_MIN_HELD_HITS = 4
+_MAX_UPRIGHT_ANGLE = 60.0
+_TURNED_PENALTY = 2.0
+_MIN_SUPPORT, _MIN_HELD_SUPPORT = 2.5, 16.0  # summed over a track's detections
 _BORDER_HOLD_FRAMES = 60  # A face that is mostly outside the frame cannot be tracked.
 _VELOCITY_FRAMES = 5
+
+
+def measure_support(pose: Pose, confidence: float, detector: Detector) -> float:
+    """Return by how much a detection's logit exceeds the threshold's. Faces are rarely sideways or upside down, and
+    those angles give most false positives, so they need more.
+    """
+    penalty = _TURNED_PENALTY if abs(pose.angle) > _MAX_UPRIGHT_ANGLE else 0
+    return compute_logit(confidence) - compute_logit(detector.options.min_confidence) - penalty
 
 
 def _follow_backward(
@@ -82,12 +93,17 @@ def compute_coverage(
     gap_ends: dict[Track, int] = {}  # The frame from which a track is still to be followed backward.
     recent: deque[tuple[int, ArrayPixels]] = deque()
     coverage: defaultdict[int, list[Pose]] = defaultdict(list)
+    supports: defaultdict[Track, float] = defaultdict(float)
     track_count = 0
 
     def finish_track(track: Track) -> None:
-        trajectory = trajectories.pop(track)
+        nonlocal track_count
+        trajectory, support = trajectories.pop(track), supports.pop(track, 0)
         gap_ends.pop(track, None)
-        hold_count = scan_period + _HOLD_FRAMES * (track.is_confirmed or track.hit_count >= _MIN_HELD_HITS)
+        if support < _MIN_SUPPORT:
+            return
+        track_count += 1
+        hold_count = scan_period + _HOLD_FRAMES * (support >= _MIN_HELD_SUPPORT)
         extension = _extend_ends(trajectory, hold_count, recent[0][1].gray.shape)
         for index, pose in itertools.chain(_fill_gaps(trajectory), extension):
             coverage[index].append(pose)
@@ -99,12 +115,13 @@ def compute_coverage(
         tracker.update(frame)
         for track in tracker.tracks:
             if track.hidden_count == 0:
-                track_count += track not in trajectories
+                if track.missed_count == 0:
+                    supports[track] += max(measure_support(track.pose, track.confidence, detector), 0)
                 trajectory = trajectories.setdefault(track, {})
                 trajectory[frame.index] = track.pose
                 if frame.index - 1 not in trajectory:
                     gap_ends.setdefault(track, frame.index)
-                if track.is_established and track in gap_ends:
+                if track.is_established and supports[track] >= _MIN_HELD_SUPPORT and track in gap_ends:
                     _follow_backward(search, iter(recent), track, trajectory, gap_ends.pop(track))
         for track in trajectories.keys() - set(tracker.tracks):
             finish_track(track)

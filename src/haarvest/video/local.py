@@ -15,7 +15,13 @@ from haarvest.cascade.verifier import Verifier
 from haarvest.detection.detector import Detector
 from haarvest.video.appearance import Pose
 from haarvest.video.sampling import Sample, sample_region
-from haarvest.video.search import RELAXED_ODDS, convert_to_observations, create_proposer, relax_thresholds
+from haarvest.video.search import (
+    RELAXED_ODDS,
+    compute_logit,
+    convert_to_observations,
+    create_proposer,
+    relax_thresholds,
+)
 from haarvest.video.track import CONFIRMING_EVIDENCE, Observation, Track
 lazy from haarvest.detection.crops import prepare_pixels
 lazy from haarvest.detection.verifier import run_pass
@@ -28,9 +34,11 @@ _NARROW = (1.22, 0.3)
 _WIDE = (1.44, 1.0)
 _MAX_IGNORED_ANGLE = 15.0
 _MAX_WIDE_PROPOSALS = 2
+_MIN_LIKELY_CONFIDENCE = 0.9
 _SCAN_EVIDENCE = 0.75 * CONFIRMING_EVIDENCE
-# A logit counts as evidence by its excess over the threshold's, less this margin.
-_EVIDENCE_MARGIN = 1.0
+# Evidence is a logit's excess over the threshold's, plus the evidence at the threshold.
+_THRESHOLD_EVIDENCE = 1.0
+_FULL_DETECTION_BONUS = 2.0  # The detector itself has run the whole cascade and two passes of the network.
 _EVIDENCE_RANGE = (-0.2, CONFIRMING_EVIDENCE)
 
 
@@ -126,16 +134,13 @@ class ScanSearch:
         return Observation(pose, detection.confidence, CONFIRMING_EVIDENCE)
 
 
-def _compute_logit(probability: float) -> float:
-    return math.log((probability + 1e-7) / (1 - probability + 1e-7))
-
-
 class VerifierSearch:
     """The `LocalSearch` of a model with a verifier."""
 
     def __init__(self, detector: Detector, verifier: Verifier) -> None:
         self._verifier = verifier
-        self._threshold = _compute_logit(detector.options.min_confidence)
+        self._threshold = compute_logit(detector.options.min_confidence)
+        self._narrow = _PatchScan(create_proposer(detector), *_NARROW)
         self._wide = _PatchScan(create_proposer(detector), *_WIDE)
 
     def _verify(self, gray: Gray, pose: Pose, cascade_logit: float = 0.0) -> list[Observation]:
@@ -149,20 +154,27 @@ class VerifierSearch:
         return [Observation(found, 1 / (1 + math.exp(-logit)), self._weigh_logit(logit), logit < self._threshold)]
 
     def _weigh_logit(self, logit: float) -> float:
-        return min(max(logit - self._threshold - _EVIDENCE_MARGIN, _EVIDENCE_RANGE[0]), _EVIDENCE_RANGE[1])
+        return min(max(logit - self._threshold + _THRESHOLD_EVIDENCE, _EVIDENCE_RANGE[0]), _EVIDENCE_RANGE[1])
 
     def search_track(self, gray: Gray, track: Track) -> list[Observation]:
-        # The network is trained on boxes that the cascade accepts, so on any other it needs appearance's support.
-        if track.match:
+        # The network is trained on boxes that the cascade accepts, so alone it can only check a likely object that
+        # appearance has followed.
+        if track.match and (track.is_confirmed or track.confidence >= _MIN_LIKELY_CONFIDENCE):
             return self._verify(gray, track.estimate)
+        if track.match:
+            proposals = self._narrow.scan(gray, track.estimate)[:1]
+            return [
+                item for best in proposals for item in self._verify(gray, best.pose, compute_logit(best.confidence))
+            ]
         proposals = self._wide.scan(gray, track.estimate)[:_MAX_WIDE_PROPOSALS] if track.needs_wide_search else []
         return [item for proposal in proposals for item in self.confirm_proposal(gray, proposal)]
 
     def confirm_proposal(self, gray: Gray, proposal: Observation) -> list[Observation]:
         # The proposal may hold only some of the object's windows, and the next frames check it again: be lenient.
-        found = self._verify(gray, proposal.pose, _compute_logit(proposal.confidence))
+        found = self._verify(gray, proposal.pose, compute_logit(proposal.confidence))
         return [item._replace(is_weak=False) for item in found]
 
     def adopt_detection(self, gray: Gray, detection: Observation) -> Observation:
         pose = [*self._verify(gray, detection.pose), detection][0].pose
-        return Observation(pose, detection.confidence, self._weigh_logit(_compute_logit(detection.confidence)))
+        evidence = self._weigh_logit(compute_logit(detection.confidence) + _FULL_DETECTION_BONUS)
+        return Observation(pose, detection.confidence, evidence)

@@ -28,14 +28,15 @@ from haarvest.imaging.files import (
     write_image,
 )
 from haarvest.video.appearance import Pose
+from haarvest.video.coverage import compute_coverage, measure_support
 from haarvest.video.search import check_scan_period, convert_to_observations, relax_thresholds
 from haarvest.video.writer import WRITABLE_SUFFIXES, write_video
-lazy from haarvest.video.coverage import compute_coverage
 lazy from haarvest.video.reader import read_video
 
 type Progress = Callable[[Iterable[Any], str, int | None], Iterable[Any]]
 
 _VIDEO_SUFFIXES = WRITABLE_SUFFIXES | {".3gp", ".flv", ".m2ts", ".mpeg", ".mpg", ".mts", ".ogv", ".wmv"}
+_THRESHOLD_ODDS = 0.03
 _MULTI_FRAME_SUFFIXES = (".avif", ".png", ".tif", ".tiff", ".webp")
 _DATE_TAGS = (ExifTags.Base.DateTimeOriginal, ExifTags.Base.DateTimeDigitized, ExifTags.Base.OffsetTimeOriginal)
 
@@ -83,7 +84,7 @@ class Redactor:
         self._margin = margin
         self._scan_period = scan_period
         given_options = {name: value for name, value in detector_options.items() if value is not None}
-        self.detector = relax_thresholds(Detector(model, rotations="all")).replace(**given_options)
+        self.detector = relax_thresholds(Detector(model, rotations="all"), _THRESHOLD_ODDS).replace(**given_options)
 
     def _fill_boxes(self, pixels: NDArray[Any], poses: Iterable[Pose]) -> None:
         color = np.array((*self._color, 255)) * (np.iinfo(pixels.dtype).max // 255)
@@ -101,8 +102,9 @@ class Redactor:
         """Return a gray, RGB or RGBA copy of `image` with its faces covered, and their number."""
         pixels = convert_to_array(image).copy()
         observations = convert_to_observations(self.detector.detect(pixels))
-        self._fill_boxes(pixels, (item.pose for item in observations))
-        return pixels, len(observations)
+        poses = [item.pose for item in observations if measure_support(item.pose, item.confidence, self.detector) >= 0]
+        self._fill_boxes(pixels, poses)
+        return pixels, len(poses)
 
     def redact_file(self, source: PathLike, output: PathLike, *, progress: Progress = _ignore_progress) -> int:
         """Write a redacted copy of an image or a video, and return the number of faces (tracks, in a video).

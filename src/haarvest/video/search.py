@@ -1,5 +1,7 @@
 """The search of whole frames for new objects, and the thresholds that the tracker derives from a `Detector`."""
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -11,7 +13,7 @@ from haarvest.video.track import Observation
 
 RELAXED_ODDS = 0.15
 """Where there is other evidence of an object, the odds of `min_confidence` are multiplied by this."""
-_UNVERIFIED_ODDS = 0.015
+_UNVERIFIED_ODDS = 0.003
 _MAX_SCAN_PERIOD = 1000
 _MASK_STEP = 8
 _MASKED_SHARE = 0.6  # of each side of a known box
@@ -21,6 +23,11 @@ def check_scan_period(period: int) -> None:
     """Raise `ParameterError` unless `period` is a valid `scan_period`."""
     if not (isinstance(period, int | np.integer) and 1 <= period <= _MAX_SCAN_PERIOD):
         raise ParameterError(f"scan_period={period!r} must be an integer from 1 to {_MAX_SCAN_PERIOD}")
+
+
+def compute_logit(probability: float) -> float:
+    """Return the logarithm of the odds, finite for 0 and 1 too."""
+    return math.log((probability + 1e-7) / (1 - probability + 1e-7))
 
 
 def relax_thresholds(detector: Detector, odds: float = RELAXED_ODDS) -> Detector:

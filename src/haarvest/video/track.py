@@ -3,17 +3,13 @@
 In each frame `predict` moves the track by its velocity and its appearance, and `correct` takes the detection that
 was assigned to it, if any. Appearance gives precise motion but drifts; detections are noisy but do not drift. So
 the box follows appearance, and detections only remove an error that persists.
-
-A track has two appearance models. The *adaptive* one learns in every frame, so it follows a turning head, but can
-end up on an occluder. The *anchor* learns slowly and only from detections; it limits that drift, and recognizes the
-object when it returns.
 """
 
-import copy
 import math
 from typing import NamedTuple
 
 from haarvest.video.appearance import AppearanceModel, Match, Pixels, Pose
+from haarvest.video.memory import AppearanceMemory
 
 # Distances are in units of the box's size, and scale errors are logarithms.
 _MIN_MOTION = 0.01
@@ -22,22 +18,12 @@ _SCALE_TOLERANCE = 0.06
 _MAX_SMOOTHED_ERROR = 0.3
 _MAX_ASSIGNED_ERROR = 0.75
 _MIN_VISIBLE_SHARE = 0.4
+_HIDDEN_HANDICAP = 0.15
 
 # The rates of exponential averages.
 _ERROR_RATE = 0.35
 _VELOCITY_RATE = 0.3
 _CROWDED_VELOCITY_RATE = 0.05
-_DETECTED_LEARNING_RATE = 0.15
-_UNDETECTED_LEARNING_RATE = 0.08
-_ANCHOR_LEARNING_RATE = 0.15
-_ANCHOR_LEARNING_PERIOD = 3
-
-# Occlusion leaves one part unchanged and changes the whole; a turn changes every part.
-_MIN_UNCHANGED_SIMILARITY = 0.85
-_MIN_OCCLUSION_GAP = 0.2
-_RECOGNITION_MARGIN = 0.15
-_MAX_SIMILARITY_DROP = 0.35  # between two frames
-_MAX_DRIFT = 12.0  # The sum, over doubtful frames, of the anchor's shortfall in similarity.
 
 # A track without an appearance match is reported for `_COAST_FRAMES`, and searched for until `_SEARCH_FRAMES`.
 _COAST_FRAMES = 2
@@ -105,16 +91,12 @@ class Track:
         self._evidence = 0.0
         self._add_evidence()
         self._skipped_count = self._doubtful_count = 0
-        self._last_similarity = 0.0
         self.estimate = self._last_seen = self.pose
         self.match: Match | None = None
         self.track_id: int | None = None
         self.hit_count = 1
         self.missed_count = self.hidden_count = 0
-        self._adaptive = model(pixels, self.pose)
-        self._anchor = copy.deepcopy(self._adaptive)
-        self._is_occluded = False
-        self._drift = 0.0
+        self._memory = AppearanceMemory(pixels, self.pose, model)
         self._velocity = 0j
         self._last_detected = self.pose, self._velocity
         self._position_error = 0j  # From the appearance match to the detection, averaged.
@@ -152,7 +134,7 @@ class Track:
     @property
     def is_drifting(self) -> bool:
         """Whether it follows something that the anchor does not recognize."""
-        return self.match is not None and self._drift > 0
+        return self.match is not None and self._memory.drift > 0
 
     def predict(self, pixels: Pixels) -> None:
         """Set `estimate` and `match` for a new frame."""
@@ -163,28 +145,11 @@ class Track:
             self.estimate = match.pose._replace(x=self.pose.x, y=self.pose.y) if is_still else match.pose
 
     def _find_match(self, pixels: Pixels) -> Match | None:
-        threshold = self._anchor.min_similarity
         if self.hidden_count > _COAST_FRAMES:
-            match = self._anchor.locate(pixels, self.estimate, is_scale_known=True)
-            return match if match.part_similarity >= threshold + _RECOGNITION_MARGIN else None
-        if self._doubtful_count:
-            match = self._anchor.locate(
-                pixels, self.estimate, is_scale_known=not (self._is_occluded and self.missed_count)
-            )
-            gap = match.part_similarity - match.similarity
-            if match.part_similarity >= _MIN_UNCHANGED_SIMILARITY:
-                self._is_occluded = gap >= _MIN_OCCLUSION_GAP
-            if self._is_occluded:
-                return match if match.part_similarity >= threshold else None
-            self._drift = max(self._drift + threshold - match.part_similarity, 0.0)
-        match = self._adaptive.locate(pixels, self.estimate, is_scale_known=self.missed_count == 0)
-        if (
-            match.part_similarity < max(threshold, self._last_similarity - _MAX_SIMILARITY_DROP)
-            or self._drift > _MAX_DRIFT
-        ):
-            return None
-        self._last_similarity = match.part_similarity
-        return match
+            return self._memory.recognize(pixels, self.estimate)
+        return self._memory.follow(
+            pixels, self.estimate, is_doubtful=self._doubtful_count > 0, is_scale_known=self.missed_count == 0
+        )
 
     def discard_match(self) -> None:
         """Estimate the box from velocity alone."""
@@ -200,23 +165,20 @@ class Track:
 
     def rate_match(self, pixels: Pixels) -> float:
         """Return how strong a claim the track has to its match, against another track with the same one."""
-        similarity = self._anchor.locate(pixels, self.estimate, is_scale_known=True).similarity
+        similarity = self._memory.measure_similarity(pixels, self.estimate)
         surprise = _measure_distance(_shift_pose(self.pose, self._velocity), self.estimate)
-        return similarity - surprise - _RECOGNITION_MARGIN * (self.hidden_count > 0)
+        return similarity - surprise - _HIDDEN_HANDICAP * (self.hidden_count > 0)
 
     def is_recognized(self, pixels: Pixels, pose: Pose) -> bool:
         """Return whether the object at `pose` has this track's appearance, by a clear margin."""
         # A detection's size is too noisy to rely on alone.
         poses = {pose, self._last_detected[0]._replace(x=pose.x, y=pose.y)}
-        matches = (self._anchor.locate(pixels, item, is_scale_known=True) for item in poses)
-        return any(match.part_similarity >= self._anchor.min_similarity + _RECOGNITION_MARGIN for match in matches)
+        return any(self._memory.recognize(pixels, item) for item in poses)
 
     def measure_cost(self, pixels: Pixels, pose: Pose) -> float:
         """Return the cost of assigning a detection at `pose` to this track; infinity if it is another object."""
-        distance, scale_error = (
-            _measure_distance(self.estimate, pose),
-            abs(math.log(pose.height / self.estimate.height)),
-        )
+        distance = _measure_distance(self.estimate, pose)
+        scale_error = abs(math.log(pose.height / self.estimate.height))
         if self.match is not None and max(distance, scale_error) < _MAX_ASSIGNED_ERROR:
             return distance + scale_error
         if self.match is not None and self._doubtful_count <= _COAST_FRAMES:
@@ -226,21 +188,18 @@ class Track:
         guesses = last_pose, _shift_pose(last_pose, velocity * (self._doubtful_count + 1))
         distance = min(distance, *(_measure_distance(guess, pose) for guess in guesses))
         scale_error = min(scale_error, abs(math.log(pose.height / last_pose.height)))
-        if (
-            scale_error > _MAX_ASSIGNED_ERROR
-            or distance > 1.5 + abs(velocity) / pose.height + 0.05 * self._doubtful_count
-        ):
+        max_distance = 1.5 + abs(velocity) / pose.height + 0.05 * self._doubtful_count
+        if scale_error > _MAX_ASSIGNED_ERROR or distance > max_distance:
             return math.inf
-        is_expected = (
-            self.match is None and not self.is_dormant and (distance < 0.75 or self.missed_count <= _COAST_FRAMES)
-        )
+        is_near = distance < _MAX_ASSIGNED_ERROR or self.missed_count <= _COAST_FRAMES
+        is_expected = is_near and self.match is None and not self.is_dormant
         return 2 + distance + scale_error if is_expected or self.is_recognized(pixels, pose) else math.inf
 
     def correct(self, pixels: Pixels, observation: Observation | None, *, is_crowded: bool = False) -> None:
         """Finish the frame. `is_crowded` means that another track overlaps this one, and may be in front of it."""
         elapsed = self.hidden_count + 1
         if self.hidden_count > _COAST_FRAMES and (observation or self.match):
-            self._adaptive, self._drift, self._last_similarity = copy.deepcopy(self._anchor), 0.0, 0.0
+            self._memory.restore_anchor()
         if observation is None:
             self._accept_estimate(pixels, is_crowded)
         else:
@@ -275,10 +234,10 @@ class Track:
         self.pose, self._position_error, self._scale_error = self.estimate, 0j, 0.0
         self.missed_count += 1
         self._doubtful_count += 1
-        self._evidence -= 0 if self._is_occluded and self.match else _MISS_COST
+        self._evidence -= 0 if self._memory.is_occluded and self.match else _MISS_COST
         self.hidden_count = 0 if self.match else self.hidden_count + 1
-        if self.match and not is_crowded and not self._is_occluded:
-            self._adaptive.learn(pixels, self.pose, _UNDETECTED_LEARNING_RATE)
+        if self.match and not is_crowded:
+            self._memory.learn_match(pixels, self.pose)
 
     def _accept_detection(self, pixels: Pixels, observation: Observation, is_crowded: bool) -> None:
         detected, self.confidence, self._last_evidence, _ = observation
@@ -295,33 +254,31 @@ class Track:
         self.missed_count = self.hidden_count = 0
         self._doubtful_count += 1
         if is_clear or is_jump:
-            self._doubtful_count, self._drift, self._is_occluded, self._last_similarity = (
-                0,
-                0.0,
-                False,
-                self._last_similarity * (not is_jump),
-            )
+            self._doubtful_count = 0
+            self._memory.clear_doubt()
         if is_jump:
             self.pose, self._position_error, self._scale_error = detected, 0j, 0.0
             if self.match is not None:
                 self._last_seen = _shift_pose(detected, -self._velocity)  # The jump corrects drift; it is not motion.
-            self._adaptive.learn(pixels, detected, 0.5)
-            return
-        if is_crowded and distance > _MAX_SMOOTHED_ERROR:  # The detection may mix two objects.
+            self._memory.learn_jump(pixels, detected)
+        elif is_crowded and distance > _MAX_SMOOTHED_ERROR:  # The detection may mix two objects.
             self.pose = estimate
-            return
+        else:
+            self.pose = self._remove_persistent_error(detected)
+            if not is_crowded:
+                self._memory.learn_detection(pixels, self.pose, frame_count)
+
+    def _remove_persistent_error(self, detected: Pose) -> Pose:
+        """Return `estimate`, moved by as much of its average error as exceeds the tolerances."""
+        estimate = self.estimate
         error = complex(detected.x - estimate.x, detected.y - estimate.y)
         self._position_error += _ERROR_RATE * (error - self._position_error)
-        self._scale_error += _ERROR_RATE * (scale_error - self._scale_error)
+        self._scale_error += _ERROR_RATE * (math.log(detected.height / estimate.height) - self._scale_error)
         x_shift = _shrink(self._position_error.real, _POSITION_TOLERANCE * estimate.width)
         y_shift = _shrink(self._position_error.imag, _POSITION_TOLERANCE * estimate.height)
         scale_change = _shrink(self._scale_error, _SCALE_TOLERANCE)
         self._scale_error -= scale_change
-        self.pose = estimate.transform(x_shift, y_shift, math.exp(scale_change))._replace(angle=detected.angle)
-        if not is_crowded and not self._is_occluded:
-            self._adaptive.learn(pixels, self.pose, 1 - (1 - _DETECTED_LEARNING_RATE) ** frame_count)
-            if self.hit_count % _ANCHOR_LEARNING_PERIOD == 0 and self._drift == 0:
-                self._anchor.learn(pixels, self.pose, _ANCHOR_LEARNING_RATE)
+        return estimate.transform(x_shift, y_shift, math.exp(scale_change))._replace(angle=detected.angle)
 
     def has_ended(self, shape: tuple[int, ...], max_missed_frames: int) -> bool:
         """Return whether the object left a frame of `shape`, or its evidence is used up."""
