@@ -26,8 +26,7 @@ def _draw_rectangles(
     origins[kinds == _ADJACENT, 1] = (origins[:, 0] + steps)[kinds == _ADJACENT]
     rectangles = np.dstack([rng.integers(1, CHANNEL_COUNT, (count, 2)) * is_gradient[:, None], origins, sizes])
     rectangles[kinds == _COINCIDENT, 1, 1:] = rectangles[kinds == _COINCIDENT, 0, 1:]
-    mixed = rectangles[: int(mixed_fraction * count)]
-    mixed[:, 1, 0] = 0
+    rectangles[is_gradient & (rng.random(count) < mixed_fraction), 1, 0] = 0
     return rectangles
 
 
@@ -60,7 +59,7 @@ def propose_features(
 ) -> ChannelTables:
     """Return `random_count` random features, the (N, 2, 5) rectangles of `parents`, and mutations of those.
 
-    In `mixed_fraction` of the random ones the second rectangle is gray, which can reveal the absolute contrast.
+    In `mixed_fraction` of the gradient features the second rectangle is gray, which can reveal the absolute contrast.
     """
     grid_size = np.array(window_size) // CELL_SIZE
     rectangles = np.concatenate(
