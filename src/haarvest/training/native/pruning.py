@@ -8,16 +8,29 @@ from collections.abc import Sequence
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from haarvest.parallel import map_in_threads
 from haarvest.training.data import Geometry, Scene
 from haarvest.training.mining import find_backgrounds
 from haarvest.training.native.chain import Chain, join_chains
 from haarvest.training.native.matrix import SampleMatrix
-from haarvest.training.windows import scan_scene
+from haarvest.training.windows import SceneHits, scan_scene
 
 _MIN_HIT_COUNT = 100
 _MAX_SAMPLE_COUNT = 4000
+
+
+def _find_top_margins(hits: SceneHits, scene: Scene, geometry: Geometry, count: int) -> NDArray[np.float64]:
+    """Return the margins of the background hits, or of at least the best `count`: a scene can have millions."""
+    margins, tested_count = hits.margins, 2 * count
+    while True:
+        min_margin = np.partition(margins, -tested_count)[-tested_count] if tested_count < len(margins) else -np.inf
+        rows = np.flatnonzero(margins >= min_margin)
+        found = margins[rows[find_backgrounds(hits.select_rows(rows).compute_boxes(), scene, geometry)]]
+        if len(found) >= count or len(rows) == len(margins):
+            return found
+        tested_count *= 4
 
 
 def prune_chain(
@@ -36,13 +49,12 @@ def prune_chain(
     """
     cascade = join_chains([chain], geometry)
     results = map_in_threads(lambda scene: scan_scene(cascade, scene.pixels, scale), scenes, thread_count)
-    margins = np.concatenate(
-        [
-            hits.margins[find_backgrounds(hits.compute_boxes(), scene, geometry)]
-            for hits, scene in zip(results, scenes, strict=True)
-        ]
-    )
     rank = max(int(hit_rate * sum(hits.scanned_count for hits in results)), _MIN_HIT_COUNT)
+    margins = np.concatenate(
+        map_in_threads(
+            lambda i: _find_top_margins(results[i], scenes[i], geometry, rank + 1), range(len(scenes)), thread_count
+        )
+    )
     if rank >= len(margins):
         return chain
     min_margin, stride = np.sort(margins)[-1 - rank], rank // _MAX_SAMPLE_COUNT + 1
