@@ -47,3 +47,10 @@ def test_matches_bilinear_reference():
 def test_non_finite_matrix_is_refused():
     with pytest.raises(ParameterError, match="finite"):
         crop_image((np.nan, 0), 1, 0, (4, 4))
+
+
+def test_image_indices_select_from_a_stack():
+    stack, matrices = np.stack([IMAGE, ~IMAGE]), create_crop_matrices([(30, 20)] * 3, 1, 0, (60, 40))
+    assert np.array_equal(warp_crops(stack, matrices, (60, 40), [1, 0, 1]), stack[[1, 0, 1]])
+    with pytest.raises(ParameterError, match="image_indices"):
+        warp_crops(stack, matrices, (60, 40), 2)
