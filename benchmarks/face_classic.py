@@ -5,6 +5,7 @@ It reads the data under `HAARVEST_DATA`. Recall is in percent, ranked by neighbo
 
 import argparse
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import cv2
@@ -26,9 +27,11 @@ def main() -> None:
     detect, peer = create_opencv_cascade(resolve_model_path(arguments.model)), create_opencv_cascade()
     for section in arguments.sections:
         name = "fddb" if section == "speed" else section
-        dataset = haarvest.read_dataset(Path(os.environ["HAARVEST_DATA"], "faces", name, "truth.json"))
+        images = haarvest.read_dataset(Path(os.environ["HAARVEST_DATA"], "faces", name, "truth.json")).images
+        images = images[::30] if section == "speed" else images
+        dataset = haarvest.Dataset([replace(image, pixels=haarvest.read_image(image.path)) for image in images])
         if section == "speed":
-            photos = [haarvest.read_image(image.path) for image in dataset.images[::30]]
+            photos = [image.pixels for image in dataset]
             print_times("FDDB", {"frontalface_alt2": peer, "face-classic": detect}, photos, repeat_count=2)
             continue
         print(f"{section}:")
