@@ -109,7 +109,7 @@ def fit_network(network: Network, sampler: BatchSampler, get_progress: Callable[
     """Train with Muon on the convolutions and Adam on the rest, until `get_progress(step)` reaches 1."""
     matrices = [convolution.weight for convolution in network.convolutions]
     momenta = [torch.zeros_like(matrix) for matrix in matrices]
-    vectors = [parameter for parameter in network.parameters() if parameter.ndim < 4]
+    vectors: list[torch.Tensor] = [parameter for parameter in network.parameters() if parameter.ndim < 4]
     # The functional form of Adam: an `Optimizer` imports PyTorch's compiler, which takes seconds.
     means, squares = ([torch.zeros_like(vector) for vector in vectors] for _ in range(2))
     step_counts = [torch.zeros(()) for _ in vectors]
