@@ -1,3 +1,5 @@
+import itertools
+
 import av
 import numpy as np
 import pytest
@@ -78,6 +80,17 @@ def test_face_is_covered_from_its_first_frame_to_its_last(tmp_path, redactor, sc
     assert not is_covered(redacted[20].rgb, boxes[70][0])
     assert [frame.time for frame in redacted] == [frame.time for frame in read_video(source)]
     assert read_audio_packets(tmp_path / "out.mp4") == read_audio_packets(source)
+
+
+def test_face_that_resembles_its_inversion_is_covered_in_video(tmp_path, data_directory):
+    """For this face, the cascade alone scores 180 degrees above upright."""
+    from benchmarks.video import create_scenes, read_backgrounds
+
+    frames, boxes = zip(
+        *create_scenes(2, next(itertools.islice(read_backgrounds((320, 240)), 2, None)))["new face"], strict=True
+    )
+    Redactor(color="#00ff00", threads=1).redact_file(encode_clip(tmp_path / "in.mp4", frames), tmp_path / "out.mp4")
+    assert all(is_covered(frame.rgb, boxes[-1][0]) for frame in list(read_video(tmp_path / "out.mp4"))[3:])
 
 
 def test_rotated_ten_bit_video_keeps_its_depth(tmp_path, redactor, photo):

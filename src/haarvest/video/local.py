@@ -22,7 +22,7 @@ from haarvest.video.search import (
     create_proposer,
     relax_thresholds,
 )
-from haarvest.video.track import CONFIRMING_EVIDENCE, Observation, Track
+from haarvest.video.track import CONFIRMING_EVIDENCE, STRONG_EVIDENCE, Observation, Track
 lazy from haarvest.detection.crops import prepare_pixels
 lazy from haarvest.detection.verifier import run_pass
 lazy from haarvest.imaging.warp import create_crop_matrices, warp_crops
@@ -35,7 +35,6 @@ _WIDE = (1.44, 1.0)
 _MAX_IGNORED_ANGLE = 15.0
 _MAX_WIDE_PROPOSALS = 2
 _MIN_LIKELY_CONFIDENCE = 0.9
-_SCAN_EVIDENCE = 0.75 * CONFIRMING_EVIDENCE
 # Evidence is a logit's excess over the threshold's, plus the evidence at the threshold.
 _THRESHOLD_EVIDENCE = 1.0
 _FULL_DETECTION_BONUS = 2.0  # The detector itself has run the whole cascade and two passes of the network.
@@ -99,7 +98,9 @@ class _PatchScan:
         else:
             sample = sample_region(gray, center, (step, step), size)
         found = convert_to_observations(detector.detect(sample.pixels))
-        return [Observation(_map_to_frame(item.pose, sample, angle), item.confidence, _SCAN_EVIDENCE) for item in found]
+        return [
+            Observation(_map_to_frame(item.pose, sample, angle), item.confidence, STRONG_EVIDENCE) for item in found
+        ]
 
 
 def _map_to_frame(pose: Pose, sample: Sample, angle: float) -> Pose:
@@ -140,8 +141,9 @@ class VerifierSearch:
     def __init__(self, detector: Detector, verifier: Verifier) -> None:
         self._verifier = verifier
         self._threshold = compute_logit(detector.options.min_confidence)
-        self._narrow = _PatchScan(create_proposer(detector), *_NARROW)
-        self._wide = _PatchScan(create_proposer(detector), *_WIDE)
+        proposer = create_proposer(detector.replace(rotations=[0]))
+        self._narrow = _PatchScan(proposer, *_NARROW)
+        self._wide = _PatchScan(proposer, *_WIDE)
 
     def _verify(self, gray: Gray, pose: Pose, cascade_logit: float = 0.0) -> list[Observation]:
         frames = np.array([[pose.x, pose.y, math.sqrt(pose.width * pose.height), math.radians(pose.angle)]], np.float32)

@@ -41,7 +41,8 @@ def relax_thresholds(detector: Detector, odds: float = RELAXED_ODDS) -> Detector
 
 def create_proposer(detector: Detector) -> Detector:
     """Return a cheaper and more permissive `detector`, whose results a local search must confirm."""
-    if detector.options.verify:
+    # With rotations the verifier must run: the cascade alone can prefer a wrong angle, which suppresses the right one.
+    if detector.options.verify and detector.options.rotations is None:
         return relax_thresholds(detector.replace(verify=False), _UNVERIFIED_ODDS)
     return relax_thresholds(detector)
 

@@ -38,6 +38,8 @@ _STEADY_SEARCH_PERIOD = 3
 _MIN_CONFIRMED_EVIDENCE, _TENTATIVE_DISCOUNT = 3.0, 1.5
 CONFIRMING_EVIDENCE = _MIN_CONFIRMED_EVIDENCE + _TENTATIVE_DISCOUNT
 """One detection with this much evidence confirms a track."""
+STRONG_EVIDENCE = 0.75 * CONFIRMING_EVIDENCE
+"""Two detections with this much do, and each is final: the full scan need not look for a better one there."""
 _MIN_EVIDENCE, _MAX_EVIDENCE = -0.5, 60.0
 _MISS_COST = 0.2
 _MIN_CLEAR_EVIDENCE = 1.0  # A frame is *doubtful* unless it has a detection with this much evidence.

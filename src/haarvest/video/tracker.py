@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Literal
 
 import numpy as np
@@ -19,7 +19,7 @@ from haarvest.video.frame import Frame
 from haarvest.video.history import History
 from haarvest.video.local import create_local_search
 from haarvest.video.search import SpreadScan, convert_to_observations
-from haarvest.video.track import Observation, Track
+from haarvest.video.track import STRONG_EVIDENCE, Observation, Track
 lazy from haarvest.skin import prefilter
 lazy from haarvest.video.camshift import CamShift
 
@@ -148,21 +148,20 @@ class Tracker:
                     min(first, second, key=lambda track: track.rate_match(pixels)).discard_match()
         return crowded
 
-    def _find_objects(
-        self, pixels: Frame | ArrayPixels, tracks: list[Track], taken: list[Pose]
-    ) -> Iterator[Observation]:
-        """Search near `tracks`, and then the next part of the frame, or all of it after a cut."""
+    def _find_objects(self, pixels: Frame | ArrayPixels, tracks: list[Track], taken: list[Pose]) -> list[Observation]:
+        """Search near `tracks`, and then the next part of the frame, or all of it after a cut. Best first."""
         gray, search = pixels.gray, self._local_search
         found = [item for track in tracks if not track.is_dormant for item in search.search_track(gray, track)]
-        yield from sorted(found, key=lambda item: -item.confidence)
         mask = _compute_skin_mask(pixels) if self._has_skin_filter else None
         if self.is_cut:
-            for detection in convert_to_observations(self._detector.detect(gray, mask=mask)):
-                yield search.adopt_detection(gray, detection)
+            detections = convert_to_observations(self._detector.detect(gray, mask=mask))
+            found += [search.adopt_detection(gray, detection) for detection in detections]
         else:
-            for proposal in self._spread_scan.scan_next_part(gray, mask, taken):
-                if not _is_duplicate(proposal.pose, taken):
-                    yield from search.confirm_proposal(gray, proposal)
+            known = taken + [item.pose for item in found if item.evidence >= STRONG_EVIDENCE]
+            for proposal in self._spread_scan.scan_next_part(gray, mask, known):
+                if not _is_duplicate(proposal.pose, known):
+                    found += search.confirm_proposal(gray, proposal)
+        return sorted(found, key=lambda item: -item.confidence)
 
     def _start_tracks(self, pixels: Pixels, observations: list[Observation]) -> None:
         for item in observations:
