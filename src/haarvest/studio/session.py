@@ -22,7 +22,7 @@ lazy from haarvest.detection.detector import Detector
 
 _MAX_SCANNED_IMAGES = 2000
 _MAX_CANDIDATES_PER_IMAGE = 200
-_FIRST_PAGE_SECONDS = 2.0  # The scan publishes its proposals after this time, and continues.
+_FIRST_PAGE_SECONDS = 1.0  # The scan publishes its proposals after this time, and continues.
 _logger = logging.getLogger(__name__)
 
 
