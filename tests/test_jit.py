@@ -9,7 +9,13 @@ from pathlib import Path
 import haarvest
 
 HELPER = "from haarvest.jit import inline\n@inline\ndef get_value():\n    return {}\n"
-KERNEL = "from haarvest.helper import get_value\nfrom haarvest.jit import kernel\n@kernel\ndef run():\n    return get_value()\n"
+KERNEL = """
+from haarvest.helper import get_value
+from haarvest.jit import kernel
+@kernel
+def run():
+    return get_value()
+"""
 SCRIPT = "from haarvest.example import run; print(run(), sum(run.stats.cache_hits.values()))"
 
 

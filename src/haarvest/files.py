@@ -17,7 +17,7 @@ def replace_atomically(path: PathLike) -> Iterator[Path]:
     Parent directories are created. An `OSError` becomes an `OutputError` that names `path`.
     """
     target = Path(path).resolve()
-    temporary = target.with_name(f".haarvest-{os.urandom(8).hex()}.partial")
+    temporary = target.parent / f".haarvest-{os.urandom(8).hex()}.partial"
     try:
         if target.exists() and not target.is_file():
             raise OSError("it is not a regular file")

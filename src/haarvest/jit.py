@@ -10,6 +10,7 @@ import hashlib
 import logging
 import pickle
 import re
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, cast
@@ -26,6 +27,7 @@ from haarvest.files import replace_atomically
 
 _SOURCE_ROOT = Path(__file__).parents[1]
 _IMPORT_PATTERN = re.compile(rb"^from (haarvest[\w.]*) import", re.MULTILINE)
+_COMPILER_VERSION = f"{numba.__version__} {sys.implementation.cache_tag}".encode()
 _logger = logging.getLogger(__name__)
 _implementation_stamps: dict[type | None, bytes] = {}
 
@@ -43,7 +45,7 @@ def _compute_source_stamp(module_name: str) -> bytes:
     names = [module_name]
     for name in names:
         names.extend(imported for imported in _read_module(name)[1] if imported not in names)
-    return hashlib.sha256(b"".join(_read_module(name)[0] for name in names) + numba.__version__.encode()).digest()
+    return hashlib.sha256(b"".join(_read_module(name)[0] for name in names) + _COMPILER_VERSION).digest()
 
 
 class _KernelCache(caching.NullCache):  # type: ignore[misc]
@@ -138,7 +140,7 @@ def interface[F: Callable[..., Any]](function: F) -> F:
 
 
 def implement[F: Callable[..., Any]](declaration: Callable[..., Any], cls: type) -> Callable[[F], F]:
-    """Register a plain or an `inline` function as the `interface` function `declaration` for the `NamedTuple` class `cls`."""
+    """Register a plain or `inline` function as the `interface` `declaration` for the `NamedTuple` class `cls`."""
 
     def register(function: F) -> F:
         source = getattr(function, "py_func", function)

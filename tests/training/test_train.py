@@ -218,7 +218,7 @@ def test_full_disk_loses_nothing(tmp_path, monkeypatch):
     def raise_disk_full(_descriptor):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    output, log = tmp_path / "model.xml", ProgressLog(last_step=2)
+    output, log = tmp_path / "model.xml", ProgressLog(last_step=1)
     train_quickly(output=output, on_progress=log, cancel=log.cancel)
     contents = {path: path.read_bytes() for path in tmp_path.iterdir()}
     with monkeypatch.context() as patch, pytest.raises(OutputError, match=r"model\.xml: No space left"):
