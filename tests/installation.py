@@ -1,6 +1,7 @@
 """Check installations without extras in a new environment: python -m tests.installation
 
 It downloads the dependencies and takes a few minutes, so pytest does not collect it. It checks the last commit.
+Run it as a user who cannot write to read-only directories, that is, not as root.
 """
 
 import contextlib
