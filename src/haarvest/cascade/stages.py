@@ -39,6 +39,18 @@ class Stages(msgspec.Struct, frozen=True, eq=False):
         """Whether each stage follows the previous one."""
         return np.array_equal(self.parents, np.arange(-1, len(self) - 1))
 
+    @property
+    def is_leaf(self) -> NDArray[np.bool_]:
+        """Whether each stage has no child, so that passing it accepts a window."""
+        return ~np.isin(np.arange(len(self)), self.parents)
+
+    def compute_depths(self) -> NDArray[np.int64]:
+        """Return the number of stages from a root to each stage, inclusive."""
+        depths = [0] * (len(self) + 1)  # The last entry is the depth of parent -1.
+        for stage, parent in enumerate(self.parents.tolist()):
+            depths[stage] = depths[parent] + 1
+        return np.array(depths[:-1], np.int64)
+
     def __len__(self) -> int:
         return len(self.thresholds)
 

@@ -53,7 +53,7 @@ def apply_branch_sizes(cascade: Cascade, xyxy: NDArray[Any], stages: NDArray[Any
     classifiers = cascade.classifiers
     if not (isinstance(classifiers, ChannelTables) and classifiers.branch_sizes):
         return xyxy
-    leaves = np.setdiff1d(np.arange(len(cascade.stages)), cascade.stages.parents)
+    leaves = np.flatnonzero(cascade.stages.is_leaf)
     factors = np.divide(classifiers.branch_sizes, classifiers.object_size)
     growth = (xyxy[:, 2:] - xyxy[:, :2]) / 2 * (factors.take(leaves.searchsorted(stages), axis=0, mode="wrap") - 1)
     resized: NDArray[Any] = xyxy + np.hstack([-growth, growth])

@@ -101,7 +101,7 @@ def _quantize_leaves(trees: Trees, stages: Stages) -> tuple[NDArray[np.int64], N
     offsets = np.floor(thresholds * scales) - tree_counts + 1
     stage_rows = np.zeros((len(stages), _STAGE_COLUMN_COUNT), np.int64)
     stage_rows[:, _INITIAL_SUM], stage_rows[:, _TREE_COUNT] = -offsets, tree_counts
-    stage_rows[:, _IS_LEAF] = ~np.isin(np.arange(len(stages)), stages.parents)
+    stage_rows[:, _IS_LEAF] = stages.is_leaf
     stage_rows.view(np.float64)[:, _OFFSET:_ROW_RANGES] = np.c_[
         offsets, 1 / residual_scales, 1 / scales, thresholds, finite_limits
     ]

@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from haarvest.cascade.model import Cascade
-from haarvest.cascade.stages import Stages
 from haarvest.cascade.tables import SCORE_SCALE, ChannelTables
 from haarvest.detection.scan import HIT_COLUMN, HIT_ROW, HIT_SCORE, HIT_STAGE, ScanJob, get_scanner, run_scan
 from haarvest.errors import ImageError
@@ -32,20 +31,11 @@ class WindowResults(NamedTuple):
     margins: NDArray[np.float64]
 
 
-def compute_stage_depths(stages: Stages) -> NDArray[np.int64]:
-    """Return the number of stages from a root to each stage, inclusive."""
-    depths = [0] * (len(stages) + 1)
-    for stage, parent in enumerate(stages.parents.tolist()):
-        depths[stage] = depths[parent] + 1
-    return np.array(depths[:-1], np.int64)
-
-
 def classify_windows(cascade: Cascade, windows: NDArray[np.uint8], thread_count: int = 1) -> WindowResults:
     """Run `cascade` on (N, height, width) `windows` that have the size of the scanner's extent."""
     scanner, stages = get_scanner(cascade, _STEP, reports_every_stage=True), cascade.stages
     (width, height), (left, top) = scanner.layout.extent, scanner.layout.border
-    stage_depths = compute_stage_depths(stages)
-    is_leaf = ~np.isin(np.arange(len(stages)), stages.parents)
+    stage_depths, is_leaf = stages.compute_depths(), stages.is_leaf
     score_scale = SCORE_SCALE if isinstance(cascade.classifiers, ChannelTables) else 1
 
     # Each cell starts where a window's extent does, which is `border` before a multiple of the step.

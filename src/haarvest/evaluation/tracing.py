@@ -14,7 +14,6 @@ from haarvest.cascade.trees import HaarTrees
 from haarvest.detection.detector import Detector
 from haarvest.detection.pyramid import Pyramid, create_pyramid
 from haarvest.detection.scan import HIT_COLUMN, HIT_LEVEL, HIT_ROW, HIT_STAGE, count_windows
-from haarvest.detection.windows import compute_stage_depths
 from haarvest.imaging.files import ImageLike, convert_to_array
 from haarvest.imaging.grayscale import convert_to_gray
 
@@ -103,7 +102,7 @@ def trace_detector(detector: Detector, image: ImageLike) -> Trace:
 
     cell_size = max(math.ceil(max(width, height) / _MAX_MAP_SIDE), 1)
     depth_map = np.zeros((math.ceil(height / cell_size), math.ceil(width / cell_size)), np.int64)
-    depths, is_last = compute_stage_depths(cascade.stages), ~np.isin(np.arange(len(parents)), parents)
+    depths, is_last = cascade.stages.compute_depths(), cascade.stages.is_leaf
     passed_counts, accepted_count = np.zeros(len(parents), np.int64), 0
     for hits in _scan_in_parts(cascade, pyramid, gray, options.threads):
         stages = hits[:, HIT_STAGE].astype(np.intp)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from haarvest.errors import ParameterError
-from haarvest.jit import inline, kernel, subroutine
+from haarvest.jit import inline, kernel, make_read_only, subroutine
 from haarvest.simd import cast_pointer, get_pointer
 
 _FRACTION_BITS = 16
@@ -49,8 +49,7 @@ def warp_crops(
         raise ParameterError(f"gray must be a non-empty uint8 image, not {gray.dtype} with shape {gray.shape}")
     if not (np.abs(matrices) < _MAX_COORDINATE).all():
         raise ParameterError(f"matrices must be finite and below {_MAX_COORDINATE:g} in magnitude")
-    images = np.ascontiguousarray(gray).reshape(-1, *gray.shape[-2:])
-    images.flags.writeable = False  # One array type, so that the kernel compiles once.
+    images = make_read_only(gray).reshape(-1, *gray.shape[-2:])
     indices = np.full(len(matrices), image_indices, np.intp)
     if ((indices < 0) | (indices >= len(images))).any():
         raise ParameterError(f"image_indices must be from 0 to {len(images) - 1}")

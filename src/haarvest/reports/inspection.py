@@ -17,7 +17,6 @@ from haarvest.imaging.files import convert_to_rgb
 from haarvest.reports.features import FeatureShape, compute_coverage, list_feature_shapes
 from haarvest.reports.page import embed_image, write_page
 from haarvest.reports.plots import create_plot, embed_plot, format_log_axis
-lazy from haarvest.detection.windows import compute_stage_depths
 lazy from haarvest.evaluation.tracing import Trace
 lazy from haarvest.reports.drawing import draw_detections
 
@@ -103,7 +102,7 @@ def _plot_weak_counts(inspection: Inspection) -> str:
 
 def _plot_survivors(cascade: Cascade, trace: Trace) -> str:
     """Draw one line from the start to each last stage."""
-    parents, depths = cascade.stages.parents.tolist(), compute_stage_depths(cascade.stages)
+    parents, depths = cascade.stages.parents.tolist(), cascade.stages.compute_depths()
     with create_plot("Stages passed", "Windows") as axes:
         for last_stage in sorted(set(range(len(parents))) - set(parents)):
             path = [last_stage]
@@ -138,7 +137,7 @@ def _plot_coverage(cascade: Cascade, shapes: list[FeatureShape]) -> str:
 
 def _plot_depths(cascade: Cascade, trace: Trace) -> str:
     rows, columns = trace.depth_map.shape
-    stage_count = int(compute_stage_depths(cascade.stages).max())
+    stage_count = int(cascade.stages.compute_depths().max())
     norm = PowerNorm(1 if stage_count <= _MAX_UNMERGED_STAGES else 0.5, 0, stage_count)
     with create_plot("x (px)", "y (px)", (5.4, float(np.clip(4 * rows / columns + 0.6, 2.4, 6)))) as axes:
         extent = (0, columns * trace.cell_size, rows * trace.cell_size, 0)
