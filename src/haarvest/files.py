@@ -1,13 +1,68 @@
-"""Atomic file output."""
+"""Atomic file output, and checks of an output before the work that produces it."""
 
 import contextlib
+import errno
 import os
+import stat
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import IO, Any
+lazy import tempfile
 
 from haarvest.errors import OutputError
 
 type PathLike = str | os.PathLike[str]
+
+TEMPORARY_NAME_PATTERN = ".haarvest-*.partial"
+
+
+def create_temporary_name() -> str:
+    """Return a unique file name that matches `TEMPORARY_NAME_PATTERN`."""
+    return TEMPORARY_NAME_PATTERN.replace("*", os.urandom(8).hex())
+
+
+@contextlib.contextmanager
+def report_write_errors(name: object) -> Iterator[None]:
+    """Turn an `OSError` into an `OutputError` that names the output. `BrokenPipeError` is left unchanged."""
+    try:
+        yield
+    except OutputError, BrokenPipeError:
+        raise
+    except OSError as error:
+        raise OutputError(f"cannot write {name}: {error.strerror or error}") from error
+
+
+def _check_replaceable(path: Path) -> None:
+    """Raise `OSError` unless `path` is unused or a writable file. A rename would ignore the file's permissions."""
+    with contextlib.suppress(FileNotFoundError):
+        if not stat.S_ISREG(path.stat().st_mode):
+            raise OSError("it is not a regular file")
+        if not os.access(path, os.W_OK):
+            raise OSError("it is read-only")
+
+
+def _probe_directory(directory: Path) -> None:
+    """Write one byte to a temporary file in `directory` or, if it is missing, in its nearest existing ancestor."""
+    with contextlib.suppress(FileNotFoundError):
+        if not stat.S_ISDIR(directory.stat().st_mode):
+            raise OSError(errno.ENOTDIR, os.strerror(errno.ENOTDIR))
+    existing = next((path for path in (directory, *directory.parents) if path.exists()), directory)
+    with tempfile.TemporaryFile(dir=existing, buffering=0) as file:
+        file.write(b"\0")
+
+
+def check_file_writable(path: PathLike) -> None:
+    """Raise the `OutputError` that writing one byte to `path` atomically would raise. Nothing is changed."""
+    with report_write_errors(path):
+        target = Path(path).resolve()
+        _check_replaceable(target)
+        _probe_directory(target.parent)
+
+
+def check_directory_writable(path: PathLike) -> None:
+    """Like `check_file_writable`, for a new file in the directory `path`, which may be missing."""
+    with report_write_errors(f"to {path}"):
+        _probe_directory(Path(path).resolve())
 
 
 @contextlib.contextmanager
@@ -16,31 +71,34 @@ def replace_atomically(path: PathLike) -> Iterator[Path]:
 
     Parent directories are created. An `OSError` becomes an `OutputError` that names `path`.
     """
-    target = Path(path).resolve()
-    temporary = target.parent / f".haarvest-{os.urandom(8).hex()}.partial"
-    try:
-        if target.exists() and not target.is_file():
-            raise OSError("it is not a regular file")
+    with report_write_errors(path):
+        target = Path(path).resolve()
+        temporary = target.parent / create_temporary_name()
+        _check_replaceable(target)
         target.parent.mkdir(parents=True, exist_ok=True)
-        yield temporary
-        if target.exists():
-            temporary.chmod(target.stat().st_mode)
-        temporary.replace(target)
-    except OutputError:
-        raise
-    except OSError as error:
-        raise OutputError(f"cannot write {path}: {error.strerror or error}") from error
-    finally:
-        with contextlib.suppress(OSError):
-            temporary.unlink()
+        try:
+            yield temporary
+            if target.exists():
+                temporary.chmod(target.stat().st_mode)
+            temporary.replace(target)
+        finally:
+            with contextlib.suppress(OSError):
+                temporary.unlink()
+
+
+@contextlib.contextmanager
+def open_atomically(path: PathLike, mode: str, **options: Any) -> Iterator[IO[Any]]:
+    """Yield a stream like `open`. If the block succeeds, its content reaches the disk and then replaces `path`."""
+    with replace_atomically(path) as temporary, temporary.open(mode, **options) as stream:
+        yield stream
+        stream.flush()
+        os.fsync(stream.fileno())
 
 
 def write_atomically(path: PathLike, content: bytes | str) -> None:
     """Replace `path` with `content` (text as UTF-8), or leave it unchanged."""
-    with replace_atomically(path) as temporary, temporary.open("wb") as file:
-        file.write(content.encode() if isinstance(content, str) else content)
-        file.flush()
-        os.fsync(file.fileno())
+    with open_atomically(path, "wb") as stream:
+        stream.write(content.encode() if isinstance(content, str) else content)
 
 
 def refuse_overwriting_inputs(output_path: PathLike, input_paths: Iterable[PathLike]) -> None:
