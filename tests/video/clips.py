@@ -21,6 +21,7 @@ def encode_clip(
     *,
     milliseconds=None,
     audio_codec=None,
+    audio_layout="mono",
     configure=None,
     **options,
 ):
@@ -31,7 +32,7 @@ def encode_clip(
         encoder.height, encoder.width = frames[0].shape[:2]
         encoder.pix_fmt = pixel_format
         encoder.time_base = Fraction(1, 25 if milliseconds is None else 1000)
-        audio = container.add_stream(audio_codec, 48_000, layout="mono") if audio_codec else None
+        audio = container.add_stream(audio_codec, 48_000, layout=audio_layout) if audio_codec else None
         if configure:
             configure(container, stream)
         for index, pixels in enumerate(frames):

@@ -1,3 +1,5 @@
+import contextlib
+import io
 import threading
 import time
 from fractions import Fraction
@@ -149,3 +151,22 @@ def test_stalled_stream_times_out():
         with pytest.raises(VideoError, match=r"timeout=0\.2"):
             read_video(url, timeout=0.2)
         has_failed.set()
+
+
+def test_close_before_the_first_frame_releases_the_source():
+    disconnected = threading.Event()
+
+    def send_until_closed(connection):
+        connection.sendall(content.getvalue())
+        connection.settimeout(5)
+        with contextlib.suppress(ConnectionError):
+            connection.recv(1)
+        disconnected.set()
+
+    content = io.BytesIO()
+    content.name = "clip.ts"
+    encode_clip(content, create_noise_frames(50))
+    with serve_loopback_stream(send_until_closed) as url:
+        video = read_video(url)
+        video.close()
+        assert disconnected.wait(2)

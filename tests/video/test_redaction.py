@@ -142,6 +142,17 @@ def test_directory_is_mirrored_without_failed_or_other_files(tmp_path, redactor,
     assert sorted(read_files(tmp_path / name)) == ["a.png", "sub/a.png", "sub/clip.flv.mp4"]
 
 
+def test_file_that_cannot_be_encoded_does_not_end_a_directory_run(tmp_path, redactor):
+    (source := tmp_path / "in").mkdir()
+    image = Image.fromarray(PLAIN)
+    image.save(source / "animation.jpg", "WEBP", save_all=True, append_images=[image.rotate(10)])
+    image.save(source / "photo.jpg")
+    encode_clip(tmp_path / "wide.mkv", [np.zeros((2, 16_400, 3), np.uint8)], "ffv1").rename(source / "wide.mkv")
+    animation, photo, video = redactor.redact_directory(source, tmp_path / "out")
+    assert ("2 frames" in animation.error, photo.error, "cannot encode" in video.error) == (True, None, True)
+    assert list(read_files(tmp_path / "out")) == ["photo.jpg"]
+
+
 def test_cluster_gives_the_same_files(tmp_path, redactor, source_directory):
     import distributed
 

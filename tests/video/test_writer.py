@@ -28,6 +28,33 @@ def test_every_format_keeps_colors_times_and_audio(tmp_path, suffix):
         assert read_audio_packets(tmp_path / f"out{suffix}")[-1][0] == pytest.approx(1, abs=0.12)
 
 
+@pytest.mark.parametrize(
+    ("name", "audio_codec", "audio_layout", "suffix"),
+    [
+        ("in.avi", "pcm_s16le", "stereo", ".mp4"),
+        ("in.avi", "adpcm_ima_wav", "stereo", ".mkv"),
+        ("in.ts", "ac3", "5.1(side)", ".webm"),
+        ("in.ts", "aac", "stereo", ".avi"),
+        ("in.mkv", "flac", "mono", ".mov"),
+    ],
+)
+def test_audio_that_the_muxer_or_the_encoder_refuses_is_converted(tmp_path, name, audio_codec, audio_layout, suffix):
+    source = encode_clip(tmp_path / name, [PIXELS] * 25, audio_codec=audio_codec, audio_layout=audio_layout)
+    with av.open(copy_video(source, tmp_path / f"out{suffix}")) as container:
+        frames = list(container.decode(audio=0))
+    assert sum(frame.samples / frame.sample_rate for frame in frames) == pytest.approx(1, abs=0.12)
+    assert frames[0].layout.nb_channels == av.AudioLayout(audio_layout).nb_channels
+
+
+def test_damaged_audio_packet_is_skipped(tmp_path):
+    source = encode_clip(tmp_path / "in.mp4", [PIXELS] * 25, audio_codec="aac")
+    _, packet = read_audio_packets(source)[10]
+    source.write_bytes(source.read_bytes().replace(packet, b"\x55" * len(packet)))
+    with pytest.raises(av.FFmpegError), av.open(source) as container:
+        list(container.decode(audio=0))
+    assert read_audio_packets(copy_video(source, tmp_path / "out.webm"))[-1][0] == pytest.approx(1, abs=0.12)
+
+
 @pytest.mark.parametrize("suffix", [".mp4", ".mkv"])
 def test_variable_frame_rate_and_audio_packets_are_unchanged(tmp_path, suffix):
     milliseconds = [0, 10, 50, 400, 420, 2000]

@@ -116,6 +116,10 @@ class Decoder:
         if self._frame_count == 0:
             raise VideoError(f"{self._name} has no frame that can be decoded")
 
+    def close(self) -> None:
+        """Close a source that `decode_frames` has not started to read."""
+        self._container.close()
+
     def _record_corruption(self) -> None:
         # Lost packets, and a start between two key frames, are normal in a live stream.
         if not self.is_live and self._damage is None:

@@ -1,6 +1,7 @@
 """`read_video`: frames decoded in a background thread while the caller processes earlier ones."""
 
 import contextlib
+import inspect
 import queue
 import threading
 from collections.abc import Generator
@@ -64,10 +65,13 @@ class VideoReader:
         self.duration = decoder.duration
         self.frame_rate = decoder.frame_rate
         self.estimated_frame_count = round(self.duration * self.frame_rate) if self.duration else None
+        self._decoder = decoder
         self._frames = _prefetch_frames(decoder)
 
     def close(self) -> None:
         """Stop decoding and release the source."""
+        if inspect.getgeneratorstate(self._frames) == inspect.GEN_CREATED:  # Later, the thread closes the source.
+            self._decoder.close()
         self._frames.close()
 
     def __iter__(self) -> Self:

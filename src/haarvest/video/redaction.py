@@ -123,8 +123,8 @@ class Redactor:
                 arrays.append(convert_to_array(frame))
                 durations.append(frame.info.get("duration", 0))
         if is_sequence and Path(output).suffix.lower() not in _MULTI_FRAME_SUFFIXES:
-            raise OutputError(
-                f"cannot write the {len(arrays)} frames of {source} to {output}: "
+            raise ImageError(
+                f"cannot write the {len(arrays)} frames of {source} as {Path(output).suffix}: "
                 f"the extension must be one of {', '.join(_MULTI_FRAME_SUFFIXES)}"
             )
         frames, counts = zip(*map(self.redact_image, arrays), strict=True)

@@ -4,89 +4,55 @@ import contextlib
 from collections.abc import Iterator
 from fractions import Fraction
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 lazy import av
-lazy from av.container import InputContainer, OutputContainer
+lazy from av.container import OutputContainer
 
 from haarvest.errors import OutputError, VideoError
 from haarvest.files import PathLike, refuse_overwriting_inputs, replace_atomically
+from haarvest.video.audio import AudioCopier, AudioEncoder
 from haarvest.video.decoding import open_source
 from haarvest.video.frame import Frame
 
-type AudioEncoder = Literal["aac", "libopus"]
 
-_H264 = "libx264", {"crf": "18", "preset": "veryfast"}
-_VP9 = "libvpx-vp9", {"crf": "24", "b": "0", "deadline": "realtime", "cpu-used": "6", "row-mt": "1"}
-# File extension -> muxer, video encoder, its options, and the encoder for audio that the muxer cannot hold.
-_FORMATS: dict[str, tuple[str, str, dict[str, str], AudioEncoder | None]] = {
-    ".mp4": ("mp4", *_H264, "aac"),
-    ".m4v": ("mp4", *_H264, "aac"),
-    ".mov": ("mov", *_H264, "aac"),
-    ".mkv": ("matroska", *_H264, "aac"),
-    ".avi": ("avi", "libx264", {**_H264[1], "bf": "0"}, "aac"),
-    ".ts": ("mpegts", *_H264, "aac"),
-    ".webm": ("webm", *_VP9, "libopus"),
-    ".gif": ("gif", "gif", {}, None),
+class _Format(NamedTuple):
+    """How a file is written. `audio_encoder` is for the audio that the muxer cannot hold."""
+
+    muxer: str
+    video_encoder: str
+    video_options: dict[str, str]
+    audio_encoder: AudioEncoder | None
+
+
+_H264_OPTIONS = {"crf": "18", "preset": "veryfast"}
+_VP9_OPTIONS = {"crf": "24", "b": "0", "deadline": "realtime", "cpu-used": "6", "row-mt": "1"}
+_FORMATS = {
+    ".mp4": _Format("mp4", "libx264", _H264_OPTIONS, "aac"),
+    ".m4v": _Format("mp4", "libx264", _H264_OPTIONS, "aac"),
+    ".mov": _Format("mov", "libx264", _H264_OPTIONS, "aac"),
+    ".mkv": _Format("matroska", "libx264", _H264_OPTIONS, "aac"),
+    ".avi": _Format("avi", "libx264", _H264_OPTIONS | {"bf": "0"}, "aac"),
+    ".ts": _Format("mpegts", "libx264", _H264_OPTIONS, "aac"),
+    ".webm": _Format("webm", "libvpx-vp9", _VP9_OPTIONS, "libopus"),
+    ".gif": _Format("gif", "gif", {}, None),
 }
 WRITABLE_SUFFIXES = frozenset(_FORMATS)
+
 _TIME_BASE = Fraction(1, 90_000)
-# FFmpeg's codes for the color matrices that a YUV output keeps (BT.709, BT.2020), and for the default (BT.601).
-_KEPT_COLORSPACES = (1, 9)
+# The color matrices that a YUV output keeps, by FFmpeg's code. Any other becomes BT.601.
+_COLORSPACE_NAMES = {1: "ITU709", 6: "ITU601", 9: "BT2020"}
 _DEFAULT_COLORSPACE = 6
 _LIMITED_RANGE = 1
-
-
-class _AudioCopier:
-    """Copies every audio stream of `source` to `output`, re-encoding only what `output` cannot hold."""
-
-    def __init__(self, source: InputContainer, output: OutputContainer, encoder_name: AudioEncoder) -> None:
-        self._output = output
-        self._streams: dict[int, tuple[av.AudioStream, bool]] = {}
-        streams = tuple(stream for stream in source.streams.audio if stream.cctx is not None)  # FFmpeg knows these.
-        for stream in streams:
-            is_copied = stream.cctx.codec.canonical_name in output.supported_codecs
-            if is_copied:
-                target = output.add_stream_from_template(stream)
-                target.metadata.clear()
-            else:
-                target = output.add_stream(encoder_name, 48_000, layout=stream.cctx.layout.name)
-            if stream.language:
-                target.metadata["language"] = stream.language
-            self._streams[stream.index] = target, is_copied
-        self._packets = source.demux(streams) if streams else iter(())
-        self._start_time = Fraction(source.start_time or 0, av.time_base)
-        self._time = -np.inf
-
-    def copy_until(self, time: float) -> None:
-        """Copy packets up to the first one after `time`, in seconds from the start of the source."""
-        while self._time <= time and (packet := next(self._packets, None)) is not None:
-            target, is_copied = self._streams[packet.stream_index]
-            if packet.pts is not None:
-                packet.pts = packet.dts = packet.pts - round(self._start_time / packet.time_base)
-                self._time = float(packet.pts * packet.time_base)
-            if not is_copied:
-                for samples in packet.decode():
-                    self._output.mux(target.encode(samples))
-            elif packet.size:
-                packet.stream = target
-                self._output.mux(packet)
-
-    def finish(self) -> None:
-        """Copy the remaining packets and flush the encoders."""
-        self.copy_until(np.inf)
-        for target, is_copied in self._streams.values():
-            if not is_copied:
-                self._output.mux(target.encode(None))
 
 
 class VideoWriter:
     """Encodes frames into an open container. `write_video` creates it."""
 
-    def __init__(self, output: OutputContainer, stream: av.VideoStream, audio: _AudioCopier | None) -> None:
+    def __init__(self, output: OutputContainer, stream: av.VideoStream, audio: AudioCopier | None) -> None:
         self._output = output
         self._stream = stream
         self._audio = audio
@@ -107,11 +73,7 @@ class VideoWriter:
                 encoder.width,
                 encoder.height,
                 encoder.pix_fmt,
-                dst_colorspace="ITU709"
-                if encoder.colorspace == 1
-                else "BT2020"
-                if encoder.colorspace == 9
-                else "ITU601",
+                dst_colorspace=_COLORSPACE_NAMES[encoder.colorspace],
                 dst_color_range=_LIMITED_RANGE,
                 interpolation=flags.BILINEAR | flags.ACCURATE_RND,
             )
@@ -136,7 +98,7 @@ class VideoWriter:
         sampling = "444" if encoder.width % 2 or encoder.height % 2 else "420"
         encoder.pix_fmt = f"yuv{sampling}p" + ("" if pixels.dtype == np.uint8 else "10le")
         encoder.color_range = _LIMITED_RANGE
-        encoder.colorspace = source.colorspace if source.colorspace in _KEPT_COLORSPACES else _DEFAULT_COLORSPACE
+        encoder.colorspace = source.colorspace if source.colorspace in _COLORSPACE_NAMES else _DEFAULT_COLORSPACE
         encoder.color_primaries, encoder.color_trc = source.color_primaries, source.color_trc
 
     def _finish(self) -> None:
@@ -182,9 +144,11 @@ def write_video(path: PathLike, frame_rate: float, source_path: PathLike | None 
                 source = stack.enter_context(open_source(source_path))
                 if "creation_time" in source.metadata:
                     output.metadata["creation_time"] = source.metadata["creation_time"]
-                audio = _AudioCopier(source, output, audio_encoder_name)
+                audio = AudioCopier(source, output, audio_encoder_name)
             writer = VideoWriter(output, stream, audio)
             yield writer
             writer._finish()
-    except av.FFmpegError as error:
-        raise OutputError(f"cannot write {path}: {error.strerror}") from error
+    except av.FFmpegError as error:  # `replace_atomically` has converted the errors of the file system.
+        raise VideoError(
+            f"cannot encode {source_path or 'the frames'} as {Path(path).suffix}: {error.strerror}"
+        ) from error
