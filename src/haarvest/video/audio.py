@@ -22,8 +22,9 @@ def _can_copy_stream(source_path: PathLike, stream_index: int, muxer: str) -> bo
     """Mux one packet in memory: a muxer also refuses some layouts and bitstreams of the codecs that it lists."""
     try:
         with open_source(source_path) as source, av.open(io.BytesIO(), "w", muxer) as output:
-            packet = next(source.demux(source.streams[stream_index]))
-            packet.stream = output.add_stream_from_template(packet.stream)
+            stream = source.streams[stream_index]
+            packet = next(source.demux(stream))
+            packet.stream = output.add_stream_from_template(stream)
             output.mux(packet)
     except av.FFmpegError:
         return False

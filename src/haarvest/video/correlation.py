@@ -13,9 +13,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from haarvest.jit import inline, kernel
-from haarvest.simd import load_lanes, store_vector, sum_lanes
+from haarvest.simd import sum_lanes
 from haarvest.video.appearance import Match, Pixels, Pose
-from haarvest.video.orientations import CHANNEL_COUNT, GRID_SIZE, OBJECT_SIZE, Patch, match_template, sample_patch
+from haarvest.video.orientations import (
+    CHANNEL_COUNT,
+    GRID_SIZE,
+    OBJECT_SIZE,
+    Patch,
+    load_cell,
+    match_template,
+    sample_patch,
+    store_cell,
+)
 
 _PEAK_DEVIATION = 1.0  # cells
 _REGULARIZATION = 1.0
@@ -60,9 +69,9 @@ def _apply_filter(
     product = np.empty((_ROW_COUNT, 2 * GRID_SIZE), np.float32)
     for row in range(_ROW_COUNT):
         for column in range(GRID_SIZE):
-            real, imaginary = 8 * (2 * row * GRID_SIZE + column), 8 * ((2 * row + 1) * GRID_SIZE + column)
-            a, b = load_lanes(numerator, real, 8), load_lanes(numerator, imaginary, 8)
-            c, d = load_lanes(spectrum, real, 8), load_lanes(spectrum, imaginary, 8)
+            real, imaginary = 2 * row * GRID_SIZE + column, (2 * row + 1) * GRID_SIZE + column
+            a, b = load_cell(numerator, real), load_cell(numerator, imaginary)
+            c, d = load_cell(spectrum, real), load_cell(spectrum, imaginary)
             scale = 1 / (denominator[row, column] + _REGULARIZATION)
             product[row, column] = sum_lanes(a * c + b * d) * scale
             product[row, GRID_SIZE + column] = sum_lanes(a * d - b * c) * scale
@@ -84,10 +93,10 @@ def _update_filter(
         turn = x_turn * (column if column < GRID_SIZE // 2 else column - GRID_SIZE)
         phase = complex(rate * math.cos(turn), rate * math.sin(turn))
         for row in range(_ROW_COUNT):
-            real, imaginary = 8 * (2 * row * GRID_SIZE + column), 8 * ((2 * row + 1) * GRID_SIZE + column)
-            a, b = load_lanes(spectrum, real, 8), load_lanes(spectrum, imaginary, 8)
+            real, imaginary = 2 * row * GRID_SIZE + column, (2 * row + 1) * GRID_SIZE + column
+            a, b = load_cell(spectrum, real), load_cell(spectrum, imaginary)
             for index, value in ((real, a * phase.real - b * phase.imag), (imaginary, a * phase.imag + b * phase.real)):
-                store_vector(numerator, index, load_lanes(numerator, index, 8) * (1 - rate) + value)
+                store_cell(numerator, index, load_cell(numerator, index) * (1 - rate) + value)
             denominator[row, column] += rate * (sum_lanes(a * a + b * b) - denominator[row, column])
             phase *= y_step
 

@@ -1,4 +1,4 @@
-"""Earlier frames, as evidence that a track has drifted onto the scenery."""
+"""Earlier frames, as evidence that a track has drifted onto the background."""
 
 from collections import deque
 from collections.abc import Iterable
@@ -28,7 +28,7 @@ class History:
                 self._entries.appendleft((ArrayPixels(pixels.gray.copy()), poses))
         self._frame_count += 1
 
-    def is_scenery(self, pixels: Pixels, track: Track) -> bool:
+    def is_background(self, pixels: Pixels, track: Track) -> bool:
         """Return whether the content of `track.estimate` was already there while the object was somewhere else."""
         for earlier_pixels, poses in self._entries:
             if track in poses and measure_overlap(poses[track], track.estimate) <= _MAX_OVERLAP:

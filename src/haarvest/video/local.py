@@ -5,7 +5,7 @@ model scans a small patch.
 """
 
 import math
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,14 +24,22 @@ from haarvest.video.search import (
 )
 from haarvest.video.track import CONFIRMING_EVIDENCE, STRONG_EVIDENCE, Observation, Track
 lazy from haarvest.detection.crops import prepare_pixels
-lazy from haarvest.detection.verifier import run_pass
+lazy from haarvest.detection.rotation import wrap_angles
+lazy from haarvest.detection.verifier import KEYPOINTS, run_pass
 lazy from haarvest.imaging.warp import create_crop_matrices, warp_crops
 
 type Gray = NDArray[np.uint8]
 
-# The sizes scanned, as a ratio to the known box in both directions, and the margin around it in units of its size.
-_NARROW = (1.22, 0.3)
-_WIDE = (1.44, 1.0)
+
+class _SearchRange(NamedTuple):
+    """The sizes to scan, as a ratio to the known box in both directions, and the margin in units of its size."""
+
+    size_ratio: float
+    margin: float
+
+
+_NARROW = _SearchRange(size_ratio=1.22, margin=0.3)
+_WIDE = _SearchRange(size_ratio=1.44, margin=1.0)
 _MAX_IGNORED_ANGLE = 15.0
 _MAX_WIDE_PROPOSALS = 2
 _MIN_LIKELY_CONFIDENCE = 0.9
@@ -147,12 +155,13 @@ class VerifierSearch:
 
     def _verify(self, gray: Gray, pose: Pose, cascade_logit: float = 0.0) -> list[Observation]:
         frames = np.array([[pose.x, pose.y, math.sqrt(pose.width * pose.height), math.radians(pose.angle)]], np.float32)
-        x, y, width, height, radians, logit = run_pass(self._verifier, prepare_pixels(gray), frames, 1)[0, :6].tolist()
+        (row,) = run_pass(self._verifier, prepare_pixels(gray), frames, thread_count=1)
+        x, y, width, height, radians, logit = row[: KEYPOINTS.start].tolist()
         network_weight, cascade_weight, intercept = self._verifier.calibration
         logit = network_weight * logit + cascade_weight * cascade_logit + intercept
         if logit < self._threshold + math.log(RELAXED_ODDS) or min(width, height) < 1:
             return []
-        found = Pose(x, y, width, height, (math.degrees(radians) + 180) % 360 - 180)
+        found = Pose(x, y, width, height, wrap_angles(math.degrees(radians)))
         return [Observation(found, 1 / (1 + math.exp(-logit)), self._weigh_logit(logit), logit < self._threshold)]
 
     def _weigh_logit(self, logit: float) -> float:

@@ -35,17 +35,28 @@ class Patch(NamedTuple):
 
 
 @inline
+def load_cell(cells: NDArray[np.float32], index: int) -> Vector:
+    """Return the channels of the cell at the flat `index`."""
+    return load_lanes(cells, CHANNEL_COUNT * index, CHANNEL_COUNT)
+
+
+@inline
+def store_cell(cells: NDArray[np.float32], index: int, channels: Vector) -> None:
+    store_vector(cells, CHANNEL_COUNT * index, channels)
+
+
+@inline
 def _pool_cells(cells: NDArray[np.float32], first: int, stride: int) -> Vector:
     """Return the sum of four cells, from index `first` on, with weights 1, 3, 3, 1."""
-    outer = load_lanes(cells, 8 * first, 8) + load_lanes(cells, 8 * (first + 3 * stride), 8)
-    return outer + (load_lanes(cells, 8 * (first + stride), 8) + load_lanes(cells, 8 * (first + 2 * stride), 8)) * 3
+    outer = load_cell(cells, first) + load_cell(cells, first + 3 * stride)
+    return outer + (load_cell(cells, first + stride) + load_cell(cells, first + 2 * stride)) * 3
 
 
 @kernel
 def _compute_features(patch: NDArray[np.uint8], features: NDArray[np.float32]) -> None:
     side = _PATCH_SIZE - 2
     energy = np.empty((side, side, CHANNEL_COUNT), np.float32)
-    cosines, sines = load_lanes(_COSINES, 0, 8), load_lanes(_SINES, 0, 8)
+    cosines, sines = load_cell(_COSINES, 0), load_cell(_SINES, 0)
     energy_sum = cosines * 0
     for y in range(side):
         for x in range(side):
@@ -54,7 +65,7 @@ def _compute_features(patch: NDArray[np.uint8], features: NDArray[np.float32]) -
             # A gradient is the sum of its two nearest directions; these are the coefficients.
             across = cosines * dy - sines * dx
             coefficients = maximum(cosines * dx + sines * dy - maximum(across, across * -1), 0)
-            store_vector(energy, 8 * (y * side + x), coefficients)
+            store_cell(energy, y * side + x, coefficients)
             energy_sum += coefficients
 
     # Each cell is divided by its own energy. The floor keeps noise in flat cells small; pooling multiplies by 64.
@@ -62,10 +73,10 @@ def _compute_features(patch: NDArray[np.uint8], features: NDArray[np.float32]) -
     pooled = np.empty((side, CHANNEL_COUNT), np.float32)
     for row in range(GRID_SIZE):
         for x in range(side):
-            store_vector(pooled, 8 * x, _pool_cells(energy, 2 * row * side + x, side))
+            store_cell(pooled, x, _pool_cells(energy, 2 * row * side + x, side))
         for column in range(GRID_SIZE):
             cell = _pool_cells(pooled, 2 * column, 1)
-            store_vector(features, 8 * (row * GRID_SIZE + column), cell / (sum_lanes(cell) + floor))
+            store_cell(features, row * GRID_SIZE + column, cell / (sum_lanes(cell) + floor))
 
 
 def sample_patch(gray: NDArray[np.uint8], pose: Pose) -> Patch:
@@ -80,10 +91,10 @@ def sample_patch(gray: NDArray[np.uint8], pose: Pose) -> Patch:
 @inline
 def _interpolate_cell(features: NDArray[np.float32], x: float, y: float) -> Vector:
     x, y = min(max(x, 0.0), GRID_SIZE - 1.001), min(max(y, 0.0), GRID_SIZE - 1.001)
-    index, x_weight, y_weight = 8 * (int(y) * GRID_SIZE + int(x)), x - int(x), y - int(y)
-    upper = load_lanes(features, index, 8) * (1 - x_weight) + load_lanes(features, index + 8, 8) * x_weight
-    index += 8 * GRID_SIZE
-    lower = load_lanes(features, index, 8) * (1 - x_weight) + load_lanes(features, index + 8, 8) * x_weight
+    index, x_weight, y_weight = int(y) * GRID_SIZE + int(x), x - int(x), y - int(y)
+    upper = load_cell(features, index) * (1 - x_weight) + load_cell(features, index + 1) * x_weight
+    index += GRID_SIZE
+    lower = load_cell(features, index) * (1 - x_weight) + load_cell(features, index + 1) * x_weight
     return upper * (1 - y_weight) + lower * y_weight
 
 
@@ -99,14 +110,14 @@ def match_template(
     half, margin = OBJECT_SIZE // 2, (GRID_SIZE - OBJECT_SIZE) // 2
     moments = np.empty((4, 3))
     for quadrant in range(4):
-        old_sum = new_sum = old_squares = new_squares = products = load_lanes(_COSINES, 0, 8) * 0
+        old_sum = new_sum = old_squares = new_squares = products = load_cell(_COSINES, 0) * 0
         for row in range(quadrant // 2 * half, quadrant // 2 * half + half):
             for column in range(quadrant % 2 * half, quadrant % 2 * half + half):
-                old = load_lanes(template, 8 * (row * OBJECT_SIZE + column), 8)
+                old = load_cell(template, row * OBJECT_SIZE + column)
                 new = _interpolate_cell(features, margin + column + x_offset, margin + row + y_offset)
                 old_sum, new_sum, products = old_sum + old, new_sum + new, products + old * new
                 old_squares, new_squares = old_squares + old * old, new_squares + new * new
-                store_vector(template, 8 * (row * OBJECT_SIZE + column), old + (new - old) * rate)
+                store_cell(template, row * OBJECT_SIZE + column, old + (new - old) * rate)
         moments[quadrant, 0] = sum_lanes(products - old_sum * new_sum / (half * half))
         moments[quadrant, 1] = sum_lanes(old_squares - old_sum * old_sum / (half * half))
         moments[quadrant, 2] = sum_lanes(new_squares - new_sum * new_sum / (half * half))

@@ -4,7 +4,6 @@ import contextlib
 import copy
 import functools
 import math
-import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -18,7 +17,13 @@ from haarvest.cascade.model import Cascade
 from haarvest.detection.detector import Detector
 from haarvest.detection.executors import map_batch
 from haarvest.errors import HaarvestError, ImageError, OutputError, ParameterError, VideoError
-from haarvest.files import PathLike, refuse_overwriting_inputs
+from haarvest.files import (
+    PathLike,
+    check_file_writable,
+    create_temporary_name,
+    refuse_overwriting_inputs,
+    report_write_errors,
+)
 from haarvest.imaging.files import (
     IMAGE_SUFFIXES,
     ImageLike,
@@ -112,6 +117,7 @@ class Redactor:
         `progress(items, description, total)` may wrap each pass over a video's frames.
         """
         refuse_overwriting_inputs(output, [source])
+        check_file_writable(output)
         if _is_video(Path(source)):
             return self._redact_video(Path(source), Path(output), progress)
         with open_image(source) as image:
@@ -202,11 +208,11 @@ def _select_metadata(image: Image.Image) -> dict[str, Any]:
 @contextlib.contextmanager
 def _stage_directory(output: Path) -> Iterator[Path]:
     """Yield a hidden directory whose contents become those of `output` if the block succeeds."""
-    try:
+    with report_write_errors(f"to {output}"):
         is_new = not output.exists()
         if not is_new and not (output.is_dir() and all(path.match(".haarvest-*") for path in output.iterdir())):
             raise OutputError(f"cannot write to {output}: it must be a new or empty directory")
-        staging = (output.parent if is_new else output).absolute() / f".haarvest-{os.urandom(8).hex()}.partial"
+        staging = (output.parent if is_new else output).absolute() / create_temporary_name()
         staging.mkdir(parents=True)
         try:
             yield staging
@@ -217,7 +223,3 @@ def _stage_directory(output: Path) -> Iterator[Path]:
                     path.rename(output / path.name)
         finally:
             shutil.rmtree(staging, ignore_errors=True)
-    except OutputError:
-        raise
-    except OSError as error:
-        raise OutputError(f"cannot write to {output}: {error.strerror or error}") from error

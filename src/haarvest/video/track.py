@@ -18,7 +18,7 @@ _SCALE_TOLERANCE = 0.06
 _MAX_SMOOTHED_ERROR = 0.3
 _MAX_ASSIGNED_ERROR = 0.75
 _MIN_VISIBLE_SHARE = 0.4
-_HIDDEN_HANDICAP = 0.15
+_HIDDEN_PENALTY = 0.15
 
 # The rates of exponential averages.
 _ERROR_RATE = 0.35
@@ -65,7 +65,7 @@ def _measure_distance(first: Pose, second: Pose) -> float:
     return math.hypot((second.x - first.x) / first.width, (second.y - first.y) / first.height)
 
 
-def _shrink(value: float, tolerance: float) -> float:
+def _apply_dead_zone(value: float, tolerance: float) -> float:
     return math.copysign(max(abs(value) - tolerance, 0.0), value)
 
 
@@ -165,11 +165,11 @@ class Track:
         self.hidden_count = _COAST_FRAMES + 1
         self.discard_match()
 
-    def rate_match(self, pixels: Pixels) -> float:
-        """Return how strong a claim the track has to its match, against another track with the same one."""
+    def score_match(self, pixels: Pixels) -> float:
+        """Return the score of `match`. Of two tracks with the same match, the one with the higher score keeps it."""
         similarity = self._memory.measure_similarity(pixels, self.estimate)
-        surprise = _measure_distance(_shift_pose(self.pose, self._velocity), self.estimate)
-        return similarity - surprise - _HIDDEN_HANDICAP * (self.hidden_count > 0)
+        prediction_error = _measure_distance(_shift_pose(self.pose, self._velocity), self.estimate)
+        return similarity - prediction_error - _HIDDEN_PENALTY * (self.hidden_count > 0)
 
     def is_recognized(self, pixels: Pixels, pose: Pose) -> bool:
         """Return whether the object at `pose` has this track's appearance, by a clear margin."""
@@ -187,8 +187,8 @@ class Track:
             return math.inf
         # Since its last clear detection the object may have stopped, or kept its velocity.
         last_pose, velocity = self._last_detected
-        guesses = last_pose, _shift_pose(last_pose, velocity * (self._doubtful_count + 1))
-        distance = min(distance, *(_measure_distance(guess, pose) for guess in guesses))
+        predictions = last_pose, _shift_pose(last_pose, velocity * (self._doubtful_count + 1))
+        distance = min(distance, *(_measure_distance(prediction, pose) for prediction in predictions))
         scale_error = min(scale_error, abs(math.log(pose.height / last_pose.height)))
         max_distance = 1.5 + abs(velocity) / pose.height + 0.05 * self._doubtful_count
         if scale_error > _MAX_ASSIGNED_ERROR or distance > max_distance:
@@ -276,9 +276,9 @@ class Track:
         error = complex(detected.x - estimate.x, detected.y - estimate.y)
         self._position_error += _ERROR_RATE * (error - self._position_error)
         self._scale_error += _ERROR_RATE * (math.log(detected.height / estimate.height) - self._scale_error)
-        x_shift = _shrink(self._position_error.real, _POSITION_TOLERANCE * estimate.width)
-        y_shift = _shrink(self._position_error.imag, _POSITION_TOLERANCE * estimate.height)
-        scale_change = _shrink(self._scale_error, _SCALE_TOLERANCE)
+        x_shift = _apply_dead_zone(self._position_error.real, _POSITION_TOLERANCE * estimate.width)
+        y_shift = _apply_dead_zone(self._position_error.imag, _POSITION_TOLERANCE * estimate.height)
+        scale_change = _apply_dead_zone(self._scale_error, _SCALE_TOLERANCE)
         self._scale_error -= scale_change
         return estimate.transform(x_shift, y_shift, math.exp(scale_change))._replace(angle=detected.angle)
 

@@ -107,7 +107,7 @@ class Tracker:
             self.tracks = [track for track in self.tracks if track.is_recognized(pixels, track.pose)]
         for track in self.tracks:
             track.predict(pixels)
-            if track.is_drifting and self._history.is_scenery(pixels, track):
+            if track.is_drifting and self._history.is_background(pixels, track):
                 track.abandon_drift()
         crowded = self._resolve_overlaps(pixels)
 
@@ -145,7 +145,7 @@ class Tracker:
                 if overlap > _CROWDED_OVERLAP and first.is_established and second.is_established:
                     crowded |= {first, second}
                 if overlap > _SAME_MATCH_OVERLAP and first.match and second.match:
-                    min(first, second, key=lambda track: track.rate_match(pixels)).discard_match()
+                    min(first, second, key=lambda track: track.score_match(pixels)).discard_match()
         return crowded
 
     def _find_objects(self, pixels: Frame | ArrayPixels, tracks: list[Track], taken: list[Pose]) -> list[Observation]:
