@@ -5,7 +5,7 @@ import pytest
 
 from haarvest import Detector, evaluate_detector
 from haarvest.datasets import Dataset, LabelledImage, read_dataset
-from haarvest.errors import DatasetError
+from haarvest.errors import DatasetError, ParameterError
 from haarvest.evaluation import compare_detectors
 from tests.evaluation.examples import write_portraits
 
@@ -41,6 +41,12 @@ def test_truncated_image_is_skipped_with_a_warning(tmp_path, portrait_path, dete
     with pytest.warns(UserWarning, match=r"extra\.png"):
         evaluation = evaluate_detector(detector, path)
     assert (len(evaluation.dataset), evaluation.precision) == (2, 1)
+
+
+@pytest.mark.parametrize(("options", "error"), [({"min_iou": 0}, ParameterError), ({"min_overlap": 1}, TypeError)])
+def test_invalid_option_is_refused_before_the_dataset_is_read(tmp_path, detector, options, error):
+    with pytest.raises(error, match=next(iter(options))):
+        evaluate_detector(detector, tmp_path / "absent.json", **options)
 
 
 def test_crops_are_refused(tmp_path, portrait_path, detector):

@@ -3,10 +3,10 @@
 import dataclasses
 import time
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,12 +17,7 @@ from haarvest.datasets.reading import read_annotations, select_class
 from haarvest.detection.detector import Detector
 from haarvest.detection.executors import map_batch
 from haarvest.errors import DatasetError, HaarvestError, ParameterError
-from haarvest.evaluation.scoring import (
-    DEFAULT_FALSE_POSITIVE_COUNTS,
-    Evaluation,
-    check_scoring_options,
-    score_detections,
-)
+from haarvest.evaluation.scoring import Evaluation, ScoringOptions, score_detections
 from haarvest.files import PathLike
 from haarvest.imaging.files import convert_to_array
 
@@ -81,17 +76,15 @@ def compare_detectors(
     dataset: PathLike | Dataset,
     *,
     label: str | None = None,
-    false_positive_counts: Sequence[int] = DEFAULT_FALSE_POSITIVE_COUNTS,
-    min_iou: float = 0.5,
-    align_boxes: bool = False,
     scheduler: str | None = None,
     track_progress: Callable[[Iterable[Any]], Iterable[Any]] = iter,
+    **scoring_options: Unpack[ScoringOptions],
 ) -> list[Evaluation]:
     """Evaluate named detectors on the same images, each decoded once. See `evaluate_detector` for the options.
 
     `track_progress` wraps an iterable with one item per finished image, as `tqdm` does.
     """
-    check_scoring_options(false_positive_counts, min_iou)
+    score_detections(Dataset([]), [], **scoring_options)  # Refuses an invalid option before the run.
     if not detectors or not all(isinstance(detector, Detector) for detector in detectors.values()):
         raise ParameterError(f"detectors={detectors!r} must map one or more names to haarvest.Detector objects")
     truth = read_ground_truth(dataset, label, detectors.values())
@@ -109,14 +102,8 @@ def compare_detectors(
     truth = dataclasses.replace(truth, images=[image for image, _ in measured], problems=[*truth.problems, *failures])
     evaluations = []
     for index, (name, detector) in enumerate(detectors.items()):
-        evaluation = score_detections(
-            truth,
-            [result[index].detections for _, result in measured],
-            min_confidence=detector.options.min_confidence,
-            false_positive_counts=false_positive_counts,
-            min_iou=min_iou,
-            align_boxes=align_boxes,
-        )
+        found = [result[index].detections for _, result in measured]
+        evaluation = score_detections(truth, found, min_confidence=detector.options.min_confidence, **scoring_options)
         seconds = sum(result[index].seconds for _, result in measured) / len(measured)
         evaluations.append(dataclasses.replace(evaluation, name=name, seconds_per_image=seconds))
     return evaluations
@@ -127,10 +114,8 @@ def evaluate_detector(
     dataset: PathLike | Dataset,
     *,
     label: str | None = None,
-    false_positive_counts: Sequence[int] = DEFAULT_FALSE_POSITIVE_COUNTS,
-    min_iou: float = 0.5,
-    align_boxes: bool = False,
     scheduler: str | None = None,
+    **scoring_options: Unpack[ScoringOptions],
 ) -> Evaluation:
     """Measure the accuracy and the speed of `detector`.
 
@@ -141,22 +126,13 @@ def evaluate_detector(
         detector: the detector. Its `threads` option sets how many images are processed at once.
         dataset: labelled images in any supported format. If it has splits, the validation or test split is used.
         label: the class to find. By default it is the only class, or the one with the model's label.
-        false_positive_counts: the totals of false positives at which recall is reported.
-        min_iou: the intersection over union that a match needs.
-        align_boxes: first give all boxes one offset and one scale, to suit the labels' box convention.
         scheduler: the address of a Dask scheduler whose workers see the same paths.
+        **scoring_options: `false_positive_counts`, `min_iou` and `align_boxes`, as in `score_detections`.
     """
     if not isinstance(detector, Detector):
         raise ParameterError(f"detector={detector!r} must be a haarvest.Detector")
-    (evaluation,) = compare_detectors(
-        {detector.cascade.label: detector},
-        dataset,
-        label=label,
-        false_positive_counts=false_positive_counts,
-        min_iou=min_iou,
-        align_boxes=align_boxes,
-        scheduler=scheduler,
-    )
+    detectors = {detector.cascade.label: detector}
+    (evaluation,) = compare_detectors(detectors, dataset, label=label, scheduler=scheduler, **scoring_options)
     if evaluation.problems:
         warnings.warn(f"some input was skipped:\n{format_problems(evaluation.problems, limit=5)}", stacklevel=2)
     return evaluation

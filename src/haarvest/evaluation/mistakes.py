@@ -39,9 +39,8 @@ def find_worst_misses(evaluation: Evaluation, count: int) -> list[Mistake]:
     boxes = np.concatenate([np.empty((0, 4)), *(image.xyxy for image in images)])
     is_match = evaluation.object_indices >= 0
     confidence = np.full(len(boxes), -np.inf, np.float32)
-    confidence[(starts[evaluation.image_indices] + evaluation.object_indices)[is_match]] = evaluation.confidence[
-        is_match
-    ]
+    matched_rows = (starts[evaluation.image_indices] + evaluation.object_indices)[is_match]
+    confidence[matched_rows] = evaluation.confidence[is_match]
     order = np.lexsort((-compute_area(boxes), confidence))
     mistakes = []
     for row in order[confidence[order] < np.float32(evaluation.min_confidence)][:count]:

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,14 @@ from haarvest.evaluation.matching import IGNORED, Alignment, fit_alignment, matc
 
 DEFAULT_FALSE_POSITIVE_COUNTS = (0, 5, 10, 50, 100)
 _RESAMPLE_COUNT = 1000
+
+
+class ScoringOptions(TypedDict, total=False):
+    """The options that the functions which run a detector pass to `score_detections`."""
+
+    false_positive_counts: Sequence[int]
+    min_iou: float
+    align_boxes: bool
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -88,7 +96,7 @@ class Evaluation:
 
     def compute_recall_at(self, false_positive_count: int) -> float:
         """Return the highest recall with at most `false_positive_count` false positives in the whole dataset."""
-        check_scoring_options([false_positive_count], self.min_iou)
+        _check_options([false_positive_count], self.min_iou)
         return self.curve.compute_recall_at(false_positive_count)
 
     @functools.cached_property
@@ -152,7 +160,7 @@ class Evaluation:
         return f"Evaluation({', '.join(f'{name}={value:.3f}' for name, value in self.metrics.items())})"
 
 
-def check_scoring_options(false_positive_counts: Sequence[int], min_iou: float) -> None:
+def _check_options(false_positive_counts: Sequence[int], min_iou: float) -> None:
     """Raise `ParameterError` for an invalid option of `score_detections`."""
     if not 0 < min_iou <= 1:
         raise ParameterError(f"min_iou={min_iou!r} must be above 0 and at most 1")
@@ -180,7 +188,7 @@ def score_detections(
         align_boxes: first give all boxes one offset and one scale, the medians over the overlapping pairs. This
             compares detectors that were trained on different box conventions.
     """
-    check_scoring_options(false_positive_counts, min_iou)
+    _check_options(false_positive_counts, min_iou)
     if len(detections) != len(dataset):
         raise ParameterError(f"detections has {len(detections)} entries, but dataset has {len(dataset)} images")
     dataset = dataclasses.replace(dataset, images=[image.ignore_objects(image.difficult_rows) for image in dataset])
