@@ -53,8 +53,8 @@ def list_feature_shapes(cascade: Cascade) -> list[FeatureShape]:
                 FeatureShape([_create_polygon(x, y, w, h, weight, is_tilted) for (x, y, w, h), weight in used])
             )
         else:
-            s = CELL_SIZE
-            polygons = [_create_polygon(s * x, s * y, s * w, s * h, weight) for (_, x, y, w, h), weight in used]
+            scaled = (([CELL_SIZE * value for value in row[1:]], weight) for row, weight in used)
+            polygons = [_create_polygon(x, y, w, h, weight) for (x, y, w, h), weight in scaled]
             if len(polygons) == 2 and polygons[0].points == polygons[1].points:
                 polygons[1] = polygons[1]._replace(points=polygons[1].points[:3])  # Show both channels, as triangles.
             channels = dict.fromkeys(CHANNEL_NAMES[row[0]] for row, _ in sorted(used, key=lambda pair: -pair[1]))

@@ -33,7 +33,7 @@ def describe_inspection(inspection: Inspection) -> dict[str, str]:
     window = "{}x{} px".format(*cascade.window_size)
     if isinstance(cascade.classifiers, ChannelTables):
         window += ", around a box of {:.3g}x{:.3g}".format(*cascade.classifiers.object_size)
-    branch_count = len(cascade.stages) - len(set(cascade.stages.parents.tolist()) - {-1})
+    branch_count = np.count_nonzero(cascade.stages.is_leaf)
     facts = {
         "Label": cascade.label,
         "Window": window,
@@ -104,7 +104,7 @@ def _plot_survivors(cascade: Cascade, trace: Trace) -> str:
     """Draw one line from the start to each last stage."""
     parents, depths = cascade.stages.parents.tolist(), cascade.stages.compute_depths()
     with create_plot("Stages passed", "Windows") as axes:
-        for last_stage in sorted(set(range(len(parents))) - set(parents)):
+        for last_stage in np.flatnonzero(cascade.stages.is_leaf).tolist():
             path = [last_stage]
             while parents[path[-1]] >= 0:
                 path.append(parents[path[-1]])
@@ -180,7 +180,7 @@ def write_inspection_report(inspection: Inspection, path: PathLike, title: str =
         features=list(zip(feature_stages, shapes[:_DRAWN_FEATURE_COUNT], strict=False)),
         backdrop=_embed_backdrop(cascade, trace),
         coverage_plot=_plot_coverage(cascade, shapes),
-        weak_count_plot=_plot_weak_counts(inspection),
+        weak_count_plot=None if trace else _plot_weak_counts(inspection),
         photo=trace and _embed_detections(trace),
         depth_plot=trace and _plot_depths(cascade, trace),
         survivor_plot=trace and _plot_survivors(cascade, trace),

@@ -16,12 +16,11 @@ def encode_data_url(content: bytes, media_type: str) -> str:
     return f"data:{media_type};base64,{base64.b64encode(content).decode()}"
 
 
-def embed_image(image: Image.Image, *, is_lossless: bool = False) -> str:
-    """Return `image` as a PNG or JPEG data URL, without metadata."""
+def embed_image(image: Image.Image) -> str:
+    """Return `image` as a JPEG data URL, without metadata."""
     buffer = io.BytesIO()
-    format_name = "png" if is_lossless else "jpeg"
-    image.save(buffer, format_name, quality=88)
-    return encode_data_url(buffer.getvalue(), f"image/{format_name}")
+    image.save(buffer, "JPEG", quality=88)
+    return encode_data_url(buffer.getvalue(), "image/jpeg")
 
 
 @functools.cache

@@ -1,4 +1,4 @@
-"""Matplotlib figures in the reports' style, embedded as SVG. No global state or GUI backend is involved."""
+"""Matplotlib figures in the reports' style, embedded as SVG. They use neither pyplot nor a GUI backend."""
 
 import contextlib
 import io
