@@ -1,20 +1,19 @@
-"""Measure the skin models and the skin pre-filter: python -m benchmarks.skin [masks] [prefilter]"""
+"""Measure the skin models and the skin pre-filter: python -m benchmarks.skin [masks] [regions] [prefilter]"""
 
 import argparse
 import collections
-import os
 import time
-from pathlib import Path
 
 import numpy as np
 
+from benchmarks.common import get_data_directory
 from haarvest import Detector, read_dataset, read_image
 from haarvest.boxes import compute_iou
 from haarvest.imaging.files import convert_to_array
 from haarvest.imaging.grayscale import convert_to_gray
-from haarvest.skin import SkinModel, compute_search_mask
+from haarvest.skin import SkinModel, compute_search_mask, find_regions
 
-DATA = Path(os.environ["HAARVEST_DATA"])
+DATA = get_data_directory()
 
 
 def measure_masks() -> None:
@@ -42,6 +41,22 @@ def measure_masks() -> None:
         print(f"{name}: F1 {score:.3f}, precision {precision:.3f}, recall {recall:.3f}, {milliseconds:.1f} ms")
 
 
+def measure_regions() -> None:
+    """How often a face candidate contains the center of a detected face, in the masks that `haarvest skin` writes."""
+    detector, counts = Detector("face", threads=1), collections.Counter()
+    for path in sorted(DATA.glob("skin/photos/*.jpg")):
+        rgb = read_image(path)
+        faces = detector.detect(rgb)
+        mask = SkinModel().compute_mask(rgb, faces)
+        regions = find_regions(mask, min_area=round(0.002 * mask.size))
+        boxes = np.reshape([region.xyxy for region in regions if region.is_face_candidate], (-1, 1, 4))
+        centers = (faces.xyxy[:, :2] + faces.xyxy[:, 2:]) / 2
+        contains = ((boxes[..., :2] <= centers) & (centers < boxes[..., 2:])).all(axis=2)
+        counts.update(faces=len(faces), faces_in_candidates=int(contains.any(axis=0).sum()))
+        counts.update(candidates=len(boxes), candidates_without_face=int((~contains.any(axis=1)).sum()))
+    print(", ".join(f"{name.replace('_', ' ')}: {count}" for name, count in counts.items()))
+
+
 def measure_prefilter() -> None:
     """The faces that are found without the filter and lost with it. A face's tone is its central median luma."""
     detector = Detector("face", threads=1)
@@ -67,7 +82,7 @@ def measure_prefilter() -> None:
     print(f"darkest fifth of the color faces (luma to {darkest[-1][0]:.0f}): {lost_count} of {len(darkest)} lost")
 
 
-SECTIONS = {"masks": measure_masks, "prefilter": measure_prefilter}
+SECTIONS = {"masks": measure_masks, "regions": measure_regions, "prefilter": measure_prefilter}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

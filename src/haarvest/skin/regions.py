@@ -25,7 +25,7 @@ class SkinRegion(NamedTuple):
         angle: The major axis, in degrees clockwise from vertical, from -90 to 90.
         ellipse_overlap: The intersection over union of the ellipse and the filled region.
         hole_count: The number of enclosed non-skin regions, such as eyes and a mouth.
-        is_face_candidate: Whether the region is roughly elliptical, not elongated, and has a hole.
+        is_face_candidate: Whether the region is roughly elliptical, not elongated, and has a hole. A hand can be.
     """
 
     xyxy: tuple[int, int, int, int]
