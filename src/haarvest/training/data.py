@@ -80,6 +80,13 @@ class Patches:
         doubled.signs[1::2, axis] *= -1
         return doubled
 
+    def add_flips(self, flips: tuple[bool, bool]) -> Self:
+        """Apply `add_mirrored` along x and y, where `flips` is true."""
+        patches = self
+        for axis in np.flatnonzero(flips).tolist():
+            patches = patches.add_mirrored(axis)
+        return patches
+
 
 class TrainingData(NamedTuple):
     """The objects, the boxes that are known not to be objects, and the scenes."""
@@ -87,6 +94,11 @@ class TrainingData(NamedTuple):
     objects: Patches
     rejected: Patches
     scenes: list[Scene]
+
+    @property
+    def is_in_scene(self) -> NDArray[np.bool_]:
+        """Whether the image of each object is among `scenes`."""
+        return np.isin(self.objects.image_indices, [scene.image_index for scene in self.scenes])
 
 
 def collect_object_sizes(dataset: Dataset) -> NDArray[np.float32]:
@@ -202,11 +214,9 @@ def split_training_data(
     has_objects = np.isin(scene_indices, data.objects.image_indices)
     held_images = np.concatenate([draw_members(scene_indices[has_objects]), draw_members(scene_indices[~has_objects])])
     is_held_object = np.isin(data.objects.image_indices, held_images)
-    is_held_object[draw_members(np.flatnonzero(~np.isin(data.objects.image_indices, scene_indices)))] = True
-    is_held_rejected, is_held_scene = (
-        np.isin(data.rejected.image_indices, held_images),
-        np.isin(scene_indices, held_images),
-    )
+    is_held_object[draw_members(np.flatnonzero(~data.is_in_scene))] = True
+    is_held_rejected = np.isin(data.rejected.image_indices, held_images)
+    is_held_scene = np.isin(scene_indices, held_images)
     training, validation = (
         TrainingData(
             data.objects[is_held_object == is_held],

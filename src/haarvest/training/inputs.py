@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -10,7 +9,7 @@ from haarvest.cascade.model import MAX_LABEL_LENGTH
 from haarvest.datasets.model import DEFAULT_LABEL, Dataset, LabelledImage, Problem
 from haarvest.datasets.reading import read_dataset, read_negatives, select_backgrounds, select_class
 from haarvest.errors import ImageError, OutputError, ParameterError
-from haarvest.files import PathLike, refuse_overwriting_inputs
+from haarvest.files import PathLike, check_file_writable, refuse_overwriting_inputs
 from haarvest.parallel import map_in_threads
 from haarvest.training.options import Profile
 
@@ -104,13 +103,9 @@ def find_output_problems(path: Path, dataset: Dataset) -> list[Problem]:
     """Return the reason, if any, that `path` cannot be written. A missing directory is not one."""
     try:
         refuse_overwriting_inputs(path, {*dataset.source_paths, *(image.path for image in dataset if image.path)})
-        if path.exists() and not path.is_file():
-            raise OSError("it is not a regular file")
-        directory = next(parent for parent in path.resolve().parents if parent.exists())
-        with tempfile.TemporaryFile(dir=directory, buffering=0) as file:
-            file.write(b"\0")
-    except OutputError:
-        return [Problem(path, None, "cannot be written: it is one of the inputs", is_fatal=True)]
-    except OSError as error:
-        return [Problem(path, None, f"cannot be written: {error.strerror or error}", is_fatal=True)]
+        check_file_writable(path)
+    except OutputError as error:
+        cause = error.__cause__
+        reason = (cause.strerror or cause) if isinstance(cause, OSError) else "it is one of the inputs"
+        return [Problem(path, None, f"cannot be written: {reason}", is_fatal=True)]
     return []

@@ -17,6 +17,8 @@ from haarvest.training.progress import Monitor
 from haarvest.training.windows import scan_scene
 
 MAX_OBJECT_IOU = 0.3
+MAX_PASS_COUNT = 30  # over the scenes, in a training step
+REJECTED_COPY_COUNT = 30  # augmented negatives per rejected box
 _MAX_IGNORED_FRACTION = 0.1  # of a negative's box
 _BATCH_SIZE = 8  # scenes between checks of the sample count; fixed, so that the thread count changes nothing
 _MIN_VISIT_COUNT = 24
@@ -55,6 +57,12 @@ class MinedNegatives(NamedTuple):
     samples: NDArray[np.uint8]
     accepted_count: int
     scanned_count: int
+
+
+class _Visit(NamedTuple):
+    scene: Scene
+    is_repeated: bool
+    seed: int
 
 
 def _map_boxes(boxes: NDArray[np.float32], matrix: NDArray[np.float64], encloses: bool) -> NDArray[np.float32]:
@@ -125,17 +133,15 @@ def _mine_scene(
     return MinedNegatives(samples, len(order) - tested_count + len(kept), round(hits.scanned_count * policy.coverage))
 
 
-def _list_visits(
-    scenes: Sequence[Scene], policy: MiningPolicy, rng: np.random.Generator
-) -> Iterator[tuple[Scene, bool, int]]:
-    """Yield (scene, whether it was visited before, seed) until a limit of `policy` is reached."""
+def _generate_visits(scenes: Sequence[Scene], policy: MiningPolicy, rng: np.random.Generator) -> Iterator[_Visit]:
+    """Yield the scenes in random order until a limit of `policy` is reached."""
     pixel_count = 0.0
     for pass_index in range(policy.max_pass_count):
         for index in rng.permutation(len(scenes)):
             if pixel_count >= policy.max_pixel_count:
                 return
             pixel_count += scenes[index].pixels.size * policy.scale**2
-            yield scenes[index], pass_index > 0, int(rng.integers(2**63))
+            yield _Visit(scenes[index], pass_index > 0, int(rng.integers(2**63)))
 
 
 def mine_negatives(
@@ -157,18 +163,17 @@ def mine_negatives(
     )
     quota = math.ceil(count / max(visit_count, 1))
 
-    def visit_scene(visit: tuple[Scene, bool, int]) -> MinedNegatives:
+    def visit_scene(visit: _Visit) -> MinedNegatives:
         monitor.check()
-        scene, is_revisit, seed = visit
-        scene_rng = np.random.default_rng(seed)
-        scene = transform_scene(scene, policy.flips, is_revisit, scene_rng)
+        scene_rng = np.random.default_rng(visit.seed)
+        scene = transform_scene(visit.scene, policy.flips, visit.is_repeated, scene_rng)
         if cascade is None:
             return _draw_windows(scene, geometry, policy.scale, quota, scene_rng)
         return _mine_scene(cascade, scene, geometry, policy, quota, scene_rng)
 
     distinct: dict[bytes, None] = {}
     accepted_count = scanned_count = 0
-    for visits in itertools.batched(_list_visits(scenes, policy, rng), _BATCH_SIZE, strict=False):
+    for visits in itertools.batched(_generate_visits(scenes, policy, rng), _BATCH_SIZE, strict=False):
         for result in map_in_threads(visit_scene, visits, thread_count):
             distinct |= dict.fromkeys(map(np.ndarray.tobytes, result.samples))
             accepted_count, scanned_count = accepted_count + result.accepted_count, scanned_count + result.scanned_count

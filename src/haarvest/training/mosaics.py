@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from haarvest.boxes import convert_to_xyxy
+from haarvest.datasets.model import NO_BOXES
 from haarvest.imaging.warp import create_crop_matrices, warp_crops
 from haarvest.training.data import Geometry, Patches, Scene, TrainingData
 
-_NO_BOXES = np.empty((0, 4), np.float32)
 _SMALL_AREA_RATIO = 16  # A background of fewer windows than this is tiled, since few windows fit in it.
 _TILES_PER_SIDE = 5
 _SEPARATE_CELLS = ((1, 1), (3, 1), (1, 3), (3, 3))
@@ -41,7 +41,7 @@ def _tile_backgrounds(backgrounds: list[Scene], rng: np.random.Generator) -> lis
     mosaics = []
     while tiles:
         side = min(math.isqrt(len(tiles)), _TILES_PER_SIDE)
-        mosaics.append(Scene(_join_tiles([tiles.pop() for _ in range(side**2)], side), _NO_BOXES, _NO_BOXES))
+        mosaics.append(Scene(_join_tiles([tiles.pop() for _ in range(side**2)], side), NO_BOXES, NO_BOXES))
     return mosaics
 
 
@@ -62,7 +62,7 @@ def _tile_objects(
         tiles[row * _TILES_PER_SIDE + column] = tile
     sizes = objects.sizes * (scale / scales[:, None])
     xyxy = convert_to_xyxy(np.hstack([(cells + 0.5) * size - sizes / 2, sizes])).astype(np.float32)
-    return Scene(_join_tiles(tiles, _TILES_PER_SIDE), xyxy, _NO_BOXES)
+    return Scene(_join_tiles(tiles, _TILES_PER_SIDE), xyxy, NO_BOXES)
 
 
 def create_scenes(
@@ -79,7 +79,7 @@ def create_scenes(
     if small:
         scenes += _tile_backgrounds(small, rng)
     if backgrounds:
-        is_in_scene = np.isin(data.objects.image_indices, [scene.image_index for scene in data.scenes])
+        is_in_scene = data.is_in_scene
         count = max(_TARGET_OBJECT_COUNT - np.count_nonzero(is_in_scene), 0)
         for rows in itertools.batched(
             rng.permutation(np.flatnonzero(~is_in_scene))[:count], len(_SEPARATE_CELLS), strict=False

@@ -201,6 +201,8 @@ def create_options(values: Mapping[str, Any]) -> TrainingOptions:
                 messages.append(f"{name} applies to profile={scope!r}, not to profile={options.profile!r}")
             elif not options.verifier:
                 messages.append(f"{name} requires verifier=True")
+    if options.object_size and options.window_size and np.greater(options.object_size, options.window_size).any():
+        messages.append(f"object_size={options.object_size} must fit in window_size={options.window_size}")
     if options.verifier and options.profile != "native":
         messages.append("verifier=True requires profile='native': OpenCV cannot run a verifier")
     if messages:

@@ -108,9 +108,10 @@ def sample_positives(
     """Return `count` samples of `geometry.sample_size`, in random order. Each object is used about equally often."""
     rows = np.resize(rng.permutation(len(objects)), count)
     samples = np.empty((count, *geometry.sample_size[::-1]), np.uint8)
+    seeds = {start: int(rng.integers(2**63)) for start in range(0, count, _CHUNK_SIZE)}
 
-    def fill_chunk(job: tuple[int, int]) -> None:
-        chunk, chunk_rng = slice(job[0], job[0] + _CHUNK_SIZE), np.random.default_rng(job[1])
+    def fill_chunk(start: int) -> None:
+        chunk, chunk_rng = slice(start, start + _CHUNK_SIZE), np.random.default_rng(seeds[start])
         samples[chunk] = _warp_patches(objects[rows[chunk]], geometry, augmentation, chunk_rng)
         if augmentation.mixing > 0:
             _mix_regions(samples[chunk], augmentation.mixing, chunk_rng)
@@ -120,9 +121,7 @@ def sample_positives(
             _reduce_contrast(samples[chunk], augmentation.min_contrast, chunk_rng)
         _cut_by_border(samples[chunk], augmentation.border_cut, chunk_rng)
 
-    map_in_threads(
-        fill_chunk, [(start, int(rng.integers(2**63))) for start in range(0, count, _CHUNK_SIZE)], thread_count
-    )
+    map_in_threads(fill_chunk, seeds, thread_count)
     return samples
 
 

@@ -1,4 +1,4 @@
-"""Default settings as functions of the number of objects."""
+"""Default settings that both methods derive from the objects."""
 
 import math
 from collections.abc import Mapping
@@ -7,7 +7,9 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from haarvest.training.data import Geometry, Patches
 from haarvest.training.options import TrainingOptions
+from haarvest.training.samples import is_flip_safe
 
 OBJECT_COUNTS = (20, 500, 20_000, 100_000)
 _COUNT_MULTIPLE = 32
@@ -23,6 +25,14 @@ def interpolate_schedule(
         is_count = min(points) > _COUNT_MULTIPLE
         values[name] = _COUNT_MULTIPLE * round(value / _COUNT_MULTIPLE) if is_count else round(value, 4)
     return values
+
+
+def derive_flips(objects: Patches, geometry: Geometry, options: TrainingOptions) -> dict[str, bool]:
+    """Return `flip` and `flip_vertical`, except for those that `options` sets."""
+    axes = {"flip": 0, "flip_vertical": 1}
+    return {
+        name: is_flip_safe(objects, geometry, axis) for name, axis in axes.items() if getattr(options, name) is None
+    }
 
 
 def select_given_options(options: TrainingOptions, settings_type: type[msgspec.Struct]) -> dict[str, Any]:

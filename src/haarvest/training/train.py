@@ -63,7 +63,7 @@ def train_cascade(
             complete. With `output`, the default is that path plus ".checkpoint".
         restart: Ignore an existing checkpoint.
         time_limit: Stop after about this many seconds.
-        threads: The number of threads, by default one per CPU. It does not change the model.
+        threads: The number of threads, by default one per CPU. It changes only a verifier.
         on_progress: Receives each `Progress`, possibly in another thread. Without it, problems become warnings.
         cancel: Stop when this event is set.
         **options: `seed`, `verifier`, and the other fields of `TrainingOptions`.

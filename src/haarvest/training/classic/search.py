@@ -7,14 +7,14 @@ serves several rounds. The pool holds random features, the best earlier ones, an
 import numpy as np
 from numpy.typing import NDArray
 
-from haarvest.boosting.binning import BinnedColumns, bin_by_quantiles, bin_uniformly
+from haarvest.boosting.binning import BYTE_BIN_COUNT, BinnedColumns, bin_by_quantiles, bin_uniformly
 from haarvest.boosting.booster import Booster, Subsample
 from haarvest.boosting.rules import select_criterion
 from haarvest.boosting.trees import grow_tree
 from haarvest.cascade.features import FeatureSpace, convert_to_rectangles
 from haarvest.cascade.windows import WindowIntegrals
 from haarvest.parallel import map_in_threads
-from haarvest.training.classic.settings import ClassicSettings
+from haarvest.training.classic.settings import TILTED_FEATURE_SETS, ClassicSettings
 from haarvest.training.progress import Monitor
 
 _POOL_BIN_COUNT = 32
@@ -42,7 +42,7 @@ class FeatureSearch:
         self._windows, self._booster, self._settings, self._rng = windows, booster, settings, rng
         self._thread_count, self._monitor = thread_count, monitor
         self._space = FeatureSpace(settings.window_size, settings.feature_set)
-        self._has_tilted = settings.feature_set in ("lienhart", "all")
+        self._has_tilted = settings.feature_set in TILTED_FEATURE_SETS
         self._is_exact = settings.split_search == "exact"
         self._is_exhaustive = settings.candidate_count >= len(self._space)
         self._integrals = WindowIntegrals(windows, has_tilted=self._has_tilted)
@@ -56,7 +56,7 @@ class FeatureSearch:
             # The weights change most in the first rounds.
             self._pool_expiry += 1 if self._is_exhaustive else min(self._round_count + 2, _MAX_ROUNDS_PER_POOL)
         else:
-            impurities = self._rank(self._pool)
+            impurities = self._compute_impurities(self._pool)
         self._round_count += 1
         columns = np.argsort(impurities, kind="stable")[:_SHORTLIST_SIZE]
         if depth > 1:  # A good feature below the root need not be a good stump.
@@ -66,7 +66,7 @@ class FeatureSearch:
             columns = np.union1d(columns[: _SHORTLIST_SIZE // 3], tree.columns[tree.columns >= 0])
         features = self._features[columns]
         self._parents = np.concatenate([features, self._parents])[: self._parent_count]
-        return features, self._bin_features(features, self._integrals, 256)
+        return features, self._bin_features(features, self._integrals, BYTE_BIN_COUNT)
 
     @property
     def _parent_count(self) -> int:
@@ -84,7 +84,7 @@ class FeatureSearch:
         size = max(_CHUNK_VALUES // len(integrals), _SHORTLIST_SIZE)
         return _join_columns(map_in_threads(bin_chunk, range(0, len(features), size), self._thread_count))
 
-    def _rank(self, columns: BinnedColumns) -> NDArray[np.float64]:
+    def _compute_impurities(self, columns: BinnedColumns) -> NDArray[np.float64]:
         return self._booster.compute_impurities(columns, self._subsample, self._thread_count)
 
     def _draw_pool(self) -> NDArray[np.float64]:
@@ -106,7 +106,7 @@ class FeatureSearch:
             self._monitor.check()
             parts.append(self._bin_features(candidates, integrals, _POOL_BIN_COUNT))
             features = np.concatenate([features, candidates])
-            impurities = np.concatenate([impurities, self._rank(parts[-1])])
+            impurities = np.concatenate([impurities, self._compute_impurities(parts[-1])])
             if len(features) > 2 * capacity:
                 best = np.argsort(impurities, kind="stable")[:capacity]
                 bins, edges = _join_columns(parts)

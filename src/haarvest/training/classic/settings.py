@@ -11,14 +11,14 @@ from haarvest.datasets.model import Dataset
 from haarvest.errors import ParameterError
 from haarvest.training.data import Geometry, Patches, collect_object_sizes
 from haarvest.training.options import TrainingOptions
-from haarvest.training.samples import is_flip_safe
-from haarvest.training.schedule import interpolate_schedule, select_given_options
+from haarvest.training.schedule import derive_flips, interpolate_schedule, select_given_options
 
 _WINDOW_SIDE_RANGE = (16, 24)  # pixels, for the geometric mean of the width and the height
 _MAX_ASPECT_RATIO = 7
 _MAX_INTEGRAL_BYTES = 400_000_000  # of the samples of a stage, unless their counts are given
 _INTEGRAL_BYTE_LIMIT = 16e9
 _MIN_VALIDATED_COUNT = 50
+TILTED_FEATURE_SETS = ("lienhart", "all")
 
 _SCHEDULE: dict[str, tuple[float, ...]] = {
     "positive_count": (2000, 4000, 30_000, 40_000),
@@ -80,8 +80,6 @@ def derive_geometry(dataset: Dataset, options: TrainingOptions) -> Geometry:
     shape = side * aspect_ratio ** np.array([0.5, -0.5])
     width, height = options.window_size or options.object_size or np.rint(shape).astype(int).tolist()
     object_size = np.array(options.object_size or shape * ((width, height) / shape).min(), np.float64).round(2)
-    if (object_size > (width, height)).any():
-        raise ParameterError(f"object_size={options.object_size} must fit in window_size={options.window_size}")
     return Geometry((width, height), (float(object_size[0]), float(object_size[1])))
 
 
@@ -94,14 +92,12 @@ def derive_settings(objects: Patches, geometry: Geometry, options: TrainingOptio
     values["validation_fraction"] = round(min(0.1, 500 / len(objects)), 4) * (len(objects) >= _MIN_VALIDATED_COUNT)
     if options.stage_detection_rate is not None:
         values["first_detection_rate"] = options.stage_detection_rate
-    plane_count = 2 if options.feature_set in ("lienhart", "all") else 1
+    plane_count = 2 if options.feature_set in TILTED_FEATURE_SETS else 1
     sample_bytes = 4 * plane_count * (geometry.window_size[0] + 1) * (geometry.window_size[1] + 1)
     count_names = ("positive_count", "negative_count", "subsample_size")
     reduction = max(1, sample_bytes * sum(values[name] for name in count_names) / _MAX_INTEGRAL_BYTES)
     values |= {name: round(values[name] / reduction) for name in count_names}
-    for axis, name in enumerate(("flip", "flip_vertical")):
-        if getattr(options, name) is None:
-            values[name] = is_flip_safe(objects, geometry, axis)
+    values |= derive_flips(objects, geometry, options)
     values |= select_given_options(options, ClassicSettings)
     if (stage_bytes := sample_bytes * (values["positive_count"] + values["negative_count"])) > _INTEGRAL_BYTE_LIMIT:
         raise ParameterError(

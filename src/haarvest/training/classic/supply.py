@@ -10,16 +10,14 @@ from haarvest.cascade.windows import compute_norms
 from haarvest.detection.windows import classify_windows
 from haarvest.training.classic.settings import ClassicSettings
 from haarvest.training.data import Geometry, Patches, TrainingData
-from haarvest.training.mining import MiningPolicy, mine_negatives
+from haarvest.training.mining import MAX_PASS_COUNT, REJECTED_COPY_COUNT, MiningPolicy, mine_negatives
 from haarvest.training.mosaics import create_scenes
 from haarvest.training.progress import Monitor
 from haarvest.training.samples import Augmentation, sample_positives
 
 MIN_DEVIATION = 10  # OpenCV rejects a window with less contrast.
-_MAX_PASS_COUNT = 30
 _MIN_VISIT_COUNT, _MAX_VISIT_COUNT, _VISITS_PER_INVERSE_RATIO = 64, 400, 4  # scenes that share one request
 _MAX_REDRAW_FACTOR = 3
-_REJECTED_COPY_COUNT = 30
 
 
 class Negatives(NamedTuple):
@@ -43,11 +41,9 @@ class SampleSupply:
         held_out, data = data.objects[is_held_out], data._replace(objects=data.objects[~is_held_out])
         self._validation_windows = sample_positives(held_out, geometry, Augmentation(), len(held_out), rng)
         self._scenes = create_scenes(data, geometry, rng)
-        self._objects, self._rejected = data.objects, data.rejected
         flips = settings.flip, settings.flip_vertical
-        for axis in np.flatnonzero(flips).tolist():
-            self._objects, self._rejected = self._objects.add_mirrored(axis), self._rejected.add_mirrored(axis)
-        self._policy = MiningPolicy(settings.mining_pixel_count, _MAX_PASS_COUNT, flips=flips)
+        self._objects, self._rejected = data.objects.add_flips(flips), data.rejected.add_flips(flips)
+        self._policy = MiningPolicy(settings.mining_pixel_count, MAX_PASS_COUNT, flips=flips)
 
     def compute_margins(self, cascade: Cascade, windows: NDArray[np.uint8]) -> NDArray[np.float64]:
         """Return the last stage's sum minus its threshold, or -inf for a rejected window."""
@@ -94,7 +90,7 @@ class SampleSupply:
         new = mined.samples if cascade is not None else self.select_accepted(None, mined.samples)
         parts = [new]
         if len(self._rejected):
-            copy_count = min(_REJECTED_COPY_COUNT * len(self._rejected), total // 4 + 1)
+            copy_count = min(REJECTED_COPY_COUNT * len(self._rejected), total // 4 + 1)
             parts.append(self._draw_accepted(cascade, self._rejected, copy_count, rng))
         windows = np.concatenate([*parts, kept])
         first_rows = {window.tobytes(): row for row, window in reversed(list(enumerate(windows)))}

@@ -16,7 +16,7 @@ from haarvest.datasets.model import Dataset
 from haarvest.detection.merging import REFERENCE_SCALE_FACTOR
 from haarvest.training.data import collect_object_sizes, load_training_data
 from haarvest.training.method import Status
-from haarvest.training.mining import MiningPolicy, mine_negatives
+from haarvest.training.mining import MAX_PASS_COUNT, REJECTED_COPY_COUNT, MiningPolicy, mine_negatives
 from haarvest.training.native.calibration import fit_calibration
 from haarvest.training.native.chain import Chain, join_chains
 from haarvest.training.native.growth import MIN_NEGATIVE_COUNT, SoftBooster
@@ -29,8 +29,6 @@ from haarvest.training.progress import Monitor
 from haarvest.training.samples import Augmentation, sample_positives
 
 _MAX_KEPT_FRACTION = 2 / 3  # of the negatives, from the previous step
-_REJECTED_COPY_COUNT = 30
-_MAX_PASS_COUNT = 30
 _MAX_UNMINED_FACTOR = 1.4  # between the model's min_size and the smallest windows that are mined
 _FULL_COVERAGE_WEAK_COUNT = 128
 _THRESHOLD_PIXEL_COUNT = 4e6
@@ -67,7 +65,7 @@ class NativeMethod:
         enlargement = geometry.object_size[1] / settings.min_size[1]
         self._policy = MiningPolicy(
             settings.mining_pixel_count,
-            _MAX_PASS_COUNT,
+            MAX_PASS_COUNT,
             scale=max(1.0, 1 / (settings.size_margin * median_scale), enlargement / _MAX_UNMINED_FACTOR),
             flips=(settings.flip, settings.flip_vertical),
         )
@@ -109,7 +107,7 @@ class NativeMethod:
     ) -> tuple[Chain, NDArray[np.uint8]]:
         """Return the longer chain, and the `negatives` that it still accepts."""
         plan, settings, thread_count = self._plans[step.chain_index], self.settings, self._thread_count
-        rejected_count = min(_REJECTED_COPY_COUNT * len(plan.rejected), step.scale_count(settings.negative_count) // 2)
+        rejected_count = min(REJECTED_COPY_COUNT * len(plan.rejected), step.scale_count(settings.negative_count) // 2)
         positives, rejected = (
             sample_positives(patches, self._geometry, self._augmentation, count, rng, thread_count)
             for patches, count in (
@@ -181,15 +179,11 @@ class NativeMethod:
         if not (leaves := self._list_leaves(state, model_index)):
             return None
         scenes = select_subset(self._plans[leaves[0]].scenes, _THRESHOLD_PIXEL_COUNT)
-        arguments = (
-            scenes,
-            self._geometry,
-            self._policy.scale,
-            self.settings.hit_rate / len(leaves),
-            self.settings.pruning_loss,
-            self._thread_count,
-        )
-        chains = [prune_chain(state.chains[index], *arguments) for index in leaves]
+        scale, hit_rate, loss = self._policy.scale, self.settings.hit_rate / len(leaves), self.settings.pruning_loss
+        chains = [
+            prune_chain(state.chains[index], scenes, self._geometry, scale, hit_rate, loss, self._thread_count)
+            for index in leaves
+        ]
         trunk = self._list_chains(state, model_index)[0]
         if len(chains[0]) == len(trunk):
             return join_chains(chains, self._geometry)

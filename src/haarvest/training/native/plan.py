@@ -62,10 +62,10 @@ def create_plan(
     """Return the chains of one model for each of `parts`, and the steps that train them, in order."""
     chains: list[ChainPlan] = []
     steps: list[Step] = []
+    flips = settings.flip, settings.flip_vertical
     for model_index, data in enumerate(parts):
-        objects, rejected, scenes = data.objects, data.rejected, create_scenes(data, geometry, rng, is_crowded=True)
-        for axis in np.flatnonzero([settings.flip, settings.flip_vertical]).tolist():
-            objects, rejected = objects.add_mirrored(axis), rejected.add_mirrored(axis)
+        objects, rejected = data.objects.add_flips(flips), data.rejected.add_flips(flips)
+        scenes = create_scenes(data, geometry, rng, is_crowded=True)
         has_branches = settings.branch_count > 1 and settings.shared_weak_count < settings.weak_count
         trunk_length = settings.shared_weak_count if has_branches else settings.weak_count
         steps += _list_steps(len(chains), 0, trunk_length)

@@ -12,8 +12,7 @@ from haarvest.imaging.channels import HALO
 from haarvest.training.data import Geometry, TrainingData, collect_object_sizes
 from haarvest.training.native.clustering import count_shapes
 from haarvest.training.options import TrainingOptions
-from haarvest.training.samples import is_flip_safe
-from haarvest.training.schedule import interpolate_schedule, select_given_options
+from haarvest.training.schedule import derive_flips, interpolate_schedule, select_given_options
 
 _MIN_OBJECT_SIDE, _MAX_OBJECT_SIDE = 24, 32  # pixels, for the geometric mean of the width and the height
 _CONTEXT_FRACTION = 0.2  # of that mean, added to the object's width and height
@@ -117,19 +116,17 @@ def derive_geometry(dataset: Dataset, options: TrainingOptions) -> Geometry:
             f"window_size={width, height} must have even sides from {MIN_WINDOW_SIDE} to {MAX_WINDOW_SIDE} "
             "with profile='native'"
         )
-    if options.window_size is not None:
-        if options.object_size is None:
-            object_size *= ((width, height) / extent).min()
-        elif (object_size > (width, height)).any():
-            raise ParameterError(f"object_size={options.object_size} must fit in window_size={options.window_size}")
+    if options.window_size is not None and options.object_size is None:
+        object_size *= ((width, height) / extent).min()
     object_width, object_height = object_size.round(2).clip(1, (width, height)).tolist()
     return Geometry((width, height), (object_width, object_height), HALO)
 
 
 def _has_constant_lighting(data: TrainingData) -> bool:
     """Return whether absolute contrast is a reliable cue, as under a microscope. Crops may have been normalized."""
-    is_in_scene = np.isin(data.objects.image_indices, [scene.image_index for scene in data.scenes])
-    return bool(is_in_scene.mean() > 0.5 and data.objects.pixels.mean(axis=(1, 2)).std() < _MAX_CONTROLLED_DEVIATION)
+    return bool(
+        data.is_in_scene.mean() > 0.5 and data.objects.pixels.mean(axis=(1, 2)).std() < _MAX_CONTROLLED_DEVIATION
+    )
 
 
 def derive_settings(
@@ -141,9 +138,7 @@ def derive_settings(
     if not _has_constant_lighting(data):
         values["mixed_fraction"] = 0.0
     values["branch_count"] = count_shapes(data.objects.sizes)
-    for axis, name in enumerate(("flip", "flip_vertical")):
-        if getattr(options, name) is None:
-            values[name] = is_flip_safe(data.objects, geometry, axis)
+    values |= derive_flips(data.objects, geometry, options)
     values |= select_given_options(options, NativeSettings)
     # A stray tiny box must not make every scan enlarge its image, so the smallest 0.5% are left out.
     scales = values["size_margin"] * geometry.compute_scales(collect_object_sizes(dataset))

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from haarvest.datasets.model import Dataset, LabelledImage
+from haarvest.datasets.model import NO_BOXES, Dataset, LabelledImage
 from haarvest.detection.crops import Floats, convert_to_frames, prepare_pixels
 from haarvest.imaging.grayscale import convert_to_gray
 from haarvest.parallel import map_in_threads
@@ -19,7 +19,6 @@ from haarvest.training.verifier.batches import Samples
 _PATCH_MARGIN = 0.7  # on each side of the box, in units of its scale
 _MIN_PATCH_SCALE = 36  # A larger object is reduced by an integer factor, to at least this many pixels.
 _MAX_TOTAL_SCENE_PIXELS = 500_000_000
-_NO_BOXES = np.empty((0, 4), np.float32)
 
 
 class VerifierData(NamedTuple):
@@ -34,9 +33,9 @@ def _reduce_pixels(pixels: NDArray[np.uint8], factor: int) -> NDArray[np.uint8]:
     return prepare_pixels(np.array(Image.fromarray(pixels).reduce(factor) if factor > 1 else pixels))
 
 
-def _create_image(pixels: NDArray[np.uint8], xyxy: Floats, **fields: object) -> LabelledImage:
+def _create_image(pixels: NDArray[np.uint8], xyxy: Floats, ignored: Floats = NO_BOXES, **fields: Any) -> LabelledImage:
     size = (pixels.shape[1], pixels.shape[0])
-    return LabelledImage(None, size, xyxy, ("",) * len(xyxy), pixels=pixels, **{"ignored": _NO_BOXES, **fields})  # type: ignore[arg-type]
+    return LabelledImage(None, size, xyxy, ("",) * len(xyxy), ignored, pixels=pixels, **fields)
 
 
 def _cut_patch(pixels: NDArray[np.uint8], box: Floats, keypoints: Floats | None, is_crop: bool) -> LabelledImage:
@@ -99,9 +98,9 @@ def load_verifier_data(
         else:
             training.scenes.extend(part.scenes)
             training.patches.extend(part.patches)
-    loose_patches = [patch for part in parts if not part.scenes for patch in part.patches]
-    held_indices = draw_indices(len(loose_patches), max(len(held.scenes), 20))  # about one object per scene
-    for index, patch in enumerate(loose_patches):
+    sceneless_patches = [patch for part in parts if not part.scenes for patch in part.patches]
+    held_indices = draw_indices(len(sceneless_patches), max(len(held.scenes), 20))  # about one object per scene
+    for index, patch in enumerate(sceneless_patches):
         (held if index in held_indices else training).patches.append(patch)
     training.rejected.extend(patch for part in parts for patch in part.rejected)
     return training, held
