@@ -1,6 +1,6 @@
 """CPU time to reach the hit rate and the acceptance ratio of `opencv_traincascade`, on the same samples.
 
-    python benchmarks/classic_training.py --peer PATH/opencv_traincascade --work-directory DIRECTORY
+    python -m benchmarks.classic_training --peer PATH/opencv_traincascade --work-directory DIRECTORY
 
 The peer is part of OpenCV 3.4. It takes about 8 minutes and up to 4 GB per task, so its model and its CPU time are kept
 in the work directory and reused. Both trainers use one thread, stumps, the five Viola-Jones feature types, Gentle
@@ -22,6 +22,7 @@ import numpy as np
 from PIL import Image
 
 import haarvest
+from benchmarks.common import get_data_directory
 from haarvest.datasets import Dataset, LabelledImage
 from haarvest.detection.pyramid import create_pyramid
 from haarvest.detection.scan import count_windows
@@ -125,7 +126,7 @@ def main():
     cv2.setNumThreads(1)
     for name in arguments.task or TASKS:
         task, directory = TASKS[name], arguments.work_directory / name
-        crops, background_paths = read_samples(name, Path(os.environ["HAARVEST_DATA"]).resolve())
+        crops, background_paths = read_samples(name, get_data_directory().resolve())
         if not (directory / "cpu_seconds.json").exists():
             run_peer(arguments.peer, task, crops, background_paths, directory)
         backgrounds = [cv2.imread(str(path), cv2.IMREAD_GRAYSCALE) for path in background_paths]

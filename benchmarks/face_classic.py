@@ -4,14 +4,10 @@ It reads the data under `HAARVEST_DATA`. Recall is in percent, ranked by neighbo
 """
 
 import argparse
-import os
-from dataclasses import replace
-from pathlib import Path
 
 import cv2
 
-import haarvest
-from benchmarks.faces import create_opencv_cascade, print_breakdown, print_recalls, print_times
+from benchmarks.faces import create_opencv_cascade, print_breakdown, print_recalls, print_times, read_set
 from haarvest.cascade.files import resolve_model_path
 
 DEFAULT_NEIGHBOR_COUNT = 4  # OpenCV's default minNeighbors=3 keeps groups of this many hits.
@@ -26,15 +22,12 @@ def main() -> None:
     cv2.setNumThreads(1)
     detect, peer = create_opencv_cascade(resolve_model_path(arguments.model)), create_opencv_cascade()
     for section in arguments.sections:
-        name = "fddb" if section == "speed" else section
-        images = haarvest.read_dataset(Path(os.environ["HAARVEST_DATA"], "faces", name, "truth.json")).images
-        images = images[::30] if section == "speed" else images
-        dataset = haarvest.Dataset([replace(image, pixels=haarvest.read_image(image.path)) for image in images])
         if section == "speed":
-            photos = [image.pixels for image in dataset]
+            photos = [image.pixels for image in read_set("fddb", step=30)]
             print_times("FDDB", {"frontalface_alt2": peer, "face-classic": detect}, photos, repeat_count=2)
             continue
         print(f"{section}:")
+        dataset = read_set(section)
         print_breakdown(print_recalls("face-classic", dataset, detect, DEFAULT_NEIGHBOR_COUNT))
         if arguments.peers:
             print_recalls("frontalface_alt2", dataset, peer, DEFAULT_NEIGHBOR_COUNT)

@@ -6,8 +6,6 @@ It reads the data under `HAARVEST_DATA`. Recall is in percent, after the boxes a
 import argparse
 import dataclasses
 import itertools
-import os
-import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -16,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import haarvest
+from benchmarks.common import get_data_directory, time_functions
 from haarvest.boxes import Detections, compute_iou, convert_to_xyxy
 from haarvest.datasets import Dataset, LabelledImage
 from haarvest.evaluation import Evaluation, score_detections
@@ -26,6 +25,12 @@ type Detect = Callable[[Pixels], Detections]
 
 FALSE_POSITIVE_COUNTS = (10, 31, 100)
 OPENCV_MODEL = Path(cv2.data.haarcascades, "haarcascade_frontalface_alt2.xml")
+
+
+def read_set(name: str, step: int = 1) -> Dataset:
+    """Return every `step`-th image of a set, decoded to RGB."""
+    images = haarvest.read_dataset(get_data_directory() / "faces" / name / "truth.json").images[::step]
+    return Dataset([dataclasses.replace(image, pixels=haarvest.read_image(image.path)) for image in images])
 
 
 def create_detections(xywh: object, confidence: object) -> Detections:
@@ -78,15 +83,10 @@ def create_frame(photos: Sequence[Pixels]) -> Pixels:
 
 def print_times(title: str, detectors: dict[str, Detect], images: Sequence[Pixels], repeat_count: int = 3) -> None:
     """Print the mean over `images` of the best time of interleaved runs, and its ratio to the first detector's."""
-    seconds = np.empty((repeat_count, len(images), len(detectors)))
-    for repeat, index, column in np.ndindex(seconds.shape):
-        start = time.perf_counter()
-        list(detectors.values())[column](images[index])
-        seconds[repeat, index, column] = time.perf_counter() - start
-    means = seconds.min(axis=0).mean(axis=0)
+    means = time_functions(list(detectors.values()), images, repeat_count)
     print(title)
     for name, mean in zip(detectors, means, strict=True):
-        print(f"  {name:32} {1000 * mean:7.2f} ms  {mean / means[0]:5.2f}x")
+        print(f"  {name:32} {mean:7.2f} ms  {mean / means[0]:5.2f}x")
 
 
 def print_recalls(name: str, dataset: Dataset, detect: Detect, min_confidence: float | None = None) -> Evaluation:
@@ -123,14 +123,8 @@ class Benchmark:
     """Each `measure_` method is a section."""
 
     def __init__(self, model: str, yunet_path: Path | None, has_peers: bool) -> None:
-        self.directory = Path(os.environ["HAARVEST_DATA"], "faces")
         self.detector = haarvest.Detector(model, threads=1)
         self.yunet_path, self.has_peers = yunet_path, has_peers
-
-    def read_set(self, name: str, step: int = 1) -> Dataset:
-        """Return every `step`-th image of a set, decoded to RGB."""
-        images = haarvest.read_dataset(self.directory / name / "truth.json").images[::step]
-        return Dataset([dataclasses.replace(image, pixels=haarvest.read_image(image.path)) for image in images])
 
     def create_scorer(self, **options: object) -> Detect:
         return self.detector.replace(min_confidence=0, **options).detect
@@ -144,7 +138,7 @@ class Benchmark:
             )
 
     def measure_fddb(self) -> None:
-        dataset, threshold = self.read_set("fddb"), self.detector.options.min_confidence
+        dataset, threshold = read_set("fddb"), self.detector.options.min_confidence
         detect = self.create_scorer()
         print_breakdown(print_recalls("face", dataset, detect, threshold))
         print_recalls("face, verify=False", dataset, self.create_scorer(verify=False), threshold)
@@ -153,17 +147,17 @@ class Benchmark:
         self.print_peer_recalls(dataset)
 
     def measure_cmu(self) -> None:
-        dataset = self.read_set("cmu")
+        dataset = read_set("cmu")
         print_recalls("face, min_size=16", dataset, self.create_scorer(min_size=16))
         self.print_peer_recalls(dataset, opencv_factor=1.5)
 
     def measure_validation(self) -> None:
-        dataset = self.read_set("validation")
+        dataset = read_set("validation")
         print_breakdown(print_recalls("face", dataset, self.create_scorer(), self.detector.options.min_confidence))
         self.print_peer_recalls(dataset)
 
     def read_rotated_set(self, step: int = 1) -> Dataset:
-        dataset = self.read_set("fddb", step)
+        dataset = read_set("fddb", step)
         angles = np.random.default_rng(0).uniform(0, 360, len(dataset))
         return Dataset([rotate_image(image, image.pixels, angle) for image, angle in zip(dataset, angles, strict=True)])
 
@@ -171,7 +165,7 @@ class Benchmark:
         print_recalls("face, rotations=all", self.read_rotated_set(), self.create_scorer(rotations="all"))
 
     def measure_keypoints(self) -> None:
-        sheets = haarvest.read_dataset(self.directory / "crops/mtfl.json")
+        sheets = haarvest.read_dataset(get_data_directory() / "faces/crops/mtfl.json")
         (sheet,) = (image for image in sheets if image.path.name == KEYPOINT_TEST_SHEET)
         detections = self.detector.detect(sheet.path)
         iou = compute_iou(sheet.xyxy, detections.xyxy)
@@ -184,7 +178,7 @@ class Benchmark:
     def measure_speed(self) -> None:
         if self.yunet_path is None:
             raise SystemExit("the speed section needs --yunet")
-        photos = [image.pixels for image in self.read_set("fddb", step=10)]
+        photos = [image.pixels for image in read_set("fddb", step=10)]
         yunet, opencv = create_yunet(self.yunet_path, 0.9), create_opencv_cascade()
         detectors = {"face": self.detector.detect, "face, verify=False": self.detector.replace(verify=False).detect}
         print_times("FDDB", detectors | {"YuNet": yunet}, photos)
@@ -197,7 +191,7 @@ class Benchmark:
     def measure_rotation_speed(self) -> None:
         detectors = {"face": self.detector.detect, "face, rotations=all": self.detector.replace(rotations="all").detect}
         print_times("rotated FDDB", detectors, [image.pixels for image in self.read_rotated_set(step=25)], 2)
-        print_times("FDDB", detectors, [image.pixels for image in self.read_set("fddb", step=25)], 2)
+        print_times("FDDB", detectors, [image.pixels for image in read_set("fddb", step=25)], 2)
 
 
 def main() -> None:

@@ -6,7 +6,6 @@ import functools
 import itertools
 import json
 import math
-import os
 import sys
 import tempfile
 import time
@@ -18,14 +17,16 @@ import cv2
 import numpy as np
 from PIL import Image
 
+from benchmarks.common import get_data_directory
 from benchmarks.processes import DETECT_COMMAND, MODEL, measure_process
 from haarvest import Detector, Tracker, read_dataset, read_image, read_video
 from haarvest.boxes import compute_iou, convert_to_xyxy
+from haarvest.files import replace_atomically
 from haarvest.video import Redactor
 from tests.video.clips import encode_clip
 from tests.video.scenes import Actor, cut_head, find_track_id, render_frames
 
-DATA = Path(os.environ["HAARVEST_DATA"])
+DATA = get_data_directory()
 DAVID = DATA / "video/david.webm"
 FIRST_LABELLED_INDEX = 299
 TRACK_COMMAND = [*DETECT_COMMAND[:-1], "track"]
@@ -150,7 +151,7 @@ def write_full_hd_loop(path: Path) -> None:
         Actor(read_heads()[0], lambda frame: (600 + 200 * swing(frame), 500 + 50 * swing(frame, 2), 240, 0)),
         Actor(read_heads()[1], lambda frame: (1400 - 100 * swing(frame), 600, 110 + 20 * swing(frame), 0)),
     ]
-    with av.open(path, "w") as container:
+    with replace_atomically(path) as temporary, av.open(temporary, "w", "mp4") as container:
         stream = container.add_stream("libx264", 30, {"preset": "fast", "b": "8M"}, width=1920, height=1080)
         for pixels, _ in render_frames(pan, actors, LOOP_LENGTH):
             container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, "rgb24")))
@@ -163,7 +164,7 @@ def get_full_hd_video(frame_count: int) -> Path:
     if not loop.exists():
         write_full_hd_loop(loop)
     if not path.exists():
-        with av.open(path, "w") as output:
+        with replace_atomically(path) as temporary, av.open(temporary, "w", "mp4") as output:
             for repetition in range(math.ceil(frame_count / LOOP_LENGTH)):
                 with av.open(loop) as source:
                     if repetition == 0:
