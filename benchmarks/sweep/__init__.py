@@ -1,0 +1,1 @@
+"""Times every command and public function on a small and a large input, beside its peer."""

@@ -1,0 +1,174 @@
+# ruff: noqa: N806
+"""The scikit-learn estimators and the boosting core."""
+
+import functools
+import warnings
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import sklearn.ensemble as peer
+from sklearn.base import clone
+from sklearn.preprocessing import KBinsDiscretizer
+from sklearn.tree import DecisionTreeClassifier
+
+from benchmarks.sweep.timing import Case, Input
+from haarvest import boosting
+from haarvest.ensemble import (
+    AdaBoostClassifier,
+    BaggingClassifier,
+    FilterBoostingClassifier,
+    decompose_bias_variance,
+    select_uncertain_samples,
+)
+
+ROUND_COUNT = 20
+warnings.filterwarnings("ignore", "Bins whose width")  # KBinsDiscretizer, on the integer features.
+
+
+class Table(NamedTuple):
+    X: np.ndarray
+    y: np.ndarray
+
+
+@functools.cache
+def create_table(row_count: int, column_count: int, class_count: int = 2) -> Table:
+    """Return skewed features, a third of them integers. The class is a noisy, nonlinear function of the first six."""
+    rng = np.random.default_rng(0)
+    X = rng.gamma(2, size=(row_count, column_count))
+    X[:, ::3] = (4 * X[:, ::3]).round()
+    response = np.sin(X[:, 0] / 4) + X[:, 1] * X[:, 2] / 4 - np.abs(X[:, 3:6] - 2).sum(axis=1) / 4
+    ranks = (response + rng.normal(0, 0.3, row_count)).argsort().argsort()
+    return Table(X, ranks * class_count // row_count)
+
+
+def compare_fits(name: str, tables: Input, model: object, peer_model: object) -> Case:
+    peer_name = type(peer_model).__name__
+    return Case(name, tables, lambda table: model.fit(*table), peer_name, lambda table: peer_model.fit(*table))
+
+
+def compare_predictions(model: object, peer_model: object, method: str = "predict") -> Case:
+    @functools.cache
+    def fit_model(estimator: object) -> object:
+        return clone(estimator).fit(*create_table(3001, TALL.small[1]))
+
+    def create_call(estimator: object) -> Callable:
+        return lambda table: getattr(fit_model(estimator), method)(table.X)
+
+    tables = TALL._replace(small=(1, 13), large=(100_003, 13))
+    name, peer_name = f"{type(model).__name__}.{method}", type(peer_model).__name__
+    return Case(name, tables, create_call(model), peer_name, create_call(peer_model))
+
+
+class Problem(NamedTuple):
+    """A table in the core's forms. The positive samples come first."""
+
+    values: np.ndarray
+    columns: boosting.BinnedColumns
+    table_bins: np.ndarray
+    classes: np.ndarray
+    weights: np.ndarray
+    positive_count: int
+
+    def group_samples(self) -> object:
+        return boosting.group_by_class(self.classes, self.weights, 2)
+
+
+@functools.cache
+def create_problem(row_count: int, column_count: int) -> Problem:
+    X, y = create_table(row_count, column_count)
+    order = np.argsort(-y, kind="stable")
+    values, weights = np.ascontiguousarray(X[order].T), np.full(row_count, 1 / row_count)
+    table_bins = boosting.bin_uniformly(values, boosting.TABLE_SIZE).bins
+    return Problem(values, boosting.bin_by_quantiles(values), table_bins, y[order], weights, int(y.sum()))
+
+
+def run_booster(problem: Problem) -> None:
+    booster = boosting.Booster(problem.classes)
+    for _ in range(ROUND_COUNT):
+        booster.add_tree(lambda: problem.columns)
+
+
+def bin_with_peer(strategy: str) -> Callable:
+    discretizer = KBinsDiscretizer(64, encode="ordinal", strategy=strategy, subsample=None)
+    return lambda problem: discretizer.fit_transform(problem.values.T)
+
+
+TALL = Input("{:,}x{:,}", create_table, (301, 13), (15_013, 13))
+WIDE = Input("{:,}x{:,}", create_table, (61, 101), (61, 5003))
+CLASSES = Input("{:,}x{}, 17 classes", functools.partial(create_table, class_count=17), (85, 13), (4001, 13))
+LONG = TALL._replace(small=(3001, 13), large=(300_007, 13))
+PROBLEM = Input("{:,}x{}", create_problem, (301, 13), (100_003, 29))
+SAMPLES = Input("{:,} samples", lambda count: create_problem(count, 29), (301,), (100_003,))
+STUMPS = peer.AdaBoostClassifier(n_estimators=ROUND_COUNT)
+GRADIENT_STUMPS = peer.HistGradientBoostingClassifier(max_depth=1, max_iter=ROUND_COUNT, early_stopping=False)
+ADABOOST = AdaBoostClassifier(n_estimators=ROUND_COUNT)
+BAGGING, PEER_BAGGING = BaggingClassifier(random_state=0), peer.BaggingClassifier(random_state=0)
+
+CASES = [
+    *(compare_fits("AdaBoostClassifier.fit", tables, ADABOOST, STUMPS) for tables in (TALL, WIDE, CLASSES)),
+    *(
+        compare_fits(
+            "AdaBoostClassifier.fit logit", tables, clone(ADABOOST).set_params(algorithm="logit"), GRADIENT_STUMPS
+        )
+        for tables in (LONG, CLASSES)
+    ),
+    *(compare_fits("BaggingClassifier.fit", tables, BAGGING, PEER_BAGGING) for tables in (TALL, WIDE, CLASSES)),
+    Case("BaggingClassifier.fit one tree", LONG, lambda table: BaggingClassifier(n_estimators=1).fit(*table)),
+    Case("FilterBoostingClassifier.fit", LONG, lambda table: FilterBoostingClassifier().fit(*table)),
+    compare_predictions(ADABOOST, STUMPS),
+    compare_predictions(ADABOOST, GRADIENT_STUMPS, "predict_proba"),
+    compare_predictions(BAGGING, PEER_BAGGING),
+    Case(
+        "select_uncertain_samples",
+        LONG.derive(lambda table: (clone(ADABOOST).fit(*table), table.X)),
+        lambda pair: select_uncertain_samples(*pair, 10),
+    ),
+    Case(
+        "decompose_bias_variance", TALL, lambda table: decompose_bias_variance(ADABOOST, *table, *table, n_resamples=5)
+    ),
+    *(
+        Case(
+            "fit_stump",
+            tables,
+            lambda table: boosting.fit_stump(*table),
+            "DecisionTreeClassifier",
+            lambda table: DecisionTreeClassifier(max_depth=1).fit(*table),
+        )
+        for tables in (TALL, WIDE)
+    ),
+    Case(
+        "bin_by_quantiles",
+        PROBLEM,
+        lambda p: boosting.bin_by_quantiles(p.values, 64),
+        "KBinsDiscretizer",
+        bin_with_peer("quantile"),
+    ),
+    Case(
+        "bin_uniformly",
+        PROBLEM,
+        lambda p: boosting.bin_uniformly(p.values),
+        "KBinsDiscretizer",
+        bin_with_peer("uniform"),
+    ),
+    Case("Booster.add_tree", PROBLEM, run_booster),
+    Case("group_by_class", SAMPLES, Problem.group_samples),
+    Case("grow_tree", PROBLEM, lambda p: boosting.grow_tree(p.columns, p.group_samples(), max_depth=6)),
+    Case(
+        "StumpSearch.find_split",
+        PROBLEM,
+        lambda p: boosting.StumpSearch(p.columns).find_split(p.group_samples(), boosting.Criterion.GINI),
+    ),
+    Case("compute_z_scores", PROBLEM, lambda p: boosting.compute_z_scores(p.table_bins, p.weights, p.positive_count)),
+    Case("fit_table", SAMPLES, lambda p: boosting.fit_table(p.table_bins[0], p.weights, p.positive_count)),
+    Case(
+        "compute_logistic_weights", SAMPLES, lambda p: boosting.compute_logistic_weights(p.values[1], p.positive_count)
+    ),
+    Case(
+        "sample_by_weight",
+        SAMPLES,
+        lambda p: boosting.sample_by_weight(p.weights, len(p.weights), np.random.default_rng(0)),
+        "Generator.choice",
+        lambda p: np.random.default_rng(0).choice(len(p.weights), len(p.weights), p=p.weights),
+    ),
+]
