@@ -35,6 +35,7 @@ def test_repr_summarizes_model(tmp_path):
     ("fields", "expected"),
     [
         ({"window_size": (12, 2)}, r"window_size=\(12, 2\)"),
+        ({"label": "caf\udce9"}, "is not valid Unicode"),
         ({"label": ""}, "label has 0 characters"),
         ({"stages": Stages.create_chain([], [])}, "stages.weak_starts must have at least 2 values"),
         ({"stages": Stages.create_chain([1], [0])}, "end at 2"),

@@ -27,6 +27,7 @@ def replace_rectangle(rectangle):
         ({"object_size": (25, 16)}, "object_size"),
         ({"object_size": (np.nan, 16)}, "object_size"),
         ({"branch_sizes": ((8, 17),)}, "branch_sizes"),
+        ({"calibration": (1e308, 0)}, "calibration"),
         ({"calibration": (0, 0)}, "calibration"),
         ({"calibration": (1, np.nan)}, "calibration"),
     ],

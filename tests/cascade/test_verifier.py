@@ -16,6 +16,7 @@ VERIFIER = create_random_verifier()
         ({"input_size": 10}, r"layers\[2\].weights"),
         ({"extent": (1.0, float("nan"))}, "extent"),
         ({"calibration": (1.0, float("inf"), 0.0)}, "calibration"),
+        ({"calibration": (1.0, 0.3, 1e308)}, "calibration"),
         ({"keypoint_count": 6}, "keypoint_count=6"),
         ({"keypoint_count": -1}, "keypoint_count=-1"),
         ({"mirror_order": (1, 1)}, "mirror_order"),
@@ -37,6 +38,7 @@ def test_invalid_field_is_named(fields, message):
         {"weights": np.zeros((3, 3, 16, 24), np.int8)},
         {"weights": np.zeros(5, np.int8)},
         {"scales": np.ones(16, np.float32)},
+        {"scales": np.full(32, 3e38, np.float32)},
         {"biases": np.full(32, np.nan, np.float32)},
     ],
 )

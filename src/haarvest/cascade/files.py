@@ -57,7 +57,9 @@ def read_model_content(path: Path) -> bytes:
             content = (gzip.GzipFile(fileobj=file) if is_compressed else file).read(MAX_MODEL_BYTES + 1)
     except FileNotFoundError as error:
         names = ", ".join(list_bundled_models())
-        raise ModelError(f"no such file; the bundled models are: {names}") from error
+        is_stock = path.name.startswith(("haarcascade_", "lbpcascade_"))
+        advice = f". In Python, haarvest.opencv.fetch_cascade({path.name!r}) downloads a stock cascade" * is_stock
+        raise ModelError(f"no such file; the bundled models are: {names}{advice}") from error
     except OSError as error:
         raise ModelError("it is a directory" if path.is_dir() else error.strerror or str(error)) from error
     except (EOFError, zlib.error) as error:

@@ -61,6 +61,8 @@ class Cascade(msgspec.Struct, frozen=True, eq=False, weakref=True, kw_only=True)
             )
         if not 0 < len(self.label) <= MAX_LABEL_LENGTH:
             raise ModelError(f"label has {len(self.label)} characters, expected 1 to {MAX_LABEL_LENGTH}")
+        if self.label.encode(errors="replace").decode() != self.label:
+            raise ModelError(f"label={self.label!r} is not valid Unicode")
         force_setattr(self, "window_size", tuple(map(int, self.window_size)))
         force_setattr(self, "classifiers", freeze_arrays(self.classifiers, "classifiers"))
         force_setattr(self, "stages", freeze_arrays(self.stages, "stages"))

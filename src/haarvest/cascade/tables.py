@@ -1,11 +1,10 @@
 """The weak classifiers of a native model: lookup tables over rectangle features of five channels."""
 
-import math
-
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from haarvest.cascade.validation import MAX_CALIBRATION
 from haarvest.errors import ModelError
 
 CHANNEL_NAMES = ("gray", "horizontal", "vertical", "diagonal", "antidiagonal")
@@ -57,8 +56,11 @@ class ChannelTables(msgspec.Struct, frozen=True, eq=False, tag="tables"):
         for name, size in [("object_size", self.object_size), *(("branch_sizes", size) for size in self.branch_sizes)]:
             if not all(1 <= side <= limit for side, limit in zip(size, window_size, strict=True)):
                 raise ModelError(f"{name} has {size}, which must be from 1 to window_size={window_size}")
-        if not (0 < self.calibration[0] < math.inf and math.isfinite(self.calibration[1])):
-            raise ModelError(f"calibration={self.calibration} must be a positive slope and a finite intercept")
+        if not (0 < self.calibration[0] < MAX_CALIBRATION and abs(self.calibration[1]) < MAX_CALIBRATION):
+            raise ModelError(
+                f"calibration={self.calibration} must be a positive slope and an intercept, "
+                f"both below {MAX_CALIBRATION:g} in magnitude"
+            )
         row_shapes = {"rectangles": (2, 5), "weights": (2,), "gains": (), "biases": (), "tables": (BIN_COUNT,)}
         for name, row_shape in row_shapes.items():
             if (shape := getattr(self, name).shape) != (expected := (self.gains.size, *row_shape)):

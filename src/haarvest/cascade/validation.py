@@ -11,6 +11,7 @@ from haarvest.errors import ModelError
 
 MAX_WINDOW_SIZE = 1024
 MAX_MODEL_BYTES = 32 * 2**20
+MAX_CALIBRATION = 1e6  # in magnitude, so that a logit fits float32
 
 
 class RowError(ModelError):

@@ -1,17 +1,17 @@
 """`Verifier`: a small convolutional network that rescores and refines a native model's grouped candidates."""
 
-import math
-
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from haarvest.cascade.validation import MAX_CALIBRATION
 from haarvest.errors import ModelError
 
 INPUT_CHANNEL_COUNT = 3  # luma and two color differences
 CHANNEL_MULTIPLE = 16  # every layer's output channels fill whole vectors
 MAX_INPUT_SIZE = 128
 DEFAULT_CALIBRATION = (1.0, 0.3, -1.0)
+_MAX_ACTIVATION = 1e24  # for inputs up to 1; the rest of float32's range is for larger inputs and the calibration
 
 # The columns of the last layer. Offsets, sizes and keypoints are in units of the candidate's scale, along its axes.
 LOGIT_COLUMN = 0
@@ -40,6 +40,11 @@ class Layer(msgspec.Struct, frozen=True, eq=False):
         """Return the side of the output for a square input."""
         return (input_size - len(self.weights)) // self.stride + 1
 
+    def compute_output_bound(self, input_bound: float) -> float:
+        """Return the largest magnitude of an output, given that of the inputs."""
+        sums = np.abs(self.weights, dtype=np.float64).sum(axis=(0, 1, 2))
+        return float((input_bound * sums * np.abs(self.scales) + np.abs(self.biases)).max())
+
 
 class Verifier(msgspec.Struct, frozen=True, eq=False, weakref=True):
     """The network, and how a candidate becomes its input. A box's scale is `sqrt(width * height)`.
@@ -66,12 +71,14 @@ class Verifier(msgspec.Struct, frozen=True, eq=False, weakref=True):
             raise ModelError(f"verifier.input_size={self.input_size} must be from 1 to {MAX_INPUT_SIZE}")
         if not all(0 < side < 1000 for side in self.extent):
             raise ModelError(f"verifier.extent={self.extent} must be positive and below 1000")
-        if not all(map(math.isfinite, self.calibration)):
-            raise ModelError(f"verifier.calibration={self.calibration} must be finite")
-        size, channel_count = self.input_size, INPUT_CHANNEL_COUNT
+        if not all(abs(value) < MAX_CALIBRATION for value in self.calibration):
+            raise ModelError(f"verifier.calibration={self.calibration} must be below {MAX_CALIBRATION:g} in magnitude")
+        size, channel_count, bound = self.input_size, INPUT_CHANNEL_COUNT, 1.0
         for index, layer in enumerate(self.layers):
             _validate_layer(f"verifier.layers[{index}]", layer, size, channel_count)
             size, channel_count = layer.compute_output_size(size), len(layer.biases)
+            if (bound := layer.compute_output_bound(bound)) > _MAX_ACTIVATION:
+                raise ModelError(f"verifier.layers[{index}] has scales or biases so large that it could overflow")
         if size != 1:
             raise ModelError(f"verifier.layers end in {size}x{size} pixels, expected 1x1")
         if not 0 <= 2 * self.keypoint_count <= channel_count - KEYPOINT_COLUMN:
