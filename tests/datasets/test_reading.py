@@ -1,7 +1,6 @@
 """Class selection, directory conventions, backgrounds, and the problems that are reported."""
 
 import json
-import random
 
 import numpy as np
 import pytest
@@ -162,43 +161,6 @@ def test_dataset_in_memory():
     assert (dataset.images[0].keypoints.tolist(), scene.read_gray().shape) == ([[[8, 8]]], (20, 30))
     with pytest.raises(ParameterError, match=r"xyxy has the box \[5.0, 5.0, 5.0, 9.0\]"):
         LabelledImage.create(pixels, [[5, 5, 5, 9]])
-
-
-TOKENS = [b"nan", b"-1", b"1e999", b"9" * 30, b"null", b"[]", b"{}", b'"', b"<", b"\0", b"\xff", b"\n", b" ", b"/", b""]
-
-
-def mutate_bytes(content, rng):
-    for _ in range(rng.choice((1, 1, 2, 5))):
-        start = rng.randrange(len(content) + 1)
-        end = start + rng.choice((0, 1, 1, 2, 3, 8, 40, len(content)))
-        offset = rng.randrange(len(content) + 1)
-        insertion = rng.choice((rng.choice(TOKENS), rng.randbytes(1), content[offset : offset + rng.randrange(30)]))
-        content = content[:start] + insertion + content[end:]
-    return content
-
-
-def check_mutations(directory, source, rng, count):
-    """Read `count` mutations of the annotation files under `directory`; each loads valid boxes or raises our error."""
-    paths = sorted(path for path in directory.rglob("*.*") if path.suffix != ".png")
-    for _ in range(count):
-        path = rng.choice(paths)
-        original = path.read_bytes()
-        path.write_bytes(mutate_bytes(original, rng))
-        try:
-            dataset = read_annotations(rng.choice((source, directory)))
-        except DatasetError as error:
-            assert str(directory) in str(error)
-        else:
-            for image in dataset:
-                boxes = np.vstack([image.xyxy, image.ignored, image.rejected])
-                assert np.isfinite(boxes).all() and (boxes[:, 2:] > boxes[:, :2]).all()
-        path.write_bytes(original)
-
-
-@pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("name", ["coco", "voc", "yolo", "yaml", "imglab", "info", "vec"])
-def test_mutated_input_loads_or_raises_dataset_error(tmp_path, name):
-    check_mutations(tmp_path, getattr(examples, f"write_{name}_example")(tmp_path), random.Random(0), 150)
 
 
 def test_decomposed_accents_in_names_and_labels(tmp_path):

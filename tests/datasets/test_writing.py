@@ -1,6 +1,9 @@
 """The writers, checked by independent parsing and by reading their output back."""
 
+import dataclasses
 import json
+import os
+import sys
 from xml.etree import ElementTree
 
 import numpy as np
@@ -117,3 +120,40 @@ def test_voc_keeps_difficult_objects(tmp_path):
     path.write_text(path.read_text().replace("<name>dog", "<difficult>1</difficult><name>dog"))
     write_dataset(read_annotations(path), tmp_path / "copy", "voc")
     assert read_annotations(tmp_path / "copy/a 1.xml").images[0].difficult_rows == (1,)
+
+
+def create_dataset_with_every_field(directory):
+    fields = {"ignored": [[50, 50, 60, 60]], "rejected": [[0, 0, 9, 9]], "keypoints": [[[2, 3], [np.nan] * 2]] * 2}
+    scene = LabelledImage.create(write_blank_image(directory / "a.png"), [[1, 2, 9, 9], [90, 5, 101, 20]], **fields)
+    crop = LabelledImage.create(write_blank_image(directory / "b.png"), is_crop=True)
+    incomplete = LabelledImage.create(write_blank_image(directory / "c.png"), is_complete=False)
+    return Dataset([dataclasses.replace(scene, difficult_rows=(1,)), crop, incomplete])
+
+
+@pytest.mark.filterwarnings("error")
+def test_coco_round_trip_changes_no_attribute(tmp_path):
+    dataset = create_dataset_with_every_field(tmp_path)
+    write_dataset(dataset, tmp_path / "truth.json")
+    for actual, expected in zip(read_annotations(tmp_path / "truth.json"), dataset, strict=True):
+        np.testing.assert_equal(dataclasses.asdict(actual), dataclasses.asdict(expected))
+
+
+@pytest.mark.parametrize(
+    ("format_name", "expected"),
+    [("voc", ""), ("yolo", "ignored regions (1), difficult flags (1), parts of boxes outside the image (1)")],
+)
+def test_fields_that_a_format_lacks_are_counted(tmp_path, format_name, expected):
+    with pytest.warns(UserWarning) as caught:
+        write_dataset(create_dataset_with_every_field(tmp_path), tmp_path / "labels", format_name)
+    common = "images with unmarked objects (1), is_crop flags (1), rejected boxes (1), keypoints (2)"
+    assert f"cannot hold {', '.join(filter(None, [common, expected]))};" in str(caught[0].message)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse these file names")
+def test_coco_round_trips_file_names_that_are_not_utf8(tmp_path):
+    paths = [write_blank_image(tmp_path / name) for name in (os.fsdecode(b"caf\xe9.png"), "\U0001f4a9é.png")]
+    write_dataset(
+        Dataset([LabelledImage.create(path, [[1, 1, 9, 9]], r"\udce9") for path in paths]), tmp_path / "x.json"
+    )
+    dataset = read_annotations(tmp_path / "x.json")
+    assert ([image.path for image in dataset], dataset.labels) == (paths, [r"\udce9"])

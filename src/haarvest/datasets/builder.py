@@ -20,6 +20,7 @@ _BORDER_TOLERANCE = 1.0
 _MIN_VISIBLE_FRACTION = 0.1
 _MIN_SIDE = 0.01
 _MAX_COORDINATE = 1e9
+MAX_KEYPOINT_COUNT = 1000
 
 
 class Annotation(NamedTuple):
@@ -44,6 +45,14 @@ class ImageEntry:
     objects: list[Annotation] = dataclasses.field(default_factory=list)
     ignored: list[Sequence[float]] = dataclasses.field(default_factory=list)
     rejected: list[Sequence[float]] = dataclasses.field(default_factory=list)
+    _object_keys: set[tuple[object, ...]] = dataclasses.field(default_factory=set)
+    _key_count: int = 0
+
+    def index_objects(self) -> set[tuple[object, ...]]:
+        """Return (x0, y0, x1, y1, label) of the objects so far. Each object is indexed only once."""
+        self._object_keys.update((*box.xyxy, box.label) for box in self.objects[self._key_count :])
+        self._key_count = len(self.objects)
+        return self._object_keys
 
 
 class DatasetBuilder:
@@ -54,8 +63,8 @@ class DatasetBuilder:
         self._entries: dict[Path, ImageEntry] = {}
 
     def report(self, source: Path, line: int | None, message: str) -> None:
-        """Record a problem that is not fatal."""
-        self.problems.append(Problem(source, line, message))
+        """Record a file or an entry that cannot be read. That is not fatal."""
+        self.problems.append(Problem(source, line, message, is_failure=True))
 
     @contextlib.contextmanager
     def skip_invalid(self, entry: ImageEntry | None = None) -> Iterator[None]:
@@ -63,7 +72,7 @@ class DatasetBuilder:
         try:
             yield
         except ParseError as error:
-            self.problems.append(error.problem._replace(is_fatal=False))
+            self.problems.append(error.problem._replace(is_fatal=False, is_failure=True))
             if entry is not None:
                 entry.is_complete = False
 
@@ -93,10 +102,10 @@ class DatasetBuilder:
     def add_annotations(self, entry: ImageEntry, source: Path, annotations: Iterable[Annotation]) -> None:
         """Check `annotations` and add them to `entry`. A box that overhangs the image is kept unclipped."""
         width, height = entry.size
-        previous = {(tuple(annotation.xyxy), annotation.label) for annotation in entry.objects}
+        previous = entry.index_objects()
         for annotation in annotations:
             x0, y0, x1, y1 = annotation.xyxy
-            if previous and ((x0, y0, x1, y1), annotation.label) in previous:
+            if previous and (x0, y0, x1, y1, annotation.label) in previous:
                 continue
             is_inside = min(x0, y0, width - x1, height - y1) >= -_BORDER_TOLERANCE
             if not (is_inside and x1 - x0 > 2 * _BORDER_TOLERANCE < y1 - y0):
@@ -127,8 +136,14 @@ class DatasetBuilder:
 
 
 def normalize_label(label: str) -> str:
-    """Return one spelling for the composed and decomposed forms of accented letters."""
-    return unicodedata.normalize("NFC", label) or DEFAULT_LABEL
+    """Return one spelling for the composed and decomposed forms of accented letters. A lone surrogate becomes "?"."""
+    return unicodedata.normalize("NFC", label.encode(errors="replace").decode()) or DEFAULT_LABEL
+
+
+def check_keypoint_count(count: int, path: Path, line: int | None) -> None:
+    """Raise `ParseError` above `MAX_KEYPOINT_COUNT`: the array of keypoints has the largest count for every box."""
+    if count > MAX_KEYPOINT_COUNT:
+        raise ParseError.create(path, line, f"has {count:,} keypoints per box; the limit is {MAX_KEYPOINT_COUNT:,}")
 
 
 def _check_box(annotation: Annotation, width: int, height: int) -> tuple[str, Annotation | None]:
@@ -171,7 +186,7 @@ def _create_image(entry: ImageEntry, keypoint_count: int) -> LabelledImage:
         tuple([normalize_label(box.label) for box in entry.objects]),
         _stack_boxes(entry.ignored),
         keypoints,
-        entry.is_crop,
+        entry.is_crop and len(entry.objects) == 1,
         entry.is_complete,
         rejected=_stack_boxes(entry.rejected),
         difficult_rows=tuple([row for row, box in enumerate(entry.objects) if box.is_difficult]),

@@ -2,25 +2,30 @@
 
 import json
 import math
+import re
 import shutil
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, TextIO
+from typing import IO, Any
 
 import msgspec
 import numpy as np
 
 from haarvest.boxes import convert_to_xywh
-from haarvest.datasets.builder import Annotation, DatasetBuilder
+from haarvest.datasets.builder import Annotation, DatasetBuilder, check_keypoint_count
 from haarvest.datasets.model import DEFAULT_LABEL, Dataset
-from haarvest.datasets.parsing import ParseError, read_text
+from haarvest.datasets.parsing import ParseError, is_true, read_text
 from haarvest.datasets.paths import find_file, get_file_split
 from haarvest.datasets.records import AnnotatedImage, compute_upright_boxes
 
-# The version of the fields that haarvest adds to COCO: `path`, `is_complete` and `rejected_bboxes` of an image.
+# The version of the fields that haarvest adds to COCO: `path`, `is_complete`, `is_crop` and `rejected_bboxes` of an
+# image, and `difficult` of an annotation.
 FORMAT_VERSION = 1
+# Python writes a byte of a file name that is not UTF-8 as a lone surrogate, which msgspec refuses. The other
+# alternatives consume an escaped backslash and a surrogate pair.
+_UNDECODABLE_BYTE_PATTERN = re.compile(r"\\(?:\\|ud[89ab]..\\u|udc([89a-f][0-9a-f]))")
 
 type _Id = int | str | float
 
@@ -32,6 +37,7 @@ class _Image(msgspec.Struct):
     height: float | None = None
     path: str | None = None
     is_complete: bool = True
+    is_crop: bool = False
     rejected_bboxes: list[tuple[float, float, float, float]] = []
 
 
@@ -41,6 +47,7 @@ class _Annotation(msgspec.Struct):
     category_id: _Id | None = None
     iscrowd: bool | None = False
     ignore: bool | None = False
+    difficult: Any = False
     keypoints: list[float] | None = None
 
 
@@ -63,7 +70,7 @@ class _Document(msgspec.Struct):
 
 def read_coco(path: Path) -> Dataset:
     """Read the COCO file at `path`."""
-    content = read_text(path).encode()
+    content = _hide_undecodable_bytes(read_text(path)).encode()
     try:
         document = msgspec.json.decode(content, type=_Document, strict=False)
     except (msgspec.DecodeError, RecursionError) as error:
@@ -79,6 +86,7 @@ def read_coco(path: Path) -> Dataset:
         except msgspec.DecodeError as error:
             builder.report(path, line, f"invalid image entry: {error}")
             continue
+        image.file_name, image.path = (_restore_undecodable_bytes(name or "") for name in (image.file_name, image.path))
         other = images.setdefault(_normalize_id(image.id), (line, image))[1]
         if other.file_name != image.file_name:
             raise ParseError.create(path, line, f"{other.file_name} and {image.file_name} have the same id {image.id}")
@@ -89,11 +97,21 @@ def read_coco(path: Path) -> Dataset:
             builder.report(path, line, f"the image {image.file_name} does not exist")
         elif entry := builder.add_image(image_path, path, line, (image.width or 0, image.height or 0)):
             entry.is_complete &= image.is_complete and image_id not in incomplete_ids
+            entry.is_crop = image.is_crop
             builder.add_annotations(entry, path, boxes)
             builder.add_rejected(entry, [(x, y, x + w, y + h) for x, y, w, h in image.rejected_bboxes])
     for image_id, boxes in annotations.items():
         builder.report(path, boxes[0].line, f"image_id {image_id} is not in images")
     return builder.build("coco", [path])
+
+
+def _hide_undecodable_bytes(text: str) -> str:
+    """Replace the escape of each undecodable byte by its value after a NUL, which no file name contains."""
+    return _UNDECODABLE_BYTE_PATTERN.sub(lambda match: rf"\u0000\u00{match[1]}" if match[1] else match[0], text)
+
+
+def _restore_undecodable_bytes(name: str) -> str:
+    return re.sub("\0([\x80-\xff])", lambda match: chr(0xDC00 + ord(match[1])), name)
 
 
 def _find_exact_file(reference: str | None, path: Path) -> Path | None:
@@ -141,9 +159,10 @@ def _group_annotations(
             is_ignored = True
         x, y, width, height = entry.bbox
         values = entry.keypoints or ()
+        check_keypoint_count(len(values) // 3, path, line)
         points = [values[i : i + 2] if values[i + 2] else (math.nan, math.nan) for i in range(0, len(values) - 2, 3)]
         groups[_normalize_id(entry.image_id)].append(
-            Annotation(line, (x, y, x + width, y + height), label, is_ignored, points)
+            Annotation(line, (x, y, x + width, y + height), label, is_ignored, points, is_true(entry.difficult))
         )
     return groups, incomplete_ids
 
@@ -156,7 +175,7 @@ def _list_image_directories(path: Path) -> list[Path]:
     return [root / name for root in roots for name in names if (root / name).is_dir()]
 
 
-def write_coco(images: Iterable[AnnotatedImage], stream: TextIO) -> None:
+def write_coco(images: Iterable[AnnotatedImage], stream: IO[str]) -> None:
     """Write one COCO document with an entry per line. Annotations wait in a temporary file, so memory is flat."""
     category_ids: dict[str, int] = {}
     annotation_count = 0
@@ -168,6 +187,8 @@ def write_coco(images: Iterable[AnnotatedImage], stream: TextIO) -> None:
                 entry["path"] = str(image.path)
             if not image.is_complete:
                 entry["is_complete"] = False
+            if image.is_crop:
+                entry["is_crop"] = True
             if image.rejected is not None and len(image.rejected):
                 entry["rejected_bboxes"] = convert_to_xywh(image.rejected.astype(np.float64)).round(2).tolist()
             stream.write(("\n" if image_id == 1 else ",\n") + json.dumps(entry))
@@ -188,8 +209,11 @@ def _create_annotations(image: AnnotatedImage, category_ids: dict[str, int]) -> 
         return {"category_id": category_id, "bbox": xywh, "area": round(xywh[2] * xywh[3], 2), "iscrowd": int(is_crowd)}
 
     boxes = convert_to_xywh(compute_upright_boxes(image)).round(2).tolist()
-    for xywh, detection in zip(boxes, image.detections, strict=True):
+    difficult_rows = set(image.difficult_rows)
+    for row, (xywh, detection) in enumerate(zip(boxes, image.detections, strict=True)):
         entry = create_entry(xywh, detection.label, is_crowd=False)
+        if row in difficult_rows:
+            entry["difficult"] = 1
         if not math.isnan(detection.confidence):
             entry["score"] = round(detection.confidence, 6)
         if detection.keypoints is not None:

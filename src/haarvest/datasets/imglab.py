@@ -3,9 +3,9 @@
 import math
 from pathlib import Path
 
-from haarvest.datasets.builder import Annotation, DatasetBuilder
+from haarvest.datasets.builder import Annotation, DatasetBuilder, check_keypoint_count
 from haarvest.datasets.model import DEFAULT_LABEL, Dataset
-from haarvest.datasets.parsing import Element, parse_numbers, read_xml
+from haarvest.datasets.parsing import Element, is_true, parse_numbers, read_xml
 from haarvest.datasets.paths import find_file
 
 
@@ -13,6 +13,7 @@ def read_imglab(path: Path) -> Dataset:
     """Read the imglab file at `path`. Parts become keypoints, in the natural order of their names."""
     root = read_xml(path, "dataset")
     part_names = sorted({part.get("name", "") for part in root.iter("part")}, key=lambda name: (len(name), name))
+    check_keypoint_count(len(part_names), path, None)
     builder = DatasetBuilder()
     for image in root.iter("image"):
         name, line = image.get("file", "").strip(), image.sourceline
@@ -41,6 +42,6 @@ def _parse_box(box: Element, part_names: list[str], path: Path) -> Annotation:
         box.sourceline,
         (x, y, x + width, y + height),
         box.findtext("label", "").strip() or DEFAULT_LABEL,
-        box.get("ignore", "").strip().lower() in ("1", "true"),
+        is_true(box.get("ignore")),
         [parts.get(name, (math.nan, math.nan)) for name in part_names] if parts else (),
     )

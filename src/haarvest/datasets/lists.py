@@ -12,8 +12,9 @@ from haarvest.datasets.yolo import find_label_files, read_yolo
 
 type Lines = Sequence[tuple[int, str]]
 
-# The path can contain spaces, so it ends at a file extension that a number follows.
-_INFO_PATTERN = re.compile(r"""(.+?\.[A-Za-z]\w{1,4}["']?)\s+([-+]?\d[^/\\]*)""")
+# The path can contain spaces, so it ends at the first file extension after the last separator that a number follows.
+# The directories match possessively, which keeps the time linear.
+_INFO_PATTERN = re.compile(r"""((?:.*[/\\])?+.+?\.[A-Za-z]\w{1,4}["']?)\s+([-+]?\d.*)""")
 
 
 def is_info_list(lines: Lines) -> bool:

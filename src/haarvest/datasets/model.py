@@ -21,13 +21,17 @@ NO_BOXES = np.empty((0, 4), np.float32)
 
 
 class Problem(NamedTuple):
-    """A defect in the input. Unless it is fatal, a reader skips the entry, or keeps it if the defect is minor."""
+    """A defect in the input. Unless it is fatal, a reader skips the entry, or keeps it if the defect is minor.
+
+    `is_failure` marks a file or an entry that could not be read, as opposed to an unusable box or a remark.
+    """
 
     path: Path
     line: int | None
     message: str
     is_fatal: bool = False
     is_minor: bool = False
+    is_failure: bool = False
 
     def __str__(self) -> str:
         return f"{self.path}{'' if self.line is None else f':{self.line}'}: {self.message}"
@@ -136,6 +140,7 @@ class LabelledImage:
     def _select_rows(self, rows: list[int]) -> Self:
         if len(rows) == len(self.labels):
             return self
+        difficult_rows = set(self.difficult_rows)
         return dataclasses.replace(
             self,
             xyxy=self.xyxy[rows],
@@ -143,7 +148,7 @@ class LabelledImage:
             keypoints=None if self.keypoints is None else self.keypoints[rows],
             is_crop=False,
             is_complete=self.is_complete or self.is_crop,
-            difficult_rows=tuple(index for index, row in enumerate(rows) if row in self.difficult_rows),
+            difficult_rows=tuple(index for index, row in enumerate(rows) if row in difficult_rows),
         )
 
 

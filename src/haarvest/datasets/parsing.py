@@ -85,6 +85,11 @@ def read_root_tag(path: Path) -> str | None:
     return None
 
 
+def is_true(flag: object) -> bool:
+    """Return whether `flag` is 1 or true, as a value or as text."""
+    return str(flag).strip().lower() in ("1", "1.0", "true")
+
+
 def parse_numbers(texts: Iterable[str | None], description: str, path: Path, line: int | None) -> list[float]:
     """Convert `texts` to finite numbers. `description` names them in the error; `None` is a missing value."""
     numbers = []

@@ -28,7 +28,8 @@ class AnnotatedImage(NamedTuple):
         ignored: (M, 4) regions that are neither objects nor background.
         is_complete: every object is marked.
         rejected: (K, 4) boxes that are known not to be objects.
-        difficult_rows: the indices of the boxes that VOC marks as `difficult`.
+        difficult_rows: the indices of the boxes that are marked as `difficult`.
+        is_crop: the image is one bare object.
     """
 
     name: str
@@ -39,6 +40,7 @@ class AnnotatedImage(NamedTuple):
     is_complete: bool = True
     rejected: NDArray[np.float32] | None = None
     difficult_rows: tuple[int, ...] = ()
+    is_crop: bool = False
 
 
 def compute_upright_boxes(image: AnnotatedImage) -> NDArray[np.float64]:

@@ -10,7 +10,7 @@ lazy from lxml import etree
 
 from haarvest.datasets.builder import Annotation, DatasetBuilder
 from haarvest.datasets.model import DEFAULT_LABEL, Dataset
-from haarvest.datasets.parsing import Element, ParseError, parse_numbers, read_lines, read_xml
+from haarvest.datasets.parsing import Element, ParseError, is_true, parse_numbers, read_lines, read_xml
 from haarvest.datasets.paths import Split, find_file, find_image_directories, find_split_list
 from haarvest.datasets.records import AnnotatedImage, assign_output_paths, compute_upright_boxes
 from haarvest.errors import OutputError
@@ -47,7 +47,7 @@ def list_image_set(path: Path) -> list[Path]:
     directory = path.resolve().parents[2] / "Annotations"
     names = [line for _, line in read_lines(path)]
     # In a list for one class, such as cat_train.txt, a flag follows each name. A name such as "photo 1" has none.
-    if "_" in path.stem and all(matches := [re.fullmatch(r"(.+?)\s+(?:-1|0|1)", name) for name in names]):
+    if "_" in path.stem and all(matches := [re.fullmatch(r"(.*\S)\s+(?:-1|0|1)", name) for name in names]):
         names = [match[1] for match in matches if match]
     return [directory / f"{name}.xml" for name in names]
 
@@ -89,10 +89,9 @@ def _parse_object(element: Element, path: Path) -> Annotation:
     corners = {child.tag: child.text for child in box}
     xyxy = parse_numbers(map(corners.get, _CORNER_TAGS), "<bndbox>", path, box.sourceline)
     name, difficult = ((children[tag].text or "").strip() if tag in children else "" for tag in ("name", "difficult"))
-    is_difficult = difficult.lower() in ("1", "1.0", "true")
     if name == _IGNORED_NAME:
         return Annotation(box.sourceline, xyxy, is_ignored=True)
-    return Annotation(box.sourceline, xyxy, name or DEFAULT_LABEL, is_difficult=is_difficult)
+    return Annotation(box.sourceline, xyxy, name or DEFAULT_LABEL, is_difficult=is_true(difficult))
 
 
 def write_voc(images: Iterable[AnnotatedImage], directory: Path, overwrite: bool) -> None:
@@ -127,8 +126,9 @@ def _create_document(image: AnnotatedImage) -> Element:
     if image.path is not None:
         add_elements(root, path=image.path)
     add_elements(etree.SubElement(root, "size"), width=image.size[0], height=image.size[1], depth=3)
+    difficult_rows = set(image.difficult_rows)
     for row, (xyxy, detection) in enumerate(zip(compute_upright_boxes(image).tolist(), image.detections, strict=True)):
-        element = add_object(detection.label, xyxy, difficult=int(row in image.difficult_rows))
+        element = add_object(detection.label, xyxy, difficult=int(row in difficult_rows))
         if not math.isnan(detection.confidence):
             add_elements(element, confidence=round(detection.confidence, 6))
     for xyxy in [] if image.ignored is None else image.ignored.tolist():

@@ -2,6 +2,8 @@
 
 import os
 import sys
+import warnings
+from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal
@@ -15,7 +17,7 @@ from haarvest.datasets.records import AnnotatedImage
 from haarvest.datasets.voc import write_voc
 from haarvest.datasets.yolo import write_yolo
 from haarvest.errors import ParameterError
-from haarvest.files import PathLike, refuse_overwriting_inputs, replace_atomically
+from haarvest.files import PathLike, open_atomically, refuse_overwriting_inputs
 
 type AnnotationFormat = Literal["coco", "yolo", "voc"]
 
@@ -40,17 +42,16 @@ def write_annotations(
     elif output is None:
         write_coco(images, sys.stdout)
     else:
-        with replace_atomically(output) as temporary, temporary.open("w", encoding="utf-8", newline="\n") as stream:
+        with open_atomically(output, "w", encoding="utf-8", newline="\n") as stream:
             write_coco(images, stream)
-            stream.flush()
-            os.fsync(stream.fileno())
 
 
 def write_dataset(dataset: Dataset, output: PathLike, format: AnnotationFormat = "coco") -> None:
     """Write the ground truth of `dataset`; the images are not copied.
 
-    COCO names images relative to `output`. VOC keeps boxes, `difficult` and ignored regions, YOLO only boxes;
-    both omit images that are not complete, whose unmarked objects would become background.
+    COCO keeps every field, and names images relative to `output`. VOC keeps boxes, `difficult` and ignored regions,
+    YOLO only boxes; both omit images that are not complete, whose unmarked objects would become background. A warning
+    counts what the format cannot hold.
     """
     refuse_overwriting_inputs(output, dataset.source_paths)
     if any(image.path is None or image.pixels is not None for image in dataset):
@@ -66,6 +67,24 @@ def write_dataset(dataset: Dataset, output: PathLike, format: AnnotationFormat =
         boxes = Detections(image.xyxy, confidence, np.array(image.labels, np.str_), keypoints=image.keypoints)
         name = Path(os.path.relpath(path, root)).as_posix()
         stated_path = None if format == "coco" else path
-        attributes = (image.ignored, image.is_complete, image.rejected, image.difficult_rows)
+        attributes = (image.ignored, image.is_complete, image.rejected, image.difficult_rows, image.is_crop)
         records.append(AnnotatedImage(name, image.size, boxes, stated_path, *attributes))
     write_annotations(format, output, records)
+    if losses := ", ".join(f"{name} ({count:,})" for name, count in _count_losses(dataset, format).items()):
+        warnings.warn(f"{output}: the {format} format cannot hold {losses}; the coco format can", stacklevel=2)
+
+
+def _count_losses(dataset: Dataset, format: AnnotationFormat) -> Counter[str]:
+    """Return the nonzero counts of what `format` omits, by description."""
+    counts: Counter[str] = Counter()
+    for image in dataset if format != "coco" else ():
+        counts["images with unmarked objects"] += not (image.is_complete or image.is_crop)
+        counts["is_crop flags"] += image.is_crop
+        counts["rejected boxes"] += len(image.rejected)
+        counts["keypoints"] += 0 if image.keypoints is None else int(np.isfinite(image.keypoints[..., 0]).sum())
+        if format == "yolo":
+            counts["ignored regions"] += len(image.ignored)
+            counts["difficult flags"] += len(image.difficult_rows)
+            is_outside = (image.xyxy < 0) | (image.xyxy > image.size * 2)
+            counts["parts of boxes outside the image"] += int(is_outside.any(axis=1).sum())
+    return +counts

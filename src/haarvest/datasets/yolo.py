@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 lazy import yaml
 
-from haarvest.datasets.builder import Annotation, DatasetBuilder
-from haarvest.datasets.model import Dataset
+from haarvest.datasets.builder import Annotation, DatasetBuilder, normalize_label
+from haarvest.datasets.model import Dataset, Problem
 from haarvest.datasets.parsing import ParseError, parse_numbers, read_lines, read_text
 from haarvest.datasets.paths import Split, find_annotation_directories, find_file, find_split_list, select_split
 from haarvest.datasets.records import AnnotatedImage, assign_output_paths, compute_upright_boxes
@@ -97,7 +97,8 @@ def _read_labels(label_files: LabelFiles, schema: _Schema) -> Dataset:
     is_missing_background = schema.path is not None and schema.path.suffix in (".yaml", ".yml")
     for image_path, path in label_files.items():
         if path is None and not is_missing_background:
-            builder.report(image_path, None, "has no label file; skipped. An empty label file marks a background")
+            message = "has no label file; skipped. An empty label file marks a background"
+            builder.problems.append(Problem(image_path, None, message))
         elif (entry := builder.add_image(image_path, path or image_path)) and path is not None:
             annotations = []
             with builder.skip_invalid(entry):
@@ -186,7 +187,7 @@ def write_yolo(images: Iterable[AnnotatedImage], directory: Path, overwrite: boo
         lines = []
         fractions = (compute_upright_boxes(image) / (image.size * 2)).clip(0, 1).tolist()
         for (x0, y0, x1, y1), detection in zip(fractions, image.detections, strict=True):
-            label = " ".join(detection.label.split())
+            label = normalize_label(" ".join(detection.label.split()))
             if label not in names:
                 names.append(label)
                 write_atomically(names_path, "".join(f"{name}\n" for name in names))
