@@ -2,11 +2,12 @@
 
 import contextlib
 import functools
+import io
 import os
 import struct
 from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +17,7 @@ lazy from PIL import Image, UnidentifiedImageError
 from haarvest.errors import ImageError, MissingExtraError, OutputError, require_extra
 from haarvest.files import PathLike, replace_atomically
 
-type ImageLike = PathLike | Image.Image | NDArray[Any]
+type ImageLike = PathLike | bytes | BinaryIO | Image.Image | NDArray[Any]
 
 MAX_PIXEL_COUNT = 175_000_000
 _SUFFIXES = {
@@ -56,16 +57,19 @@ def _register_heif() -> None:
     pillow_heif.register_heif_opener()
 
 
-def _identify_image(path: PathLike) -> Image.Image:
+def _identify_image(source: PathLike | bytes) -> Image.Image:
+    def open_source() -> Image.Image:
+        return Image.open(io.BytesIO(source) if isinstance(source, bytes) else source)
+
     try:
-        return Image.open(path)
+        return open_source()
     except UnidentifiedImageError:
-        with Path(path).open("rb") as file:
+        with io.BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb") as file:
             header = file.read(12)
         if header[4:8] != b"ftyp" or header[8:] not in _HEIF_BRANDS:
             raise ImageError("it is not a supported image" if header else "the file is empty") from None
     _register_heif()
-    return Image.open(path)
+    return open_source()
 
 
 @contextlib.contextmanager
@@ -79,13 +83,21 @@ def _report_errors(name: PathLike) -> Iterator[None]:
         raise ImageError(f"cannot read the image {name}: it exceeds the limit of {MAX_PIXEL_COUNT:,} pixels") from error
     except Exception as error:
         reason = getattr(error, "strerror", None) or str(error) or type(error).__name__
+        if reason.startswith("image file is truncated"):  # Pillow appends a count that is usually 0.
+            reason = "the file is truncated"
+        elif isinstance(error, IsADirectoryError):
+            reason = "it is a directory; Detector.detect_many reads the images in one"
         raise ImageError(f"cannot read the image {name}: {reason}") from error
 
 
 @contextlib.contextmanager
-def open_image(path: PathLike) -> Iterator[Image.Image]:
-    """Yield the undecoded PIL image. Any exception, in the block too, becomes an `ImageError` that names `path`."""
-    with _report_errors(path), _identify_image(path) as image:
+def open_image(source: PathLike | bytes) -> Iterator[Image.Image]:
+    """Yield the undecoded PIL image of a path or a file's content.
+
+    Any exception, in the block too, becomes an `ImageError` that names `source`.
+    """
+    name = f"of {len(source):,} bytes" if isinstance(source, bytes) else source
+    with _report_errors(name), _identify_image(source) as image:
         if image.format not in _SUFFIXES:  # Some of Pillow's other formats start external programs.
             raise ImageError(f"the {image.format} format is not supported")
         _check_pixel_count(*image.size)
@@ -135,21 +147,24 @@ def _check_array(array: NDArray[Any]) -> NDArray[np.uint8]:
 
 
 def convert_to_array(image: ImageLike) -> NDArray[np.uint8]:
-    """Return a path, PIL image or array as uint8 (H, W) gray, (H, W, 3) RGB or (H, W, 4) RGBA.
+    """Return a path, encoded bytes, a binary file, a PIL image or an array as uint8 gray (H, W), RGB or RGBA.
 
     EXIF orientation is applied, and 16-bit values keep their high byte. An array is not copied, so the result
     may be non-contiguous; a decoded image may be read-only.
     """
     if isinstance(image, np.ndarray):
         return _check_array(image)
-    if isinstance(image, str | os.PathLike):
-        with open_image(image) as opened:
+    source = image.read() if hasattr(image, "read") and not isinstance(image, io.TextIOBase) else image
+    if isinstance(source, str | os.PathLike | bytes):
+        with open_image(source) as opened:
             return _decode_image(opened)
     if isinstance(image, Image.Image):
         with _report_errors(getattr(image, "filename", "") or repr(image)):
             _check_pixel_count(*image.size)
             return _decode_image(image)
-    raise ImageError(f"the image is of type {type(image).__name__}, expected a path, a PIL image or a NumPy array")
+    advice = "; cv2.imread returns None for a file that it cannot read" * (image is None)
+    expected = "a path, a PIL image, a NumPy array, bytes or a binary file"
+    raise ImageError(f"the image is of type {type(image).__name__}, expected {expected}{advice}")
 
 
 def convert_to_rgb(image: ImageLike) -> NDArray[np.uint8]:
@@ -198,11 +213,14 @@ def write_image(path: PathLike, image: NDArray[np.uint8], **save_options: Any) -
     if array.ndim == 3 and format_name in ("JPEG", "MPO", "PPM"):
         array = array[..., :3]
     options = {"quality": 95} if format_name in ("JPEG", "MPO", "WEBP", "AVIF", "HEIF") else {"compress_level": 3}
+    # Given a file, Pillow ignores a short write of the last block, so a full disk would truncate the image silently.
+    buffer = io.BytesIO()
     with replace_atomically(path) as temporary:
         try:
-            Image.fromarray(array).save(temporary, format_name, **options | save_options)
+            Image.fromarray(array).save(buffer, format_name, **options | save_options)
         except (ValueError, RuntimeError) as error:  # For example, a size that the format cannot store.
             raise OSError(str(error)) from error
+        temporary.write_bytes(buffer.getvalue())
 
 
 def iterate_image_files(directory: PathLike, suffixes: Collection[str] = IMAGE_SUFFIXES) -> Iterator[Path]:
