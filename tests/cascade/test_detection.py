@@ -6,19 +6,8 @@ import pytest
 
 from haarvest.detection.detector import Detector
 from tests.cascade.examples import NEW_XML, OLD_XML, load_text
-from tests.cascade.mutation import create_seed_files, load_mutant
 
 IMAGE = np.random.default_rng(0).integers(0, 256, (37, 45), np.uint8)
-MUTATION_COUNT = 200
-
-
-def test_mutated_model_is_refused_or_safe(tmp_path):
-    for name, content in create_seed_files(tmp_path).items():
-        cascades = [cascade for seed in range(MUTATION_COUNT) if (cascade := load_mutant(tmp_path, content, seed))]
-        assert 0 < len(cascades) < MUTATION_COUNT, name
-        for cascade in cascades:
-            boxes = Detector(cascade, min_confidence=0, threads=1).detect(IMAGE).xyxy
-            assert ((boxes >= 0) & (boxes <= (45, 37, 45, 37))).all()
 
 
 def test_old_and_new_schema_find_same_boxes(tmp_path):

@@ -1,65 +1,53 @@
-"""Seeded mutation of model files, and an independent check of the models that load.
+"""The `model` target: a model of every kind, and an independent check of the mutants that load."""
 
-`python -m tests.cascade.mutation SECONDS` runs it as a fuzzer.
-"""
-
+import contextlib
+import functools
 import gzip
 import itertools
 import math
-import random
-import re
-import sys
-import tempfile
-import time
-from pathlib import Path
 from unittest import mock
 
+import numpy as np
+
 from haarvest.cascade import json_format
+from haarvest.cascade.model import Cascade, Defaults
 from haarvest.cascade.tables import ChannelTables
 from haarvest.cascade.trees import HaarTrees
-from haarvest.errors import ModelError
+from haarvest.cascade.xml_writer import encode_xml
+from haarvest.detection.detector import Detector
+from haarvest.errors import ModelError, ParameterError
 from tests.cascade.examples import LBP_XML, NEW_XML, OLD_XML, create_native_cascade, create_stage_tree_xml, load_text
+from tests.datasets.examples import write_file
+from tests.fuzzing.seeds import Seed
 
-_NUMBER_PATTERN = re.compile(rb"-?\d+\.?\d*")
-_ELEMENT_PATTERN = re.compile(rb'<(\w+)>[^<]*</\1>|<rects>.*?</rects>|\[[^][]*\]|\{[^{}]*\}|"[^"]*"')
-_EXTREMES = (
-    b'0 -1 0.5 255 32768 999999 2147483647 -2147483648 4294967296 1e39 1e999 .Nan -.Inf "nan" null [] {}'.split()
-)
+_IMAGE = np.random.default_rng(0).integers(0, 256, (37, 45), np.uint8)
 
 
-def create_seed_files(directory):
-    """Return valid models of every kind in both formats, by name."""
+def create_model_seeds(directory):
     tree = create_stage_tree_xml([(-1, -1), (0, 2), (0, -1), (1, -1)])
     texts = {"new": NEW_XML, "old": OLD_XML, "lbp": LBP_XML, "tree": tree}
-    contents = {f"{name}.xml": text.encode() for name, text in texts.items()}
+    contents = {f"{name}.xml": text for name, text in texts.items()}
     for name in ("new", "lbp", "tree"):
         contents[f"{name}.json"] = json_format.encode_json(load_text(directory, texts[name]))
-    native = create_native_cascade()
+    defaults = Defaults(min_size=(12, 10), scale_factor=1.25, min_confidence=0.5, min_neighbors=1, scaling="window")
+    haar, native = load_text(directory, NEW_XML).replace(defaults=defaults), create_native_cascade()
+    contents["defaults.xml"] = encode_xml(haar)
     contents["tables.json"] = json_format.encode_json(native.replace(verifier=None))
     contents["verifier.json"] = json_format.encode_json(native)
     with mock.patch.object(json_format, "MAX_LISTED_SIZE", 0):
-        contents["compressed.json"] = json_format.encode_json(load_text(directory, NEW_XML))
-    return contents
+        contents["compressed.json"] = json_format.encode_json(haar)
+    contents["gzip.xml.gz"] = gzip.compress(NEW_XML.encode(), mtime=0)
+    paths = [write_file(directory / name, content) for name, content in contents.items()]
+    return [Seed(path, functools.partial(_run_model, path), ModelError) for path in paths]
 
 
-def mutate_content(content, rng):
-    """Change one to three numbers, elements or bytes."""
-    for _ in range(rng.choice([1, 1, 2, 3])):
-        choice = rng.random()
-        matches = list((_NUMBER_PATTERN if choice < 0.75 else _ELEMENT_PATTERN).finditer(content))
-        match = rng.choice(matches)
-        start, stop = match.span()
-        if choice < 0.55:
-            new = b"%d" % (int(match[0][:9].partition(b".")[0]) + rng.choice([-3, -2, -1, 1, 2, 3]))
-        elif choice < 0.75:
-            new = rng.choice(_EXTREMES)
-        elif choice < 0.93:
-            new = rng.choice([b"", match[0] * 2, rng.choice(matches)[0], rng.choice(_EXTREMES)])
-        else:
-            start = rng.randrange(len(content))
-            stop, new = start + rng.randrange(4), rng.randbytes(rng.randrange(4))
-        content = content[:start] + new + content[stop:]
-    return gzip.compress(content, 1) if rng.random() < 0.02 else content
+def _run_model(path):
+    cascade = Cascade.load(path)
+    _check_cascade(cascade)
+    with contextlib.suppress(ParameterError):  # `Detector` checks the model's defaults.
+        detections = Detector(cascade, min_confidence=0, threads=1).detect(_IMAGE)
+        assert ((detections.xyxy >= 0) & (detections.xyxy <= (45, 37, 45, 37))).all()
+        assert ((detections.confidence >= 0) & (detections.confidence <= 1)).all()
 
 
 def _check_points(points, window_size):
@@ -112,7 +100,7 @@ def _check_verifier(verifier):
     assert size == 1 and 6 <= 6 + 2 * verifier.keypoint_count <= channel_count
 
 
-def check_cascade(cascade):
+def _check_cascade(cascade):
     """Assert, one element at a time, that every index is in range and every rectangle is inside the window."""
     starts = cascade.stages.weak_starts.tolist()
     assert len(starts) - 1 == len(cascade.stages.thresholds) == len(cascade.stages.parents) > 0
@@ -123,30 +111,3 @@ def check_cascade(cascade):
     (_check_tables if is_native else _check_trees)(cascade.classifiers, cascade.window_size)
     if cascade.verifier is not None:
         _check_verifier(cascade.verifier)
-
-
-def load_mutant(directory, content, seed):
-    """Return the checked model of one mutation, or `None` if it is refused with `ModelError`."""
-    try:
-        cascade = load_text(directory, mutate_content(content, random.Random(seed)))
-    except ModelError:
-        return None
-    check_cascade(cascade)
-    return cascade
-
-
-def run_fuzzer(duration_seconds):
-    with tempfile.TemporaryDirectory() as name:
-        contents = itertools.cycle(create_seed_files(Path(name)).items())
-        for seed, (file_name, content) in enumerate(contents):
-            try:
-                load_mutant(Path(name), content, seed)
-            except Exception as error:
-                print(f"{file_name}, seed {seed}: {error!r}")
-            if time.process_time() > duration_seconds:
-                print(f"{seed + 1} mutations")
-                return
-
-
-if __name__ == "__main__":
-    run_fuzzer(float(sys.argv[1]))
