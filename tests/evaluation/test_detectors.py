@@ -1,5 +1,8 @@
 """`evaluate_detector` with a real model."""
 
+import itertools
+import time
+
 import distributed
 import pytest
 
@@ -18,7 +21,13 @@ def detector(stock_directory):
 def test_found_missed_and_extra_face(tmp_path, portrait_path, detector):
     evaluation = evaluate_detector(detector, write_portraits(tmp_path, portrait_path))
     assert (evaluation.precision, evaluation.recall, evaluation.false_positive_count) == (0.5, 0.5, 1)
-    assert evaluation.seconds_per_image >= 0
+    assert evaluation.min_neighbors == 3
+
+
+def test_time_is_the_mean_of_one_call_per_image(tmp_path, portrait_path, detector, monkeypatch):
+    monkeypatch.setattr(time, "thread_time", itertools.count(step=0.25).__next__)
+    evaluation = evaluate_detector(detector.replace(threads=1), write_portraits(tmp_path, portrait_path))
+    assert evaluation.seconds_per_image == 0.25
 
 
 def test_threshold_changes_the_operating_point_but_not_the_curve(tmp_path, portrait_path, detector):

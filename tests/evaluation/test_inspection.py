@@ -109,3 +109,9 @@ def test_options_that_would_have_no_effect_are_refused():
         inspect_model(create_edge_cascade(), min_size=20)
     with pytest.raises(ParameterError, match="rotations"):
         inspect_model(create_edge_cascade(), create_noise(), rotations="all")
+
+
+def test_defaults_come_from_the_model_or_its_kind():
+    summary = inspect_model("face").summarize()
+    assert summary["defaults"]["min_confidence"] == Cascade.load("face").defaults.min_confidence
+    assert inspect_model("face-classic").defaults["min_neighbors"] == 3

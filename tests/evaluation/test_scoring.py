@@ -133,3 +133,22 @@ def test_causes_of_misses_consider_only_reported_boxes():
         "merged with a neighbor",
         "no candidate",
     ]
+
+
+def test_causes_of_false_positives():
+    detections = create_detections((A, 0.9), (A, 0.8), ([0, 0, 3, 10], 0.7), ([1, 1, 4, 4], 0.6), (ELSEWHERE, 0.5))
+    mistakes = find_worst_false_positives(score_detections(Dataset([create_image([A])]), [detections]), 9)
+    causes = [mistake.description.partition(": ")[2] for mistake in mistakes]
+    assert causes == ["duplicate", "inaccurate box, IoU 0.30", "part of an object", "background"]
+
+
+def test_threshold_at_a_false_positive_count_gives_that_recall():
+    confidences = (0.99, 0.91234, 0.9121, 0.5678, 0.1)
+    detections = create_detections(*zip((ELSEWHERE, A, ELSEWHERE, B, ELSEWHERE), confidences, strict=True))
+    dataset = Dataset([create_image([A, B, C])])
+    evaluation = score_detections(dataset, [detections])
+    assert math.isnan(evaluation.compute_threshold_at(0))
+    for count, expected in {1: 0.9123, 2: 0.567, 9: 0.567}.items():
+        assert evaluation.compute_threshold_at(count) == expected
+        kept = score_detections(dataset, [detections], min_confidence=expected)
+        assert (kept.recall, kept.false_positive_count) == (evaluation.compute_recall_at(count), min(count, 2))

@@ -1,5 +1,6 @@
 """The detection curve, which holds the counts of true and false positives at every confidence threshold."""
 
+import math
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -39,8 +40,22 @@ class Curve(NamedTuple):
 
     def compute_recall_at(self, false_positive_count: int) -> float:
         """Return the highest recall of a threshold that allows at most `false_positive_count` false positives."""
-        point = np.searchsorted(self.false_positives, false_positive_count, side="right") - 1
-        return float(self.true_positives[point] / (self.object_count or np.nan))
+        return float(self._count_matches_at(false_positive_count) / (self.object_count or np.nan))
+
+    def compute_threshold_at(self, false_positive_count: int) -> float:
+        """Return the highest threshold with the recall of `compute_recall_at`, or NaN if that recall is 0.
+
+        It is rounded down to the fewest decimals, from 3 on, that keep the same detections.
+        """
+        point = int(np.searchsorted(self.true_positives, self._count_matches_at(false_positive_count)))
+        if point == 0:
+            return math.nan
+        exact = float(self.thresholds[point])
+        rounded = (math.floor(exact * 10**digits) / 10**digits for digits in range(3, 10))
+        return next((threshold for threshold in rounded if self.find_point(threshold) == point), exact)
+
+    def _count_matches_at(self, false_positive_count: int) -> int:
+        return int(self.true_positives[np.searchsorted(self.false_positives, false_positive_count, side="right") - 1])
 
     def compute_average_precision(self) -> float:
         """Return the area under the interpolated precision-recall curve, as in Pascal VOC since 2010."""

@@ -105,7 +105,10 @@ def compare_detectors(
         found = [result[index].detections for _, result in measured]
         evaluation = score_detections(truth, found, min_confidence=detector.options.min_confidence, **scoring_options)
         seconds = sum(result[index].seconds for _, result in measured) / len(measured)
-        evaluations.append(dataclasses.replace(evaluation, name=name, seconds_per_image=seconds))
+        neighbors = detector.options.min_neighbors
+        evaluations.append(
+            dataclasses.replace(evaluation, name=name, seconds_per_image=seconds, min_neighbors=neighbors)
+        )
     return evaluations
 
 

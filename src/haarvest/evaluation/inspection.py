@@ -10,6 +10,7 @@ from haarvest.cascade.model import Cascade
 from haarvest.cascade.tables import ChannelTables
 from haarvest.cascade.trees import HaarTrees
 from haarvest.cascade.verifier import Verifier
+from haarvest.detection.options import resolve_options
 from haarvest.errors import ParameterError
 from haarvest.files import PathLike
 from haarvest.imaging.files import ImageLike
@@ -60,6 +61,12 @@ class Inspection:
         tilted_count = np.count_nonzero(classifiers.is_tilted)
         return f"{shape} over Haar features" + (f", {tilted_count:,} of them tilted" if tilted_count else "")
 
+    @property
+    def defaults(self) -> dict[str, Any]:
+        """The `Detector` options that apply to this model unless they are given."""
+        options = resolve_options(self.cascade, {})
+        return {name: getattr(options, name) for name in self.cascade.defaults.__struct_fields__}
+
     def compute_mean_per_window(self, stage_costs: NDArray[np.int64]) -> float:
         """Return the mean over the image's windows of a cost per stage, such as `weak_counts`."""
         if self.trace is None:
@@ -80,6 +87,7 @@ class Inspection:
             "label": cascade.label,
             "kind": self.kind,
             "window_size": cascade.window_size,
+            "defaults": self.defaults,
             "stage_count": len(cascade.stages),
             "weak_count": len(cascade.classifiers),
             "verifier": self.verifier and self.verifier._asdict(),

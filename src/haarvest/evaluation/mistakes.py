@@ -5,11 +5,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from haarvest.boxes import compute_area, compute_iou
+from haarvest.boxes import compute_area, compute_intersection, compute_iou
 from haarvest.evaluation.scoring import Evaluation
 
 # Below this overlap, a detection and an object are unrelated.
 _RELATED_IOU = 0.2
+_MIN_PART_COVERAGE = 0.8  # of a detection, by one object
 
 
 class Mistake(NamedTuple):
@@ -61,10 +62,15 @@ def find_worst_false_positives(evaluation: Evaluation, count: int) -> list[Mista
     mistakes = []
     for row in np.flatnonzero(evaluation.object_indices < 0)[: min(count, evaluation.false_positive_count)]:
         image_index = int(evaluation.image_indices[row])
-        iou = compute_iou(evaluation.xyxy[[row]], evaluation.dataset.images[image_index].xyxy).max(initial=0)
+        box, objects = evaluation.xyxy[[row]], evaluation.dataset.images[image_index].xyxy
+        iou = compute_iou(box, objects).max(initial=0)
         if iou >= evaluation.min_iou:
             cause = "duplicate"
+        elif iou >= _RELATED_IOU:
+            cause = f"inaccurate box, IoU {iou:.2f}"
+        elif (compute_intersection(box, objects) > _MIN_PART_COVERAGE * compute_area(box)).any():
+            cause = "part of an object"
         else:
-            cause = f"inaccurate box, IoU {iou:.2f}" if iou >= _RELATED_IOU else "background"
+            cause = "background"
         mistakes.append(Mistake(image_index, evaluation.xyxy[row], f"{evaluation.confidence[row]:.3f}: {cause}"))
     return mistakes

@@ -45,6 +45,7 @@ class Evaluation:
         alignment: what was applied to the boxes, if anything.
         name: the model's name.
         seconds_per_image: the mean detection time without decoding, if it was measured.
+        min_neighbors: the detector's option, if a detector was run. It applies to every metric.
     """
 
     dataset: Dataset
@@ -58,6 +59,7 @@ class Evaluation:
     alignment: Alignment | None
     name: str = "detector"
     seconds_per_image: float | None = None
+    min_neighbors: int | None = None
 
     @functools.cached_property
     def curve(self) -> Curve:
@@ -99,6 +101,11 @@ class Evaluation:
         _check_options([false_positive_count], self.min_iou)
         return self.curve.compute_recall_at(false_positive_count)
 
+    def compute_threshold_at(self, false_positive_count: int) -> float:
+        """Return the `min_confidence` that gives the recall of `compute_recall_at`, or NaN if that recall is 0."""
+        _check_options([false_positive_count], self.min_iou)
+        return self.curve.compute_threshold_at(false_positive_count)
+
     @functools.cached_property
     def intervals(self) -> dict[str, tuple[float, float]]:
         """The 95% percentile bootstrap interval of each of `metrics`.
@@ -121,10 +128,12 @@ class Evaluation:
             "image_count": len(self.dataset),
             "object_count": self.dataset.object_count,
             "min_confidence": self.min_confidence,
+            "min_neighbors": self.min_neighbors,
             "min_iou": self.min_iou,
             "alignment": self.alignment and self.alignment._asdict(),
             "false_positive_count": self.false_positive_count,
             **self.metrics,
+            **{f"threshold_at_{count}": self.compute_threshold_at(count) for count in self.false_positive_counts},
             "intervals": self.intervals,
             "seconds_per_image": self.seconds_per_image,
         }

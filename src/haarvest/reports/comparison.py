@@ -10,6 +10,8 @@ from haarvest.reports.page import write_page
 from haarvest.reports.plots import COLORS, create_plot, embed_plot, format_log_axis
 
 _SMALL_PLOT_SIZE = (5.4, 3.0)
+_BAR_COLORS = {"error": "#1c2430", "bias": "#76828f", "variance": "#c4ccd4"}  # `COLORS` stand for classifiers.
+_BAR_HEIGHT = 0.27
 _QUANTILES = np.linspace(0, 1, 201)
 
 
@@ -50,9 +52,9 @@ def _plot_margins(curves: BoostingCurves) -> str:
 def _plot_bias_variance(diagnostics: Mapping[str, Diagnostics]) -> str:
     positions = np.arange(len(diagnostics))
     with create_plot("Share of the test samples (%)", "") as axes:
-        for offset, field in ((-0.27, "error"), (0, "bias"), (0.27, "variance")):
+        for index, (field, color) in enumerate(_BAR_COLORS.items()):
             values = [100 * getattr(entry.bias_variance, field) for entry in diagnostics.values()]
-            axes.barh(positions + offset, values, 0.27, label=field.title())
+            axes.barh(positions + (index - 1) * _BAR_HEIGHT, values, _BAR_HEIGHT, color=color, label=field.title())
         axes.set_yticks(positions, list(diagnostics))
         axes.invert_yaxis()
         axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3)

@@ -57,11 +57,11 @@ def _draw_caption(draw: ImageDraw.ImageDraw, detection: Detection, font_size: in
     top = corners[:, 1].min()
     left = corners[corners[:, 1] <= top + font_size, 0].min()  # The caption touches a rotated box too.
     font = _load_font(font_size, detection.label.isascii())
-    prefix = "" if detection.track_id is None else f"#{detection.track_id} "
+    prefix = "" if detection.track_id is None else f"#{detection.track_id}: "
     score = "" if np.isnan(detection.confidence) else f"{detection.confidence:.2f}"
     text = " ".join(f"{prefix}{detection.label} {score}".split())
     if font.getlength(text) > 2 * np.ptp(corners[:, 0]):  # Full captions would hide a crowd of small objects.
-        text = prefix.strip() or score or text
+        text = prefix.rstrip(": ") or score or text
     padding = font_size // 5
     width, height = font.getlength(text) + 2 * padding, font_size + padding
     x, y = max(0, min(left, image_size[0] - width)), max(0, top - height)

@@ -16,9 +16,10 @@ from haarvest.reports.page import embed_image, write_page
 from haarvest.reports.plots import create_plot, embed_plot, format_log_axis
 
 _GALLERY_SIZE = 24
-_THUMBNAIL_SIZE = 192
+_THUMBNAIL_SIZE = 256
 _CONTEXT_FACTOR = 2.0
-_BOX_COLORS = {"object": "#2ee66b", "detection": "#ff4040", "ignored": "#c8c8c8"}
+# These differ in brightness too, so they are distinct under color blindness.
+_BOX_COLORS = {"object": "#ffe600", "detection": "#2f8bff", "ignored": "#c8c8c8"}
 
 
 class Cell(NamedTuple):
@@ -35,16 +36,21 @@ def _format_rate(evaluation: Evaluation, name: str) -> Cell:
 
 def tabulate_metrics(evaluations: Sequence[Evaluation]) -> dict[str, list[Cell]]:
     """Return the rows of the table by title, with one cell per evaluation."""
-    rows = {
-        "Confidence threshold": [Cell(f"{each.min_confidence:.3g}") for each in evaluations],
+    rows = {"Confidence threshold": [Cell(f"{each.min_confidence:g}") for each in evaluations]}
+    if any(each.min_neighbors for each in evaluations):
+        rows["Neighbor threshold"] = [Cell(str(each.min_neighbors or "-")) for each in evaluations]
+    rows |= {
         "Precision": [_format_rate(each, "precision") for each in evaluations],
         "Recall": [_format_rate(each, "recall") for each in evaluations],
         "False positives": [Cell(f"{each.false_positive_count:,}") for each in evaluations],
         "Average precision": [_format_rate(each, "average_precision") for each in evaluations],
     }
-    for count in evaluations[0].false_positive_counts:
-        title = f"Recall at {count:,} false positive{'s' * (count != 1)}"
-        rows[title] = [_format_rate(each, f"recall_at_{count}") for each in evaluations]
+    titles = {count: f"{count:,} false positive{'s' * (count != 1)}" for count in evaluations[0].false_positive_counts}
+    for count, title in titles.items():
+        rows[f"Recall at {title}"] = [_format_rate(each, f"recall_at_{count}") for each in evaluations]
+    for count, title in titles.items():
+        thresholds = [each.compute_threshold_at(count) for each in evaluations]
+        rows[f"Threshold at {title}"] = [Cell("-" if math.isnan(value) else str(value)) for value in thresholds]
     times = [each.seconds_per_image for each in evaluations]
     rows["CPU time per image"] = [Cell("-" if time is None else f"{1000 * time:,.2f} ms") for time in times]
     return rows
@@ -88,8 +94,10 @@ def _draw_mistake(evaluation: Evaluation, mistake: Mistake) -> dict[str, str]:
     """Return a gallery item: the surroundings of `mistake`, with all objects and detections there."""
     image = evaluation.dataset.images[mistake.image_index]
     size = mistake.xyxy[2:] - mistake.xyxy[:2]
-    side = math.ceil(min(_CONTEXT_FACTOR * size.max(), 1.2 * max(image.size)))
-    left, top = np.rint(mistake.xyxy[:2] + (size - side) / 2).astype(int).tolist()
+    side = math.ceil(min(_CONTEXT_FACTOR * size.max(), max(image.size)))
+    slack = np.subtract(image.size, side)  # The crop stays inside the image, or else contains it.
+    corner = (mistake.xyxy[:2] + (size - side) / 2).clip(slack.clip(max=0), slack.clip(min=0))
+    left, top = np.rint(corner).astype(int).tolist()
     crop = Image.fromarray(convert_to_rgb(image.read_pixels())).crop((left, top, left + side, top + side))
     thumbnail = crop.resize((_THUMBNAIL_SIZE, _THUMBNAIL_SIZE))
     draw = ImageDraw.Draw(thumbnail)
@@ -97,12 +105,13 @@ def _draw_mistake(evaluation: Evaluation, mistake: Mistake) -> dict[str, str]:
     for kind, boxes in (("ignored", image.ignored), ("object", image.xyxy), ("detection", detections)):
         for box in boxes:
             corners = (box - (left, top, left, top)) * (_THUMBNAIL_SIZE / side)
-            line_width = 4 if np.array_equal(box, mistake.xyxy) else 2
+            line_width = 5 if np.array_equal(box, mistake.xyxy) else 3
             draw.rectangle(corners.tolist(), outline=_BOX_COLORS[kind], width=line_width)
     return {
         "url": embed_image(thumbnail),
         "description": mistake.description,
-        "location": f"{size[0]:.0f}x{size[1]:.0f} px in {image.path.name if image.path else mistake.image_index}",
+        "size": f"{size[0]:.0f}x{size[1]:.0f} px",
+        "source": image.path.name if image.path else f"image {mistake.image_index}",
     }
 
 

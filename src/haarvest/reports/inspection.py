@@ -33,10 +33,12 @@ def describe_inspection(inspection: Inspection) -> dict[str, str]:
     window = "{}x{} px".format(*cascade.window_size)
     if isinstance(cascade.classifiers, ChannelTables):
         window += ", around a box of {:.3g}x{:.3g}".format(*cascade.classifiers.object_size)
+    defaults = inspection.defaults | {"min_size": "{:g}x{:g}".format(*inspection.defaults["min_size"])}
     branch_count = np.count_nonzero(cascade.stages.is_leaf)
     facts = {
         "Label": cascade.label,
         "Window": window,
+        "Defaults": ", ".join(f"{name}={value}" for name, value in defaults.items()),
         "Stages": f"{len(cascade.stages):,}"
         + ("" if branch_count == 1 else f", in a tree with {branch_count} branches"),
         "Weak classifiers": f"{len(cascade.classifiers):,} {inspection.kind}",
