@@ -1,3 +1,4 @@
+import errno
 import itertools
 
 import av
@@ -148,9 +149,28 @@ def test_file_that_cannot_be_encoded_does_not_end_a_directory_run(tmp_path, reda
     image.save(source / "animation.jpg", "WEBP", save_all=True, append_images=[image.rotate(10)])
     image.save(source / "photo.jpg")
     encode_clip(tmp_path / "wide.mkv", [np.zeros((2, 16_400, 3), np.uint8)], "ffv1").rename(source / "wide.mkv")
-    animation, photo, video = redactor.redact_directory(source, tmp_path / "out")
-    assert ("2 frames" in animation.error, photo.error, "cannot encode" in video.error) == (True, None, True)
+    Image.new("L", (16_400, 2)).save(source / "wide.webp", "PNG")
+    animation, photo, *wide = redactor.redact_directory(source, tmp_path / "out")
+    assert ("2 frames" in animation.error, photo.error) == (True, None)
+    assert [result.error.startswith(f"cannot encode {result.source}") for result in wide] == [True, True]
     assert list(read_files(tmp_path / "out")) == ["photo.jpg"]
+
+
+def test_full_disk_ends_a_directory_run(tmp_path, redactor, source_directory, monkeypatch):
+    def fail_to_save(*_, **__):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(Image.Image, "save", fail_to_save)
+    with pytest.raises(OutputError, match="No space left"):
+        redactor.redact_directory(source_directory, tmp_path / "out")
+
+
+def test_error_names_the_file_once_as_it_was_given(tmp_path, redactor, source_directory, monkeypatch):
+    (source_directory / "a.png").write_bytes((source_directory / "a.png").read_bytes()[:500])
+    monkeypatch.chdir(tmp_path)
+    result = redactor.redact_directory("in", "out")[0]
+    assert result.error.startswith(f"cannot read the image {result.source}: ")
+    assert (result.source.is_absolute(), result.error.count("a.png")) == (False, 1)
 
 
 def test_cluster_gives_the_same_files(tmp_path, redactor, source_directory):

@@ -126,6 +126,7 @@ class Redactor:
             is_sequence = image.format not in ("MPO", "HEIF") and getattr(image, "n_frames", 1) > 1
             arrays, durations = [], []
             for frame in ImageSequence.Iterator(image) if is_sequence else [image]:
+                frame.load()  # Here, so that only `open_image` names the file in an error.
                 arrays.append(convert_to_array(frame))
                 durations.append(frame.info.get("duration", 0))
         if is_sequence and Path(output).suffix.lower() not in _MULTI_FRAME_SUFFIXES:
@@ -171,16 +172,21 @@ class Redactor:
             names = [path.relative_to(source) for path in paths]
             with contextlib.closing(map_batch(task, names, threads=threads, scheduler=scheduler)) as outcomes:
                 pairs = zip(paths, progress(outcomes, "Redacting", len(paths)), strict=True)
-                return [RedactionResult(path, *outcome) for path, outcome in pairs]
+                return [
+                    RedactionResult(path, count, error and error.replace(str(path.absolute()), str(path)))
+                    for path, (count, error) in pairs
+                ]
 
 
 def _redact_into(redactor: Redactor, source: Path, output: Path, name: Path) -> tuple[int, str | None]:
-    """Redact one file of a directory. A bad input is a result, but a failed write ends the run."""
+    """Redact one file of a directory. A bad input is a result, but an error of the file system ends the run."""
     is_writable = name.suffix.lower() in IMAGE_SUFFIXES | WRITABLE_SUFFIXES
     try:
         return redactor.redact_file(source / name, output / (name if is_writable else f"{name}.mp4")), None
-    except OutputError:
-        raise
+    except OutputError as error:
+        if getattr(error.__cause__, "errno", None):
+            raise
+        return 0, f"cannot encode {source / name}: {error.__cause__}"
     except HaarvestError as error:
         return 0, str(error)
 
