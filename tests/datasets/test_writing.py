@@ -18,6 +18,7 @@ from haarvest.datasets import (
     write_annotations,
     write_dataset,
 )
+from haarvest.datasets.writing import check_annotation_output
 from haarvest.errors import OutputError, ParameterError
 from tests.datasets import examples
 from tests.datasets.examples import EXPECTED, get_boxes, write_blank_image
@@ -157,3 +158,16 @@ def test_coco_round_trips_file_names_that_are_not_utf8(tmp_path):
     )
     dataset = read_annotations(tmp_path / "x.json")
     assert ([image.path for image in dataset], dataset.labels) == (paths, [r"\udce9"])
+
+
+@pytest.mark.parametrize("format_name", ["yolo", "voc"])
+def test_output_check_refuses_names_and_ground_truth_without_writing(tmp_path, format_name):
+    check_annotation_output(format_name, tmp_path / "out", ["a.jpg", "sub/a.jpg"])
+    with pytest.raises(OutputError, match=r"for a\.png: a\.jpg has the same name"):
+        check_annotation_output(format_name, tmp_path / "out", ["a.jpg", "b.jpg", "a.png"])
+    name, message = {"yolo": ("classes.jpg", "class names"), "voc": ("\x1b.jpg", "XML cannot hold")}[format_name]
+    with pytest.raises(OutputError, match=message):
+        check_annotation_output(format_name, tmp_path / "out", [name])
+    assert not any(tmp_path.iterdir())
+    with pytest.raises(OutputError, match="holds ground truth"):
+        check_annotation_output(format_name, getattr(examples, f"write_{format_name}_example")(tmp_path), ["b.png"])

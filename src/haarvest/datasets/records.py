@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
@@ -71,30 +71,36 @@ def _is_replaceable(path: Path, read_flags: FlagReader, is_beside_ground_truth: 
     return all(flags) if flags else not is_beside_ground_truth
 
 
-def assign_output_paths(
-    images: Iterable[AnnotatedImage], directory: Path, suffix: str, read_flags: FlagReader | None
-) -> Iterator[tuple[AnnotatedImage, Path]]:
-    """Yield each image with its annotation file under `directory`; refuse two images that would share one.
+class PathAssigner:
+    """Assigns each image its annotation file under `directory`.
 
-    With `read_flags`, also refuse an existing file that holds ground truth.
+    With `read_flags`, an existing file that holds ground truth is refused. `reserved_name` is not for any image.
     """
-    assigned: set[str] = set()
-    has_labelled_boxes = functools.cache(_has_labelled_boxes)
-    for image in images:
-        name = PurePath(image.name)
+
+    def __init__(self, directory: Path, suffix: str, read_flags: FlagReader | None, reserved_name: str = "") -> None:
+        self._directory, self._suffix, self._read_flags = directory, suffix, read_flags
+        self._reserved_name = reserved_name
+        self._image_names: dict[str, str] = {}
+        self._has_labelled_boxes = functools.cache(_has_labelled_boxes)
+
+    def assign_path(self, image_name: str) -> Path:
+        """Return the file for the relative path `image_name`, or raise `OutputError` if it must not be written."""
+        name = PurePath(image_name)
         if name.anchor or ".." in name.parts or not name.name:
-            raise OutputError(f"cannot write annotations for {image.name!r}: the name must be a relative path")
-        relative_path = str(name.with_suffix(suffix))
-        if relative_path in assigned:
+            raise OutputError(f"cannot write annotations for {image_name!r}: the name must be a relative path")
+        relative_path = str(name.with_suffix(self._suffix))
+        path = self._directory / relative_path
+        if relative_path == self._reserved_name:
+            raise OutputError(f"cannot write {path} for {image_name}: that file holds the class names")
+        if relative_path in self._image_names:
             raise OutputError(
-                f"cannot write {directory / relative_path} for {image.name}: another image has the same name "
+                f"cannot write {path} for {image_name}: {self._image_names[relative_path]} has the same name "
                 "apart from its extension. Rename one of them, or use the coco format"
             )
-        assigned.add(relative_path)
-        path = directory / relative_path
-        if read_flags is not None:
+        self._image_names[relative_path] = image_name
+        if self._read_flags is not None:
             # Each directory is examined before anything is written to it.
-            is_beside_ground_truth = has_labelled_boxes(path.parent, suffix, read_flags)
-            if path.exists() and not _is_replaceable(path, read_flags, is_beside_ground_truth):
+            is_beside_ground_truth = self._has_labelled_boxes(path.parent, self._suffix, self._read_flags)
+            if path.exists() and not _is_replaceable(path, self._read_flags, is_beside_ground_truth):
                 raise OutputError(f"cannot write {path}: it holds ground truth. Choose another output directory")
-        yield image, path
+        return path

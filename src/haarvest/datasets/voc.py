@@ -1,9 +1,10 @@
 """Pascal VOC: one XML file per image. Coordinates are used as written."""
 
+import contextlib
 import functools
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 lazy from lxml import etree
@@ -12,7 +13,7 @@ from haarvest.datasets.builder import Annotation, DatasetBuilder
 from haarvest.datasets.model import DEFAULT_LABEL, Dataset
 from haarvest.datasets.parsing import Element, ParseError, is_true, parse_numbers, read_lines, read_xml
 from haarvest.datasets.paths import Split, find_file, find_image_directories, find_split_list
-from haarvest.datasets.records import AnnotatedImage, assign_output_paths, compute_upright_boxes
+from haarvest.datasets.records import AnnotatedImage, PathAssigner, compute_upright_boxes
 from haarvest.errors import OutputError
 from haarvest.files import replace_atomically
 from haarvest.imaging.files import IMAGE_SUFFIXES
@@ -96,13 +97,34 @@ def _parse_object(element: Element, path: Path) -> Annotation:
 
 def write_voc(images: Iterable[AnnotatedImage], directory: Path, overwrite: bool) -> None:
     """Write one file per image under `directory`, with whole-pixel coordinates, which most VOC readers require."""
-    for image, path in assign_output_paths(images, directory, ".xml", None if overwrite else _list_confidence_flags):
-        try:
+    assigner = _create_assigner(directory, overwrite)
+    for image in images:
+        path = assigner.assign_path(image.name)
+        with _report_invalid_text(path):
             content = etree.tostring(_create_document(image), encoding="utf-8", pretty_print=True)
-        except ValueError as error:
-            raise OutputError(f"cannot write {path}: XML cannot hold its file name or a label: {error}") from error
         with replace_atomically(path) as temporary:
             temporary.write_bytes(content)
+
+
+def check_voc_output(image_names: Iterable[str], directory: Path) -> None:
+    """Raise the error that `write_voc` would raise because of the images' names or the existing files."""
+    assigner, element = _create_assigner(directory, overwrite=False), etree.Element("filename")
+    for name in image_names:
+        with _report_invalid_text(assigner.assign_path(name)):
+            element.text = name
+
+
+def _create_assigner(directory: Path, overwrite: bool) -> PathAssigner:
+    return PathAssigner(directory, ".xml", None if overwrite else _list_confidence_flags)
+
+
+@contextlib.contextmanager
+def _report_invalid_text(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        message = "XML cannot hold a control character or an undecodable byte in its file name or a label"
+        raise OutputError(f"cannot write {path}: {message}. Use the coco format") from error
 
 
 def _list_confidence_flags(path: Path) -> list[bool]:

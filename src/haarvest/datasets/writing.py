@@ -14,10 +14,10 @@ from haarvest.boxes import Detections
 from haarvest.datasets.coco import write_coco
 from haarvest.datasets.model import Dataset
 from haarvest.datasets.records import AnnotatedImage
-from haarvest.datasets.voc import write_voc
-from haarvest.datasets.yolo import write_yolo
+from haarvest.datasets.voc import check_voc_output, write_voc
+from haarvest.datasets.yolo import check_yolo_output, write_yolo
 from haarvest.errors import ParameterError
-from haarvest.files import PathLike, open_atomically, refuse_overwriting_inputs
+from haarvest.files import PathLike, check_directory_writable, open_atomically, refuse_overwriting_inputs
 
 type AnnotationFormat = Literal["coco", "yolo", "voc"]
 
@@ -46,6 +46,12 @@ def write_annotations(
             write_coco(images, stream)
 
 
+def check_annotation_output(format: Literal["yolo", "voc"], directory: PathLike, image_names: Iterable[str]) -> None:
+    """Raise the error that `write_annotations` would raise midway because of a name or a file. Nothing is written."""
+    check_directory_writable(directory)
+    (check_yolo_output if format == "yolo" else check_voc_output)(image_names, Path(directory))
+
+
 def write_dataset(dataset: Dataset, output: PathLike, format: AnnotationFormat = "coco") -> None:
     """Write the ground truth of `dataset`; the images are not copied.
 
@@ -69,6 +75,8 @@ def write_dataset(dataset: Dataset, output: PathLike, format: AnnotationFormat =
         stated_path = None if format == "coco" else path
         attributes = (image.ignored, image.is_complete, image.rejected, image.difficult_rows, image.is_crop)
         records.append(AnnotatedImage(name, image.size, boxes, stated_path, *attributes))
+    if format == "yolo" or format == "voc":
+        check_annotation_output(format, output, (record.name for record in records))
     write_annotations(format, output, records)
     if losses := ", ".join(f"{name} ({count:,})" for name, count in _count_losses(dataset, format).items()):
         warnings.warn(f"{output}: the {format} format cannot hold {losses}; the coco format can", stacklevel=2)

@@ -15,12 +15,12 @@ from haarvest.datasets.builder import Annotation, DatasetBuilder, normalize_labe
 from haarvest.datasets.model import Dataset, Problem
 from haarvest.datasets.parsing import ParseError, parse_numbers, read_lines, read_text
 from haarvest.datasets.paths import Split, find_annotation_directories, find_file, find_split_list, select_split
-from haarvest.datasets.records import AnnotatedImage, assign_output_paths, compute_upright_boxes
-from haarvest.errors import OutputError
+from haarvest.datasets.records import AnnotatedImage, PathAssigner, compute_upright_boxes
 from haarvest.files import replace_atomically, write_atomically
 from haarvest.imaging.files import list_image_files
 
-NAMES_PATTERNS = ("classes.txt", "*.names", "_darknet.labels", "data.yaml", "dataset.yaml")
+_NAMES_FILE_NAME = "classes.txt"
+NAMES_PATTERNS = (_NAMES_FILE_NAME, "*.names", "_darknet.labels", "data.yaml", "dataset.yaml")
 # A larger value means pixels, not fractions.
 _MAX_FRACTION = 1.5
 
@@ -179,11 +179,10 @@ def _read_schema(path: Path) -> _Schema:
 
 def write_yolo(images: Iterable[AnnotatedImage], directory: Path, overwrite: bool) -> None:
     """Write one file per image under `directory`, and classes.txt, whose existing indices are kept."""
-    names_path = directory / "classes.txt"
-    names = _read_names(names_path) if names_path.is_file() else []
-    for image, path in assign_output_paths(images, directory, ".txt", None if overwrite else _list_confidence_flags):
-        if path == names_path:
-            raise OutputError(f"cannot write {path} for {image.name}: that file holds the class names")
+    names_path = directory / _NAMES_FILE_NAME
+    assigner, names = _prepare_output(directory, overwrite)
+    for image in images:
+        path = assigner.assign_path(image.name)
         lines = []
         fractions = (compute_upright_boxes(image) / (image.size * 2)).clip(0, 1).tolist()
         for (x0, y0, x1, y1), detection in zip(fractions, image.detections, strict=True):
@@ -195,6 +194,20 @@ def write_yolo(images: Iterable[AnnotatedImage], directory: Path, overwrite: boo
             lines.append(f"{names.index(label)} {' '.join(f'{v:.6f}' for v in values if not math.isnan(v))}\n")
         with replace_atomically(path) as temporary:
             temporary.write_bytes("".join(lines).encode())
+
+
+def check_yolo_output(image_names: Iterable[str], directory: Path) -> None:
+    """Raise the error that `write_yolo` would raise because of the images' names or the existing files."""
+    assigner, _ = _prepare_output(directory, overwrite=False)
+    for name in image_names:
+        assigner.assign_path(name)
+
+
+def _prepare_output(directory: Path, overwrite: bool) -> tuple[PathAssigner, list[str]]:
+    """Return the assigner of label files, and the existing class names."""
+    names_path = directory / _NAMES_FILE_NAME
+    assigner = PathAssigner(directory, ".txt", None if overwrite else _list_confidence_flags, _NAMES_FILE_NAME)
+    return assigner, _read_names(names_path) if names_path.is_file() else []
 
 
 def _list_confidence_flags(path: Path) -> list[bool]:
