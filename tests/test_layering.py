@@ -8,7 +8,7 @@ import haarvest
 ROWS = [
     ["errors"],
     ["files", "parallel"],
-    ["jit"],
+    ["jit", "backups"],
     ["boxes", "simd", "stock"],
     ["imaging"],
     ["cascade", "boosting"],

@@ -1,6 +1,8 @@
 """Viola-Jones object detection: Haar features, integral images, AdaBoost and cascades."""
 
-lazy from haarvest.boxes import Detections
+lazy from importlib import metadata as _metadata
+
+lazy from haarvest.boxes import Detection, Detections
 lazy from haarvest.cascade.model import Cascade
 lazy from haarvest.datasets import read_dataset
 lazy from haarvest.datasets.model import Dataset
@@ -8,7 +10,8 @@ lazy from haarvest.detection.detector import Detector
 lazy from haarvest.errors import HaarvestError
 lazy from haarvest.evaluation import evaluate_detector
 lazy from haarvest.evaluation.inspection import inspect_model
-lazy from haarvest.imaging.files import read_image
+lazy from haarvest.imaging.files import read_image, write_image
+lazy from haarvest.reports.drawing import crop_detection, draw_detections
 lazy from haarvest.training.train import train_cascade
 lazy from haarvest.video.reader import read_video
 lazy from haarvest.video.tracker import Tracker
@@ -16,14 +19,25 @@ lazy from haarvest.video.tracker import Tracker
 __all__ = [
     "Cascade",
     "Dataset",
+    "Detection",
     "Detections",
     "Detector",
     "HaarvestError",
     "Tracker",
+    "crop_detection",
+    "draw_detections",
     "evaluate_detector",
     "inspect_model",
     "read_dataset",
     "read_image",
     "read_video",
     "train_cascade",
+    "write_image",
 ]
+
+
+def __getattr__(name: str) -> str:
+    """Read `__version__` on demand, since importing `importlib.metadata` is slow."""
+    if name == "__version__":
+        return _metadata.version("haarvest")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

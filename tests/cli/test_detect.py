@@ -271,3 +271,45 @@ def test_device_is_written_directly():
     result = run_detect("photos", "--output", "/dev/full")
     assert result.status == 1
     assert result.stderr.endswith("error: cannot write /dev/full: No space left on device\n")
+
+
+def test_rerun_without_resume_continues_from_the_journal(monkeypatch):
+    arguments = ["absent.png", "photos", "--crop", "crops", "--output", "found.csv"]
+    interrupt_run(monkeypatch, *arguments)
+    assert "Resuming after 3 of 4 images" in run_detect(*arguments).stderr
+    resumed = Path("found.csv").read_bytes()
+    assert "Resuming" not in run_detect(*arguments).stderr
+    assert Path("found.csv").read_bytes() == resumed
+
+
+@pytest.mark.parametrize(
+    ("change", "flags", "expected"),
+    [
+        (lambda: shutil.copyfile("photos/blank.png", "photos/a/one.png"), [], "have changed"),
+        (lambda: shutil.rmtree("crops"), [], "have changed"),
+        (lambda: None, ["--crop-margin", 0.5], "--crop-margin was not set, and is now 0.5"),
+    ],
+)
+def test_rerun_after_a_change_starts_again_and_keeps_the_journal(monkeypatch, change, flags, expected):
+    arguments = ["photos", "--crop", "crops", "--output", "found.csv"]
+    interrupt_run(monkeypatch, *arguments)
+    journal = Path("found.csv.haarvest-journal").read_bytes()
+    change()
+    assert expected in run_detect(*arguments, *flags).stderr
+    assert Path("found.csv.haarvest-journal.1.bak").read_bytes() == journal
+    assert Path("found.csv").read_bytes().decode() == run_detect("photos", "--format", "csv").stdout
+    assert Path("crops/b/one_0.png").exists()
+
+
+def test_crop_margin_enlarges_each_side():
+    assert run_detect("photos/b/one.png", "--crop", "crops", "--crop-margin", 0.2).status == 0
+    original = read_image("photos/b/one.png")
+    detections = Detector("model.json").detect(original)
+    x0, y0, x1, y1 = np.rint(detections.xyxy[0] + detections.xywh[0, 2] * np.array([-0.2, -0.2, 0.2, 0.2])).astype(int)
+    np.testing.assert_array_equal(read_image("crops/one_0.png"), original[y0:y1, x0:x1])
+
+
+def test_input_of_another_kind_gets_a_hint():
+    Path("clip.mkv").write_text("video")
+    first, second, _ = run_detect("clip.mkv", "model.json").stderr.splitlines()
+    assert (first.endswith("use `haarvest track`"), second.endswith("with --model")) == (True, True)

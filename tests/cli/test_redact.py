@@ -39,3 +39,17 @@ def test_color_and_margin_change_the_fill():
 def test_input_is_not_overwritten(output):
     result = run_command("redact", "photos/face.png", "--output", output)
     assert (result.status, "it is the input" in result.stderr) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        ("photos/face.png photos/wall.png photos/../photos/face.png -o safe", ["face.png", "wall.png"]),
+        ("photos/face.png -o safe/", ["face.png"]),
+    ],
+)
+def test_chosen_files_go_to_a_directory(tmp_path, arguments, expected):
+    Image.new("RGB", (80, 60)).save("photos/other.png")
+    assert "1 detection covered in " in run_command("redact", *arguments.split()).stderr
+    assert sorted(path.name for path in (tmp_path / "safe").iterdir()) == expected
+    assert not read_image("safe/face.png")[30:80, 42:88].any()

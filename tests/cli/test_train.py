@@ -87,3 +87,11 @@ def test_ctrl_c_leaves_model_and_checkpoint(labels_path, tmp_path):
     assert "Traceback" not in messages
     assert Cascade.load(tmp_path / "model.json").label == "badge"
     assert "Resuming" in run_command("train", labels_path, "--output", tmp_path / "model.json", *SLOWER_FLAGS).stderr
+    assert not list(tmp_path.glob("*.bak"))
+
+
+def test_different_earlier_file_is_kept(labels_path, tmp_path):
+    (output := tmp_path / "model.json").write_text("earlier")
+    for _ in range(2):
+        assert run_command("train", labels_path, "--output", output, *QUICK_FLAGS).status == 0
+    assert {path.name: path.read_text() for path in tmp_path.glob("*.bak")} == {"model.json.1.bak": "earlier"}

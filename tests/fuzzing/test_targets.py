@@ -3,7 +3,16 @@ import pytest
 from tests.fuzzing.targets import TARGETS
 
 # Per seed. Most model mutants are refused, which is quick.
-MUTANT_COUNTS = {"model": 200, "vec": 30, "lists": 30, "annotations": 15, "checkpoint": 300, "skin": 300, "table": 30}
+MUTANT_COUNTS = {
+    "model": 200,
+    "vec": 30,
+    "lists": 30,
+    "annotations": 15,
+    "checkpoint": 300,
+    "skin": 300,
+    "table": 30,
+    "journal": 15,
+}
 
 
 @pytest.mark.parametrize(("target", "count"), MUTANT_COUNTS.items())

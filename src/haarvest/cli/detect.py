@@ -1,107 +1,138 @@
 """`haarvest detect`."""
 
 import dataclasses
+import functools
 import hashlib
-import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
-from pathlib import Path, PurePosixPath
-from typing import Annotated, Any, Literal
+from pathlib import Path
+from typing import Annotated, Literal
+lazy import mimetypes
 
 import typer
 
-from haarvest.cli.console import print_message, track_progress
-from haarvest.cli.options import DEFAULT_MODEL, DetectorOptions, ModelsOption, SchedulerOption, add_detector_flags
+from haarvest.cli.console import format_count, print_message, track_progress
+from haarvest.cli.options import (
+    DEFAULT_MODEL,
+    DetectorOptions,
+    ModelsOption,
+    SchedulerOption,
+    SkinFilterOption,
+    add_detector_flags,
+)
+from haarvest.cli.outputs import check_output, has_content, is_device, parse_output_file
 from haarvest.errors import ImageError, OutputError, ParameterError
-from haarvest.files import refuse_overwriting_inputs
-lazy from haarvest.boxes import Detections
+from haarvest.files import check_file_writable
 lazy from haarvest.cascade.files import resolve_model_path
 lazy from haarvest.cascade.json_format import encode_json
+lazy from haarvest.cli.image_outputs import ImageOutputs
 lazy from haarvest.cli.inputs import ImageInputs, PathNamer
 lazy from haarvest.cli.journal import open_journal, remove_partial_files
 lazy from haarvest.cli.results import (
     Record,
     deserialize_detections,
-    is_device,
     open_output,
+    select_text_format,
     serialize_detections,
     write_records,
 )
 lazy from haarvest.datasets.coco import write_coco
 lazy from haarvest.datasets.records import AnnotatedImage
-lazy from haarvest.datasets.writing import write_annotations
+lazy from haarvest.datasets.writing import check_annotation_output, write_annotations
 lazy from haarvest.detection.batch import ImageResult, detect_many
 lazy from haarvest.detection.detector import Detector
-lazy from haarvest.imaging.files import IMAGE_SUFFIXES, write_image
-lazy from haarvest.reports.drawing import crop_detection, draw_detections
+lazy from haarvest.imaging.files import IMAGE_SUFFIXES, convert_to_array
 lazy from haarvest.skin.prefilter import compute_search_mask
 
 OutputFormat = Literal["table", "jsonl", "csv", "coco", "yolo", "voc"]
 
-_FORMAT_OF_SUFFIX: dict[str, OutputFormat] = {".csv": "csv", ".json": "coco", ".txt": "table"}
 _FORMAT_HELP = "table, jsonl, csv, coco, yolo or voc. By default table, or what the extension of --output implies."
 _BOX_COLUMNS = ("label", "confidence", "x0", "y0", "x1", "y1")
 _JOURNAL_SUFFIX = ".haarvest-journal"
+_MAX_CROP_MARGIN = 10
 
 
 @dataclasses.dataclass(frozen=True)
-class _ImageWriter:
-    """Writes the files of --draw and --crop, in the worker that holds the pixels."""
+class _Output:
+    """Where and how the results are written. `path` is `None` for standard output."""
 
-    namer: PathNamer
-    draw_directory: Path | None
-    crop_directory: Path | None
+    path: Path | None
+    format: OutputFormat
+    journal_path: Path | None
 
-    def __call__(self, path: Any, pixels: Any, detections: Detections) -> None:
-        name = PurePosixPath(self.namer.get_name(path))
-        if name.suffix.lower() not in IMAGE_SUFFIXES:
-            name = PurePosixPath(f"{name}.png")
-        if self.draw_directory:
-            write_image(self.draw_directory / name, draw_detections(pixels, detections))
-        if self.crop_directory:
-            for index, detection in enumerate(detections):
-                crop_path = self.crop_directory / name.with_stem(f"{name.stem}_{index}")
-                write_image(crop_path, crop_detection(pixels, detection))
+    @classmethod
+    def parse(cls, text: str, output_format: OutputFormat | None) -> _Output:
+        """Return the output for the values of --output and --format, or refuse a path of the wrong kind."""
+        if output_format in ("yolo", "voc"):
+            if text == "-":
+                raise ParameterError(f"--format {output_format} writes one file per image: pass --output DIRECTORY")
+            return cls(Path(text), output_format, Path(text, _JOURNAL_SUFFIX))
+        path = parse_output_file(text)
+        output_format = output_format or ("coco" if text.lower().endswith(".json") else select_text_format(path))
+        if path is None or is_device(path):
+            return cls(path, output_format, None)
+        if path.is_dir():
+            raise OutputError(f"cannot write {path}: it is a directory, and the {output_format} format is one file")
+        if path.suffix.lower() in IMAGE_SUFFIXES:
+            raise ParameterError(f"--output {path} has an image's extension, but results are text; see --draw")
+        return cls(path, output_format, path.with_name(path.name + _JOURNAL_SUFFIX))
+
+    def check(self, images: ImageInputs, model_paths: Iterable[Path]) -> None:
+        """Raise an error now if the results could not be written, or if a mistyped input would replace earlier ones."""
+        if self.path is None:
+            return
+        if self.format == "yolo" or self.format == "voc":
+            check_file_writable(self.path / _JOURNAL_SUFFIX)
+            check_annotation_output(self.format, self.path, map(images.namer.get_name, images))
+        else:
+            check_output(self.path, "detect", [*model_paths, *images.arguments])
+        missing = [path for path in images.arguments if not path.exists()]
+        # One missing image among others is an error record, but a missing directory would leave most results out.
+        if missing == images.arguments or (missing := [p for p in missing if p.suffix.lower() not in IMAGE_SUFFIXES]):
+            for earlier in filter(has_content, filter(None, (self.path, self.journal_path))):
+                raise ImageError(f"the input {missing[0]} does not exist, so {earlier} is left unchanged")
+
+    def write(self, records: Iterable[Record], namer: PathNamer, has_angles: bool) -> None:
+        images = (
+            AnnotatedImage(
+                namer.get_name(record["image"]),
+                tuple(record["size"]),
+                deserialize_detections(record["detections"]),
+                Path(record["image"]).absolute(),
+            )
+            for record in records
+            if "error" not in record
+        )
+        if self.format == "yolo" or self.format == "voc":
+            write_annotations(self.format, self.path, images)
+            return
+        with open_output(self.path) as stream:
+            if self.format == "coco":
+                write_coco(images, stream)
+            elif self.format == "table":
+                write_records(records, "table", [*_BOX_COLUMNS, *["angle"] * has_angles, "image"], stream)
+            else:
+                fields = ("image", "detections", "error")
+                records = ({name: record[name] for name in fields if name in record} for record in records)
+                write_records(records, self.format, ["image", *_BOX_COLUMNS, "angle", "error"], stream)
 
 
-def _find_crop_source(name: str) -> str:
-    """Return the name of the image that has a crop called `name`, or "" if no crop has such a name."""
-    match = re.fullmatch(r"(.*)_\d+(\.\w+)", name, re.DOTALL)
-    return match[1] + match[2] if match else ""
+def _suggest_usage(path: str) -> str:
+    """Return a hint for an input whose extension belongs to another argument or command, or ""."""
+    if path.lower().removesuffix(".gz").endswith((".json", ".xml")):
+        return ". Pass a model with --model"
+    is_video = (mimetypes.guess_file_type(path)[0] or "").startswith("video/")
+    return ". For a video, use `haarvest track`" if is_video else ""
 
 
-def _create_image_writer(inputs: ImageInputs, draw: Path | None, crop: Path | None) -> _ImageWriter | None:
-    if draw and crop and draw.resolve() == crop.resolve():
-        raise ParameterError(f"--draw and --crop must be different directories, but both are {draw}")
-    if draw:
-        inputs.prepare_mirror(draw)
-    if crop:
-        inputs.prepare_mirror(crop, _find_crop_source)
-    return _ImageWriter(inputs.namer, draw and draw.absolute(), crop and crop.absolute()) if draw or crop else None
-
-
-def _locate_journal(output: Path | None, output_format: OutputFormat) -> Path | None:
-    """Return the journal's path, or `None` if the output is a stream. Refuse an output of the wrong kind."""
-    if output_format in ("yolo", "voc"):
-        if output is None:
-            raise ParameterError(f"--format {output_format} writes one file per image: pass --output DIRECTORY")
-        return output / _JOURNAL_SUFFIX
-    if output is None or is_device(output):
-        return None
-    if output.is_dir():
-        raise OutputError(f"cannot write {output}: it is a directory, and the {output_format} format is one file")
-    if output.suffix.lower() in IMAGE_SUFFIXES:
-        raise ParameterError(f"--output {output} has an image's extension, but results are text; see --draw")
-    return output.with_name(output.name + _JOURNAL_SUFFIX)
-
-
-def _convert_to_records(results: Iterable[ImageResult]) -> Iterator[Record]:
+def _convert_to_records(results: Iterable[ImageResult], image_outputs: ImageOutputs) -> Iterator[Record]:
     for image, detections, size, error in results:
         if error is None:
+            image_outputs.remove_stale_crops(image, len(detections))
             yield {"image": str(image), "size": size, "detections": serialize_detections(detections)}
         else:
-            print_message(f"error: {error}" if str(image) in error else f"error: {image}: {error}")
+            print_message(f"error: {error if str(image) in error else f'{image}: {error}'}{_suggest_usage(str(image))}")
             yield {"image": str(image), "error": error}
 
 
@@ -112,34 +143,42 @@ def _count_records(records: Iterable[Record], counts: Counter[str]) -> Iterator[
         yield record
 
 
-def _write_results(
-    records: Iterable[Record], output_format: OutputFormat, output: Path | None, namer: PathNamer, has_angles: bool
-) -> None:
-    images = (
-        AnnotatedImage(
-            namer.get_name(record["image"]),
-            tuple(record["size"]),
-            deserialize_detections(record["detections"]),
-            Path(record["image"]).absolute(),
-        )
-        for record in records
-        if "error" not in record
-    )
-    if output_format == "yolo" or output_format == "voc":
-        write_annotations(output_format, output, images)
-        return
-    with open_output(output) as stream:
-        if output_format == "coco":
-            write_coco(images, stream)
-        elif output_format == "table":
-            write_records(records, "table", [*_BOX_COLUMNS, *["angle"] * has_angles, "image"], stream)
-        else:
-            records = ({name: value for name, value in record.items() if name != "size"} for record in records)
-            write_records(records, output_format, ["image", *_BOX_COLUMNS, "angle", "error"], stream)
+def _identify_model(detector: Detector) -> str:
+    return f"{detector.cascade.label} {hashlib.sha256(encode_json(detector.cascade)).hexdigest()[:12]}"
 
 
-def _format_count(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+def _is_readable(path: str) -> bool:
+    try:
+        convert_to_array(path)
+    except ImageError:
+        return False
+    return True
+
+
+def _is_current(record: Record, image_outputs: ImageOutputs) -> bool:
+    """Return whether an earlier record of an unchanged file can stand for a new one."""
+    if "error" in record:
+        return not _is_readable(record["image"])
+    return image_outputs.are_written(record["image"], len(record["detections"]))
+
+
+def _describe_settings(
+    detectors: Iterable[Detector], options: DetectorOptions, images: ImageInputs, **flags: object
+) -> Record:
+    """Return what a run must share with the run whose journal it continues."""
+    return {
+        "--model": [_identify_model(detector) for detector in detectors],
+        "detector options": options | {"threads": None},
+        **{f"--{name.replace('_', '-')}": value for name, value in flags.items()},
+        "the inputs' directory": images.namer.root,
+    }
+
+
+def _print_summary(counts: Counter[str], written_paths: Iterable[Path | None]) -> None:
+    if counts["image"] and (names := ", ".join(str(path) for path in written_paths if path)):
+        print_message(f"Wrote {names}")
+    summary = f"{format_count(counts['detection'], 'detection')} in {format_count(counts['image'], 'image')}"
+    print_message(f"{summary}; {counts['failure']:,} failed." if counts["failure"] else f"{summary}.")
 
 
 @add_detector_flags
@@ -147,71 +186,68 @@ def run(
     inputs: Annotated[list[Path], typer.Argument(help="Image files, and directories to search recursively.")],
     model: ModelsOption = None,
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="The result file; a directory for yolo and voc.")
+        str | None,
+        typer.Option("--output", "-o", metavar="PATH", help="The result file; a directory for yolo and voc."),
     ] = None,
     output_format: Annotated[
-        OutputFormat | None,
-        typer.Option("--format", "-f", metavar="FORMAT", help=_FORMAT_HELP),
+        OutputFormat | None, typer.Option("--format", "-f", metavar="FORMAT", help=_FORMAT_HELP)
     ] = None,
-    draw: Annotated[Path | None, typer.Option(metavar="DIRECTORY", help="Save each image with its boxes.")] = None,
+    draw: Annotated[
+        Path | None,
+        typer.Option(metavar="DIRECTORY", help="Save each image with its boxes. For one image, also a file name."),
+    ] = None,
     crop: Annotated[Path | None, typer.Option(metavar="DIRECTORY", help="Save each detection as an image.")] = None,
-    skin_filter: Annotated[bool, typer.Option("--skin-filter", help="Search only near skin-colored pixels.")] = False,
-    resume: Annotated[bool, typer.Option("--resume", help="Continue an interrupted run with --output.")] = False,
+    crop_margin: Annotated[
+        float, typer.Option(metavar="FRACTION", help="Enlarge each side of a crop by this fraction of its size.")
+    ] = 0,
+    skin_filter: SkinFilterOption = False,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Continue an interrupted run with --output, and never start it again.")
+    ] = False,
     scheduler: SchedulerOption = None,
     *,
     detector_options: DetectorOptions,
 ) -> None:
     """Find objects in images. A file that cannot be read becomes an error record, and the exit status is 1."""
-    output = None if output == Path("-") else output
-    output_format = output_format or (_FORMAT_OF_SUFFIX.get(output.suffix.lower(), "jsonl") if output else "table")
-    journal_path = _locate_journal(output, output_format)
-    if resume and journal_path is None:
+    target = _Output.parse(output or "-", output_format)
+    if resume and target.journal_path is None:
         raise ParameterError("--resume needs --output with a file or a directory")
+    if not 0 <= crop_margin <= _MAX_CROP_MARGIN or (crop_margin and not crop):
+        raise ParameterError(f"--crop-margin {crop_margin:g} must be from 0 to {_MAX_CROP_MARGIN}, and needs --crop")
     models = model or [DEFAULT_MODEL]
     detectors = [Detector(name, **detector_options) for name in models]
-
     images = ImageInputs(inputs)
-    if output and output.is_file():
-        refuse_overwriting_inputs(output, map(resolve_model_path, models))
-        refuse_overwriting_inputs(output, inputs)
-    image_writer = _create_image_writer(images, draw, crop)
-    image_count = sum(1 for _ in images)
-    if image_count == 0:
-        raise ImageError(f"no image files in {', '.join(map(str, inputs))}")
+    image_count = images.count_files()
+    target.check(images, map(resolve_model_path, models))
+    is_resumed = resume and target.journal_path is not None and has_content(target.journal_path)
+    image_outputs = ImageOutputs(images, draw, crop, crop_margin, is_resumed=is_resumed)
 
-    paths = iter(images)
-    mask_function = compute_search_mask if skin_filter else None
-    results = detect_many(detectors, paths, scheduler=scheduler, compute_mask=mask_function, on_detected=image_writer)
+    def generate_records(paths: Iterable[Path], finished_count: int) -> Generator[Record]:
+        mask_function, writer = compute_search_mask if skin_filter else None, image_outputs.writer
+        results = detect_many(detectors, paths, scheduler=scheduler, compute_mask=mask_function, on_detected=writer)
+        with closing(results):
+            tracked = track_progress(results, "Detecting", image_count, finished_count)
+            yield from _convert_to_records(tracked, image_outputs)
+
     counts: Counter[str] = Counter()
-
-    def write_results(records: Iterable[Record]) -> None:
-        has_angles = "rotations" in detector_options
-        _write_results(_count_records(records, counts), output_format, output, images.namer, has_angles)
-
-    with closing(results):
-        if journal_path is None:
-            write_results(_convert_to_records(track_progress(results, "Detecting", image_count)))
-        else:
-            settings = {
-                "--model": [_identify_model(detector) for detector in detectors],
-                "detector options": detector_options | {"threads": None},
-                "--skin-filter": skin_filter,
-                "--draw": draw and str(draw),
-                "--crop": crop and str(crop),
-                "the inputs' directory": images.namer.root,
-            }
-            with open_journal(journal_path, settings, resume) as journal:
-                finished_count = journal.skip_finished(paths)
-                if resume:
-                    print_message(f"Resuming after {finished_count:,} of {_format_count(image_count, 'image')}.")
-                    remove_partial_files([draw, crop, output])
-                journal.extend(_convert_to_records(track_progress(results, "Detecting", image_count, finished_count)))
-                write_results(journal.read_records())
-
-    summary = f"{_format_count(counts['detection'], 'detection')} in {_format_count(counts['image'], 'image')}"
-    print_message(f"{summary}; {counts['failure']:,} failed." if counts["failure"] else f"{summary}.")
+    has_angles = any(detector.options.rotations is not None for detector in detectors)
+    if target.path is None or target.journal_path is None:
+        with closing(generate_records(images, 0)) as records:
+            target.write(_count_records(records, counts), images.namer, has_angles)
+    else:
+        flags = {"draw": draw and str(draw), "crop": crop and str(crop), "crop_margin": crop_margin or None}
+        settings = _describe_settings(detectors, detector_options, images, skin_filter=skin_filter, **flags)
+        is_current = functools.partial(_is_current, image_outputs=image_outputs)
+        with open_journal(target.journal_path, settings, images, is_current, must_resume=resume) as journal:
+            if resume or journal.finished_count:
+                print_message(f"Resuming after {journal.finished_count:,} of {format_count(image_count, 'image')}.")
+                remove_partial_files([draw, crop, target.path])
+            with closing(generate_records(journal.remaining_paths, journal.finished_count)) as records:
+                journal.extend(records)
+            if has_content(target.path) and all("error" in record for record in journal.read_records()):
+                print_message(f"No image could be read, so {target.path} is left unchanged.")
+                counts["failure"] = image_count
+            else:
+                target.write(_count_records(journal.read_records(), counts), images.namer, has_angles)
+    _print_summary(counts, [target.path, draw, crop])
     raise typer.Exit(1 if counts["failure"] else 0)
-
-
-def _identify_model(detector: Detector) -> str:
-    return f"{detector.cascade.label} {hashlib.sha256(encode_json(detector.cascade)).hexdigest()[:12]}"

@@ -8,21 +8,22 @@ import csv
 import io
 import json
 import math
-import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, Literal, TextIO
+from typing import IO, Any, Literal
 
 import numpy as np
 
 from haarvest.boxes import Detections
-from haarvest.cli.console import escape_control_characters, report_write_errors
-from haarvest.files import replace_atomically
+from haarvest.cli.console import escape_control_characters
+from haarvest.cli.outputs import is_device
+from haarvest.files import open_atomically, report_write_errors
 
 type Record = dict[str, Any]
 type TextFormat = Literal["table", "jsonl", "csv"]
 
+_FORMAT_OF_SUFFIX: dict[str, TextFormat] = {".csv": "csv", ".txt": "table"}
 _CORNER_COLUMNS = ("x0", "y0", "x1", "y1")
 _TABLE_FORMATS = {"confidence": ".3f", "time": ".3f", **dict.fromkeys((*_CORNER_COLUMNS, "angle"), ".0f")}
 _TABLE_WIDTHS = {"label": 13, "image": 0}
@@ -54,21 +55,19 @@ def deserialize_detections(rows: Sequence[Record]) -> Detections:
     return Detections.concatenate([Detections(**arrays) for arrays in parts])
 
 
-def is_device(path: Path) -> bool:
-    """Return whether `path` is a device or a pipe, which is written directly instead of being replaced."""
-    return path.exists() and not path.is_file() and not path.is_dir()
+def select_text_format(path: Path | None) -> TextFormat:
+    """Return the format that the extension of `path` implies; a table for standard output."""
+    return "table" if path is None else _FORMAT_OF_SUFFIX.get(path.suffix.lower(), "jsonl")
 
 
 @contextlib.contextmanager
-def open_output(path: Path | None) -> Iterator[TextIO]:
+def open_output(path: Path | None) -> Iterator[IO[str]]:
     """Yield a UTF-8 stream to standard output if `path` is `None`, else to a file that is replaced atomically."""
     # In JSON, the escape of an undecodable byte of a file name reads back as the same name.
     options: dict[str, Any] = {"encoding": "utf-8", "errors": "backslashreplace", "newline": "\n"}
     if path is not None and not is_device(path):
-        with replace_atomically(path) as temporary, temporary.open("w", **options) as stream:
+        with open_atomically(path, "w", **options) as stream:
             yield stream
-            stream.flush()
-            os.fsync(stream.fileno())
         return
     if path is None and isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(**options, line_buffering=True)
@@ -99,7 +98,7 @@ def _format_table_row(cells: dict[str, str]) -> str:
     return escape_control_characters("  ".join(aligned)).replace("\n", r"\n").rstrip() + "\n"
 
 
-def write_records(records: Iterable[Record], text_format: TextFormat, columns: Sequence[str], stream: TextIO) -> None:
+def write_records(records: Iterable[Record], text_format: TextFormat, columns: Sequence[str], stream: IO[str]) -> None:
     """Write `records` as they arrive.
 
     `columns` selects the fields for a table or CSV, from those of the records and their detections, and x0, y0,

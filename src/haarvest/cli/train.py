@@ -2,10 +2,9 @@
 
 import contextlib
 import inspect
+import math
 import re
-import signal
 import sys
-import threading
 from collections.abc import Callable, Iterator
 from datetime import timedelta
 from pathlib import Path
@@ -15,7 +14,8 @@ import msgspec.inspect
 import typer
 lazy from rich import console, progress
 
-from haarvest.cli.console import print_message
+from haarvest.cli.console import EXIT_INTERRUPTED, cancel_on_signals, print_message
+from haarvest.cli.options import ThreadsOption, parse_size
 from haarvest.errors import ParameterError
 from haarvest.training.options import describe_options
 from haarvest.training.progress import Progress, TrainingInterrupted
@@ -28,7 +28,6 @@ _PANELS = {
     "verifier": "Verifier (defaults: derived from the data)",
 }
 _SECONDS_PER_UNIT = {"": 1, "s": 1, "m": 60, "h": 3600}
-_EXIT_INTERRUPTED = 130
 
 
 def _parse_duration(text: str) -> float:
@@ -37,10 +36,10 @@ def _parse_duration(text: str) -> float:
     return float(match[1]) * _SECONDS_PER_UNIT[match[2]]
 
 
-def _parse_pair(name: str, text: str) -> tuple[int, int]:
-    if not (match := re.fullmatch(r"(\d{1,9})(?:[x,](\d{1,9}))?", text.lower())):
-        raise ParameterError(f"--{name.replace('_', '-')} {text!r} must be a size in pixels, such as 24 or 40x16")
-    return int(match[1]), int(match[2] or match[1])
+def _format_percentage(fraction: float) -> str:
+    """Return two significant digits, without an exponent."""
+    decimal_count = max(0, 1 - math.floor(math.log10(100 * fraction))) if fraction else 0
+    return f"{fraction:.{decimal_count}%}"
 
 
 def _format_figures(report: Progress) -> str:
@@ -48,7 +47,7 @@ def _format_figures(report: Progress) -> str:
     if report.recall is not None:
         figures.append(f"validation recall {report.recall:.1%}")
     if report.false_positive_rate is not None:
-        figures.append(f"{report.false_positive_rate:.2g} of background windows pass")
+        figures.append(f"{_format_percentage(report.false_positive_rate)} of background windows pass")
     return ", ".join(figures)
 
 
@@ -84,23 +83,6 @@ def _show_progress() -> Iterator[Callable[[Progress], None]]:
 
     with bar if sys.stderr.isatty() else contextlib.nullcontext():
         yield show_report
-
-
-@contextlib.contextmanager
-def _cancel_on_signals() -> Iterator[threading.Event]:
-    """Yield an event that the first Ctrl-C or termination request sets. A second one raises `KeyboardInterrupt`."""
-    cancel = threading.Event()
-
-    def request_cancellation(signal_number: int, _frame: object) -> None:
-        cancel.set()
-        signal.signal(signal_number, signal.default_int_handler)
-
-    handlers = {number: signal.signal(number, request_cancellation) for number in (signal.SIGINT, signal.SIGTERM)}
-    try:
-        yield cancel
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
 
 
 def _add_training_flags(command: Callable[..., None]) -> Callable[..., None]:
@@ -149,11 +131,11 @@ def run(
         typer.Option(help="The training method; by default opencv for .xml, else native."),
     ] = None,
     verifier: Annotated[bool, typer.Option("--verifier", help="Also train a verifier network, with PyTorch.")] = False,
-    seed: Annotated[int, typer.Option(help="The same seed, data and settings give the same file.")] = 0,
+    seed: Annotated[int, typer.Option(help="The same seed, data and settings give the same cascade.")] = 0,
     time_limit: Annotated[
         str | None, typer.Option(metavar="DURATION", help="Save the model so far after this time, such as 90s or 5m.")
     ] = None,
-    threads: Annotated[int | None, typer.Option(help="The number of threads; by default one per CPU.")] = None,
+    threads: ThreadsOption = None,
     checkpoint: Annotated[
         Path | None, typer.Option(metavar="FILE", help="The checkpoint; by default the output plus .checkpoint.")
     ] = None,
@@ -165,9 +147,10 @@ def run(
     Ctrl-C saves the model so far. After any interruption, the same command resumes from the checkpoint.
     """
     for option in describe_options():
-        if isinstance(option.type, msgspec.inspect.TupleType) and options[option.name] is not None:
-            options[option.name] = _parse_pair(option.name, options[option.name])
-    with _cancel_on_signals() as cancel, _show_progress() as show_report:
+        if isinstance(option.type, msgspec.inspect.TupleType):
+            size = parse_size(f"--{option.name.replace('_', '-')}", options[option.name])
+            options[option.name] = (size, size) if isinstance(size, int) else size
+    with cancel_on_signals() as cancel, _show_progress() as show_report:
         try:
             cascade = train_cascade(
                 datasets,
@@ -191,7 +174,7 @@ def run(
             print_message(f"Stopped: {error}")
         else:
             width, height = cascade.window_size
-            size = f"{width}x{height} window, {len(cascade.classifiers):,} weak classifiers"
-            print_message(f"Saved {output}: {cascade.label!r}, {size}")
+            summary = f"{width}x{height} window, {len(cascade.classifiers):,} weak classifiers"
+            print_message(f"Saved {output}: {cascade.label!r}, {summary}")
     if cancel.is_set():
-        raise typer.Exit(_EXIT_INTERRUPTED)
+        raise typer.Exit(EXIT_INTERRUPTED)

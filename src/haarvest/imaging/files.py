@@ -16,6 +16,7 @@ lazy from PIL import Image, UnidentifiedImageError
 
 from haarvest.errors import ImageError, MissingExtraError, OutputError, require_extra
 from haarvest.files import PathLike, replace_atomically
+lazy from haarvest.imaging.signatures import add_comment, create_save_options
 
 type ImageLike = PathLike | bytes | BinaryIO | Image.Image | NDArray[Any]
 
@@ -202,8 +203,11 @@ def _read_png_size(path: PathLike) -> tuple[int, int] | None:
     return None
 
 
-def write_image(path: PathLike, image: NDArray[np.uint8], **save_options: Any) -> None:
-    """Write a gray, RGB or RGBA array atomically, in the format of the extension. Pillow gets `save_options`."""
+def write_image(path: PathLike, image: NDArray[np.uint8], *, signed_by: str | None = None, **save_options: Any) -> None:
+    """Write a gray, RGB or RGBA array atomically, in the format of the extension. Pillow gets `save_options`.
+
+    `signed_by` names a command, whose signature is stored in the file as a comment.
+    """
     format_name = _FORMAT_OF_SUFFIX.get(Path(path).suffix.lower())
     if format_name is None:
         raise OutputError(f"cannot write {path}: the extension must be one of {', '.join(_FORMAT_OF_SUFFIX)}")
@@ -213,6 +217,8 @@ def write_image(path: PathLike, image: NDArray[np.uint8], **save_options: Any) -
     if array.ndim == 3 and format_name in ("JPEG", "MPO", "PPM"):
         array = array[..., :3]
     options = {"quality": 95} if format_name in ("JPEG", "MPO", "WEBP", "AVIF", "HEIF") else {"compress_level": 3}
+    if signed_by:
+        save_options |= create_save_options(format_name, signed_by)
     # Given a file, Pillow ignores a short write of the last block, so a full disk would truncate the image silently.
     buffer = io.BytesIO()
     with replace_atomically(path) as temporary:
@@ -220,7 +226,8 @@ def write_image(path: PathLike, image: NDArray[np.uint8], **save_options: Any) -
             Image.fromarray(array).save(buffer, format_name, **options | save_options)
         except (ValueError, RuntimeError) as error:  # For example, a size that the format cannot store.
             raise OSError(str(error)) from error
-        temporary.write_bytes(buffer.getvalue())
+        content = buffer.getvalue()
+        temporary.write_bytes(add_comment(content, format_name, signed_by) if signed_by else content)
 
 
 def iterate_image_files(directory: PathLike, suffixes: Collection[str] = IMAGE_SUFFIXES) -> Iterator[Path]:

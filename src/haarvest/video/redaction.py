@@ -41,6 +41,7 @@ lazy from haarvest.video.reader import read_video
 type Progress = Callable[[Iterable[Any], str, int | None], Iterable[Any]]
 
 _VIDEO_SUFFIXES = WRITABLE_SUFFIXES | {".3gp", ".flv", ".m2ts", ".mpeg", ".mpg", ".mts", ".ogv", ".wmv"}
+MEDIA_SUFFIXES = IMAGE_SUFFIXES | _VIDEO_SUFFIXES
 _THRESHOLD_ODDS = 0.03
 _MULTI_FRAME_SUFFIXES = (".avif", ".png", ".tif", ".tiff", ".webp")
 _DATE_TAGS = (ExifTags.Base.DateTimeOriginal, ExifTags.Base.DateTimeDigitized, ExifTags.Base.OffsetTimeOriginal)
@@ -137,14 +138,17 @@ class Redactor:
         frames, counts = zip(*map(self.redact_image, arrays), strict=True)
         if is_sequence:
             options |= {"save_all": True, "append_images": [*map(Image.fromarray, frames[1:])], "duration": durations}
-        write_image(output, frames[0], **options)
+        write_image(output, frames[0], signed_by="redact", **options)
         return sum(counts)
 
     def _redact_video(self, source: Path, output: Path, progress: Progress) -> int:
         if source.exists() and not source.is_file():
             raise VideoError(f"cannot redact {source}: it must be a regular file, because it is read twice")
         threads = self.detector.options.threads
-        with read_video(source, threads=threads) as video, write_video(output, video.frame_rate, source) as writer:
+        with (
+            read_video(source, threads=threads) as video,
+            write_video(output, video.frame_rate, source, signed_by="redact") as writer,
+        ):
             frames = progress(video, "Finding faces", video.estimated_frame_count)
             coverage, track_count = compute_coverage(frames, self.detector, self._scan_period)
             with read_video(source, threads=threads) as second_pass:
@@ -155,13 +159,20 @@ class Redactor:
         return track_count
 
     def redact_directory(
-        self, source: PathLike, output: PathLike, *, scheduler: str | None = None, progress: Progress = _ignore_progress
+        self,
+        source: PathLike,
+        output: PathLike,
+        *,
+        paths: Iterable[Path] | None = None,
+        scheduler: str | None = None,
+        progress: Progress = _ignore_progress,
     ) -> list[RedactionResult]:
         """Mirror the images and videos under `source` to `output`, which must be new or empty.
 
-        The files appear only when all are done. `scheduler` is the address of a Dask scheduler.
+        The files appear only when all are done. `paths` selects files that start with `source`, instead of all.
+        `scheduler` is the address of a Dask scheduler.
         """
-        paths = list(iterate_image_files(source, IMAGE_SUFFIXES | _VIDEO_SUFFIXES))
+        paths = list(iterate_image_files(source, MEDIA_SUFFIXES) if paths is None else paths)
         if not paths:
             raise ImageError(f"no image or video files in {source}")
         threads = self.detector.options.threads

@@ -14,6 +14,7 @@ lazy from av.container import OutputContainer
 
 from haarvest.errors import OutputError, VideoError
 from haarvest.files import PathLike, refuse_overwriting_inputs, replace_atomically
+from haarvest.imaging.signatures import add_comment, format_signature
 from haarvest.video.audio import AudioCopier, AudioEncoder
 from haarvest.video.decoding import open_source
 from haarvest.video.frame import Frame
@@ -120,10 +121,12 @@ def _quantize_colors(pixels: NDArray[Any], size: tuple[int, int]) -> av.VideoFra
 
 
 @contextlib.contextmanager
-def write_video(path: PathLike, frame_rate: float, source_path: PathLike | None = None) -> Iterator[VideoWriter]:
+def write_video(
+    path: PathLike, frame_rate: float, source_path: PathLike | None = None, *, signed_by: str | None = None
+) -> Iterator[VideoWriter]:
     """Yield a `VideoWriter`. The file at `path` appears only if the block succeeds.
 
-    The audio and the creation time of the file `source_path` are copied.
+    The audio and the creation time of the file `source_path` are copied. `signed_by` is as in `write_image`.
     """
     if Path(path).suffix.lower() not in _FORMATS:
         raise OutputError(f"cannot write {path}: a video's extension must be one of {', '.join(_FORMATS)}")
@@ -132,6 +135,8 @@ def write_video(path: PathLike, frame_rate: float, source_path: PathLike | None 
     try:
         with replace_atomically(path) as temporary, contextlib.ExitStack() as stack:
             output = stack.enter_context(av.open(temporary, "w", muxer))
+            if signed_by:
+                output.metadata["service_name" if muxer == "mpegts" else "comment"] = format_signature(signed_by)
             rate = Fraction(frame_rate).limit_denominator(1001)
             # AVI has no timestamps: it stores one chunk per tick.
             stream = output.add_stream(
@@ -148,6 +153,9 @@ def write_video(path: PathLike, frame_rate: float, source_path: PathLike | None 
             writer = VideoWriter(output, stream, audio)
             yield writer
             writer._finish()
+            if signed_by and muxer == "gif":
+                stack.close()
+                temporary.write_bytes(add_comment(temporary.read_bytes(), "GIF", signed_by))
     except av.FFmpegError as error:  # `replace_atomically` has converted the errors of the file system.
         raise VideoError(
             f"cannot encode {source_path or 'the frames'} as {Path(path).suffix}: {error.strerror}"
