@@ -1,14 +1,12 @@
 # ruff: noqa: N806
 """Compare haarvest.ensemble with scikit-learn, by CPU time on one thread.
 
-Usage: HAARVEST_DATA=... python benchmarks/ensemble.py [speed] [sizes] [accuracy] [letter]
+Usage: python -m benchmarks.ensemble [speed] [sizes] [accuracy] [letter]
 """
 
-import os
-import sys
+import argparse
 import time
 import tracemalloc
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -17,6 +15,7 @@ from sklearn.datasets import make_classification
 from sklearn.model_selection import StratifiedShuffleSplit, cross_val_score
 from threadpoolctl import threadpool_limits
 
+from benchmarks.common import get_data_directory
 from haarvest.boosting import RULES
 from haarvest.ensemble import AdaBoostClassifier, BaggingClassifier
 from haarvest.ensemble.table_reader import read_table
@@ -54,7 +53,7 @@ def create_samples(row_count, feature_count=50):
 
 def load_table(name):
     target, ignored = TABLES[name]
-    table = read_table(Path(os.environ["HAARVEST_DATA"], "tables", name), target, ignored=ignored)
+    table = read_table(get_data_directory() / "tables" / name, target, ignored=ignored)
     return table.features.to_numpy(), pd.factorize(table.labels, sort=True)[0]
 
 
@@ -134,8 +133,11 @@ def measure_letter():
 
 if __name__ == "__main__":
     sections = {"speed": measure_speed, "sizes": measure_sizes, "accuracy": measure_accuracy, "letter": measure_letter}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sections", nargs="*", choices=sections)
+    arguments = parser.parse_args()
     for rule in RULES:  # Compile or load the kernels.
         AdaBoostClassifier(algorithm=rule, n_estimators=2).fit(*create_samples(5000)).predict(np.zeros((1, 50)))
     with threadpool_limits(1):
-        for section in sys.argv[1:] or sections:
+        for section in arguments.sections or sections:
             sections[section]()

@@ -47,6 +47,21 @@ def test_frequent_value_has_its_own_bin_and_leaves_most_bins_to_the_others(frequ
     assert columns.bin_count > 200
 
 
+def test_a_column_has_the_same_bins_in_any_batch():
+    rng = np.random.default_rng(0)
+    values = (rng.normal(size=(300, 250)) * np.geomspace(0.1, 300, 300)[:, None]).round()
+    for bins, edges, column in zip(*bin_by_quantiles(values, 32), values, strict=True):
+        expected = bin_by_quantiles(column[None], 32)
+        assert np.array_equal(bins, expected.bins[0])
+        assert np.array_equal(edges[edges < np.inf], expected.edges[expected.edges < np.inf])
+
+
+@pytest.mark.parametrize("shape", [(0, 4), (4, 0), (4,)])
+def test_invalid_shape_is_refused(shape):
+    with pytest.raises(ParameterError, match="shape"):
+        bin_by_quantiles(np.zeros(shape))
+
+
 def test_invalid_bin_count_is_refused():
     with pytest.raises(ParameterError, match="bin_count=257"):
         bin_uniformly(np.zeros((1, 4)), 257)

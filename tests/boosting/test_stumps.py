@@ -20,6 +20,12 @@ def test_exact_search_equals_brute_force_and_the_histogram_search(seed):
     assert (weak.tree.columns[0], weak.tree.thresholds[0], weak.error) == pytest.approx((*expected[:2], error))
 
 
+def test_tie_between_batches_goes_to_the_first_feature():
+    X, classes = create_problem(40, 3000)
+    X[:, 1234] = X[:, 2999] = classes
+    assert fit_stump(X, classes) == pytest.approx((1234, 0.5, -1, 0))
+
+
 def test_single_feature_and_constant_feature():
     assert fit_stump([1, 2, 3, 4], [True, True, False, False]) == (0, 2.5, 1, 0)
     assert fit_stump([5, 5, 5], [1, 1, 0]).predict([5, 9]).tolist() == [1, 1]

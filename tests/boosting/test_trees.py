@@ -37,6 +37,30 @@ def test_each_node_has_its_best_split(max_depth):
     assert len(pending) == len(tree.columns)
 
 
+def assert_equal_fits(fit, expected):
+    for array, expected_array in zip([*fit[0], fit[1]], [*expected[0], expected[1]], strict=True):
+        np.testing.assert_array_equal(array, expected_array, strict=True)
+
+
+@pytest.mark.parametrize("rule", ["gentle", "logit"])
+@pytest.mark.parametrize("max_depth", [11, None])
+def test_reordering_does_not_change_the_tree(monkeypatch, rule, max_depth):
+    X, classes = create_problem(3000, 9)
+    candidates, entries = bin_by_quantiles(X.T), Booster(classes, rule, weights=X[:, 0] ** 2).entries
+    expected = grow_tree(candidates, entries, max_depth=max_depth, seed=5)
+    monkeypatch.setattr("haarvest.boosting.trees._MAX_CACHED_BYTES", 100)
+    assert_equal_fits(grow_tree(candidates, entries, max_depth=max_depth, seed=5), expected)
+
+
+@pytest.mark.parametrize("class_count", [1, 2, 4])
+def test_root_search_does_not_change_a_stump(class_count):
+    X, classes = create_problem(90, 9, 4)
+    candidates, entries = bin_by_quantiles(X.T), group_by_class(classes[:30] % class_count, X[:30, 0] ** 2, 4)
+    assert_equal_fits(
+        grow_tree(candidates, entries, root_search=StumpSearch(candidates)), grow_tree(candidates, entries)
+    )
+
+
 def test_threshold_is_in_the_middle_of_empty_bins():
     entries = group_by_class(np.array([0, 1]), np.ones(2), 2)._replace(samples=np.array([0, 9], np.uint32))
     assert grow_tree(bin_by_quantiles(np.arange(10.0)[None]), entries)[0].thresholds[0] == 4.5

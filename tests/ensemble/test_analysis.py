@@ -19,6 +19,11 @@ def test_uncertain_samples_come_first(strategy, expected):
     assert select_uncertain_samples(IDENTITY, PROBABILITIES, 2, strategy=strategy).tolist() == expected
 
 
+@pytest.mark.parametrize(("count", "expected"), [(3, [1, 5, 2]), (9, [1, 5, 2, 6, 3, 7, 0, 4])])
+def test_equally_uncertain_samples_keep_their_order(count, expected):
+    assert select_uncertain_samples(IDENTITY, PROBABILITIES * 2, count).tolist() == expected
+
+
 @pytest.mark.parametrize("arguments", [{"count": 0}, {"strategy": "random"}])
 def test_invalid_sampling_argument_is_named(arguments):
     with pytest.raises(ParameterError, match=next(iter(arguments))):

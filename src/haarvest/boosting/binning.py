@@ -4,6 +4,7 @@ Matrices are indexed [column, sample]. A value's bin is the number of its column
 that value, so `bin <= b` is the same test as `value < edges[column, b]`.
 """
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from haarvest.errors import ParameterError
 from haarvest.jit import inline, kernel
 
 BYTE_BIN_COUNT = 256
+_VALUES_PER_BATCH = 2**15
 
 
 class BinnedColumns(NamedTuple):
@@ -33,37 +35,79 @@ def compute_midpoints(lower: NDArray[np.float64], upper: NDArray[np.float64]) ->
         return np.where(midpoints > lower, midpoints, np.nextafter(lower, np.inf))
 
 
-def _find_quantile_edges(ordered: NDArray[Any], bin_count: int) -> NDArray[np.float64]:
-    boundaries = np.flatnonzero(ordered[1:] != ordered[:-1]) + 1
-    if len(boundaries) >= bin_count:
-        # A value that fills many quantiles counts as two, so that a sparse column still uses most bins.
-        # Each quantile takes the nearest boundary, which gives such a value a bin of its own.
-        counts = np.diff(boundaries, prepend=0, append=len(ordered))
-        ranks = np.minimum(counts, 2 * len(ordered) // bin_count).cumsum()
-        quantiles = np.arange(1, bin_count) * ranks[-1] // bin_count
-        above = np.searchsorted(ranks, quantiles)
-        nearest = above - (quantiles - ranks[above - 1] < ranks[above] - quantiles)
-        boundaries = np.unique(boundaries[nearest.clip(0, len(boundaries) - 1)])
-    return compute_midpoints(ordered[boundaries - 1].astype(np.float64), ordered[boundaries].astype(np.float64))
+def generate_batches(values: NDArray[Any]) -> Iterator[tuple[slice, NDArray[Any]]]:
+    """Yield contiguous float copies of a few columns at a time, so that short columns share NumPy's cost per call."""
+    step = max(_VALUES_PER_BATCH // max(values.shape[1], 1), 1)
+    for start in range(0, len(values), step):
+        columns = slice(start, start + step)
+        yield columns, np.array(values[columns], np.result_type(values, np.float32), order="C")
+
+
+@inline
+def _select_quantiles(ends: NDArray[np.intp], ranks: NDArray[np.intp], selected: NDArray[np.intp]) -> int:
+    """Select the boundary nearest to each quantile, from the `ends` of the runs of equal values. Return the count.
+
+    A value that fills many quantiles counts as two, so that it gets a bin of its own and a sparse column still uses
+    most bins.
+    """
+    bin_count, total, start = len(selected) + 1, 0, 0
+    max_length = 2 * ends[-1] // bin_count
+    for run in range(len(ends)):
+        total += min(ends[run] - start, max_length)
+        ranks[run], start = total, ends[run]
+    count = above = 0
+    for index in range(1, bin_count):
+        quantile = index * total // bin_count
+        while ranks[above] < quantile:
+            above += 1
+        is_below_nearer = above > 0 and quantile - ranks[above - 1] < ranks[above] - quantile
+        boundary = ends[min(above - is_below_nearer, len(ends) - 2)]
+        if count == 0 or boundary != selected[count - 1]:
+            selected[count] = boundary
+            count += 1
+    return count
 
 
 @kernel
-def _search_edges(values: NDArray[np.float64], edges: NDArray[np.float64], bins: NDArray[Any]) -> None:
+def _find_boundaries(
+    ordered: NDArray[np.float64], scratch: NDArray[np.intp], boundaries: NDArray[np.intp], counts: NDArray[np.intp]
+) -> None:
+    """Store in `boundaries[column, : counts[column]]` the positions in `ordered[column]` at which a bin starts."""
+    ends, ranks = scratch[0], scratch[1]
+    for column in range(len(ordered)):
+        values, count = ordered[column], 0
+        for index in range(1, len(values)):
+            ends[np.uintp(count)] = index
+            count += values[np.uintp(index)] != values[np.uintp(index - 1)]
+        ends[count] = len(values)
+        if count > boundaries.shape[1]:
+            counts[column] = _select_quantiles(ends[: count + 1], ranks, boundaries[column])
+            continue
+        counts[column] = count
+        for index in range(count):
+            boundaries[column, index] = ends[index]
+
+
+@kernel
+def _search_edges(
+    values: NDArray[np.float64], edges: NDArray[np.float64], edge_counts: NDArray[np.intp], bins: NDArray[Any]
+) -> None:
     """Binary search, one step at a time for a block of values, so that the loads overlap and nothing branches."""
     positions = np.empty(256, np.uint32)
-    for start in range(0, len(values), len(positions)):
-        block = values[start : start + len(positions)]
-        for index in range(len(block)):
-            positions[index] = 0
-        remaining = len(edges) + 1
-        while remaining > 1:
-            step = remaining // 2
-            shifted_edges = edges[step - 1 :]
+    for column in range(len(values)):
+        for start in range(0, values.shape[1], len(positions)):
+            block, block_bins = values[column, start : start + len(positions)], bins[column, start:]
             for index in range(len(block)):
-                positions[index] += step * (shifted_edges[positions[index]] <= block[index])
-            remaining -= step
-        for index in range(len(block)):
-            bins[np.uintp(start + index)] = positions[index]
+                positions[index] = 0
+            remaining = edge_counts[column] + 1
+            while remaining > 1:
+                step = remaining // 2
+                shifted_edges = edges[column, step - 1 :]
+                for index in range(len(block)):
+                    positions[index] += step * (shifted_edges[positions[index]] <= block[index])
+                remaining -= step
+            for index in range(len(block)):
+                block_bins[index] = positions[index]
 
 
 def bin_by_quantiles(values: NDArray[Any], bin_count: int | None = BYTE_BIN_COUNT) -> BinnedColumns:
@@ -72,16 +116,23 @@ def bin_by_quantiles(values: NDArray[Any], bin_count: int | None = BYTE_BIN_COUN
     A column with at most `bin_count` distinct values gets a bin for each, which makes the histogram search
     exact. `bin_count=None` does that for every column.
     """
-    bin_count = bin_count or values.shape[1]
+    if values.ndim != 2 or values.size == 0:
+        raise ParameterError(f"values has shape {values.shape}, expected (columns, samples) with at least one element")
+    sample_count = values.shape[1]
+    bin_count = bin_count or sample_count
     bins = np.empty(values.shape, np.uint8 if bin_count <= BYTE_BIN_COUNT else np.uint32)
-    column_edges = []
-    for column, column_bins in zip(values, bins, strict=True):
-        column = np.array(column, np.result_type(column, np.float32))
-        column_edges.append(_find_quantile_edges(np.sort(column), bin_count))
-        _search_edges(column.astype(np.float64, copy=False), column_edges[-1], column_bins)
-    edges = np.full((len(values), max(1, *map(len, column_edges))), np.inf)
-    for row, found in zip(edges, column_edges, strict=True):
-        row[: len(found)] = found
+    scratch, counts, batch_edges = np.empty((2, sample_count), np.intp), np.empty(len(values), np.intp), []
+    for columns, batch in generate_batches(values):
+        ordered = np.sort(batch).astype(np.float64, copy=False)
+        boundaries = np.zeros((len(batch), min(bin_count, sample_count) - 1), np.intp)
+        _find_boundaries(ordered, scratch, boundaries, counts[columns])
+        boundaries = boundaries[:, : counts[columns].max()]
+        midpoints = compute_midpoints(*(np.take_along_axis(ordered, boundaries - shift, 1) for shift in (1, 0)))
+        batch_edges.append((columns, np.where(boundaries > 0, midpoints, np.inf)))
+        _search_edges(batch.astype(np.float64, copy=False), batch_edges[-1][1], counts[columns], bins[columns])
+    edges = np.full((len(values), counts.max(initial=1)), np.inf)
+    for columns, found in batch_edges:
+        edges[columns, : found.shape[1]] = found
     return BinnedColumns(bins, edges)
 
 

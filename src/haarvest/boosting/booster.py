@@ -110,7 +110,7 @@ class Booster:
         criterion = select_criterion(self.rule, 1, self.class_count)
         return StumpSearch(candidates, thread_count).compute_impurities(self.select_entries(subsample), criterion)
 
-    def add_tree(self, source: FeatureSource, *, max_depth: int = 1, thread_count: int = 1) -> WeakClassifier:
+    def add_tree(self, source: FeatureSource, *, max_depth: int = 1) -> WeakClassifier:
         """Run one round: grow a tree on the source's candidates, and update the scores and the weights."""
         candidates = source()
         if not isinstance(candidates, BinnedColumns):
@@ -118,8 +118,7 @@ class Booster:
         if candidates.bins.shape[1] != len(self.scores):
             raise ParameterError(f"source returned {candidates.bins.shape[1]} samples, expected {len(self.scores)}")
         criterion = select_criterion(self.rule, max_depth, self.class_count)
-        search = StumpSearch(candidates, thread_count) if thread_count > 1 else None
-        tree, leaves = grow_tree(candidates, self.entries, criterion=criterion, max_depth=max_depth, root_search=search)
+        tree, leaves = grow_tree(candidates, self.entries, criterion=criterion, max_depth=max_depth)
         output_rule = self.fit_output_rule(leaves, tree.class_weights)
         outputs = output_rule.compute_outputs(tree.class_weights)
         self.add_outputs(leaves, outputs)

@@ -120,16 +120,19 @@ def fill_logit_weights(
     z / `MAX_RESPONSE`. The Gini impurity is then proportional to the squared error of z.
     """
     negative, positive, total = weights[0], weights[1], 0.0
+    # The call of `exp` and the sum have loops of their own, which lets the loops with divisions vectorize.
     for sample in range(len(scores)):
-        sign = 2.0 * classes[sample] - 1
-        odds = math.exp(min(max(-2 * sign * scores[sample], -_MAX_EXPONENT), _MAX_EXPONENT))
-        response = 1 + odds
-        weight, shift = priors[sample] * odds / (response * response), sign * min(response / MAX_RESPONSE, 1.0)
-        negative[sample], positive[sample] = weight * (1 - shift), weight * (1 + shift)
-        total += 2 * weight
+        exponent = (2.0 - 4.0 * classes[sample]) * scores[sample]
+        positive[sample] = math.exp(min(max(exponent, -_MAX_EXPONENT), _MAX_EXPONENT))
     for sample in range(len(scores)):
-        negative[sample] /= total
-        positive[sample] /= total
+        response = 1 + positive[sample]
+        negative[sample] = priors[sample] * positive[sample] / (response * response)
+    for sample in range(len(scores)):
+        total += 2 * negative[sample]
+    for sample in range(len(scores)):
+        weight, magnitude = negative[sample], min((1 + positive[sample]) / MAX_RESPONSE, 1.0)
+        shift = magnitude if classes[sample] else -magnitude
+        negative[sample], positive[sample] = weight * (1 - shift) / total, weight * (1 + shift) / total
 
 
 @kernel

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from haarvest.boosting.binning import BinnedColumns
-from haarvest.boosting.histogram import BLOCK_WIDTH, split_columns
+from haarvest.boosting.histogram import BLOCK_WIDTH, fill_paired_histograms, split_columns
 from haarvest.boosting.splitting import Criterion, WeightedSamples, Workspace, create_workspace, score_columns
 from haarvest.jit import kernel
 from haarvest.parallel import map_in_threads
@@ -48,7 +48,8 @@ class StumpSearch:
 
     After a stump, the weights of each class change by one of two factors. With `is_incremental`, the search
     keeps its histograms, scales them by the commoner factor, and corrects them for the other samples only, which
-    are about a quarter. Successive `entries` must then differ only in their weights.
+    are about a quarter. Successive `entries` must then differ only in their weights. Under the Logit rule, every
+    sample is in both classes and has its own factor; then one pass rebuilds the histograms of both classes.
     """
 
     def __init__(self, candidates: BinnedColumns, thread_count: int = 1, *, is_incremental: bool = False) -> None:
@@ -64,7 +65,13 @@ class StumpSearch:
         self._workspaces = [
             create_workspace(len(self._bins[part]), self._bin_count, self._scales) for part in self._parts
         ]
-        if self._is_incremental:
+        self._is_paired = class_count == 2 and all(
+            np.array_equal(samples, np.arange(self._bins.shape[1]))
+            for samples in np.split(entries.samples, entries.class_bounds[1:2])
+        )
+        if self._is_paired:
+            self._scales[:] = 1
+        elif self._is_incremental:
             self._previous = entries.weights.copy()
             starts, sizes = entries.class_bounds[:-1, None], np.diff(entries.class_bounds)[:, None]
             self._probes = np.minimum(starts + sizes * np.arange(_PROBE_COUNT) // _PROBE_COUNT, len(self._previous) - 1)
@@ -85,12 +92,18 @@ class StumpSearch:
         if not self._workspaces:
             self._allocate(entries)
         total = float(entries.weights.sum())
-        updates = self._find_changes(entries) if self._is_incremental else entries
-        map_in_threads(
-            lambda pair: _score_part(self._bins[pair[0]], updates, total, int(criterion), pair[1]),
-            zip(self._parts, self._workspaces, strict=True),
-            self._thread_count,
-        )
+        if self._is_paired:
+            updates = WeightedSamples(entries.samples[:0], entries.weights[:0], np.zeros_like(entries.class_bounds))
+        else:
+            updates = self._find_changes(entries) if self._is_incremental else entries
+
+        def score_part(index: int) -> None:
+            bins, workspace = self._bins[self._parts[index]], self._workspaces[index]
+            if self._is_paired:
+                fill_paired_histograms(bins, entries.weights.reshape(2, -1), workspace.saved)
+            _score_part(bins, updates, total, int(criterion), workspace)
+
+        map_in_threads(score_part, range(len(self._parts)), self._thread_count)
         return np.concatenate([workspace.impurities[:-BLOCK_WIDTH] for workspace in self._workspaces])
 
     def find_split(self, entries: WeightedSamples, criterion: Criterion) -> tuple[int, int] | None:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from haarvest.boosting.binning import compute_midpoints
+from haarvest.boosting.binning import compute_midpoints, generate_batches
 from haarvest.boosting.rules import normalize_weights
 from haarvest.errors import ParameterError
 
@@ -46,17 +46,18 @@ def fit_stump(values: ArrayLike, labels: ArrayLike, weights: ArrayLike | None = 
     sample_weights = normalize_weights(None if weights is None else np.asarray(weights), len(matrix))
     positive_weights, negative_weights = sample_weights * (label_array > 0), sample_weights * (label_array <= 0)
     positive_total, negative_total = float(positive_weights.sum()), float(negative_weights.sum())
-    stumps = []
-    for feature, column in enumerate(matrix.reshape(len(matrix), -1).T):
-        order = np.argsort(column)
-        ordered = column[order].astype(np.float64)
-        boundaries = np.flatnonzero(ordered[1:] > ordered[:-1])
-        if len(boundaries) == 0:
+    signed_weights, stumps = positive_weights - negative_weights, []
+    for features, columns in generate_batches(matrix.reshape(len(matrix), -1).T):
+        order = np.argsort(columns)
+        ordered = np.take_along_axis(columns, order, 1).astype(np.float64, copy=False)
+        is_boundary = ordered[:, 1:] > ordered[:, :-1]
+        if not is_boundary.any():
             continue
-        balances = (positive_weights - negative_weights)[order].cumsum()[boundaries]  # S⁺ - S⁻
+        balances = signed_weights[order].cumsum(axis=1)[:, :-1][is_boundary]  # S⁺ - S⁻
         errors = np.maximum(np.stack([positive_total - balances, negative_total + balances], axis=1), 0)
         best, side = divmod(int(errors.astype(np.float32).argmin()), 2)
-        threshold = compute_midpoints(ordered[boundaries[best]], ordered[boundaries[best] + 1])
-        stumps.append(Stump(feature, float(threshold), -1 if side else 1, float(errors[best, side])))
+        column, position = divmod(int(np.flatnonzero(is_boundary)[best]), is_boundary.shape[1])
+        threshold = float(compute_midpoints(ordered[column, position], ordered[column, position + 1]))
+        stumps.append(Stump(features.start + column, threshold, -1 if side else 1, float(errors[best, side])))
     stumps += [Stump(0, -np.inf, 1, positive_total), Stump(0, -np.inf, -1, negative_total)]
     return min(stumps, key=lambda stump: np.float32(stump.error))

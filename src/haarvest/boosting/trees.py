@@ -11,6 +11,8 @@ from haarvest.boosting.splitting import Criterion, WeightedSamples, Workspace, c
 from haarvest.jit import inline, kernel
 
 _HASH_MULTIPLIER = 2654435761
+_MAX_CACHED_BYTES = 1_500_000
+_LEVELS_PER_REORDERING = 5
 # The fields of the node table. A node's entries are `order[START:STOP]`.
 _COLUMN, _BIN, _LEFT_CHILD, _DEPTH, _START, _STOP, _FIELD_COUNT = range(7)
 
@@ -85,11 +87,11 @@ def _grow_nodes(
     buffer: WeightedSamples,
     order: NDArray[np.uint32],
     nodes: NDArray[np.intp],
+    level: tuple[int, int],
 ) -> int:
-    """Fill the node table, and return the number of nodes. The root's column is -1, or its split is given."""
-    nodes[0, _DEPTH], nodes[0, _START], nodes[0, _STOP] = 0, 0, len(order)
-    node_count = 1
-    for node_index in range(len(nodes)):
+    """Grow the last level, `nodes[level[0] : level[1]]`, and return the node count. The root's split may be given."""
+    first_node, node_count = level
+    for node_index in range(first_node, len(nodes)):
         if node_index == node_count:
             break
         node = nodes[node_index]
@@ -146,6 +148,81 @@ def _summarize_nodes(
             weights[class_index] = total
 
 
+@kernel
+def _summarize_stump(
+    column: NDArray[Any],
+    last_left_bin: int,
+    entries: WeightedSamples,
+    class_weights: NDArray[np.float64],
+    leaves: NDArray[np.uint32],
+) -> int:
+    """Do the work of `_partition_entries` and `_summarize_nodes` in one pass. Return the middle of the empty bins."""
+    min_gap, shares = np.uintp(1 << 32), np.empty(2)  # A lookup avoids an unpredictable branch.
+    shares[0], shares[1] = 0.0, 1.0
+    for class_index in range(len(entries.class_bounds) - 1):
+        start, stop = entries.class_bounds[class_index], entries.class_bounds[class_index + 1]
+        samples, weights, left, right = entries.samples[start:stop], entries.weights[start:stop], 0.0, 0.0
+        for index in range(len(samples)):
+            gap = np.intp(column[samples[index]]) - last_left_bin - 1
+            right_weight = weights[index] * shares[np.uintp(gap >= 0)]
+            left, right = left + (weights[index] - right_weight), right + right_weight
+            leaves[samples[index]], min_gap = 1 + (gap >= 0), min(min_gap, np.uintp(gap))
+        class_weights[0, class_index] = left + right
+        class_weights[1, class_index], class_weights[2, class_index] = left, right
+    return last_left_bin + int(np.intp(min_gap)) // 2
+
+
+def _create_stump(
+    candidates: BinnedColumns, entries: WeightedSamples, column: int, last_left_bin: int
+) -> tuple[Tree, NDArray[np.uint32]]:
+    bins = np.ascontiguousarray(candidates.bins[column])
+    class_weights, leaves = np.empty((3, len(entries.class_bounds) - 1)), np.zeros(len(bins), np.uint32)
+    threshold = float(candidates.edges[column, _summarize_stump(bins, last_left_bin, entries, class_weights, leaves)])
+    return Tree(np.array([column, -1, -1]), np.array([threshold, 0, 0]), np.array([1, 0, 0]), class_weights), leaves
+
+
+def _reorder_entries(entries: WeightedSamples, order: NDArray[np.uint32]) -> NDArray[np.uint32]:
+    """Return the permutation that makes each node's entries adjacent within their class, and apply it to `order`."""
+    sizes = np.diff(entries.class_bounds)
+    classes = np.repeat(np.arange(len(sizes), dtype=np.min_scalar_type(len(sizes))), sizes)
+    indices = np.argsort(classes[order], kind="stable")
+    permutation = order[indices]
+    order[indices] = np.arange(len(order))
+    return permutation
+
+
+def _grow_levels(
+    candidates: BinnedColumns,
+    entries: WeightedSamples,
+    criterion: int,
+    max_depth: int,
+    seed: int,
+    nodes: NDArray[np.intp],
+) -> tuple[NDArray[np.intp], WeightedSamples, NDArray[np.uint32]]:
+    """Fill the node table from its root. Return it with the entries and the `order` that its nodes refer to.
+
+    A deep node's samples are scattered, which costs a cache miss for each bin. So while a node is larger than the
+    cache, the entries and a copy of their bins are sorted by node every few levels. That does not change the tree.
+    """
+    bins, entry_count = np.ascontiguousarray(candidates.bins), len(entries.samples)
+    order, buffer = np.arange(entry_count, dtype=np.uint32), WeightedSamples(*map(np.empty_like, entries))
+    workspace = create_workspace(len(bins), candidates.bin_count, np.empty(0))
+    local_entries, level, depth, largest_size = entries, (0, 1), 0, entry_count
+    while True:
+        depth += _LEVELS_PER_REORDERING
+        if largest_size * bins.itemsize * len(bins) <= _MAX_CACHED_BYTES or depth + _LEVELS_PER_REORDERING > max_depth:
+            depth = max_depth
+        node_count = _grow_nodes(bins, local_entries, criterion, depth, seed, workspace, buffer, order, nodes, level)
+        if depth == max_depth or nodes[node_count - 1, _DEPTH] < depth:
+            return nodes[:node_count], entries, order
+        level = int(np.searchsorted(nodes[:node_count, _DEPTH], depth)), node_count
+        largest_size = np.diff(nodes[slice(*level), [_START, _STOP]]).max()
+        permutation = _reorder_entries(entries, order)
+        bins = bins.take(local_entries.samples[permutation], axis=1)
+        entries = entries._replace(samples=entries.samples[permutation], weights=entries.weights[permutation])
+        local_entries = entries._replace(samples=np.arange(entry_count, dtype=np.uint32))
+
+
 def grow_tree(
     candidates: BinnedColumns,
     entries: WeightedSamples,
@@ -161,13 +238,15 @@ def grow_tree(
     first one; below the root, a nonzero `seed` varies that choice, which decorrelates the deep trees of an
     ensemble. `root_search`, a search of the same candidates, can find the first split faster.
     """
-    bins, entry_count = np.ascontiguousarray(candidates.bins), len(entries.samples)
+    root_split = root_search.find_split(entries, criterion) if root_search else None
+    if root_split and max_depth == 1 and np.count_nonzero(entries.class_bounds[1:] - entries.class_bounds[:-1]) > 1:
+        return _create_stump(candidates, entries, *root_split)
+    entry_count = len(entries.samples)
     max_depth = entry_count if max_depth is None else int(max_depth)
     nodes = np.empty((min(2 * entry_count + 1, 2 ** (min(max_depth, 40) + 1) - 1), _FIELD_COUNT), np.intp)
-    nodes[0, _COLUMN], nodes[0, _BIN] = (root_search and root_search.find_split(entries, criterion)) or (-1, 0)
-    order, buffer = np.arange(entry_count, dtype=np.uint32), WeightedSamples(*map(np.empty_like, entries))
-    workspace = create_workspace(len(bins), candidates.bin_count, np.empty(0))
-    nodes = nodes[: _grow_nodes(bins, entries, int(criterion), max_depth, int(seed), workspace, buffer, order, nodes)]
+    nodes[0] = 0
+    nodes[0, _COLUMN], nodes[0, _BIN], nodes[0, _STOP] = *(root_split or (-1, 0)), entry_count
+    nodes, entries, order = _grow_levels(candidates, entries, int(criterion), max_depth, int(seed), nodes)
     class_weights = np.empty((len(nodes), len(entries.class_bounds) - 1))
     leaves = np.zeros(candidates.bins.shape[1], np.uint32)
     _summarize_nodes(nodes, entries, order, class_weights, leaves)

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import log_expit, softmax
+from scipy.special import expit, log_expit, softmax
 from sklearn.metrics import accuracy_score
 from sklearn.model_selection import train_test_split
 from sklearn.utils._param_validation import Interval, StrOptions
@@ -153,8 +153,8 @@ class AdaBoostClassifier(EnsembleClassifier):
 
     def _convert_to_probabilities(self, scores: NDArray[np.float64]) -> NDArray[np.float64]:
         if self.n_classes_ == 2:
-            logits = np.hstack([-scores, scores])
-        elif self._rule == "gentle":
+            return np.asarray(expit(np.hstack([-2 * scores, 2 * scores])))
+        if self._rule == "gentle":
             logits = log_expit(2 * scores)
         else:
             logits = scores * {"discrete": 1, "real": 1 / (self.n_classes_ - 1), "logit": 2}[self._rule]

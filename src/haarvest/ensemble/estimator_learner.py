@@ -80,6 +80,7 @@ class EstimatorLearner:
         return estimator.set_params(**dict.fromkeys(names, seed)).fit(self._X[samples], classes, **parameters)
 
     def fit(self, entries: WeightedSamples, seed: int, problem: int) -> EstimatorFit:
+        """Like `TreeLearner.fit`. The clones share no work, so `problem` has no effect."""
         class_count, shares = len(entries.class_bounds) - 1, entries.weights / entries.weights.sum()
         classes = np.repeat(np.arange(class_count), np.diff(entries.class_bounds))
         if has_fit_parameter(self._estimator, "sample_weight"):

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import log_softmax
 
 from haarvest.boosting.booster import Booster
 from haarvest.boosting.rules import Rule
@@ -36,9 +35,11 @@ def _create_boosters(data: TrainingSet, rule: Rule, class_count: int, learning_r
 
 def _couple_logit_boosters(boosters: list[Booster]) -> None:
     """Weight each class's problem by the multinomial probabilities, which depend on all the classes' scores."""
-    log_probabilities = log_softmax(2 * np.array([booster.scores for booster in boosters]), axis=0)
-    complements = np.maximum(-np.expm1(log_probabilities), np.finfo(np.float64).eps)
-    for booster, log_odds in zip(boosters, log_probabilities - np.log(complements), strict=True):
+    logits = 2 * np.array([booster.scores for booster in boosters])
+    logits -= logits.max(axis=0)
+    exponentials = np.exp(logits)
+    complements = np.maximum(exponentials.sum(axis=0) - exponentials, np.finfo(np.float64).eps)
+    for booster, log_odds in zip(boosters, logits - np.log(complements), strict=True):
         booster.set_logit_weights(log_odds / 2)
 
 
@@ -47,8 +48,9 @@ def generate_rounds(
 ) -> Iterator[Round]:
     """Yield rounds without end, unless a Discrete weak classifier is perfect or no better than chance."""
     boosters, is_first = _create_boosters(data, rule, class_count, learning_rate), True
+    is_coupled = rule == "logit" and class_count > 2
     while True:
-        if rule == "logit" and class_count > 2:
+        if is_coupled:
             _couple_logit_boosters(boosters)
         members: list[Forest | Committee] = []
         error, weight, seed = 0.0, 0.0, draw_seed(rng)
@@ -58,13 +60,16 @@ def generate_rounds(
             vote_rule = functools.partial(cast_boosting_votes, output_rule, score_column)
             votes = vote_rule(fit.class_weights)
             outputs = votes.values[:, 0] if booster.class_count == 2 else output_rule.compute_outputs(fit.class_weights)
-            booster.add_outputs(fit.leaves, outputs)
+            if is_coupled:  # The next round sets the weights.
+                booster.scores += outputs.take(fit.leaves)
+            else:
+                booster.add_outputs(fit.leaves, outputs)
             members.append(fit.create_member(vote_rule, votes))
             error += output_rule.error / len(boosters)
             weight = max(weight, float((np.abs(outputs) if outputs.ndim == 1 else np.ptp(outputs, axis=1)).max()))
-        is_useless = rule == "discrete" and error > 1 - 1 / class_count - _CHANCE_TOLERANCE
-        if is_first or not is_useless:
+        is_at_chance = rule == "discrete" and error > 1 - 1 / class_count - _CHANCE_TOLERANCE
+        if is_first or not is_at_chance:
             yield Round(members, error, weight if len(boosters) == 1 else 2 * weight)
-        if is_useless or (rule == "discrete" and error == 0):
+        if is_at_chance or (rule == "discrete" and error == 0):
             return
         is_first = False

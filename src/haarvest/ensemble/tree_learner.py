@@ -16,7 +16,7 @@ from haarvest.jit import inline, kernel
 
 # Where a binned column puts the missing values of its feature.
 _MISSING_LEFT, _MISSING_RIGHT, _NONE_MISSING = range(3)
-_MIN_SEARCH_SIZE = 100_000  # Below this many values, a separate search of the root costs more than it saves.
+_MIN_SEARCH_SIZE = 30_000  # Below this many values, a separate search of the root costs more than it saves.
 
 
 @inline

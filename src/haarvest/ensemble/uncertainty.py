@@ -30,4 +30,6 @@ def select_uncertain_samples(
             certainties = -entr(probabilities).sum(axis=1)
         case _:
             raise ParameterError(f"strategy={strategy!r} must be one of margin, confidence, entropy")
-    return np.argsort(certainties, kind="stable")[:count]
+    last = min(count, len(certainties)) - 1
+    candidates = np.flatnonzero(~(certainties > np.partition(certainties, last)[last]))  # The limit may be NaN.
+    return candidates[np.argsort(certainties[candidates], kind="stable")[:count]]
