@@ -152,6 +152,12 @@ def test_crops_need_negatives():
         train_quickly(create_crops(20))
 
 
+def test_crops_are_not_their_own_negatives(tmp_path):
+    write_images(create_crops(20), tmp_path / "crops")
+    with pytest.raises(DatasetError, match=r"(?s)20 images are read as crops.*skipped 20 that are also positives"):
+        train_quickly(tmp_path / "crops", tmp_path / "crops/../crops")
+
+
 def test_class_is_chosen_across_sources():
     others = Dataset([dataclasses.replace(image, labels=("coin",)) for image in create_scenes(30)])
     with pytest.raises(DatasetError, match="choose one with --label: 'badge', 'coin'"):

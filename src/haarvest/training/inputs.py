@@ -1,6 +1,7 @@
 """The inputs and the output of a training run, checked before it starts."""
 
 import dataclasses
+import functools
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -35,9 +36,29 @@ def find_dataset_problems(dataset: Dataset) -> list[Problem]:
     if dataset.object_count == 0:
         return [Problem(Path("positives"), None, "no usable objects", is_fatal=True)]
     if not any(image.is_complete for image in dataset):
-        message = "none found; give images without the object with --negatives (negatives=)"
+        message = "none found; give images without the object with --negatives, or the parameter `negatives`"
+        if all(image.is_crop for image in dataset):
+            message += (
+                f". No annotations were found, so the {len(dataset):,} images are read as crops of one object each; "
+                "if they are whole photos, label them with `haarvest studio` instead"
+            )
         return [Problem(Path("negatives"), None, message, is_fatal=True)]
     return []
+
+
+def _exclude_crops(backgrounds: Dataset, objects: Dataset) -> Dataset:
+    """Return `backgrounds` without the files that are crops in `objects`, and with a problem that reports them."""
+    resolve_directory = functools.cache(Path.resolve)
+
+    def resolve_path(image: LabelledImage) -> Path | None:
+        return image.path and resolve_directory(image.path.parent) / image.path.name
+
+    crop_paths = {resolve_path(image) for image in objects if image.is_crop and image.path}
+    images = [image for image in backgrounds if resolve_path(image) not in crop_paths]
+    if len(images) == len(backgrounds):
+        return backgrounds
+    problem = Problem(Path("negatives"), None, f"skipped {len(backgrounds) - len(images):,} that are also positives")
+    return dataclasses.replace(backgrounds, images=images, problems=[*backgrounds.problems, problem])
 
 
 def read_inputs(
@@ -67,7 +88,7 @@ def read_inputs(
         else read_negatives(source, label, strict=False)
         for source in _list_sources("negatives", negatives)
     )
-    dataset = Dataset.concatenate([objects, *backgrounds])
+    dataset = Dataset.concatenate([objects, _exclude_crops(Dataset.concatenate(backgrounds), objects)])
     problems += dataset.problems
     if not any(problem.is_fatal for problem in problems):
         problems += find_dataset_problems(dataset)

@@ -100,7 +100,8 @@ class Monitor:
         """Declare the part of the whole run that the following calls of `report` refer to."""
         with self._lock:
             self._step_range = (start_fraction, end_fraction)
-            self._origin = self._origin or (self.elapsed_seconds, start_fraction)
+            if self._origin is None and start_fraction > 0:  # The first step may include compilation.
+                self._origin = self.elapsed_seconds, start_fraction
 
     def report(self, phase: str, fraction: float = 0.0) -> None:
         """Report that `fraction` of the current step is complete. Frequent calls within one phase are dropped."""

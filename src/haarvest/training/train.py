@@ -1,6 +1,5 @@
 """`train_cascade`: check the input, run a training method step by step, and keep a checkpoint."""
 
-import itertools
 import math
 import threading
 from collections.abc import Callable
@@ -11,10 +10,11 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from haarvest.backups import keep_backup
 from haarvest.cascade.model import Cascade
 from haarvest.datasets.model import Dataset, format_problems, raise_fatal_problems
 from haarvest.errors import DatasetError, ImageError, OutputError, ParameterError, require_extra
-from haarvest.files import PathLike, write_atomically
+from haarvest.files import PathLike
 from haarvest.parallel import resolve_thread_count
 from haarvest.training.checkpoint import CheckpointFile
 from haarvest.training.inputs import (
@@ -58,7 +58,7 @@ def train_cascade(
         negatives: Images without the object, in the same forms. Labelled images supply negatives too.
         label: The class to detect; required if there are several.
         profile: "native", or "opencv" for a model that OpenCV can run. The default is "opencv" for an XML `output`.
-        output: Save the model there.
+        output: Save the model there. A different earlier file is kept as `NAME.1.bak`.
         checkpoint: Save the training state there, and resume from it if it exists. It is deleted when training is
             complete. With `output`, the default is that path plus ".checkpoint".
         restart: Ignore an existing checkpoint.
@@ -113,8 +113,7 @@ def train_cascade(
     if settings.verifier:
         cascade = run.add_verifier(cascade, dataset, thread_count)
     if output is not None:
-        run.preserve_earlier_model(Path(output))
-        cascade.save(output)
+        run.save_model(cascade, Path(output))
     run.finish()
     return cascade
 
@@ -125,9 +124,12 @@ def _create_method(dataset: Dataset, options: TrainingOptions, thread_count: int
     settings = ", ".join(
         f"{name}={value:.4g}" if isinstance(value, float) else f"{name}={value}"
         for name, value in msgspec.structs.asdict(method.settings).items()
+        if name in TrainingOptions.__struct_fields__
     )
     counts = f"{dataset.object_count:,} objects of class {dataset.labels[0]!r} in {len(dataset):,} images"
-    monitor.update(message=f"Training on {counts}, with {settings}")
+    if crop_count := sum(image.is_crop for image in dataset):
+        counts += f". {crop_count:,} images have no boxes and are read as crops: each whole image is one object"
+    monitor.update(message=f"Training on {counts}.\nSettings: {settings}")
     return method
 
 
@@ -142,8 +144,9 @@ class _Run:
         self._is_complete = True
         restored = checkpoint.restore(method.settings, method.state_type) if checkpoint else None
         self._last_step: tuple[Any, int] = restored or (method.create_state(), 0)
-        self._is_resumed = restored is not None
+        self._resumed_checkpoint_time = math.inf
         if checkpoint and restored:
+            self._resumed_checkpoint_time = checkpoint.path.stat().st_mtime
             monitor.update(message=f"Resuming after step {restored[1]} from {checkpoint.path}")
 
     def train_stages(self) -> Cascade:
@@ -224,13 +227,13 @@ class _Run:
             self._monitor.warn("The model has no verifier")
             return cascade
 
-    def preserve_earlier_model(self, output: Path) -> None:
-        """Copy the file at `output` if a cancelled run would replace it: it may be cancelled for that very reason."""
-        if self._monitor.is_cancelled and not self._is_complete and not self._is_resumed and output.exists():
-            candidates = (output.with_name(f"{output.name}.{index}.bak") for index in itertools.count(1))
-            backup = next(path for path in candidates if not path.exists())
-            write_atomically(backup, output.read_bytes())
-            self._monitor.warn(f"The earlier {output} is kept as {backup}")
+    def save_model(self, cascade: Cascade, output: Path) -> None:
+        """Save `cascade`, with a backup of a different file at `output`, unless that is this run's partial model."""
+        if output.exists() and output.stat().st_mtime >= self._resumed_checkpoint_time:
+            cascade.save(output)
+        else:
+            with keep_backup(output, self._monitor.warn):
+                cascade.save(output)
 
     def finish(self) -> None:
         message = None

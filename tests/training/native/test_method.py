@@ -13,7 +13,7 @@ from haarvest.errors import ParameterError
 from haarvest.training.native.calibration import fit_logistic_regression
 from haarvest.training.native.clustering import count_shapes
 from haarvest.training.native.settings import derive_geometry
-from haarvest.training.options import TrainingOptions
+from haarvest.training.options import TrainingOptions, create_options
 from tests.training import badges
 
 OPTIONS = {**badges.QUICK_OPTIONS, "positive_count": 800, "negative_count": 1200, "mining_pixel_count": 600_000}
@@ -153,7 +153,7 @@ def test_geometry_follows_boxes_and_options(box_size, options, window_size, obje
 @pytest.mark.parametrize("options", [{"window_size": (25, 24)}, {"window_size": (24, 24), "object_size": (26, 20)}])
 def test_impossible_geometry_is_refused(options):
     with pytest.raises(ParameterError, match="window_size"):
-        derive_geometry(badges.create_scenes(1), TrainingOptions(**options))
+        derive_geometry(badges.create_scenes(1), create_options(options))
 
 
 def test_outlier_boxes_add_no_shape():
@@ -168,3 +168,15 @@ def test_logistic_regression_recovers_weights_and_stays_finite_if_separable():
     assert fit_logistic_regression(inputs, is_object, (2, 0), (1, 0.01)) == pytest.approx([1.5, -6], rel=0.05)
     slope, intercept = fit_logistic_regression(inputs, inputs[:, 0] > 3, (2, 0), (1, 0.01))
     assert -intercept / slope == pytest.approx(3, abs=0.05)
+
+
+def test_held_out_quality_tells_a_useful_model_from_a_useless_one():
+    useful, useless = badges.ProgressLog(), badges.ProgressLog()
+    train_cascade(badges.create_scenes(20), on_progress=useful, **OPTIONS)
+    crops = [LabelledImage.create(image.pixels[:40, :40], is_crop=True) for image in badges.create_backgrounds(20)]
+    train_cascade(Dataset(crops), badges.create_backgrounds(20, seed=2), on_progress=useless, **OPTIONS)
+    for log in useful, useless:
+        assert "Training again" in log.messages
+        assert "On held-out objects" in log.messages
+    assert ["model is poor" in log.messages for log in (useful, useless)] == [False, True]
+    assert ["read as crops" in log.messages for log in (useful, useless)] == [False, True]

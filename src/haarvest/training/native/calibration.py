@@ -1,13 +1,14 @@
 """Calibration: the probability that a group of hits is an object."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from haarvest.cascade.model import Cascade
 from haarvest.datasets.model import LabelledImage
-from haarvest.detection.merging import merge_hits
+from haarvest.detection.merging import compute_confidence, merge_hits
 from haarvest.evaluation.matching import IGNORED, match_detections
 from haarvest.parallel import map_in_threads
 from haarvest.training.data import Scene
@@ -16,6 +17,15 @@ from haarvest.training.windows import scan_scene
 _PRIOR, _PRIOR_PRECISIONS = (2.0, 0.0), (1.0, 0.01)  # of the slope and the intercept
 _MIN_SLOPE = 0.1
 _MAX_ITERATION_COUNT = 200
+_MIN_USEFUL_RATE = 0.5
+
+
+class MatchedGroups(NamedTuple):
+    """The score of each group of hits, whether it matches an object, and the number of objects."""
+
+    scores: NDArray[np.float32]
+    is_object: NDArray[np.bool_]
+    object_count: int
 
 
 def fit_logistic_regression(
@@ -33,8 +43,8 @@ def fit_logistic_regression(
     return weights
 
 
-def fit_calibration(cascade: Cascade, scenes: Sequence[Scene], scale: float, thread_count: int) -> tuple[float, float]:
-    """Return the (slope, intercept) of the log odds that a group on `scenes` is an object, given ln(score)."""
+def match_scenes(cascade: Cascade, scenes: Sequence[Scene], scale: float, thread_count: int) -> MatchedGroups:
+    """Return the groups of hits on `scenes`, except those on ignored regions."""
 
     def match_groups(scene: Scene) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
         hits = scan_scene(cascade, scene.pixels, scale)
@@ -43,6 +53,24 @@ def fit_calibration(cascade: Cascade, scenes: Sequence[Scene], scale: float, thr
         return groups.scores[outcomes != IGNORED], outcomes[outcomes != IGNORED] >= 0
 
     scores, is_object = map(np.concatenate, zip(*map_in_threads(match_groups, scenes, thread_count), strict=True))
-    inputs = np.column_stack([np.log(scores, dtype=np.float64), np.ones(len(scores))])
-    slope, intercept = fit_logistic_regression(inputs, is_object, _PRIOR, _PRIOR_PRECISIONS).round(3).tolist()
+    return MatchedGroups(scores, is_object, sum(len(scene.xyxy) for scene in scenes))
+
+
+def fit_calibration(groups: MatchedGroups) -> tuple[float, float]:
+    """Return the (slope, intercept) of the log odds that a group is an object, given ln(score)."""
+    inputs = np.column_stack([np.log(groups.scores, dtype=np.float64), np.ones(len(groups.scores))])
+    slope, intercept = fit_logistic_regression(inputs, groups.is_object, _PRIOR, _PRIOR_PRECISIONS).round(3).tolist()
     return max(slope, _MIN_SLOPE), intercept
+
+
+def describe_quality(groups: MatchedGroups, calibration: tuple[float, float], min_confidence: float) -> str:
+    """Return a message with the precision and the recall of held-out `groups`, and advice if either is low."""
+    is_match = groups.is_object[compute_confidence(groups.scores, calibration) >= min_confidence]
+    precision, recall = is_match.sum() / max(len(is_match), 1), is_match.sum() / groups.object_count
+    message = (
+        f"On held-out objects, at min_confidence={min_confidence:g}: precision {precision:.0%}, recall {recall:.0%}. "
+        "This is an estimate; measure the model on other images with `haarvest evaluate`"
+    )
+    if min(precision, recall) < _MIN_USEFUL_RATE:
+        message += "\nThe model is poor. Check that every object has a tight box, and add objects and backgrounds"
+    return message

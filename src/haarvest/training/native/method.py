@@ -17,7 +17,7 @@ from haarvest.detection.merging import REFERENCE_SCALE_FACTOR
 from haarvest.training.data import collect_object_sizes, load_training_data
 from haarvest.training.method import Status
 from haarvest.training.mining import MAX_PASS_COUNT, REJECTED_COPY_COUNT, MiningPolicy, mine_negatives
-from haarvest.training.native.calibration import fit_calibration
+from haarvest.training.native.calibration import describe_quality, fit_calibration, match_scenes
 from haarvest.training.native.chain import Chain, join_chains
 from haarvest.training.native.growth import MIN_NEGATIVE_COUNT, SoftBooster
 from haarvest.training.native.plan import Step, create_plan
@@ -56,7 +56,7 @@ class NativeMethod:
 
     def __init__(self, dataset: Dataset, options: TrainingOptions, thread_count: int, monitor: Monitor) -> None:
         rng = np.random.default_rng(options.seed)
-        self._thread_count = thread_count
+        self._thread_count, self._monitor = thread_count, monitor
         self._geometry = geometry = derive_geometry(dataset, options)
         data = load_training_data(dataset, geometry, rng, thread_count, monitor)
         self.settings = settings = derive_settings(dataset, data, geometry, options)
@@ -126,6 +126,8 @@ class NativeMethod:
 
     def run_step(self, state: NativeState, rng: np.random.Generator, monitor: Monitor) -> NativeState:
         step = self._steps[state.step_index]
+        if self._plans[step.chain_index].model_index:  # The status describes the first model until this one is done.
+            monitor.update(message=f"Training again with the held-out objects, up to {step.stop} weak classifiers")
         if step.chain_index < len(state.chains):
             chain, kept = state.chains[-1], state.negatives
         else:
@@ -159,11 +161,11 @@ class NativeMethod:
         lengths = [len(chain) for chain in self._list_chains(state, self._select_model(state))]
         weak_count, reason = sum(lengths) - sum(lengths[:1]) * (len(lengths) - 1), None
         if self._is_complete(state):
-            reason = f"the model has weak_count={self.settings.weak_count} weak classifiers"
+            reason = f"training is complete; the model has weak_count={self.settings.weak_count} weak classifiers"
             if len(lengths) > 1:
                 reason += " along each branch"
             if len(state.chains[-1]) < self.settings.weak_count:
-                reason = "the backgrounds have too few windows that the model accepts; more of them may improve it"
+                reason = "training is complete; the model rejects nearly all backgrounds, so more may improve it"
             if weak_count == 0:
                 reason = f"no background has room for a window of {self._geometry.window_size} pixels between objects"
         costs = np.cumsum([0, *(step.estimate_cost() for step in self._steps)])
@@ -196,7 +198,10 @@ class NativeMethod:
         cascade = self._finish_model(state, model_index)
         assert cascade is not None
         validated = (self._finish_model(state, 0) if model_index else None) or cascade
-        calibration = fit_calibration(validated, self._validation.scenes, self._policy.scale, self._thread_count)
+        groups = match_scenes(validated, self._validation.scenes, self._policy.scale, self._thread_count)
+        calibration = fit_calibration(groups)
+        if self._validation.is_held_out and groups.object_count:
+            self._monitor.update(message=describe_quality(groups, calibration, _DEFAULT_MIN_CONFIDENCE))
         return cascade.replace(
             classifiers=msgspec.structs.replace(cascade.classifiers, calibration=calibration),
             defaults=Defaults(

@@ -64,6 +64,11 @@ class Validation:
         copy_count = min(_MIN_OBJECT_COUNT // len(held_out.objects), _MAX_COPY_COUNT)
         self.scenes += [transform_scene(scene, policy.flips, True, rng) for scene in self.scenes * copy_count]
 
+    @property
+    def is_held_out(self) -> bool:
+        """Whether the first model is trained without the objects of `scenes`."""
+        return self._matrix is not None
+
     def measure_rates(self, chains: Sequence[Chain]) -> tuple[float | None, float | None]:
         """Return the fractions of the held-out objects and background windows that one of `chains` accepts."""
         if self._matrix is None or not chains:
