@@ -58,6 +58,10 @@ def test_invalid_option_is_refused_before_the_dataset_is_read(tmp_path, detector
         evaluate_detector(detector, tmp_path / "absent.json", **options)
 
 
+def test_model_name_stands_for_its_detector(tmp_path, portrait_path):
+    assert evaluate_detector("face", write_portraits(tmp_path, portrait_path)).name == "face"
+
+
 def test_crops_are_refused(tmp_path, portrait_path, detector):
     write_portraits(tmp_path, portrait_path).unlink()
     with pytest.raises(DatasetError, match="needs whole images with annotations"):

@@ -139,3 +139,9 @@ def test_frames_of_any_size(detector, scenery, head):
 def test_invalid_options_are_refused(detector, options):
     with pytest.raises(ParameterError, match=next(iter(options))):
         Tracker(detector, **options)
+
+
+def test_model_name_stands_for_its_detector(portrait_path):
+    assert Tracker("face").update(portrait_path).track_id.tolist() == [1]
+    with pytest.raises(ParameterError, match="model=None"):
+        Tracker(None)

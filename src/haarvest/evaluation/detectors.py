@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from haarvest.boxes import Detections
+from haarvest.cascade.model import Cascade
 from haarvest.datasets.model import Dataset, Problem, format_problems, raise_fatal_problems
 from haarvest.datasets.reading import read_annotations, select_class
 from haarvest.detection.detector import Detector
@@ -113,7 +114,7 @@ def compare_detectors(
 
 
 def evaluate_detector(
-    detector: Detector,
+    detector: Detector | PathLike | Cascade,
     dataset: PathLike | Dataset,
     *,
     label: str | None = None,
@@ -126,14 +127,13 @@ def evaluate_detector(
     images and boxes cause one warning, and are listed in `Evaluation.problems`.
 
     Args:
-        detector: the detector. Its `threads` option sets how many images are processed at once.
+        detector: the detector, or a model for one. Its `threads` option sets how many images are processed at once.
         dataset: labelled images in any supported format. If it has splits, the validation or test split is used.
         label: the class to find. By default it is the only class, or the one with the model's label.
         scheduler: the address of a Dask scheduler whose workers see the same paths.
         **scoring_options: `false_positive_counts`, `min_iou` and `align_boxes`, as in `score_detections`.
     """
-    if not isinstance(detector, Detector):
-        raise ParameterError(f"detector={detector!r} must be a haarvest.Detector")
+    detector = detector if isinstance(detector, Detector) else Detector(detector)
     detectors = {detector.cascade.label: detector}
     (evaluation,) = compare_detectors(detectors, dataset, label=label, scheduler=scheduler, **scoring_options)
     if evaluation.problems:

@@ -9,8 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from haarvest.boxes import Detections
+from haarvest.cascade.model import Cascade
 from haarvest.detection.detector import Detector
 from haarvest.errors import ParameterError
+from haarvest.files import PathLike
 from haarvest.imaging.files import ImageLike, convert_to_array
 from haarvest.video.appearance import AppearanceModel, ArrayPixels, Pixels, Pose, measure_overlap
 from haarvest.video.correlation import CorrelationFilter
@@ -59,7 +61,7 @@ class Tracker:
     """Follows the objects that `detector` finds. Call `update` once per frame, in order.
 
     Args:
-        detector: Any detector. Its sizes, thresholds and rotations decide what starts a track.
+        detector: Any detector, or a model for one. Its sizes, thresholds and rotations decide what starts a track.
         appearance: How an object is followed between detections: a correlation filter on gradients, or CamShift on
             colors.
         scan_period: The full scan, which finds new objects, is spread over this many frames.
@@ -73,15 +75,14 @@ class Tracker:
 
     def __init__(
         self,
-        detector: Detector,
+        detector: Detector | PathLike | Cascade,
         *,
         appearance: Appearance = "correlation",
         scan_period: int = 9,
         max_missed_frames: int = MAX_MISSED_FRAMES,
         skin_filter: bool = False,
     ) -> None:
-        if not isinstance(detector, Detector):
-            raise ParameterError(f"detector={detector!r} must be a Detector")
+        detector = detector if isinstance(detector, Detector) else Detector(detector)
         if appearance not in ("correlation", "camshift"):
             raise ParameterError(f"appearance={appearance!r} must be 'correlation' or 'camshift'")
         if not (isinstance(max_missed_frames, int | np.integer) and max_missed_frames >= 0):
