@@ -161,7 +161,7 @@ def test_full_disk_ends_a_directory_run(tmp_path, redactor, source_directory, mo
         raise OSError(errno.ENOSPC, "No space left on device")
 
     monkeypatch.setattr(Image.Image, "save", fail_to_save)
-    with pytest.raises(OutputError, match="No space left"):
+    with pytest.raises(OutputError, match="out: No space left"):
         redactor.redact_directory(source_directory, tmp_path / "out")
 
 

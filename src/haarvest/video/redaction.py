@@ -195,9 +195,10 @@ def _redact_into(redactor: Redactor, source: Path, output: Path, name: Path) -> 
     try:
         return redactor.redact_file(source / name, output / (name if is_writable else f"{name}.mp4")), None
     except OutputError as error:
-        if getattr(error.__cause__, "errno", None):
-            raise
-        return 0, f"cannot encode {source / name}: {error.__cause__}"
+        cause = error.__cause__
+        if isinstance(cause, OSError) and cause.errno:  # `_stage_directory` reports it with the final path.
+            raise OSError(cause.errno, cause.strerror) from None
+        return 0, f"cannot encode {source / name}: {cause or error}"
     except HaarvestError as error:
         return 0, str(error)
 
