@@ -176,3 +176,21 @@ def test_same_boxes_in_three_formats(data_directory):
 def test_public_data(data_directory, source, label, image_count, object_count):
     dataset = read_dataset(data_directory / source, label)
     assert (len(dataset), dataset.object_count) == (image_count, object_count)
+
+
+@pytest.mark.parametrize(
+    ("false", "true"), [(0, 1), (0.0, 1.0), (False, True), ("0", "1"), ("false", "true"), (None, 1)]
+)
+def test_coco_flags_in_any_spelling(tmp_path, false, true):
+    document = examples.create_coco_document()
+    document["annotations"][0] |= {"iscrowd": false, "ignore": false, "difficult": true}
+    document["annotations"][1] |= {"iscrowd": true}
+    document["annotations"][2] |= {"difficult": false}
+    dataset = read_annotations(examples.write_coco_example(tmp_path, document))
+    rows = [(image.labels, image.difficult_rows, len(image.ignored)) for image in dataset]
+    assert rows == [(("cat",), (0,), 1), (("cat",), (), 0), ((), (), 0)]
+
+
+def test_coco_syntax_error_names_the_line_and_the_text(tmp_path):
+    with pytest.raises(DatasetError, match=r"truth\.json:2: is not a COCO file: .* at 'NaN}"):
+        read_annotations(write_file(tmp_path / "truth.json", '{"images": [],\n"annotations": [{"area": NaN}]}'))

@@ -45,8 +45,8 @@ class _Annotation(msgspec.Struct):
     image_id: _Id
     bbox: tuple[float, float, float, float]
     category_id: _Id | None = None
-    iscrowd: bool | None = False
-    ignore: bool | None = False
+    iscrowd: bool | float | None = False
+    ignore: bool | float | None = False
     difficult: Any = False
     keypoints: list[float] | None = None
 
@@ -74,7 +74,7 @@ def read_coco(path: Path) -> Dataset:
     try:
         document = msgspec.json.decode(content, type=_Document, strict=False)
     except (msgspec.DecodeError, RecursionError) as error:
-        raise ParseError.create(path, None, f"is not a COCO file: {error}") from error
+        raise _locate_error(path, content, error) from error
     builder = DatasetBuilder()
     annotations, incomplete_ids = _group_annotations(document, content, path, builder)
     directories = _list_image_directories(path)
@@ -103,6 +103,17 @@ def read_coco(path: Path) -> Dataset:
     for image_id, boxes in annotations.items():
         builder.report(path, boxes[0].line, f"image_id {image_id} is not in images")
     return builder.build("coco", [path])
+
+
+def _locate_error(path: Path, content: bytes, error: Exception) -> ParseError:
+    """Replace the byte offset of a syntax error, such as Python's `NaN`, by the line and the text there."""
+    if not (match := re.fullmatch(r"(.*) \(byte (\d+)\)", str(error))):
+        return ParseError.create(path, None, f"is not a COCO file: {error}")
+    offset = int(match[2])
+    excerpt = content[offset : offset + 20].decode(errors="ignore")
+    return ParseError.create(
+        path, content.count(b"\n", 0, offset) + 1, f"is not a COCO file: {match[1]} at {excerpt!r}"
+    )
 
 
 def _hide_undecodable_bytes(text: str) -> str:
