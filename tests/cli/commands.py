@@ -13,12 +13,16 @@ from haarvest.cli import main
 COMMAND = [sys.executable, "-c", "from haarvest.cli import main; main()"]
 
 
-def run_command(*arguments):
-    """Return the exit status, standard output and standard error."""
-    stdout, stderr = io.StringIO(), io.StringIO()
-    with contextlib.redirect_stdout(stdout), contextlib.redirect_stderr(stderr), pytest.raises(SystemExit) as caught:
+def run_command(*arguments, stdout=None):
+    """Return the exit status, standard output (unless it goes to the stream `stdout`) and standard error."""
+    output, stderr = io.StringIO(), io.StringIO()
+    with (
+        contextlib.redirect_stdout(stdout or output),
+        contextlib.redirect_stderr(stderr),
+        pytest.raises(SystemExit) as caught,
+    ):
         main([str(argument) for argument in arguments])
-    return SimpleNamespace(status=caught.value.code, stdout=stdout.getvalue(), stderr=stderr.getvalue())
+    return SimpleNamespace(status=caught.value.code, stdout=output.getvalue(), stderr=stderr.getvalue())
 
 
 def write_portraits(portrait_path, paths):

@@ -54,3 +54,8 @@ def test_convert_round_trips_and_keeps_its_input(tmp_path):
     assert list_values(Cascade.load(tmp_path / "copy.xml")) == expected
     assert run_command("convert", tmp_path / "model.xml", tmp_path / "model.xml").status == 1
     assert (tmp_path / "model.xml").read_text() == OLD_XML
+
+
+def test_help_shows_no_type_after_a_flag_and_lists_the_bundled_models():
+    text = run_command("--help").stdout + run_command("detect", "--help").stdout
+    assert "<bool>" not in text and "face-classic" in text

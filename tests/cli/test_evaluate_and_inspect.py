@@ -86,3 +86,32 @@ def test_inspect_without_an_image(tmp_path, capsys):
     assert run_command("inspect", tmp_path / "model.json", "--report", tmp_path / "report.html") == 0
     assert "2 stumps over Haar features" in capsys.readouterr().out
     assert MARKUP in parse_report(tmp_path / "report.html").text_content()
+
+
+def test_evaluate_fails_for_an_unreadable_input_but_not_for_an_unusable_box(tmp_path, portrait_path, model_path):
+    truth = write_portraits(tmp_path, portrait_path)
+    arguments, document = ["evaluate", truth, "-m", model_path, "--min-size", 100], json.loads(truth.read_text())
+    for bbox, expected in ([5, 5, 9], 1), ([5, 5, 0, 0], 0):
+        document["annotations"][1]["bbox"] = bbox
+        truth.write_text(json.dumps(document))
+        assert run_command(*arguments) == expected
+    (tmp_path / "extra.png").unlink()
+    assert run_command(*arguments) == 1
+
+
+def test_evaluate_explains_a_missing_model_flag(tmp_path, portrait_path, capsys):
+    truth = write_portraits(tmp_path, portrait_path, "car")
+    assert run_command("evaluate", "cars.json", truth) == 2
+    assert "DATASET --model MODEL" in capsys.readouterr().err
+    assert run_command("evaluate", truth) == 0
+    assert "the default model detects 'face', not 'car'" in capsys.readouterr().err
+
+
+def test_evaluate_names_models_by_their_shortest_unique_ends(tmp_path, portrait_path, capsys):
+    names, arguments = ["a/m.json", "b/m.json", "b/m.xml", "b/other.json"], []
+    for name in names:
+        create_edge_cascade(thresholds=(2, 2)).save(tmp_path / name)
+        arguments += ["-m", tmp_path / name]
+    assert run_command("evaluate", write_portraits(tmp_path, portrait_path), *arguments, "-f", "jsonl") == 0
+    models = [json.loads(line)["model"].replace("\\", "/") for line in capsys.readouterr().out.splitlines()]
+    assert models == ["a/m.json", "b/m.json", "m.xml", "other"]

@@ -54,3 +54,10 @@ def test_fitted_model_is_saved_and_reused(tmp_path):
 @pytest.mark.parametrize("options", [["--method", "histogram"], ["--skin-model", "a.json", "--method", "range"]])
 def test_inconsistent_options_are_usage_errors(options):
     assert run_command("skin", "photos", "-o", "out", *options).status == 2
+
+
+def test_outputs_beside_an_input_do_not_become_inputs():
+    assert run_command("skin", "photos/a.png", "-o", "photos", "--no-adapt").status == 0
+    result = run_command("skin", "photos", "-o", "out", "--no-adapt")
+    assert [row.split()[1] for row in result.stdout.splitlines()] == ["face_count", "-", "-"]
+    assert result.stderr.endswith("Wrote masks and overlays of 2 images to out.\n")

@@ -159,3 +159,17 @@ def test_public_samples_agree(data_directory):
     for first, *others in groups:
         for name in others:
             assert np.corrcoef(images[first].mean(axis=2).ravel(), images[name].mean(axis=2).ravel())[0, 1] > 0.9, name
+
+
+def test_bytes_and_binary_files_are_decoded(portrait_path):
+    with portrait_path.open("rb") as file:
+        for source in (portrait_path.read_bytes(), file):
+            np.testing.assert_array_equal(convert_to_array(source), convert_to_array(portrait_path))
+    with pytest.raises(ImageError, match="image of 4 bytes: it is not a supported image"):
+        convert_to_array(b"text")
+
+
+def test_wrong_kind_of_image_gets_advice(tmp_path):
+    for source, expected in ((None, r"cv2\.imread"), (tmp_path, "detect_many")):
+        with pytest.raises(ImageError, match=expected):
+            convert_to_array(source)

@@ -16,8 +16,9 @@ lazy from importlib import metadata
 import typer
 from typer.core import TyperCommand, TyperGroup
 
-from haarvest.cli.console import print_message, report_write_errors
-from haarvest.errors import HaarvestError, ParameterError, require_extra
+from haarvest.cli.console import EXIT_INTERRUPTED, discard_stream, print_message
+from haarvest.errors import HaarvestError, OutputError, ParameterError, require_extra
+from haarvest.files import report_write_errors
 
 _STARTUP_SECONDS = 1.0
 _SUMMARIES = {
@@ -59,7 +60,28 @@ class _LazyGroup(TyperGroup):
             application = typer.Typer(add_completion=False, rich_markup_mode="markdown")
             application.command(name)(importlib.import_module(f"haarvest.cli.{name}").run)
             command = typer.main.get_command(application)
+            _hide_flag_types(command.get_params(ctx))
         return name, command, remaining
+
+    @override
+    def get_params(self, ctx: Any) -> Any:
+        _hide_flag_types(parameters := super().get_params(ctx))
+        return parameters
+
+    @override
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError as error:  # Typer would exit silently, although the other outputs are incomplete too.
+            discard_stream(sys.stdout)
+            raise OutputError("cannot write the results: the reader has closed the pipe") from error
+
+
+def _hide_flag_types(parameters: Sequence[Any]) -> None:
+    """Typer's help shows `<bool>` after a flag, as if it took a value."""
+    for parameter in parameters:
+        if getattr(parameter, "is_flag", False):
+            parameter.metavar = ""
 
 
 class _CompilationNotice(logging.Handler):
@@ -72,7 +94,7 @@ class _CompilationNotice(logging.Handler):
     @override
     def emit(self, record: logging.LogRecord) -> None:
         if self._first_record.acquire(blocking=False):
-            print_message("First run: compiling kernels for this CPU. Later runs load them from the cache.")
+            print_message("Compiling this command's kernels for this CPU. Later runs load them from the cache.")
 
 
 def _print_version(is_requested: bool) -> None:
@@ -123,9 +145,16 @@ def _flush_output() -> None:
         with report_write_errors("standard output"):
             sys.stdout.flush()
     except OSError:
-        # Otherwise the interpreter flushes again at exit, and prints the exception.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        discard_stream(sys.stdout)
         raise
+
+
+def _replace_closed_streams() -> None:
+    """A stream that was closed at start-up is `None`. Writing results must then fail, and messages are discarded."""
+    if sys.stdout is None:
+        sys.stdout = os.fdopen(os.open(os.devnull, os.O_RDONLY), "w")
+    if sys.stderr is None:
+        sys.stderr = os.fdopen(os.open(os.devnull, os.O_WRONLY), "w")
 
 
 def _defer_garbage_collection() -> None:
@@ -139,13 +168,14 @@ def _defer_garbage_collection() -> None:
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     """Run the command line and exit: 0 for success, 1 for a failed input or output, 2 for usage, 130 for Ctrl-C."""
+    _replace_closed_streams()
     if arguments is None:
         _defer_garbage_collection()
     try:
         with _configure_messages():
             _run_command(arguments)
     except KeyboardInterrupt:
-        sys.exit(130)
+        sys.exit(EXIT_INTERRUPTED)
     except BrokenPipeError:
         sys.exit(1)
     except (HaarvestError, OSError, MemoryError) as error:

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from haarvest.cli.console import print_message, track_progress
+from haarvest.cli.options import ThreadsOption
 from haarvest.cli.summaries import FormatOption, OutputOption, ReportOption, check_outputs, format_table, write_summary
 from haarvest.errors import DatasetError, require_extra
 from haarvest.parallel import resolve_thread_count
@@ -49,7 +50,7 @@ def run(
     depth: Annotated[int, typer.Option(min=1, max=1000, help="The depth of the boosted trees; 1 is stumps.")] = 3,
     folds: Annotated[int, typer.Option(min=2, help="Folds; the row count or more is leave-one-out.")] = 5,
     seed: Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Seeds the folds and the classifiers.")] = 0,
-    threads: Annotated[int | None, typer.Option(help="The number of threads; by default one per CPU.")] = None,
+    threads: ThreadsOption = None,
     report: ReportOption = None,
     output: OutputOption = None,
     output_format: FormatOption = None,
@@ -57,17 +58,15 @@ def run(
     """Cross-validate one tree, bagging and the four boosting rules on a table."""
     require_extra("ensemble", "sklearn", "pandas")
     thread_count = resolve_thread_count(threads)
-    check_outputs(report, output, [table])
+    check_outputs("compare", report, output, [table])
     samples = read_table(table, target, ignored=ignore or (), has_header=header)
     for note in samples.notes:
         print_message(f"warning: {table}: {note}")
     description = _describe_table(table, samples)
-    comparison, models = (
-        Comparison(samples.features, samples.labels, folds, seed, thread_count),
-        create_models(rounds, depth, seed),
-    )
+    comparison = Comparison(samples.features, samples.labels, folds, seed, thread_count)
+    models = create_models(rounds, depth, seed)
     description += (
-        f"\n{comparison.fold_count:,}-fold cross-validation. Ensembles have {rounds:,} rounds; "
+        f"\n{comparison.fold_count:,}-fold cross-validation. Ensembles have {rounds:,} trees; "
         f"boosted trees have depth {depth}, and the others are fully grown."
     )
 

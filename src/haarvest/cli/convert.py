@@ -5,19 +5,25 @@ from typing import Annotated
 
 import typer
 
+from haarvest.backups import keep_backup
 from haarvest.cascade.files import resolve_model_path
 from haarvest.cascade.model import Cascade
 from haarvest.cli.console import print_message
+from haarvest.cli.options import MODEL_HELP
 from haarvest.files import refuse_overwriting_inputs
 
 
 def run(
-    model: Annotated[str, typer.Argument(help="A bundled model's name, or a .json or .xml model file.")],
+    model: Annotated[str, typer.Argument(help=MODEL_HELP)],
     output: Annotated[Path, typer.Argument(help="The file to write: .json, .xml, .json.gz or .xml.gz.")],
     label: Annotated[str | None, typer.Option(help="Store this name for the object class.")] = None,
 ) -> None:
-    """Convert a model between OpenCV XML and JSON. XML is written in OpenCV's current schema."""
+    """Convert a model between OpenCV XML and JSON.
+
+    XML is written in OpenCV's current schema. It cannot hold a model of the native profile, the default of `train`.
+    """
     refuse_overwriting_inputs(output, [resolve_model_path(model)])
     cascade = Cascade.load(model)
-    (cascade if label is None else cascade.replace(label=label)).save(output)
+    with keep_backup(output, print_message):
+        (cascade if label is None else cascade.replace(label=label)).save(output)
     print_message(f"Wrote {output}")

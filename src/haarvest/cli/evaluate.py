@@ -25,6 +25,17 @@ def _parse_counts(text: str) -> list[int]:
     return sorted(set(map(int, items)))
 
 
+def _name_model(source: str, sources: list[str]) -> str:
+    """Return the stem of `source` or, if another of `sources` has it too, the shortest end that is unique."""
+    path, others = Path(source), [Path(other) for other in sources if other != source]
+    if all(other.stem != path.stem for other in others):
+        return path.stem
+    for count in range(1, len(path.parts)):
+        if all(other.parts[-count:] != path.parts[-count:] for other in others):
+            return str(Path(*path.parts[-count:]))
+    return source
+
+
 def _format_evaluations(evaluations: list[Evaluation]) -> str:
     rows = [["", *(f"{evaluation.name:^20}" for evaluation in evaluations)]]
     for title, cells in tabulate_metrics(evaluations).items():
@@ -35,13 +46,14 @@ def _format_evaluations(evaluations: list[Evaluation]) -> str:
 @add_detector_flags
 def run(
     dataset: Annotated[Path, typer.Argument(help="Labelled images: an annotation file or a directory, in any format.")],
+    extra_argument: Annotated[str | None, typer.Argument(hidden=True)] = None,
     model: ModelsOption = None,
     label: Annotated[
         str | None, typer.Option(metavar="NAME", help="The class to find; by default the only one, or the model's.")
     ] = None,
     false_positives: Annotated[
         str | None,
-        typer.Option(metavar="N,N,...", show_default="0,5,10,50,100", help="Report recall at these totals."),
+        typer.Option(metavar="N,N,...", help="Report recall at these totals; by default 0,5,10,50,100."),
     ] = None,
     min_iou: Annotated[float, typer.Option(help="The intersection over union that a match needs.")] = 0.5,
     align_boxes: Annotated[
@@ -56,14 +68,16 @@ def run(
     detector_options: DetectorOptions,
 ) -> None:
     """Measure the accuracy and speed of models on labelled images that they were not trained on."""
+    if extra_argument is not None:
+        raise ParameterError(f"got the two arguments {dataset} and {extra_argument}; use: DATASET --model MODEL")
     counts = DEFAULT_FALSE_POSITIVE_COUNTS if false_positives is None else _parse_counts(false_positives)
     models = list(dict.fromkeys(model or [DEFAULT_MODEL]))
-    stems = [Path(source).stem for source in models]
-    names = stems if len(set(stems)) == len(stems) else models
-    detectors = {name: Detector(source, **detector_options) for name, source in zip(names, models, strict=True)}
+    detectors = {_name_model(source, models): Detector(source, **detector_options) for source in models}
     truth = read_ground_truth(dataset, label, detectors.values())
     image_paths = [image.path for image in truth if image.path]
-    check_outputs(report, output, [*map(resolve_model_path, models), *truth.source_paths, *image_paths])
+    check_outputs("evaluate", report, output, [*map(resolve_model_path, models), *truth.source_paths, *image_paths])
+    if not model and (model_label := detectors[DEFAULT_MODEL].cascade.label) not in truth.labels:
+        print_message(f"warning: the default model detects {model_label!r}, not {truth.labels[0]!r}; see --model")
 
     evaluations = compare_detectors(
         detectors,
@@ -81,4 +95,5 @@ def run(
     if report:
         write_evaluation_report(evaluations, report, f"Evaluation on {dataset}")
         print_message(f"Wrote {report}.")
-    raise typer.Exit(0 if len(evaluations[0].dataset) == len(truth) else 1)
+    has_failed = len(evaluations[0].dataset) < len(truth) or any(problem.is_failure for problem in truth.problems)
+    raise typer.Exit(1 if has_failed else 0)

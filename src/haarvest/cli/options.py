@@ -8,20 +8,24 @@ from typing import Annotated, Any
 
 import typer
 
+from haarvest.cascade.files import list_bundled_models
 from haarvest.detection.options import SCALINGS
 from haarvest.errors import ParameterError
 
 DEFAULT_MODEL = "face"
-_MODEL_HELP = "A bundled model's name, or a .json or .xml model file."
+MODEL_HELP = f"A .json or .xml model file, or a bundled model: {', '.join(list_bundled_models())}."
+_THREADS_HELP = "The number of threads; by default one per CPU."
 
-ModelOption = Annotated[str, typer.Option("--model", "-m", metavar="NAME|FILE", help=_MODEL_HELP)]
+ModelOption = Annotated[str, typer.Option("--model", "-m", metavar="NAME|FILE", help=MODEL_HELP)]
 ModelsOption = Annotated[
     list[str] | None,
-    typer.Option("--model", "-m", metavar="NAME|FILE", show_default=DEFAULT_MODEL, help=f"{_MODEL_HELP} Repeatable."),
+    typer.Option("--model", "-m", metavar="NAME|FILE", help=f"{MODEL_HELP} Repeatable; by default {DEFAULT_MODEL}."),
 ]
 SchedulerOption = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="Run on the Dask cluster with this scheduler.")
 ]
+ThreadsOption = Annotated[int | None, typer.Option(help=_THREADS_HELP)]
+SkinFilterOption = Annotated[bool, typer.Option("--skin-filter", help="Search only near skin-colored pixels.")]
 
 type DetectorOptions = dict[str, Any]
 
@@ -30,7 +34,8 @@ def _declare_flag(help_text: str, *names: str, metavar: str | None = None) -> An
     return typer.Option(*names, help=help_text, metavar=metavar, rich_help_panel="Detector (defaults: the model's)")
 
 
-def _parse_size(flag: str, text: str | None) -> int | tuple[int, ...] | None:
+def parse_size(flag: str, text: str | None) -> int | tuple[int, ...] | None:
+    """Return the side or the (width, height) that `text`, the value of `flag`, states."""
     if text is None:
         return None
     sides = text.lower().replace(",", "x").split("x")
@@ -62,14 +67,14 @@ def _collect_detector_options(
         str | None, _declare_flag("Angles to search, in degrees clockwise, such as 0,-30,30.", metavar="all|ANGLES")
     ] = None,
     scaling: Annotated[
-        str | None, _declare_flag("How the scan reaches each scale.", metavar="|".join(SCALINGS))
+        str | None, _declare_flag("Resize the image for each scale, or enlarge the window.", metavar="|".join(SCALINGS))
     ] = None,
     verify: Annotated[bool | None, _declare_flag("Run the model's verifier network.", "--verify/--no-verify")] = None,
-    threads: Annotated[int | None, _declare_flag("The number of threads; by default one per CPU.")] = None,
+    threads: Annotated[int | None, _declare_flag(_THREADS_HELP)] = None,
 ) -> DetectorOptions:
     options = {
-        "min_size": _parse_size("--min-size", min_size),
-        "max_size": _parse_size("--max-size", max_size),
+        "min_size": parse_size("--min-size", min_size),
+        "max_size": parse_size("--max-size", max_size),
         "scale_factor": scale_factor,
         "min_confidence": min_confidence,
         "min_neighbors": min_neighbors,

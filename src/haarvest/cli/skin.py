@@ -10,15 +10,19 @@ import typer
 lazy import numpy as np
 lazy from PIL import Image, ImageDraw
 
-from haarvest.cli.console import print_message, track_progress
+from haarvest.cli.console import format_count, print_message, track_progress
 from haarvest.cli.options import DEFAULT_MODEL, DetectorOptions, ModelOption, add_detector_flags
+from haarvest.cli.outputs import check_output
 from haarvest.errors import ImageError, ParameterError
 from haarvest.files import refuse_overwriting_inputs
+lazy from haarvest.boxes import Detections
 lazy from haarvest.cli.inputs import ImageInputs, PathNamer
+lazy from haarvest.cli.mirror import Mirror
 lazy from haarvest.cli.results import Record, open_output, write_records
 lazy from haarvest.detection.detector import Detector
 lazy from haarvest.detection.executors import map_batch
 lazy from haarvest.imaging.files import list_image_files, read_image, write_image
+lazy from haarvest.reports.drawing import draw_detections
 lazy from haarvest.skin.model import SkinModel
 lazy from haarvest.skin.regions import SkinRegion, find_regions
 
@@ -26,9 +30,12 @@ _MASK_SUFFIX, _OVERLAY_SUFFIX = ".mask.png", ".overlay.jpg"
 _MIN_REGION_SHARE = 0.002  # of the image
 
 
-def _draw_overlay(rgb: np.ndarray, mask: np.ndarray, regions: list[SkinRegion]) -> np.ndarray:
-    """Darken all but the skin, and outline the ellipse of each face candidate."""
-    image = Image.fromarray(np.where(mask[..., None], rgb, rgb // 4 + np.array([0, 0, 70], np.uint8)))
+def _draw_overlay(rgb: np.ndarray, mask: np.ndarray, regions: list[SkinRegion], faces: Detections | None) -> np.ndarray:
+    """Darken all but the skin. Draw the detected `faces` or, without a search, the ellipse of each face candidate."""
+    pixels = np.where(mask[..., None], rgb, rgb // 4 + np.array([0, 0, 70], np.uint8))
+    if faces is not None:
+        return draw_detections(pixels, faces)
+    image = Image.fromarray(pixels)
     turns = np.linspace(0, 2 * np.pi, 65)
     for region in regions:
         if region.is_face_candidate:
@@ -54,16 +61,18 @@ class _Segmenter:
         except ImageError as error:
             print_message(f"error: {error}")
             return {"image": str(path), "error": str(error)}
-        faces = self.detector.detect(rgb) if self.detector else ()
-        mask = self.model.compute_mask(rgb, faces, threshold=self.threshold)
+        faces = self.detector.detect(rgb) if self.detector else None
+        mask = self.model.compute_mask(rgb, faces or (), threshold=self.threshold)
         regions = find_regions(mask, min_area=round(_MIN_REGION_SHARE * mask.size))
         name = self.namer.get_name(path)
-        write_image(self.directory / (name + _MASK_SUFFIX), mask * np.uint8(255))
-        write_image(self.directory / (name + _OVERLAY_SUFFIX), _draw_overlay(rgb, mask, regions))
+        write_image(self.directory / (name + _MASK_SUFFIX), mask * np.uint8(255), signed_by="skin")
+        write_image(
+            self.directory / (name + _OVERLAY_SUFFIX), _draw_overlay(rgb, mask, regions, faces), signed_by="skin"
+        )
         return {
             "image": str(path),
             "skin_share": round(float(mask.mean()), 4),
-            "face_count": len(faces),
+            **({} if faces is None else {"face_count": len(faces)}),
             "region_count": len(regions),
             "regions": [region._asdict() for region in regions],
         }
@@ -97,7 +106,7 @@ def run(
     ],
     method: Annotated[
         Literal["range", "gaussian", "histogram"] | None,
-        typer.Option(show_default="gaussian", help="The color model; histogram needs --fit."),
+        typer.Option(help="The color model, by default gaussian; histogram needs --fit."),
     ] = None,
     fit: Annotated[
         Path | None,
@@ -106,7 +115,7 @@ def run(
     skin_model: Annotated[Path | None, typer.Option(metavar="FILE", help="A saved skin model.")] = None,
     adapt: Annotated[
         bool | None,
-        typer.Option(show_default="on, unless a color model is chosen", help="Refit to each image's detected faces."),
+        typer.Option(help="Refit to each image's detected faces; on unless a color model is chosen."),
     ] = None,
     threshold: Annotated[float, typer.Option(min=0, max=1, help="The probability above which a pixel is skin.")] = 0.5,
     output_format: Annotated[
@@ -122,14 +131,15 @@ def run(
     if method == "histogram" and not fit:
         raise ParameterError("--method histogram needs --fit DIRECTORY, with a mask for each input")
     images = ImageInputs(inputs)
-    paths = list(images)
-    if not paths:
-        raise ImageError(f"no image files in {', '.join(map(str, inputs))}")
+    images.count_files()
+    # An earlier run may have written its outputs beside the inputs.
+    paths = [path for path in images if not (_find_source_name(path.name) and path not in images.arguments)]
     adapt = not (method or fit or skin_model) if adapt is None else adapt
     detector = Detector(model, **detector_options).replace(threads=1) if adapt else None
-    images.prepare_mirror(output, _find_source_name)
+    Mirror(images, output, "skin", _find_source_name).prepare()
     if fit:
         refuse_overwriting_inputs(output, [fit])
+        check_output(output / "skin-model.json", "skin --fit")
         colors = SkinModel.fit_masks(paths, _find_masks(paths, images.namer, fit), method=method or "gaussian")
         colors.save(output / "skin-model.json")
     elif skin_model:
@@ -147,6 +157,9 @@ def run(
             failure_count += "error" in record
             yield record
 
+    columns = ["skin_share", "face_count", "region_count", "image", *["error"] * (output_format == "csv")]
     with closing(records), open_output(None) as stream:
-        write_records(count_failures(), output_format, ["skin_share", "face_count", "region_count", "image"], stream)
+        write_records(count_failures(), output_format, columns, stream)
+    summary = f"Wrote masks and overlays of {format_count(len(paths) - failure_count, 'image')} to {output}"
+    print_message(f"{summary}; {failure_count:,} failed." if failure_count else f"{summary}.")
     raise typer.Exit(1 if failure_count else 0)

@@ -1,4 +1,4 @@
-"""The output of `evaluate` and `inspect`: a text table or JSON Lines, and an optional HTML report."""
+"""The output of `evaluate`, `inspect` and `compare`: a text table or JSON Lines, and an optional HTML report."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,28 +8,30 @@ import typer
 lazy import msgspec
 
 from haarvest.cli.console import escape_control_characters
+from haarvest.cli.outputs import check_output, parse_output_file
 from haarvest.errors import ParameterError
-from haarvest.files import refuse_overwriting_inputs
 lazy from haarvest.cli.results import open_output
 
 SummaryFormat = Literal["table", "jsonl"]
 
 ReportOption = Annotated[Path | None, typer.Option(metavar="FILE.html", help="Also write a self-contained HTML page.")]
-OutputOption = Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write the result here.")]
+OutputOption = Annotated[
+    Path | None, typer.Option("--output", "-o", metavar="FILE", parser=parse_output_file, help="Write the result here.")
+]
 FormatOption = Annotated[
     SummaryFormat | None,
     typer.Option("--format", "-f", help="By default table, or jsonl if --output ends in .json or .jsonl."),
 ]
 
 
-def check_outputs(report: Path | None, output: Path | None, input_paths: Sequence[Path]) -> None:
-    """Refuse, before any work, output paths that would replace an input or each other."""
+def check_outputs(command: str, report: Path | None, output: Path | None, input_paths: Sequence[Path]) -> None:
+    """Refuse, before any work, output paths that would replace each other, or a file that `command` did not write."""
     if report and report.suffix.lower() not in (".html", ".htm"):
         raise ParameterError(f"--report {report} must end in .html")
     if report and output and report.resolve() == output.resolve():
         raise ParameterError(f"--report and --output must be different files, but both are {report}")
-    for path in filter(None, (report, output)):
-        refuse_overwriting_inputs(path, input_paths)
+    check_output(report, f"{command} --report", input_paths)
+    check_output(output, command, input_paths)
 
 
 def format_table(rows: Sequence[Sequence[str]]) -> str:
@@ -45,7 +47,7 @@ def write_summary(
     """Write `table` or `records` to `output` or standard output. In JSON, NaN is null."""
     if output_format is None:
         output_format = "jsonl" if output and output.suffix.lower() in (".json", ".jsonl") else "table"
-    with open_output(None if output == Path("-") else output) as stream:
+    with open_output(output) as stream:
         if output_format == "jsonl":
             stream.write(msgspec.json.Encoder().encode_lines(records).decode())
         else:

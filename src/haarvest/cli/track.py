@@ -1,43 +1,59 @@
 """`haarvest track`."""
 
 import contextlib
+import dataclasses
 import itertools
-import signal
-import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from threading import Event
 from typing import Annotated, Literal
 
 import typer
 
-from haarvest.cli.console import print_message, track_progress
-from haarvest.cli.options import DEFAULT_MODEL, DetectorOptions, ModelOption, add_detector_flags
+from haarvest.cli.console import cancel_on_signals, print_message, track_progress
+from haarvest.cli.options import DEFAULT_MODEL, DetectorOptions, ModelOption, SkinFilterOption, add_detector_flags
+from haarvest.cli.outputs import check_output
+from haarvest.cli.summaries import OutputOption
 from haarvest.errors import ParameterError, VideoError
-from haarvest.files import refuse_overwriting_inputs
 lazy from haarvest.cascade.files import resolve_model_path
-lazy from haarvest.cli.results import Record, TextFormat, open_output, serialize_detections, write_records
+lazy from haarvest.cli.results import Record, open_output, select_text_format, serialize_detections, write_records
 lazy from haarvest.detection.detector import Detector
 lazy from haarvest.reports.drawing import draw_detections
+lazy from haarvest.video.frame import Frame
 lazy from haarvest.video.reader import read_video
 lazy from haarvest.video.tracker import Tracker
-lazy from haarvest.video.writer import WRITABLE_SUFFIXES, write_video
+lazy from haarvest.video.writer import WRITABLE_SUFFIXES, VideoWriter, write_video
 
+_DRAW_COMMAND = "track --draw"
 _COLUMNS = ("frame", "time", "track_id", "label", "confidence", "x0", "y0", "x1", "y1", "is_detected")
 
 
-@contextlib.contextmanager
-def _catch_interrupt(stop: threading.Event) -> Iterator[None]:
-    """Make the first Ctrl-C set `stop`; a second one interrupts as usual."""
+@dataclasses.dataclass
+class _Run:
+    """The state of one run. `failure` is the error that ended the video after its first frame."""
 
-    def handle_signal(*_: object) -> None:
-        stop.set()
-        signal.signal(signal.SIGINT, previous)
+    tracker: Tracker
+    frame_count: int = 0
+    track_ids: set[int] = dataclasses.field(default_factory=set)
+    failure: VideoError | None = None
 
-    previous = signal.signal(signal.SIGINT, handle_signal)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, previous)
+    def track_frames(self, frames: Iterable[Frame], writer: VideoWriter | None, stop: Event) -> Iterator[Record]:
+        """Yield a record per frame until `stop` is set, and draw each frame to `writer`."""
+        try:
+            for frame in frames:
+                detections = self.tracker.update(frame)
+                if writer:
+                    writer.write(frame, draw_detections(frame.rgb, detections))
+                rows = serialize_detections(detections)
+                self.track_ids.update(row["track_id"] for row in rows)
+                self.frame_count += 1
+                yield {"frame": frame.index, "time": frame.time, "detections": rows}
+                if stop.is_set():
+                    return
+        except VideoError as error:
+            if not self.frame_count:
+                raise
+            self.failure = error  # The frames before the damage are still written.
 
 
 @add_detector_flags
@@ -46,10 +62,10 @@ def run(
         str, typer.Argument(metavar="VIDEO|CAMERA", help="A video file, a GIF, a stream URL or a camera index.")
     ],
     model: ModelOption = DEFAULT_MODEL,
-    output: Annotated[Path | None, typer.Option("--output", "-o", help="The result file.")] = None,
+    output: OutputOption = None,
     output_format: Annotated[
         Literal["table", "jsonl", "csv"] | None,
-        typer.Option("--format", "-f", show_default="table; for --output, csv or jsonl by its extension"),
+        typer.Option("--format", "-f", help="By default table; for --output, csv or jsonl by its extension."),
     ] = None,
     draw: Annotated[Path | None, typer.Option(metavar="FILE", help="Save the video with its boxes.")] = None,
     appearance: Annotated[
@@ -57,20 +73,18 @@ def run(
     ] = "correlation",
     scan_period: Annotated[int, typer.Option(help="Spread each full scan over this many frames.")] = 9,
     max_missed_frames: Annotated[int, typer.Option(help="End a track after this many frames undetected.")] = 150,
-    skin_filter: Annotated[bool, typer.Option("--skin-filter", help="Search only near skin-colored pixels.")] = False,
+    skin_filter: SkinFilterOption = False,
     max_frames: Annotated[int | None, typer.Option(min=1, help="Stop after this many frames.")] = None,
     timeout: Annotated[float, typer.Option(help="Seconds to wait for data from a camera or a URL.")] = 10.0,
     *,
     detector_options: DetectorOptions,
 ) -> None:
     """Track objects in a video, with one record per frame. Ctrl-C ends a live source and keeps the results."""
-    output = None if output == Path("-") else output
     if output and output.suffix.lower() in WRITABLE_SUFFIXES:
         raise ParameterError(f"--output {output} has a video's extension, but results are text; see --draw")
-    for path in filter(None, (output, draw)):
-        refuse_overwriting_inputs(path, [source, resolve_model_path(model)])
-    suffix_formats: dict[str, TextFormat] = {".csv": "csv", ".txt": "table"}
-    text_format = output_format or (suffix_formats.get(output.suffix.lower(), "jsonl") if output else "table")
+    for path, command in ((output, "track"), (draw, _DRAW_COMMAND)):
+        check_output(path, command, [source, resolve_model_path(model)])
+    text_format = output_format or select_text_format(output)
     source_path = Path(source) if Path(source).is_file() else None
     detector = Detector(model, **detector_options)
     tracker = Tracker(
@@ -80,39 +94,21 @@ def run(
         max_missed_frames=max_missed_frames,
         skin_filter=skin_filter,
     )
-    stop = threading.Event()
-    track_ids: set[int] = set()
-    frame_count, failure = 0, None
-
-    def generate_records() -> Iterator[Record]:
-        nonlocal frame_count, failure
-        frames = itertools.islice(video, max_frames)
-        try:
-            for frame in track_progress(frames, "Tracking", max_frames or video.estimated_frame_count):
-                detections = tracker.update(frame)
-                if writer:
-                    writer.write(frame, draw_detections(frame.rgb, detections))
-                rows = serialize_detections(detections)
-                track_ids.update(row["track_id"] for row in rows)
-                frame_count += 1
-                yield {"frame": frame.index, "time": frame.time, "detections": rows}
-                if stop.is_set():
-                    return
-        except VideoError as error:
-            if not frame_count:
-                raise
-            failure = error  # The frames before the damage are still written.
-
+    state = _Run(tracker)
     with contextlib.ExitStack() as stack:
         is_camera = source.isdecimal() and source_path is None
         video = read_video(int(source) if is_camera else source, timeout=timeout, threads=detector.options.threads)
         stack.enter_context(video)
-        if video.is_live:
-            stack.enter_context(_catch_interrupt(stop))
+        stop = stack.enter_context(cancel_on_signals()) if video.is_live else Event()
         audio_path = None if max_frames else source_path
-        writer = stack.enter_context(write_video(draw, video.frame_rate, audio_path)) if draw else None
+        writer = draw and stack.enter_context(write_video(draw, video.frame_rate, audio_path, signed_by=_DRAW_COMMAND))
         columns = [*_COLUMNS, *["angle"] * (detector.options.rotations is not None)]
-        write_records(generate_records(), text_format, columns, stack.enter_context(open_output(output)))
-    print_message(f"Frames: {frame_count:,}. Tracks: {len(track_ids):,}.")
-    if failure:
-        raise failure
+        frames = track_progress(
+            itertools.islice(video, max_frames), "Tracking", max_frames or video.estimated_frame_count
+        )
+        write_records(
+            state.track_frames(frames, writer, stop), text_format, columns, stack.enter_context(open_output(output))
+        )
+    print_message(f"Frames: {state.frame_count:,}. Tracks: {len(state.track_ids):,}.")
+    if state.failure:
+        raise state.failure
