@@ -2,6 +2,7 @@ import functools
 import hashlib
 import http.server
 import shutil
+import socket
 import threading
 from pathlib import Path
 
@@ -49,6 +50,13 @@ def test_changed_content_is_refused(tmp_path, options):
 def test_failed_download_names_url(options):
     with pytest.raises(ModelError, match=r"/lbpcascades/lbpcascade_frontalface\.xml.*404"):
         fetch_cascade("lbpcascade_frontalface", **options)
+
+
+def test_failed_connection_names_only_its_cause(options):
+    with socket.socket() as unconnected:
+        unconnected.bind(("127.0.0.1", 0))
+        with pytest.raises(ModelError, match=r": \[\w+ \d+\] [^()]*refused[^()]*$"):
+            fetch_cascade(NAME, **options | {"base_url": f"http://127.0.0.1:{unconnected.getsockname()[1]}"})
 
 
 def test_unknown_name_lists_stock_names(options):

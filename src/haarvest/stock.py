@@ -53,4 +53,7 @@ def fetch_cascade(name: str, *, cache_directory: PathLike | None = None, base_ur
     try:
         return str(pooch.retrieve(url, f"sha256:{STOCK_SHA256[stem]}", file_name, directory))
     except (OSError, ValueError) as error:  # Pooch raises ValueError for a wrong hash.
-        raise ModelError(f"cannot download {url} to {directory}: {error}") from error
+        cause: BaseException = error
+        while cause.__context__:  # Requests and urllib3 wrap a socket's error in several long messages.
+            cause = cause.__context__
+        raise ModelError(f"cannot download {url} to {directory}: {cause}") from error
