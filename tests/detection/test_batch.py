@@ -10,6 +10,7 @@ from PIL import Image
 
 from haarvest.detection import cluster
 from haarvest.detection.detector import Detector
+from haarvest.detection.executors import map_batch
 from haarvest.errors import ParameterError
 from haarvest.imaging.files import read_image
 from tests.cli.commands import run_command, write_portraits
@@ -56,6 +57,29 @@ def test_endless_input_is_consumed_lazily(model_path):
     assert len(list(itertools.islice(results, 100))) == 100
     results.close()
     assert next(counter) < 200
+
+
+def test_quick_paths_are_consumed_lazily_and_in_order():
+    counter = itertools.count()
+    results = map_batch(int, map(str, counter), threads=2)
+    assert list(itertools.islice(results, 1000)) == list(range(1000))
+    results.close()
+    assert next(counter) < 1200
+
+
+@pytest.mark.parametrize("count", [0, 1, 7, 3000])
+def test_cluster_chunks_are_small_at_both_ends(count):
+    names = list(map(str, range(count)))
+    chunks = list(cluster._split_into_chunks(names, 2))
+    assert list(itertools.chain(*chunks)) == names
+    assert all(len(chunk) == 1 for chunk in chunks[:4] + chunks[-4:])
+    assert all(len(chunk) <= cluster.MAX_CHUNK_SIZE for chunk in chunks)
+    assert len(chunks) < 40 + count / cluster.MAX_CHUNK_SIZE
+
+
+def test_cluster_does_not_buffer_large_images():
+    images = itertools.cycle([np.zeros((300, 300), np.uint8), Image.new("L", (300, 300))])
+    assert {len(chunk) for chunk in itertools.islice(cluster._split_into_chunks(images, 2), 50)} == {1}
 
 
 @pytest.fixture

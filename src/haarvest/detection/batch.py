@@ -61,9 +61,9 @@ class _Task:
         return detections, (pixels.shape[1], pixels.shape[0]), None
 
 
-def _make_absolute(image: ImageLike) -> ImageLike:
+def _make_absolute(image: ImageLike, directory: str) -> ImageLike:
     """A cluster's workers have their own working directories."""
-    return os.path.join(os.getcwd(), image) if isinstance(image, str | os.PathLike) else image  # noqa: PTH109, PTH118
+    return os.path.join(directory, image) if isinstance(image, str | os.PathLike) else image  # noqa: PTH118
 
 
 def detect_many(
@@ -99,15 +99,16 @@ def detect_many(
     task = _Task([detector.replace(threads=threads_per_image) for detector in detectors], compute_mask, on_detected)
 
     pending: deque[ImageLike] = deque()
+    directory = str(Path.cwd())
 
     def submit_images() -> Iterator[ImageLike]:
         for image in itertools.chain(first_images, remaining):
             pending.append(image)
-            yield _make_absolute(image)
+            yield _make_absolute(image, directory)
 
     with closing(map_batch(task, submit_images(), threads=worker_count, scheduler=scheduler)) as outcomes:
         for detections, size, error in outcomes:
             image = pending.popleft()
             if error is not None and isinstance(image, str | os.PathLike):
-                error = error.replace(str(_make_absolute(image)), os.fspath(image))
+                error = error.replace(str(_make_absolute(image, directory)), os.fspath(image))
             yield ImageResult(image, detections, size, error)

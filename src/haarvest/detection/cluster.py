@@ -2,7 +2,10 @@
 
 import contextlib
 import functools
+import math
+import os
 import uuid
+from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import CancelledError
 from typing import Any
@@ -19,7 +22,7 @@ CONNECTION_TIMEOUT_SECONDS = 10
 WORKER_TIMEOUT_SECONDS = 120
 MAX_CHUNK_SIZE = 64
 _MAX_CHUNKED_BYTES = 2**16
-_CHUNKS_PER_THREAD = 8  # A thread's share of the items so far is at least this many chunks.
+_CHUNKS_PER_THREAD = 2  # A thread's share of the items before a chunk, and of the rest, is at least this many chunks.
 _PENDING_CHUNKS_PER_THREAD = 4
 _MIN_PENDING_CHUNKS = 32  # More workers may join later.
 
@@ -41,16 +44,23 @@ def _process_chunk(plugin_name: str, chunk: list[Any]) -> list[Any]:
 
 
 def _split_into_chunks[T](items: Iterable[T], thread_count: int) -> Iterator[list[T]]:
-    """Chunks start at one item and grow, so that a few items still spread over all workers."""
-    chunk: list[T] = []
-    for index, item in enumerate(items):
-        chunk.append(item)
-        size = min(1 + index // (_CHUNKS_PER_THREAD * thread_count), MAX_CHUNK_SIZE)
-        if len(chunk) >= size or getattr(item, "nbytes", 0) > _MAX_CHUNKED_BYTES:
-            yield chunk
-            chunk = []
-    if chunk:
-        yield chunk
+    """Chunks grow from one item and shrink to one again, so that all workers start and finish together."""
+    divisor, yielded_count = _CHUNKS_PER_THREAD * thread_count, 0
+    buffer: deque[T] = deque()
+
+    def take_chunk() -> list[T]:
+        nonlocal yielded_count
+        size = 1 + min(yielded_count, len(buffer) - 1) // divisor
+        yielded_count += size
+        return [buffer.popleft() for _ in range(size)]
+
+    for item in items:
+        buffer.append(item)
+        is_small = isinstance(item, str | os.PathLike) or getattr(item, "nbytes", math.inf) <= _MAX_CHUNKED_BYTES
+        while len(buffer) >= (MAX_CHUNK_SIZE * divisor if is_small else 1):
+            yield take_chunk()
+    while buffer:
+        yield take_chunk()
 
 
 def _connect(address: str) -> Any:

@@ -1,13 +1,47 @@
 """One ordered, streaming map for local threads and for a Dask cluster."""
 
-from collections.abc import Callable, Generator, Iterable
+import os
+import time
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 from haarvest.errors import require_extra
 from haarvest.parallel import map_ordered, resolve_thread_count
 lazy from haarvest.detection.cluster import map_on_cluster
 
-_PENDING_ITEMS_PER_THREAD = 8
+_PENDING_CHUNKS_PER_THREAD = 8
+_CHUNK_SECONDS = 0.008
+_MAX_CHUNK_SIZE = 8
+
+
+def _map_on_threads[T, R](function: Callable[[T], R], items: Iterable[T], thread_count: int) -> Generator[R]:
+    """Paths that are quick to process go in chunks: each result that wakes the caller costs a handover of the GIL."""
+    item_seconds = _CHUNK_SECONDS
+
+    def process_chunk(chunk: list[T]) -> list[R]:
+        nonlocal item_seconds
+        start = time.perf_counter()
+        results = [function(item) for item in chunk]
+        item_seconds = (time.perf_counter() - start) / len(chunk)
+        return results
+
+    def split_into_chunks() -> Iterator[list[T]]:
+        chunk: list[T] = []
+        for item in items:
+            chunk.append(item)
+            is_full = len(chunk) == _MAX_CHUNK_SIZE or (len(chunk) + 1) * item_seconds > _CHUNK_SECONDS
+            if is_full or not isinstance(item, str | os.PathLike):  # Other items may hold pixels.
+                yield chunk
+                chunk = []
+        if chunk:
+            yield chunk
+
+    with ThreadPoolExecutor(thread_count, thread_name_prefix="haarvest-batch") as executor:
+        depth = _PENDING_CHUNKS_PER_THREAD * thread_count
+        with closing(map_ordered(executor, process_chunk, split_into_chunks(), depth)) as chunk_results:
+            for results in chunk_results:
+                yield from results
 
 
 def map_batch[T, R](
@@ -29,5 +63,4 @@ def map_batch[T, R](
     elif thread_count == 1:
         yield from map(function, items)
     else:
-        with ThreadPoolExecutor(thread_count, thread_name_prefix="haarvest-batch") as executor:
-            yield from map_ordered(executor, function, items, _PENDING_ITEMS_PER_THREAD * thread_count)
+        yield from _map_on_threads(function, items, thread_count)
