@@ -47,3 +47,17 @@ def test_thousands_of_regions():
     mask[::2, ::2] = True
     assert len(find_regions(mask, min_area=1)) == 2500
     assert find_regions(mask) == []
+
+
+@given(st.integers(0, 1000))
+def test_ellipse_equals_that_of_the_pixels(seed):
+    rng, mask = np.random.default_rng(seed), np.zeros((40, 50), np.uint8)
+    cv2.fillConvexPoly(mask, cv2.convexHull(rng.integers(0, 40, (5, 2), np.int32)), 1)
+    (region,) = find_regions(mask.astype(bool), min_area=1)
+    points = np.argwhere(mask)[:, ::-1] + 0.5
+    offsets, covariance = points - points.mean(axis=0), np.cov(points.T, bias=True) + np.eye(2) / 12
+    assert region.center == pytest.approx(points.mean(axis=0))
+    assert region.axes == pytest.approx(4 * np.sqrt(np.linalg.eigvalsh(covariance))[::-1])
+    inside_count = ((offsets @ np.linalg.inv(covariance) * offsets).sum(axis=1) <= 4).sum()
+    union = len(points) + np.pi * np.prod(region.axes) / 4 - inside_count
+    assert region.ellipse_overlap == pytest.approx(min(inside_count / union, 1))

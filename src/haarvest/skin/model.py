@@ -15,7 +15,7 @@ from haarvest.errors import ModelError, ParameterError
 from haarvest.files import PathLike, write_atomically
 from haarvest.imaging.files import ImageLike, convert_to_array, convert_to_rgb
 from haarvest.skin import adaptation
-from haarvest.skin.colors import TableShape, compute_cells, convert_to_ycrcb, estimate_density
+from haarvest.skin.colors import TableShape, compute_cells, convert_to_ycrcb, estimate_density, look_up_colors
 
 type Method = Literal["range", "gaussian", "histogram"]
 type Faces = Detections | ArrayLike
@@ -166,7 +166,7 @@ class SkinModel:
     def _look_up_colors(self, image: ImageLike) -> NDArray[np.uint8]:
         array = convert_to_array(image)
         rgb = array if array.shape[2:] == (3,) else convert_to_rgb(array)
-        return np.take(self._table, compute_cells(rgb, cast("TableShape", self._table.shape)))
+        return look_up_colors(rgb, self._table)
 
     def save(self, path: PathLike) -> None:
         """Write the model as JSON."""

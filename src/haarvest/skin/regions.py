@@ -1,13 +1,12 @@
 """Connected regions of a skin mask: their ellipses and holes, and which of them could be faces."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from haarvest.errors import ParameterError
-from haarvest.jit import kernel
+from haarvest.jit import inline, kernel
 
 _MIN_HOLE_SHARE = 0.002  # of the region's area; smaller holes are noise
 _MIN_ELLIPSE_OVERLAP = 0.7
@@ -38,77 +37,95 @@ class SkinRegion(NamedTuple):
     is_face_candidate: bool
 
 
+@inline
+def _find_root(roots: NDArray[np.intp], run: int) -> int:
+    while roots[run] != run:
+        roots[run] = roots[roots[run]]
+        run = roots[run]
+    return run
+
+
 @kernel
-def _label_components(
-    mask: NDArray[np.bool_], labels: NDArray[np.int32], stack: NDArray[np.int32]
-) -> NDArray[np.int32]:
-    """Flood-fill the 8-connected true and the 4-connected false components of `mask`, whose border is false.
+def _connect_runs(bounds: NDArray[np.intp], pitch: int, roots: NDArray[np.intp]) -> None:
+    """Set `roots[run]` to the first run of its component, by union-find.
 
-    `labels` starts at -1. Returns a row per component: area, enclosing component, x0, y0, x1, y1.
+    Run r is `bounds[r]:bounds[r + 1]` of a flattened mask with a false border and rows of `pitch` pixels. The odd runs
+    are true and 8-connected; the even runs are false and 4-connected.
     """
-    height, width = mask.shape
-    rows = np.empty((1024, 6), np.int32)
-    count = 0
-    for seed in range(height * width):
-        top, seed_x = divmod(seed, width)
-        if labels[top, seed_x] >= 0:
-            continue
-        value = mask[top, seed_x]
-        labels[top, seed_x] = count
-        stack[0] = seed
-        area, left, right, bottom = 0, seed_x, seed_x, top
-        depth = 1
-        while depth:
-            depth -= 1
-            y, x = divmod(stack[depth], width)
-            area, left, right, bottom = area + 1, min(left, x), max(right, x), max(bottom, y)
-            for row in range(max(y - 1, 0), min(y + 2, height)):
-                for column in range(max(x - 1, 0), min(x + 2, width)):
-                    if labels[row, column] < 0 and mask[row, column] == value and (value or row == y or column == x):
-                        labels[row, column] = count
-                        stack[depth] = row * width + column
-                        depth += 1
-        if count == len(rows):
-            rows = np.concatenate((rows, rows))
-        # The pixel above a component's first pixel belongs to the component that encloses it.
-        parent: int = labels[top - 1, seed_x] if top else -1
-        for index, item in enumerate((area, parent, left, top, right + 1, bottom + 1)):
-            rows[count, index] = item
-        count += 1
-    return rows[:count]
+    above = 0
+    for run in range(len(roots)):
+        roots[run], is_true = run, run % 2
+        start, stop = bounds[run] - pitch - is_true, bounds[run + 1] - pitch + is_true
+        while bounds[above + 1] < start:
+            above += 1
+        other = above + (above + run) % 2
+        while other < run and bounds[other] < stop:
+            if bounds[other + 1] > start:
+                first, second = _find_root(roots, other), _find_root(roots, run)
+                roots[max(first, second)] = min(first, second)
+            other += 2
+    for run in range(len(roots)):
+        roots[run] = roots[roots[run]]
 
 
-def _describe_region(is_filled: NDArray[np.bool_], left: int, top: int, area: int, hole_count: int) -> SkinRegion:
-    points = np.argwhere(is_filled)[:, ::-1] + (left + 0.5, top + 0.5)
-    center = points.mean(axis=0)
-    offsets = points - center
-    # A pixel is a unit square, whose own variance is 1/12. A solid ellipse's axis is 4 standard deviations long.
-    variances, directions = np.linalg.eigh(offsets.T @ offsets / len(points) + np.eye(2) / 12)
-    minor, major = (4 * np.sqrt(variances)).tolist()
-    inside_count = int((((offsets @ directions) ** 2 / variances).sum(axis=1) <= 4).sum())
-    overlap = min(inside_count / (len(points) + math.pi * major * minor / 4 - inside_count), 1.0)
-    angle = (math.degrees(math.atan2(directions[0, 1], -directions[1, 1])) + 90) % 180 - 90
-    is_candidate = overlap >= _MIN_ELLIPSE_OVERLAP and major <= _MAX_ELONGATION * minor and hole_count > 0
-    xyxy = (left, top, left + is_filled.shape[1], top + is_filled.shape[0])
-    return SkinRegion(xyxy, area, tuple(center.tolist()), (major, minor), angle, overlap, hole_count, is_candidate)
+class _Runs(NamedTuple):
+    """The rows of pixels that make up the filled regions, in order of `regions`, which counts from 0."""
+
+    regions: NDArray[np.intp]
+    x: NDArray[np.intp]
+    y: NDArray[np.intp]
+    lengths: NDArray[np.intp]
+
+
+def _describe_regions(runs: _Runs, areas: NDArray[np.intp], hole_counts: NDArray[np.intp]) -> list[SkinRegion]:
+    regions, x, y, lengths = runs
+    starts = np.searchsorted(regions, np.arange(len(areas)))
+    filled_areas = np.add.reduceat(lengths, starts)
+
+    def compute_means(values: NDArray[np.floating]) -> NDArray[np.float64]:
+        return np.asarray(np.add.reduceat(lengths * values, starts) / filled_areas)
+
+    center_x, center_y = compute_means(x + lengths / 2), compute_means(y + 0.5)
+    dx, dy = x + lengths / 2 - center_x[regions], y + 0.5 - center_y[regions]
+    # A run is a solid rectangle, whose own variance along a side of length n is n² / 12.
+    xx, xy, yy = compute_means(dx**2 + lengths**2 / 12), compute_means(dx * dy), compute_means(dy**2 + 1 / 12)
+    variances, directions = np.linalg.eigh(np.moveaxis(np.array([[xx, xy], [xy, yy]]), -1, 0))
+    minor, major = 4 * np.sqrt(variances.T)  # A solid ellipse's axis is 4 standard deviations long.
+    angles = (np.degrees(np.arctan2(directions[:, 0, 1], -directions[:, 1, 1])) + 90) % 180 - 90
+
+    # Count each run's pixel centers on the ellipse's chord in that row.
+    squared_radii = (4 - dy**2 / yy[regions]) * (xx - xy**2 / yy)[regions]
+    radii, middles = np.sqrt(squared_radii.clip(0)), (center_x - 0.5)[regions] + (xy / yy)[regions] * dy
+    counts = np.minimum(np.floor(middles + radii) + 1, x + lengths) - np.maximum(np.ceil(middles - radii), x)
+    inside_areas = np.add.reduceat(counts.clip(0) * (squared_radii >= 0), starts)
+    overlaps = np.minimum(inside_areas / (filled_areas + np.pi * major * minor / 4 - inside_areas), 1)
+
+    is_candidate = (overlaps >= _MIN_ELLIPSE_OVERLAP) & (major <= _MAX_ELONGATION * minor) & (hole_counts > 0)
+    corners = [np.minimum.reduceat(side, starts) for side in (x, y)]
+    corners += [np.maximum.reduceat(side, starts) for side in (x + lengths, y + 1)]
+    xyxy, centers, axes = (
+        map(tuple, np.transpose(columns).tolist()) for columns in (corners, [center_x, center_y], [major, minor])
+    )
+    scalars = (array.tolist() for array in (angles, overlaps, hole_counts, is_candidate))
+    return list(map(SkinRegion, xyxy, areas.tolist(), centers, axes, *scalars, strict=True))
 
 
 def find_regions(mask: NDArray[np.bool_], *, min_area: int = 100) -> list[SkinRegion]:
     """Return the regions of the 2-D boolean `mask` that have at least `min_area` pixels, largest first."""
     if mask.ndim != 2 or mask.dtype != np.bool_:
         raise ParameterError(f"mask must be a 2-D bool array, not {mask.dtype} with shape {mask.shape}")
-    padded = np.ascontiguousarray(np.pad(mask, 1))
-    labels = np.full(padded.shape, -1, np.int32)
-    components = _label_components(padded, labels, np.empty(padded.size, np.int32))
-    areas, parents = components[:, 0], components[:, 1]
-    is_skin = np.zeros(len(components), np.bool_)
-    is_skin[labels[padded]] = True
-    is_hole = ~is_skin & (parents >= 0) & (areas >= _MIN_HOLE_SHARE * areas[parents])
-    hole_counts = np.bincount(parents[is_hole], minlength=len(components))
-    regions = []
-    for label in np.flatnonzero(is_skin & (areas >= min_area)).tolist():
-        area, _, left, top, right, bottom = components[label].tolist()
-        window = labels[top:bottom, left:right]
-        is_filled = (window == label) | (parents[window] == label)
-        regions.append(_describe_region(is_filled, left - 1, top - 1, area, int(hole_counts[label])))
-    return sorted(regions, key=lambda region: -region.area)
+    pixels, pitch = np.pad(mask, 1).ravel(), mask.shape[1] + 2
+    bounds = np.concatenate([[0], np.flatnonzero(pixels[1:] != pixels[:-1]) + 1, [len(pixels)]])
+    lengths, roots = np.diff(bounds), np.empty(len(bounds) - 1, np.intp)
+    _connect_runs(bounds, pitch, roots)
+    # A component is indexed by its first run. Run 0 is the outside, and the run before a hole belongs to its region.
+    areas = np.bincount(roots, lengths, len(roots)).astype(np.intp)
+    owners = np.where((roots % 2 == 0) & (roots > 0), roots[roots - 1], roots)
+    selected = 2 * np.flatnonzero(areas[1::2] >= max(min_area, 1)) + 1
+    holes = 2 * np.flatnonzero(areas[2::2] >= _MIN_HOLE_SHARE * areas[owners[2::2]]) + 2
+    hole_counts = np.bincount(owners[holes], minlength=len(roots))
+    runs = np.flatnonzero((owners > 0) & (areas[owners] >= min_area))
+    runs = runs[np.argsort(owners[runs], kind="stable")]
+    y, x = np.divmod(bounds[runs] - pitch - 1, pitch)
+    filled = _Runs(np.searchsorted(selected, owners[runs]), x, y, lengths[runs])
+    return sorted(_describe_regions(filled, areas[selected], hole_counts[selected]), key=lambda region: -region.area)
