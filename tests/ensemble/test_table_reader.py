@@ -123,6 +123,23 @@ def test_a_missing_numeric_label_is_not_a_class(tmp_path):
     assert read_text(tmp_path, "a,class\n5,none\n3,soft\n8,none\n").labels.tolist() == ["none", "soft", "none"]
 
 
+def test_unknown_target_without_a_header_lists_the_positions(tmp_path):
+    with pytest.raises(ParameterError, match="no column names, so --target '0' must be a position from 1 to 2"):
+        read_text(tmp_path, "5,x\n3,y\n8,x\n", "0")
+
+
+@pytest.mark.parametrize(
+    ("text", "labels"),
+    [
+        ('size,"a;b"\n1.5,"c;d"\n3.5,"e;f"\n', ["c;d", "e;f"]),
+        ('size;a,b\n1,5;5" disk\n3,5;3" disk\n', ['5" disk', '3" disk']),
+    ],
+)
+def test_quotation_marks_decide_between_delimiters(tmp_path, text, labels):
+    table = read_text(tmp_path, text)
+    assert (table.features["size"].tolist(), table.labels.tolist()) == ([1.5, 3.5], labels)
+
+
 @pytest.mark.parametrize("separator", ["|", ";"])
 def test_a_separator_within_values_is_not_the_delimiter(tmp_path, separator):
     text = "size,genre,class\n" + "5,a|b,x\n3,a|c,y\n8,a|b,x\n2,a|c,y\n".replace("|", separator)

@@ -38,18 +38,20 @@ def _split_rows(path: Path, lines: Sequence[str], delimiter: str, *, is_strict: 
 def _detect_delimiter(path: Path, lines: Sequence[str]) -> tuple[str, int]:
     """Return the first delimiter that gives most rows one number of fields, and that number.
 
-    One that does not split the first row may be part of the values, so it yields to one that splits all rows equally.
+    One that does not split the first row, or that splits a quoted field, may be part of the values. It yields to one
+    that splits all rows equally.
     """
-    candidate = None
+    candidate, splits_first_row = None, False
     for delimiter in _DELIMITERS:
-        probe = itertools.islice(_split_rows(path, lines, delimiter, is_strict=False), PROBE_ROW_COUNT)
+        probe = list(itertools.islice(_split_rows(path, lines, delimiter, is_strict=False), PROBE_ROW_COUNT))
         widths = [len(fields) for _, fields in probe]
         width, count = max(Counter(widths).items(), key=lambda item: item[::-1], default=(0, 0))
+        has_unpaired_quote = any(field.count('"') % 2 for _, fields in probe for field in fields)
         if width > 1 and candidate is None and 2 * count >= len(widths):
-            candidate = delimiter, width
-            if widths[0] > 1:
+            candidate, splits_first_row = (delimiter, width), widths[0] > 1
+            if splits_first_row and not has_unpaired_quote:
                 break
-        elif width > 1 and count == len(widths) and delimiter != " ":
+        elif width > 1 and count == len(widths) and delimiter != " " and not (splits_first_row and has_unpaired_quote):
             return delimiter, width
     if candidate is None:
         raise ParseError.create(path, None, "has no columns separated by commas, semicolons, tabs, bars or spaces")

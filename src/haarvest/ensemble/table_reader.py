@@ -43,10 +43,11 @@ def _find_column(names: Sequence[str], key: str, option: str) -> int:
             return matches[0]
     if key.removeprefix("-").isdecimal() and len(key) < 10 and 1 <= abs(position := int(key)) <= len(names):
         return position - 1 if position > 0 else len(names) + position
+    positions = f"a position from 1 to {len(names)}; -1 is the last"
+    if all(name == str(position) for position, name in enumerate(names, 1)):
+        raise ParameterError(f"the table has no column names, so {option} {key!r} must be {positions}")
     listed = ", ".join(names if len(names) <= 12 else [*names[:6], "...", *names[-5:]])
-    raise ParameterError(
-        f"{option} {key!r} must be a column name ({listed}), or a position from 1 to {len(names)}; -1 is the last"
-    )
+    raise ParameterError(f"{option} {key!r} must be a column name ({listed}), or {positions}")
 
 
 def _parse_numbers(path: Path, name: str, texts: pd.Series) -> pd.Series | None:
