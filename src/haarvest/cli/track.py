@@ -101,14 +101,14 @@ def run(
         stack.enter_context(video)
         stop = stack.enter_context(cancel_on_signals()) if video.is_live else Event()
         audio_path = None if max_frames else source_path
-        writer = draw and stack.enter_context(write_video(draw, video.frame_rate, audio_path, signed_by=_DRAW_COMMAND))
+        writer = None
+        if draw:
+            writer = stack.enter_context(write_video(draw, video.frame_rate, audio_path, signed_by=_DRAW_COMMAND))
+        total = max_frames or video.estimated_frame_count
+        frames = track_progress(itertools.islice(video, max_frames), "Tracking", total)
         columns = [*_COLUMNS, *["angle"] * (detector.options.rotations is not None)]
-        frames = track_progress(
-            itertools.islice(video, max_frames), "Tracking", max_frames or video.estimated_frame_count
-        )
-        write_records(
-            state.track_frames(frames, writer, stop), text_format, columns, stack.enter_context(open_output(output))
-        )
+        stream = stack.enter_context(open_output(output))
+        write_records(state.track_frames(frames, writer, stop), text_format, columns, stream)
     print_message(f"Frames: {state.frame_count:,}. Tracks: {len(state.track_ids):,}.")
     if state.failure:
         raise state.failure
