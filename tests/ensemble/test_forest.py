@@ -17,10 +17,12 @@ def find_leaf(tree, values):
 
 
 @pytest.mark.parametrize("max_depth", [1, 2, None])
-@pytest.mark.parametrize("row_count", [1, 7, 253])
-def test_votes_match_a_naive_descent(max_depth, row_count):
+@pytest.mark.parametrize("row_count", [1, 7, 257])
+@pytest.mark.parametrize("missing_rate", [0, 0.1])
+def test_votes_match_a_naive_descent(max_depth, row_count, missing_rate):
     rng = np.random.default_rng(row_count)
-    samples = np.where(rng.random((300 + row_count, 4)) < 0.1, np.nan, rng.normal(size=(300 + row_count, 4)))
+    samples = rng.normal(size=(300 + row_count, 4))
+    samples[rng.random(samples.shape) < missing_rate] = np.nan
     model = BaggingClassifier(n_estimators=3, max_depth=max_depth, random_state=0)
     model.fit(samples[:300], rng.integers(3, size=300))
     expected = np.zeros((row_count, 3))

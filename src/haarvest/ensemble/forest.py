@@ -1,4 +1,4 @@
-"""Many trees in flat arrays, and the kernel that sums their votes."""
+"""Many trees in flat arrays, and the kernels that sum their votes."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -8,13 +8,13 @@ from numpy.typing import NDArray
 
 from haarvest.jit import inline, kernel
 from haarvest.parallel import map_in_threads
-from haarvest.simd import Pointer, allocate_vectors, cast_pointer, get_pointer
+from haarvest.simd import Pointer, cast_pointer, get_pointer
 
 FEATURE, LEFT_STEP, SPLIT_SIZE = 2, 3, 4
 """The columns of a split. The first two hold its float64 threshold, so that a node is read from one cache line."""
-_GROUP_SIZE = 6
-_BLOCK_SIZE = 42 * _GROUP_SIZE
+_BLOCK_SIZE = 256
 _LEVELS_PER_PASS = 4
+_MAX_CHECKED_FEATURES_PER_TREE = 8
 _MIN_VOTES_PER_THREAD = 200_000
 
 
@@ -54,16 +54,15 @@ class Forest(NamedTuple):
         return [self.select(index, index + 1) for index in range(len(self.bounds) - 1)]
 
     def add_votes(self, X: NDArray[Any], scores: NDArray[np.float64], thread_count: int) -> None:
-        """Add every tree's votes for `X[sample, feature]` to `scores[sample, column]`."""
+        """Add every tree's votes for `X[sample, feature]` to the contiguous `scores[sample, column]`."""
         X = np.require(X, requirements=["C", "A", "W"])
         step = max(-(-len(X) // thread_count), _MIN_VOTES_PER_THREAD // len(self.bounds), 1)
         parts = [slice(start, start + step) for start in range(0, len(X), step)]
         # Unpickling from a memory map gives read-only arrays, which would compile the kernel again.
         forest = Forest._make(array if array.flags.writeable else array.copy() for array in self)
-        shape = (3, _BLOCK_SIZE + _GROUP_SIZE)
-        map_in_threads(
-            lambda part: _add_votes(forest, X[part], scores[part], np.empty(shape, np.intp)), parts, thread_count
-        )
+        has_only_stumps = self.votes.shape[1] == 1 and (self.bounds[1:] - self.bounds[:-1] == 3).all()
+        add_votes = _add_stump_votes if has_only_stumps else _add_tree_votes
+        map_in_threads(lambda part: add_votes(forest, X[part], scores[part]), parts, thread_count)
 
     def compute_importances(self, feature_count: int) -> NDArray[Any]:
         return np.bincount(self.features + 1, self.gains, feature_count + 1)[1:]
@@ -76,40 +75,33 @@ def concatenate_forests(forests: Sequence[Forest]) -> Forest:
 
 
 @inline
-def _find_child(forest: Forest, node: int, values: Pointer) -> int:
+def _find_child(forest: Forest, node: int, values: Pointer, may_be_nan: bool) -> int:
     split = get_pointer(forest.splits, SPLIT_SIZE * node)
     value = values[split[FEATURE]]
     is_right = value >= cast_pointer(split, np.float64)[0]
-    if value != value:
+    if may_be_nan and value != value:
         is_right = forest.is_missing_right[np.uintp(node)]
     return int(node + split[LEFT_STEP] + is_right)
 
 
 @inline
-def _find_leaves(forest: Forest, tree: int, block: NDArray[Any], scratch: NDArray[np.intp]) -> None:
+def _find_leaves(forest: Forest, tree: int, block: NDArray[Any], may_be_nan: bool, scratch: NDArray[np.intp]) -> None:
     """Set `scratch[0, row]` to each row's leaf.
 
-    A group of rows descends several levels together, in registers: their loads overlap, and no branch depends on
-    a comparison. Then the rows that are at a leaf are dropped.
+    All rows descend one level at a time: their loads overlap, and no branch depends on a comparison. Every few
+    levels, the rows that are at a leaf are dropped.
     """
     leaves, rows, nodes = get_pointer(scratch[0], 0), get_pointer(scratch[1], 0), get_pointer(scratch[2], 0)
-    group, offsets = allocate_vectors(np.intp, 1), allocate_vectors(np.intp, 1)
     root, pending_count, level_count = forest.bounds[tree], len(block), 0
     while (forest.bounds[tree + 1] - root) >> level_count > 1:  # The depth of a balanced tree of this size.
         level_count += 1
     for row in range(pending_count):
         rows[row], nodes[row] = row, root
     while pending_count:
-        for lane in range(_GROUP_SIZE):  # Pad the last group.
-            rows[pending_count + lane], nodes[pending_count + lane] = rows[0], nodes[0]
-        for first in range(0, pending_count, _GROUP_SIZE):
-            for lane in range(_GROUP_SIZE):
-                group[lane], offsets[lane] = nodes[first + lane], rows[first + lane] * block.shape[1]
-            for _ in range(level_count):
-                for lane in range(_GROUP_SIZE):
-                    group[lane] = _find_child(forest, group[lane], get_pointer(block, offsets[lane]))
-            for lane in range(_GROUP_SIZE):
-                nodes[first + lane] = group[lane]
+        for _ in range(level_count):
+            for index in range(pending_count):
+                values = get_pointer(block, rows[index] * block.shape[1])
+                nodes[index] = _find_child(forest, nodes[index], values, may_be_nan)
         kept_count, level_count = 0, min(level_count, _LEVELS_PER_PASS)
         for index in range(pending_count):
             row, node = rows[index], nodes[index]
@@ -119,26 +111,42 @@ def _find_leaves(forest: Forest, tree: int, block: NDArray[Any], scratch: NDArra
 
 
 @inline
-def _add_stump_votes(forest: Forest, root: np.uintp, block: NDArray[Any], scores: NDArray[np.float64]) -> None:
-    values, threshold = block[:, forest.splits[root, FEATURE]], cast_pointer(forest.splits[root], np.float64)[0]
-    votes, score_columns = forest.votes[root + 1 :], forest.score_columns[root + 1 :]
-    is_missing_right = forest.is_missing_right[root]
-    for row in range(len(values)):
-        side = np.uintp(not values[row] < threshold if is_missing_right else values[row] >= threshold)
-        scores[row, score_columns[side]] += votes[side, 0]
+def _has_nan(block: NDArray[Any]) -> bool:
+    values, count = get_pointer(block, 0), 0
+    for index in range(block.size):
+        count += values[index] != values[index]
+    return count > 0
 
 
 @kernel
-def _add_votes(forest: Forest, X: NDArray[Any], scores: NDArray[np.float64], scratch: NDArray[np.intp]) -> None:
-    width = forest.votes.shape[1]
+def _add_tree_votes(forest: Forest, X: NDArray[Any], scores: NDArray[np.float64]) -> None:
+    scratch, tree_count = np.empty((3, _BLOCK_SIZE), np.intp), len(forest.bounds) - 1
     for start in range(0, len(X), _BLOCK_SIZE):
         block, block_scores = X[start : start + _BLOCK_SIZE], scores[start : start + _BLOCK_SIZE]
-        for tree in range(len(forest.bounds) - 1):
-            if width == 1 and forest.bounds[tree + 1] - forest.bounds[tree] == 3:
-                _add_stump_votes(forest, np.uintp(forest.bounds[tree]), block, block_scores)
-                continue
-            _find_leaves(forest, tree, block, scratch)
+        # With enough trees, one check of the block is cheaper than a check at each node.
+        may_be_nan = X.shape[1] > _MAX_CHECKED_FEATURES_PER_TREE * tree_count or _has_nan(block)
+        for tree in range(tree_count):
+            if may_be_nan:  # Each call is compiled for its constant.
+                _find_leaves(forest, tree, block, True, scratch)
+            else:
+                _find_leaves(forest, tree, block, False, scratch)
             for row in range(len(block)):
                 leaf = np.uintp(scratch[0, row])
-                for column in range(width):
+                for column in range(forest.votes.shape[1]):
                     block_scores[row, np.uintp(forest.score_columns[leaf] + column)] += forest.votes[leaf, column]
+
+
+@kernel
+def _add_stump_votes(forest: Forest, X: NDArray[Any], scores: NDArray[np.float64]) -> None:
+    """Every tree has three nodes, and one vote per leaf."""
+    for start in range(0, len(X), _BLOCK_SIZE):
+        block, block_scores = X[start : start + _BLOCK_SIZE], get_pointer(scores, start * scores.shape[1])
+        for root in range(0, len(forest.splits), 3):
+            split = get_pointer(forest.splits, SPLIT_SIZE * root)
+            values, threshold = get_pointer(block, split[FEATURE]), cast_pointer(split, np.float64)[0]
+            votes, columns = get_pointer(forest.votes, root + 1), get_pointer(forest.score_columns, root + 1)
+            is_missing_right = forest.is_missing_right[root]
+            for row in range(len(block)):
+                value = values[row * X.shape[1]]
+                side = np.intp(not value < threshold) if is_missing_right else np.intp(value >= threshold)
+                block_scores[row * scores.shape[1] + columns[side]] += votes[side]
