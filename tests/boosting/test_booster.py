@@ -64,5 +64,7 @@ def test_invalid_arguments_are_refused():
         Booster(SIGNS, "soft")
     with pytest.raises(ParameterError, match="class_count=2"):
         Booster(np.arange(3))
+    with pytest.raises(ParameterError, match="index 1, but outputs has 1 rows"):
+        Booster(SIGNS).add_outputs(CLASSES, np.ones(1))
     with pytest.raises(ParameterError, match="5 samples, expected 60"):
         Booster(SIGNS).add_tree(lambda: X)

@@ -11,6 +11,7 @@ from haarvest.boosting.rules import (
     RULES,
     OutputRule,
     Rule,
+    add_leaf_outputs,
     fill_logit_weights,
     find_majority,
     measure_error,
@@ -132,10 +133,12 @@ class Booster:
     def add_outputs(self, leaves: NDArray[Any], outputs: NDArray[np.float64]) -> None:
         """Add `outputs[leaves]` to the scores, and update the weights."""
         leaves = np.ascontiguousarray(leaves, np.uint32).reshape(self.scores.shape)
+        if leaves.max() >= len(outputs):
+            raise ParameterError(f"leaves has the index {leaves.max()}, but outputs has {len(outputs)} rows")
         if self.class_count > 2:
             scale_weights(self.entries, leaves, outputs / (1 - self.class_count if self.rule == "real" else -1))
             return
-        self.scores += outputs.take(leaves)
+        add_leaf_outputs(self.scores, leaves, np.ascontiguousarray(outputs, np.float64))
         if self.rule == "logit":
             self.set_logit_weights(self.scores)
         else:

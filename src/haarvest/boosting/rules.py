@@ -136,6 +136,13 @@ def fill_logit_weights(
 
 
 @kernel
+def add_leaf_outputs(scores: NDArray[np.float64], leaves: NDArray[np.uint32], outputs: NDArray[np.float64]) -> None:
+    """Add `outputs[leaves]` to `scores`, without the two temporary arrays that NumPy would need."""
+    for sample in range(len(scores)):
+        scores[sample] += outputs[leaves[sample]]
+
+
+@kernel
 def scale_weights(entries: WeightedSamples, leaves: NDArray[np.uint32], exponents: NDArray[np.float64]) -> None:
     """Multiply each entry's weight by `exp(exponents[leaf, class])`, then normalize the weights to a sum of 1."""
     factors, total = np.empty(len(exponents)), 0.0
