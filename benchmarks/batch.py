@@ -192,7 +192,7 @@ def check_resumption(command: list[object], output: Path, state_path: Path, *fla
         run_count += 1
         if output.read_bytes() != expected:
             raise RuntimeError(f"{output.name} differs after {kill_count} kills")
-    return f"{kill_count} kills in {run_count} runs, {resumed_count} of them with saved progress; the same bytes"
+    return f"{kill_count} kills in {run_count} runs, {resumed_count} left {state_path.name}; the same bytes"
 
 
 def check_kills(directory: Path, count: int = 500) -> None:

@@ -313,3 +313,22 @@ def test_input_of_another_kind_gets_a_hint():
     Path("clip.mkv").write_text("video")
     first, second, _ = run_detect("clip.mkv", "model.json").stderr.splitlines()
     assert (first.endswith("use `haarvest track`"), second.endswith("with --model")) == (True, True)
+
+
+def test_journal_damaged_during_the_run_gives_no_output(monkeypatch):
+    monkeypatch.setattr(detect, "serialize_detections", lambda detections: [None] * len(detections))
+    result = run_detect("photos", "--output", "found.jsonl")
+    assert (result.status, Path("found.jsonl").exists()) == (1, False)
+    assert "record 1 of found.jsonl.haarvest-journal was damaged" in result.stderr
+
+
+def test_journal_without_file_states_resumes(monkeypatch):
+    arguments = ["photos", "--draw", "drawn", "--output", "found.csv"]
+    interrupt_run(monkeypatch, *arguments)
+    journal = Path("found.csv.haarvest-journal")
+    lines = parse_jsonl(journal.read_text())
+    for line, name in zip(lines, ["--crop-margin", "file_state", "file_state"], strict=True):
+        del line[name]
+    journal.write_text("".join(json.dumps(line) + "\n" for line in lines))
+    shutil.copyfile("photos/blank.png", "drawn/blank.png")  # An unsigned drawing.
+    assert "Resuming after 2 of 3 images.\nWrote found.csv, drawn\n" in run_detect(*arguments, "--resume").stderr

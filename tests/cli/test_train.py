@@ -7,7 +7,9 @@ import time
 import pytest
 
 from haarvest import Cascade
+from haarvest.cli.train import _show_progress
 from haarvest.training.options import describe_options
+from haarvest.training.progress import Progress
 from tests.cli.commands import COMMAND, run_command
 from tests.training.badges import QUICK_FLAGS, create_backgrounds, create_crops, write_images, write_scenes
 
@@ -95,3 +97,13 @@ def test_different_earlier_file_is_kept(labels_path, tmp_path):
     for _ in range(2):
         assert run_command("train", labels_path, "--output", output, *QUICK_FLAGS).status == 0
     assert {path.name: path.read_text() for path in tmp_path.glob("*.bak")} == {"model.json.1.bak": "earlier"}
+
+
+@pytest.mark.parametrize(("rate", "expected"), [(1.0, "100%"), (0.0077, "0.77%"), (1e-5, "0.0010%"), (0.0, "0%")])
+def test_false_positive_rate_is_a_percentage_with_a_warning_if_high(capsys, rate, expected):
+    with _show_progress() as show_report:
+        for step_count, phase in ((1, "mining"), (2, "done")):
+            show_report(Progress(phase=phase, step_count=step_count, false_positive_rate=rate))
+    first, second, *warnings = capsys.readouterr().err.splitlines()
+    assert f", {expected} of background windows pass" in first
+    assert (second, len(warnings)) == ("Step 2 (0:00:00 elapsed)", rate == 1)

@@ -49,6 +49,8 @@ def test_arrays_and_pil_images_are_accepted(model_path, paths):
     assert list(detector.detect_many([])) == []
     with pytest.raises(ParameterError, match="images is one image"):
         list(detector.detect_many(pixels))
+    with pytest.raises(ParameterError, match="content of one file"):
+        list(detector.detect_many(paths[0].read_bytes()))
 
 
 def test_endless_input_is_consumed_lazily(model_path):

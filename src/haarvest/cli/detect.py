@@ -128,12 +128,13 @@ def _suggest_usage(path: str) -> str:
 
 def _convert_to_records(results: Iterable[ImageResult], image_outputs: ImageOutputs) -> Iterator[Record]:
     for image, detections, size, error in results:
+        name = str(image)
         if error is None:
             image_outputs.remove_stale_crops(image, len(detections))
-            yield {"image": str(image), "size": size, "detections": serialize_detections(detections)}
+            yield {"image": name, "size": size, "detections": serialize_detections(detections)}
         else:
-            print_message(f"error: {error if str(image) in error else f'{image}: {error}'}{_suggest_usage(str(image))}")
-            yield {"image": str(image), "error": error}
+            print_message(f"error: {'' if name in error else f'{name}: '}{error}{_suggest_usage(name)}")
+            yield {"image": name, "error": error}
 
 
 def _count_records(records: Iterable[Record], counts: Counter[str]) -> Iterator[Record]:
@@ -202,7 +203,7 @@ def run(
     ] = 0,
     skin_filter: SkinFilterOption = False,
     resume: Annotated[
-        bool, typer.Option("--resume", help="Continue an interrupted run with --output, and never start it again.")
+        bool, typer.Option("--resume", help="Fail if an interrupted run with --output cannot be continued.")
     ] = False,
     scheduler: SchedulerOption = None,
     *,

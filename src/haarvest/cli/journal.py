@@ -16,7 +16,7 @@ import msgspec
 from haarvest.backups import find_backup_path
 from haarvest.cli.console import print_message
 from haarvest.cli.results import Record
-from haarvest.errors import ParameterError
+from haarvest.errors import OutputError, ParameterError
 from haarvest.files import TEMPORARY_NAME_PATTERN, report_write_errors
 
 FORMAT_VERSION = 1
@@ -82,8 +82,8 @@ class Journal:
     """An open journal file, which is created if it is missing.
 
     Attributes:
-        finished_count: The number of images that an earlier run recorded.
-        remaining_paths: The images after those.
+        finished_count: The number of images that have a record.
+        remaining_paths: The images that no earlier run has recorded.
     """
 
     def __init__(self, path: Path, paths: Iterable[Path]) -> None:
@@ -131,7 +131,11 @@ class Journal:
         """Yield the records written so far. Exhaust it before calling `extend`."""
         lines = self._read_lines()
         next(lines, None)
-        return lines
+        count = 0
+        for count, record in enumerate(lines, 1):  # noqa: B007
+            yield record
+        if count < self.finished_count:
+            raise OutputError(f"record {count + 1:,} of {self._path} was damaged during the run; run the command again")
 
     def _write_line(self, record: Record) -> None:
         """Pass `record` to the operating system, so that it outlives this process."""
@@ -143,6 +147,7 @@ class Journal:
         """Append each of `records` as it arrives."""
         for record in records:
             self._write_line(record | {"file_state": _read_file_state(record["image"])})
+            self.finished_count += 1
 
     def close(self) -> None:
         with contextlib.suppress(OSError):  # On a full disk, closing repeats the error of the last write.

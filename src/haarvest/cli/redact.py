@@ -26,7 +26,10 @@ def _redact_several(
     root = Path(files.namer.root)
     originals = {root / files.namer.get_name(path): path for path in files}
     results = redactor.redact_directory(root, output, paths=originals, scheduler=scheduler, progress=track_progress)
-    return [result._replace(source=originals[result.source]) for result in results]
+    return [
+        RedactionResult(originals[path], count, error and error.replace(str(path), str(originals[path])))
+        for path, count, error in results
+    ]
 
 
 def _redact_one(redactor: Redactor, source: Path, output: Path) -> list[RedactionResult]:

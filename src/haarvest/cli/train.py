@@ -27,6 +27,7 @@ _PANELS = {
     "opencv": "Profile opencv (defaults: derived from the data)",
     "verifier": "Verifier (defaults: derived from the data)",
 }
+_MAX_USEFUL_FALSE_POSITIVE_RATE = 0.05
 _SECONDS_PER_UNIT = {"": 1, "s": 1, "m": 60, "h": 3600}
 
 
@@ -71,14 +72,20 @@ def _show_progress() -> Iterator[Callable[[Progress], None]]:
         transient=True,
     )
     task, step_count = bar.add_task("", total=1.0, times=""), 0
+    last_figures = ""
 
     def show_report(report: Progress) -> None:
-        nonlocal step_count
+        nonlocal step_count, last_figures
         if report.message:
             print_message(report.message)
         if report.step_count > step_count:
-            step_count = report.step_count
-            print_message(f"Step {step_count}: {_format_figures(report)} ({_format_times(report)})")
+            step_count, figures = report.step_count, _format_figures(report)
+            print_message(
+                f"Step {step_count}{'' if figures == last_figures else f': {figures}'} ({_format_times(report)})"
+            )
+            last_figures = figures
+        if report.phase == "done" and (rate := report.false_positive_rate or 0) > _MAX_USEFUL_FALSE_POSITIVE_RATE:
+            print_message(f"warning: {_format_percentage(rate)} of background windows pass; expect false positives")
         bar.update(task, description=report.phase, completed=report.fraction, times=_format_times(report))
 
     with bar if sys.stderr.isatty() else contextlib.nullcontext():

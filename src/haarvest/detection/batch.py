@@ -1,6 +1,7 @@
 """Detection in many images: streaming, in input order, on local threads or a Dask cluster."""
 
 import dataclasses
+import io
 import itertools
 import os
 from collections import deque
@@ -88,6 +89,8 @@ def detect_many(
     """
     if isinstance(images, str | os.PathLike):
         images = iterate_image_files(images) if Path(images).is_dir() else [images]
+    elif isinstance(images, bytes | io.IOBase):  # Both are iterable, but not over images.
+        raise ParameterError("images is the content of one file; pass a list of images, or call detect")
     elif isinstance(images, np.ndarray) and (images.ndim < 3 or (images.ndim == 3 and images.shape[2] in (1, 3, 4))):
         raise ParameterError(f"images is one image of shape {images.shape}; pass a list of images, or call detect")
     thread_count = resolve_thread_count(detectors[0].options.threads)
