@@ -6,7 +6,17 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from haarvest.datasets import Dataset, LabelledImage, read_annotations, read_dataset, read_negatives, write_dataset
+from haarvest.boxes import Detections
+from haarvest.datasets import (
+    AnnotatedImage,
+    Dataset,
+    LabelledImage,
+    read_annotations,
+    read_dataset,
+    read_negatives,
+    write_annotations,
+    write_dataset,
+)
 from haarvest.errors import DatasetError, ParameterError
 from tests.datasets import examples
 from tests.datasets.examples import get_boxes, write_blank_image, write_file
@@ -235,3 +245,23 @@ def test_coco_images_are_in_the_directory_of_the_split(tmp_path, name):
     examples.write_images(tmp_path / "train")
     path = write_file(tmp_path / name, json.dumps(examples.create_coco_document()))
     assert get_boxes(read_annotations(path)) == examples.EXPECTED
+
+
+@pytest.mark.parametrize(("format_name", "name"), [("coco", "found.json"), ("yolo", "labels"), ("voc", "labels")])
+def test_detections_in_a_directory_are_not_taken_for_labels(tmp_path, format_name, name):
+    def write_detections(confidence):
+        boxes = Detections(np.float32([[10, 20, 40, 60]]), np.float32([confidence]), np.array(["face"]))
+        write_annotations(format_name, tmp_path / name, [AnnotatedImage("b.png", examples.SIZE, boxes)])
+
+    write_blank_image(tmp_path / "b.png")
+    write_detections(1)
+    assert read_dataset(tmp_path).labels == ["face"]
+    write_detections(0.75)
+    with pytest.raises(DatasetError, match=f"{name}: was not read as labels"):
+        read_dataset(tmp_path)
+    assert read_dataset(tmp_path / name).labels == ["face"]
+    assert [len(image.ignored) for image in read_negatives(tmp_path)] == [0]
+
+    write_dataset(Dataset([LabelledImage.create(tmp_path / "b.png", [[1, 1, 9, 9]], "cat")]), tmp_path / "truth.json")
+    dataset = read_dataset(tmp_path)
+    assert (dataset.labels, [problem.path for problem in dataset.problems]) == (["cat"], [tmp_path / name])

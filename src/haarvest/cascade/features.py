@@ -14,6 +14,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from haarvest.cascade.validation import MAX_WINDOW_SIZE
 from haarvest.errors import ParameterError
 lazy from haarvest.cascade.windows import WindowIntegrals
 
@@ -50,7 +51,6 @@ _TYPE_INDICES = {
     "lienhart": [index for index, feature_type in enumerate(FEATURE_TYPES) if feature_type.name != "checkerboard"],
     "all": range(len(FEATURE_TYPES)),
 }
-_MAX_WINDOW_SIDE = 1024
 _MAX_ENUMERATED_COUNT = 100_000_000
 _CHUNK_SIZE = 1 << 18
 
@@ -98,9 +98,9 @@ class FeatureSpace:
 
     def __init__(self, window_size: tuple[int, int], feature_set: FeatureSet = "viola-jones") -> None:
         if np.shape(window_size) != (2,) or not all(
-            isinstance(side, Integral) and 1 <= int(side) <= _MAX_WINDOW_SIDE for side in window_size
+            isinstance(side, Integral) and 1 <= int(side) <= MAX_WINDOW_SIZE for side in window_size
         ):
-            raise ParameterError(f"window_size={window_size!r} must be (width, height), each 1 to {_MAX_WINDOW_SIDE}")
+            raise ParameterError(f"window_size={window_size!r} must be (width, height), each 1 to {MAX_WINDOW_SIZE}")
         if feature_set not in _TYPE_INDICES:
             raise ParameterError(f"feature_set={feature_set!r} must be one of {', '.join(_TYPE_INDICES)}")
         self.window_size = window_width, window_height = window_size
@@ -189,9 +189,9 @@ def evaluate_features(features: ArrayLike, windows: ArrayLike, *, normalize: boo
     if rows.dtype.kind not in "iu" or rows.ndim != 2 or rows.shape[1] != 5:
         raise ParameterError(f"features is {rows.dtype} {rows.shape}; expected integer (N, 5)")
     height, width = pixels.shape[-2:]
-    if max(width, height) > _MAX_WINDOW_SIDE:
-        raise ParameterError(f"windows is {width}x{height} pixels; the limit is {_MAX_WINDOW_SIDE} per side")
-    clipped = np.minimum(rows.astype(np.int64).clip(0), [_MAX_WINDOW_SIDE] * 4 + [len(FEATURE_TYPES) - 1])
+    if max(width, height) > MAX_WINDOW_SIZE:
+        raise ParameterError(f"windows is {width}x{height} pixels; the limit is {MAX_WINDOW_SIZE} per side")
+    clipped = np.minimum(rows.astype(np.int64).clip(0), [MAX_WINDOW_SIZE] * 4 + [len(FEATURE_TYPES) - 1])
     valid_rows = clipped.astype(np.int32)
     is_valid = (clipped == rows).all(axis=1) & is_inside_window(valid_rows, (width, height))
     is_valid &= (valid_rows[:, 2:4] % _GRIDS[valid_rows[:, 4]] == 0).all(axis=1)

@@ -32,6 +32,7 @@ class Annotation(NamedTuple):
     is_ignored: bool = False
     keypoints: Sequence[Sequence[float]] = ()
     is_difficult: bool = False
+    confidence: float | None = None
 
 
 @dataclasses.dataclass(slots=True)
@@ -132,7 +133,10 @@ class DatasetBuilder:
         entries = self._entries.values()
         keypoint_count = max((len(box.keypoints) for entry in entries for box in entry.objects), default=0)
         images = [_create_image(entry, keypoint_count) for entry in entries]
-        return Dataset(images, self.problems, format_name, source_paths)
+        confidences = [box.confidence for entry in entries for box in entry.objects]
+        # Some labelling tools give every box the confidence 1.
+        is_detector_output = None not in confidences and any(confidence != 1 for confidence in confidences)
+        return Dataset(images, self.problems, format_name, source_paths, is_detector_output)
 
 
 def normalize_label(label: str) -> str:

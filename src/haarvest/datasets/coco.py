@@ -48,6 +48,7 @@ class _Annotation(msgspec.Struct):
     iscrowd: bool | float | None = False
     ignore: bool | float | None = False
     difficult: Any = False
+    score: Any = None
     keypoints: list[float] | None = None
 
 
@@ -172,8 +173,11 @@ def _group_annotations(
         values = entry.keypoints or ()
         check_keypoint_count(len(values) // 3, path, line)
         points = [values[i : i + 2] if values[i + 2] else (math.nan, math.nan) for i in range(0, len(values) - 2, 3)]
+        confidence = entry.score if isinstance(entry.score, int | float) else None
         groups[_normalize_id(entry.image_id)].append(
-            Annotation(line, (x, y, x + width, y + height), label, is_ignored, points, is_true(entry.difficult))
+            Annotation(
+                line, (x, y, x + width, y + height), label, is_ignored, points, is_true(entry.difficult), confidence
+            )
         )
     return groups, incomplete_ids
 

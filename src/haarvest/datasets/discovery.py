@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from haarvest.datasets.coco import read_coco
-from haarvest.datasets.crops import NEGATIVE_NAMES, POSITIVE_NAMES, find_subdirectories, read_unlabelled_images
+from haarvest.datasets.crops import POSITIVE_NAMES, find_sample_directories, find_subdirectories, read_unlabelled_images
 from haarvest.datasets.imglab import read_imglab
 from haarvest.datasets.lists import is_info_list, read_image_list, read_info_list
 from haarvest.datasets.model import Dataset, Problem
@@ -41,6 +41,10 @@ from haarvest.imaging.files import IMAGE_SUFFIXES, iterate_image_files
 
 STUDIO_DIRECTORY = "haarvest-studio"
 _FORMATS = "COCO, Pascal VOC, YOLO, dlib imglab, OpenCV lists and .vec, and directories of crops"
+_DETECTIONS_MESSAGE = (
+    "was not read as labels, because its boxes have confidences, as a detector's do. "
+    "To use them anyway, pass the COCO file, or a directory that holds the label files and no images"
+)
 _LIST_SUFFIXES = (".txt", ".lst", ".dat", ".info", ".idx")
 _SUFFIXES = frozenset({*IMAGE_SUFFIXES, *_LIST_SUFFIXES, ".json", ".xml", ".yaml", ".yml", ".vec", ".csv", ".jsonl"})
 
@@ -111,12 +115,39 @@ def _list_files(directory: Path, split: Split | None) -> tuple[list[Path], list[
 
 
 def _read_directory(directory: Path, options: ReadOptions) -> Dataset:
-    positives, negatives = (find_subdirectories(directory, names) for names in (POSITIVE_NAMES, NEGATIVE_NAMES))
+    positives, negatives = find_sample_directories(directory)
     # Cascade Trainer GUI writes lists and samples beside p/ and n/, which repeat their content.
     if [path.name.lower() for path in positives + negatives] == ["p", "n"]:
         return _read_subdirectories(positives, negatives, options)
     images, files = _list_files(directory, options.split)
-    if sources := _find_sources(directory, images, files, options):
+    sources = [
+        each._replace(read=functools.cache(each.read)) for each in _find_sources(directory, images, files, options)
+    ]
+    # A directory without images was passed for its annotation files, whatever they hold.
+    detections = [source for source in sources if images and _is_detector_output(source)]
+    sources = [source for source in sources if source not in detections]
+    if detections and not sources and options.is_crop and not (positives and negatives):
+        raise ParseError.create(detections[0].path, None, _DETECTIONS_MESSAGE)
+    skipped_paths = {path for source in detections for path in source.read().source_paths}
+    files = [path for path in files if path not in skipped_paths]
+    dataset = _read_contents(directory, sources, images, files, options)
+    problems = [Problem(source.path, None, _DETECTIONS_MESSAGE) for source in detections]
+    return dataclasses.replace(dataset, problems=[*problems, *dataset.problems])
+
+
+def _is_detector_output(source: _Source) -> bool:
+    try:
+        return source.read().is_detector_output
+    except ParseError:
+        return False
+
+
+def _read_contents(
+    directory: Path, sources: list[_Source], images: list[Path], files: list[Path], options: ReadOptions
+) -> Dataset:
+    """Read the annotations in `sources` or, without any, the images as crops or backgrounds."""
+    positives, negatives = find_sample_directories(directory)
+    if sources:
         dataset = _read_preferred_source(directory, sources, options.label)
         if dataset.format != "info list" or any(image.path.parent in negatives for image in dataset if image.path):
             return dataset

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from haarvest.errors import DatasetError, ParameterError
 from haarvest.files import PathLike
-lazy from haarvest.imaging.files import convert_to_array
+lazy from haarvest.imaging.files import convert_to_array, read_image_size
 lazy from haarvest.imaging.grayscale import convert_to_gray
 
 DEFAULT_LABEL = "object"
@@ -103,8 +103,7 @@ class LabelledImage:
         """
         path, pixels = (None, convert_to_array(image)) if isinstance(image, np.ndarray) else (Path(image), None)
         if size is None:
-            height, width = convert_to_array(image).shape[:2]
-            size = (width, height)
+            size = read_image_size(path) if path else convert_to_array(image).shape[1::-1]
         boxes = _convert_boxes("xyxy", [(0, 0, *size)] if is_crop else xyxy)
         names = (labels,) * len(boxes) if isinstance(labels, str) else tuple(labels)
         if len(names) != len(boxes):
@@ -173,12 +172,14 @@ class Dataset:
         problems: the defects that were found while reading.
         format: the name of the source format, such as "coco".
         source_paths: the annotation files that were read, so that callers can refuse to overwrite them.
+        is_detector_output: every box in the source has a confidence, and not all of them are 1.
     """
 
     images: Sequence[LabelledImage]
     problems: Sequence[Problem] = ()
     format: str = "memory"
     source_paths: Sequence[Path] = ()
+    is_detector_output: bool = False
 
     @classmethod
     def concatenate(cls, parts: Iterable[Dataset]) -> Self:

@@ -92,7 +92,11 @@ def _parse_object(element: Element, path: Path) -> Annotation:
     name, difficult = ((children[tag].text or "").strip() if tag in children else "" for tag in ("name", "difficult"))
     if name == _IGNORED_NAME:
         return Annotation(box.sourceline, xyxy, is_ignored=True)
-    return Annotation(box.sourceline, xyxy, name or DEFAULT_LABEL, is_difficult=is_true(difficult))
+    confidence = None
+    with contextlib.suppress(KeyError, TypeError, ValueError):
+        confidence = float(children["confidence"].text)
+    label = name or DEFAULT_LABEL
+    return Annotation(box.sourceline, xyxy, label, is_difficult=is_true(difficult), confidence=confidence)
 
 
 def write_voc(images: Iterable[AnnotatedImage], directory: Path, overwrite: bool) -> None:

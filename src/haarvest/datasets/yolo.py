@@ -132,7 +132,8 @@ def _parse_line(line: str, size: tuple[int, int], schema: _Schema, path: Path, n
     if label is None or class_index < 0 or not class_index.is_integer():
         raise ParseError.create(path, number, f"{class_index:g} is not a class index of {schema.path or 'any kind'}")
     pixels = [round(value * side, 2) for value, side in zip(xyxy, size * 2, strict=True)]
-    return Annotation(number, pixels, label, keypoints=points)
+    confidence = values[-1] if len(values) - keypoint_count * stride == 5 else None
+    return Annotation(number, pixels, label, keypoints=points, confidence=confidence)
 
 
 def _find_names_file(label_directory: Path) -> Path | None:
