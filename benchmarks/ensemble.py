@@ -86,9 +86,8 @@ def measure_sizes():
             ("Discrete AdaBoost", AdaBoostClassifier(algorithm="discrete"), peer.AdaBoostClassifier()),
             ("Bagging", BaggingClassifier(), peer.BaggingClassifier()),
         ):
-            print_ratio(
-                f"{name}, fit 100 rows, {title}", *(measure_seconds(m.fit, X, y, repeat_count=7) for m in models)
-            )
+            seconds = [[measure_seconds(m.fit, X, y, repeat_count=1) for m in models] for _ in range(10)]
+            print_ratio(f"{name}, fit 100 rows, {title}", *np.min(seconds, axis=0))
             print_ratio(f"{name}, predict 100 rows, {title}", *(measure_seconds(m.predict, X) for m in models))
     X, y = create_samples(1_000_000, 20)
     for model in (AdaBoostClassifier(), BaggingClassifier(n_estimators=1)):

@@ -13,6 +13,7 @@ from haarvest.boosting.trees import Tree, grow_tree
 from haarvest.ensemble.forest import FEATURE, LEFT_STEP, SPLIT_SIZE, Forest, concatenate_forests
 from haarvest.ensemble.votes import VoteRule, Votes
 from haarvest.jit import inline, kernel
+from haarvest.simd import cast_pointer
 
 # Where a binned column puts the missing values of its feature.
 _MISSING_LEFT, _MISSING_RIGHT, _NONE_MISSING = range(3)
@@ -33,6 +34,7 @@ def _measure_node(class_weights: NDArray[np.float64]) -> tuple[float, float]:
 def _convert_nodes(tree: Tree, column_table: NDArray[np.intp], forest: Forest) -> None:
     for node in range(len(tree.columns)):
         column, left = tree.columns[node], tree.left_children[node]
+        cast_pointer(forest.splits[node], np.float64)[0] = np.nan if column < 0 else tree.thresholds[node]
         if column < 0:
             forest.is_missing_right[node], forest.gains[node] = False, 0.0
             continue
@@ -60,7 +62,6 @@ class TreeFit(NamedTuple):
             np.empty(count),
             *(votes or vote_rule(self.class_weights)),
         )
-        forest.thresholds[:] = np.where(self.tree.columns < 0, np.nan, self.tree.thresholds)
         _convert_nodes(self.tree, self.column_table, forest)
         return forest
 
