@@ -1,6 +1,7 @@
 """`Detections`, the result of every detector, and box geometry. A box is (x0, y0, x1, y1) in pixels."""
 
 import dataclasses
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -76,11 +77,13 @@ class Detections:
     is_detected: NDArray[np.bool_] | None = None
 
     def __post_init__(self) -> None:
-        for name, array in self._get_arrays().items():
-            if len(array) != len(self.xyxy):
-                raise ParameterError(f"{name} has {len(array)} rows, but xyxy has {len(self.xyxy)}")
+        row_count = len(self.xyxy)
+        for name, array in vars(self).items():
+            if array is not None and len(array) != row_count:
+                raise ParameterError(f"{name} has {len(array)} rows, but xyxy has {row_count}")
 
     @classmethod
+    @functools.cache
     def create_empty(cls) -> Self:
         """Return detections with no rows."""
         return cls(np.empty((0, 4), np.float32), np.empty(0, np.float32), np.empty(0, np.str_))

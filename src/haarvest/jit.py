@@ -54,8 +54,9 @@ class _KernelCache(caching.NullCache):  # type: ignore[misc]
         self._stamp = _compute_source_stamp(function.__module__)
 
     def _get_stamp(self, signature: Any) -> bytes:
-        """Include the modules that implement an `interface` for the arguments' types."""
-        classes = (getattr(argument, "instance_class", None) for argument in signature)
+        """Include the modules that implement an `interface` for the types of the arguments and their fields."""
+        members = (member for argument in signature for member in getattr(argument, "field_dict", {}).values())
+        classes = (getattr(argument, "instance_class", None) for argument in (*signature, *members))
         return self._stamp + b"".join(_implementation_stamps.get(cls, b"") for cls in classes)
 
     @functools.cached_property
@@ -158,6 +159,9 @@ def implement[F: Callable[..., Any]](declaration: Callable[..., Any], cls: type)
 
 def make_read_only[T: np.generic](array: NDArray[T]) -> NDArray[T]:
     """Return a C-contiguous, read-only view or copy. Each layout and writability would compile a kernel again."""
+    flags = array.flags
+    if flags.c_contiguous and not flags.writeable:
+        return array
     view = np.ascontiguousarray(array)[...]
     view.setflags(write=False)
     return view

@@ -168,13 +168,13 @@ class CascadeClassifier:
         min_neighbors = _check_integer("minNeighbors", 3 if min_neighbors is None else min_neighbors)
         lower, upper = _check_size("minSize", min_size), _check_size("maxSize", max_size)
         image = image.get() if type(image).__name__ == "UMat" else image
-        if image is None or np.size(image) == 0:
+        if image is None or not (pixels := np.asarray(image)).size:
             return None
-        gray = convert_to_gray(convert_to_array(np.asarray(image)), is_bgr=True)
+        gray = convert_to_gray(convert_to_array(pixels), is_bgr=True)
         size = (gray.shape[1], gray.shape[0])
         pyramid = create_pyramid(cascade, size, scale_factor, lower, upper if all(upper) else size)
         hits = pyramid.scan(cascade, gray, None, self._thread_count)
-        return group_opencv_hits(cascade, pyramid, hits, min_neighbors, size) if len(hits) else None
+        return group_opencv_hits(pyramid, hits, min_neighbors, size) if len(hits) > max(min_neighbors, 0) else None
 
 
 def groupRectangles(rectList: ArrayLike, groupThreshold: int, eps: float = DEFAULT_TOLERANCE) -> tuple[_Array, _Array]:
@@ -199,14 +199,16 @@ def _format_clusters(clusters: Clusters | None) -> tuple[_Array, _Array]:
 
 
 def _check_integer(name: str, value: Any) -> int:
-    if not isinstance(value, Integral) or abs(int(value)) >= 2**31:
+    if not isinstance(value, (int, Integral)) or abs(int(value)) >= 2**31:
         raise ParameterError(f"{name}={value!r} must be a 32-bit integer")
     return int(value)
 
 
 def _check_size(name: str, size: _Size) -> tuple[int, int]:
+    if size is None:
+        return 0, 0
     try:
-        width, height = map(operator.index, (0, 0) if size is None else size)
+        width, height = map(operator.index, size)
     except (TypeError, ValueError) as cause:
         raise ParameterError(f"{name}={size!r} must be two integers (width, height)") from cause
     return width, height

@@ -27,6 +27,7 @@ BLOCK_BYTES = 16
 """Byte shuffles and transpositions work within blocks of this size."""
 LANE_COUNT = 32 if "+avx512bw" in _FEATURES else 16
 """The default lane count: one register of 16-bit values on AVX2 and AVX-512."""
+_CACHE_LINE_BYTES = 64
 
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
 
@@ -161,7 +162,9 @@ def cast_pointer(emitter: _Emitter, array: _Value, _dtype: _Value) -> _Value:
 def allocate_vectors(emitter: _Emitter, _dtype: _Value, _count: _Value) -> _Value:
     """Return a pointer to `count` uninitialized vectors on the stack, valid in the calling function."""
     element = emitter.context.get_data_type(emitter.signature.return_type.dtype)
-    return cgutils.alloca_once(emitter.builder, element, emitter.signature.args[1].literal_value * LANE_COUNT)
+    memory = cgutils.alloca_once(emitter.builder, element, emitter.signature.args[1].literal_value * LANE_COUNT)
+    memory.align = _CACHE_LINE_BYTES
+    return memory
 
 
 @_define(lambda array, _: _VectorType(array.dtype, LANE_COUNT))
@@ -363,7 +366,6 @@ def _define_binary(description: str, *names: str) -> Callable[..., Any]:
 minimum = _define_binary("The smaller lane; for a NaN, the second operand.", "smin", "umin", "<")
 maximum = _define_binary("The larger lane; for a NaN, the second operand.", "smax", "umax", ">")
 add_saturating = _define_binary("The integer sum, clamped to the dtype's range.", "sadd.sat", "uadd.sat")
-subtract_saturating = _define_binary("The integer difference, clamped to the dtype's range.", "ssub.sat", "usub.sat")
 
 
 @_define(lambda vector: vector)

@@ -159,6 +159,25 @@ def test_limits_and_bad_arguments_are_refused(detector, portrait):
         detector.min_size = 30
 
 
+def test_options_do_not_follow_the_callers_objects(detector):
+    angles, size = [0, 30], np.array([40, 50])
+    rotated = detector.replace(rotations=angles, min_size=size)
+    angles.append(90)
+    size[0] = 99
+    assert rotated.replace().options == rotated.options
+    assert detector.replace(rotations=iter([0, 30])).replace().options.rotations == (0, 30)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"verify": False}, {"rotations": [0, 30]}, {"rotations": [9], "verify": False}]
+)
+def test_an_empty_result_has_the_arrays_of_any_other(options, portrait):
+    detector = Detector("face", **options)
+    expected = detector.detect(portrait[::4, ::4])[:0]
+    assert detector.detect(portrait, region=(7, 7, 7, 90)) == expected
+    assert detector.detect(np.zeros((40, 40), np.uint8)) == expected
+
+
 def test_a_region_is_searched_like_its_crop(detector, portrait):
     expected = detector.detect(portrait[50:400, 100:])
     assert len(expected) > 0

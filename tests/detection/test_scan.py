@@ -3,6 +3,9 @@
 import numpy as np
 import pytest
 
+from haarvest import Cascade
+from haarvest.cascade.stages import Stages
+from haarvest.cascade.trees import HaarTrees
 from haarvest.detection import plan
 from haarvest.detection.scan import HIT_SCORE, HIT_STAGE, ScanJob, get_scanner, run_scan
 from tests.detection import reference
@@ -75,6 +78,18 @@ def test_a_bright_window_above_259_pixels_keeps_an_exact_sum_of_squares():
     cascade = draw_cascade(rng, "usual", (300, 300), parents=(-1,), max_node_count=1)
     image = np.where(rng.random((308, 308)) < 0.02, 0, 255).astype(np.uint8)
     assert assert_matches_reference(cascade, image, 2) > 0
+
+
+@pytest.mark.parametrize("step", [1, 2])
+@pytest.mark.parametrize("window_size", [(4, 4), (12, 7), (24, 24), (21, 14), (60, 20)])
+def test_deviations_at_the_limit_are_rejected_as_in_float64(window_size, step):
+    """A checkerboard of 0 and 20 has a deviation of exactly 10, and a few changed pixels move it to either side."""
+    image = np.indices((70, 90)).sum(axis=0) % 2 * 20 + 100
+    image += np.random.default_rng(5).choice([-1, 0, 1], image.shape, p=[0.002, 0.996, 0.002])
+    trees = HaarTrees([0, 1], [[0, -1]], [1.0, 1.0], [[[0, 0, 2, 2]] * 3], [[-1, 1, 0]], [False], [0.0])
+    cascade = Cascade(window_size=window_size, classifiers=trees, stages=Stages.create_chain([1], [0.0]))
+    hit_count = assert_matches_reference(cascade, image.astype(np.uint8), step)
+    assert 0 < hit_count < np.prod(np.subtract((90, 70), window_size) // step + 1)
 
 
 def test_reporting_every_stage_ends_in_the_same_hits():

@@ -35,16 +35,24 @@ def test_gray_accepts_strided_and_read_only_arrays():
 @given(lengths, lengths, lengths, lengths)
 @example(391, 391, 256, 256)
 @example(1000, 1000, 215, 7)
+@example(1, 9, 40, 5)
+@example(2, 1, 33, 3)
+@example(16, 16, 200, 9)
+@example(130, 20, 64, 9)
+@example(70, 60, 70, 60)
 def test_resize_matches_opencv(source_width, source_height, width, height):
     image = draw_image(source_height, source_width)
     expected = cv2.resize(image, (width, height), interpolation=cv2.INTER_LINEAR_EXACT)
     np.testing.assert_array_equal(resize_image(image, (width, height)), expected)
 
 
-def test_a_resized_region_repeats_the_border():
+@pytest.mark.parametrize("size", [(50, 40), (70, 60)])
+@pytest.mark.parametrize(("left", "top"), [(-5, -5), (3, 2), (15, 2), (3, 15)])
+def test_a_resized_region_repeats_the_border(size, left, top):
     image, target = make_read_only(draw_image(60, 70)), np.zeros((50, 64), np.uint8)
-    resize_region(image, (50, 40), (-5, -5, 60, 50), target)
-    np.testing.assert_array_equal(target[:, :60], np.pad(resize_image(image, (50, 40)), 5, "edge"))
+    resize_region(image, size, (left, top, 60, 50), target)
+    padded = np.pad(resize_image(image, size), 30, "edge")
+    np.testing.assert_array_equal(target[:, :60], padded[30 + top :, 30 + left :][:50, :60])
 
 
 @given(st.integers(1, 40), st.integers(1, 70))

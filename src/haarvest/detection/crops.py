@@ -122,3 +122,10 @@ def standardize_crops(crops: Floats, inputs: Floats) -> None:
             output[INPUT_CHANNEL_COUNT * pixel] = min(max(luma, -limit), limit)
             output[INPUT_CHANNEL_COUNT * pixel + 1] = (crop[PIXEL_LANES * pixel] - green) * chroma_gain
             output[INPUT_CHANNEL_COUNT * pixel + 2] = (crop[PIXEL_LANES * pixel + 2] - green) * chroma_gain
+
+
+def convert_to_inputs(crops: Floats) -> Floats:
+    """Return the network's inputs for `crops`, from `standardize_crops`."""
+    inputs = np.empty((*crops.shape[:3], INPUT_CHANNEL_COUNT), np.float32)
+    standardize_crops(crops, inputs)
+    return inputs

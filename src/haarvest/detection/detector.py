@@ -1,6 +1,7 @@
 """`Detector`: a model with its options."""
 
 import dataclasses
+import functools
 import math
 import os
 from collections.abc import Generator, Iterable, Sequence
@@ -12,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from haarvest.boxes import Detections
 from haarvest.cascade.model import Cascade
+from haarvest.cascade.trees import Trees
 from haarvest.detection.candidates import create_candidates
 from haarvest.detection.options import DetectorOptions, resolve_options
 from haarvest.detection.pyramid import create_pyramid
@@ -64,7 +66,7 @@ class Detector:
         if not isinstance(model, Cascade | str | os.PathLike):
             raise ParameterError(f"model={model!r} must be a bundled model's name, a path or a Cascade")
         self._cascade = model if isinstance(model, Cascade) else Cascade.load(model)
-        self._requested: dict[str, Any] = {
+        requested = {
             "min_size": min_size,
             "max_size": max_size,
             "scale_factor": scale_factor,
@@ -75,6 +77,8 @@ class Detector:
             "verify": verify,
             "threads": threads,
         }
+        # A list or an iterator may change after this call, and `replace` and pickling read the options again.
+        self._requested: dict[str, Any] = {name: _copy_option(value) for name, value in requested.items()}
         self._options = resolve_options(self._cascade, self._requested)
 
     @property
@@ -102,7 +106,7 @@ class Detector:
         """Return the objects in `image`, best first, in pixels of the whole image.
 
         Args:
-            image: A path, a PIL image, or a gray, RGB or RGBA array.
+            image: A path, encoded bytes, a binary file, a PIL image, or a gray, RGB or RGBA array.
             region: Search only the crop (x0, y0, x1, y1).
             mask: Search only the windows whose centers are nonzero in this 2-D array. It has the image's shape, or
                 that of a reduced copy.
@@ -114,44 +118,54 @@ class Detector:
         window_mask = None if mask is None else _check_mask(mask, width, height)
         if part is not None:
             _check_part(part)
-        if right <= left or bottom <= top:  # One pixel gives no rows, and the same arrays as any other result.
-            return self.replace(min_size=2**30, max_size=math.inf).detect(np.zeros((1, 1), np.uint8))
-        if window_mask is not None and region is not None:
-            rows = (np.arange(top, bottom) + 0.5) * (window_mask.shape[0] / height)
-            columns = (np.arange(left, right) + 0.5) * (window_mask.shape[1] / width)
-            window_mask = window_mask[rows.astype(np.intp)][:, columns.astype(np.intp)]
-
-        def find_candidates(
-            scanned: Cascade, gray: NDArray[np.uint8], gray_mask: NDArray[np.bool_] | None
-        ) -> list[Detections]:
-            size = (gray.shape[1], gray.shape[0])
-            pyramid = create_pyramid(
-                self._cascade, size, options.scale_factor, options.min_size, options.max_size, options.scaling
-            )
-            if part is not None:
-                pyramid = pyramid.select_part(*part)
-            hits = pyramid.scan(scanned, gray, gray_mask, options.threads)
-            return [
-                create_candidates(self._cascade, pyramid, rows, size, options.scale_factor, options.min_neighbors)
-                for rows in ([hits] if scanned is self._cascade else split_hits(hits, self._cascade, scanned))
-            ]
-
-        gray = convert_to_gray(pixels[top:bottom, left:right])
-        if options.rotations is None:
-            (detections,) = find_candidates(self._cascade, gray, window_mask)
+        if right <= left or bottom <= top:
+            angles = None if options.rotations is None else np.empty(0, np.float32)
+            detections = dataclasses.replace(Detections.create_empty(), angle=angles)
+        elif region is None:
+            detections = self._find_candidates(convert_to_gray(pixels), window_mask, part)
         else:
-            detections = detect_rotated(self._cascade, gray, options.rotations, find_candidates, window_mask)
-        if left or top:
+            if window_mask is not None:
+                rows = (np.arange(top, bottom) + 0.5) * (window_mask.shape[0] / height)
+                columns = (np.arange(left, right) + 0.5) * (window_mask.shape[1] / width)
+                window_mask = window_mask[rows.astype(np.intp)][:, columns.astype(np.intp)]
+            detections = self._find_candidates(convert_to_gray(pixels[top:bottom, left:right]), window_mask, part)
             detections = dataclasses.replace(detections, xyxy=detections.xyxy + np.array([left, top] * 2, np.float32))
         if options.verify and self._cascade.verifier is not None:
             detections = verify_detections(self._cascade.verifier, pixels, detections, options.threads)
         elif options.rotations is not None:
             detections = suppress_duplicates(detections)
-        if len(detections) and options.min_confidence:
-            detections = detections[detections.confidence >= options.min_confidence]
-        if len(detections) and detections.angle is None:
+        if not len(detections):
+            return detections
+        is_clipped = isinstance(self._cascade.classifiers, Trees) and not options.verify  # By OpenCV's grouping.
+        if detections.angle is None and not is_clipped:
             np.minimum(np.maximum(detections.xyxy, 0), (width, height) * 2, out=detections.xyxy)
+        if options.min_confidence and not (is_kept := detections.confidence >= options.min_confidence).all():
+            return detections[is_kept]
         return detections
+
+    def _find_candidates(
+        self, gray: NDArray[np.uint8], mask: NDArray[np.bool_] | None, part: tuple[int, int] | None
+    ) -> Detections:
+        if self._options.rotations is None:
+            return self._scan_image(part, self._cascade, gray, mask)[0]
+        scan_image = functools.partial(self._scan_image, part)
+        return detect_rotated(self._cascade, gray, self._options.rotations, scan_image, mask)
+
+    def _scan_image(
+        self, part: tuple[int, int] | None, scanned: Cascade, gray: NDArray[np.uint8], mask: NDArray[np.bool_] | None
+    ) -> list[Detections]:
+        """Return the candidates of each copy of the model in `scanned`."""
+        cascade, options, size = self._cascade, self._options, (gray.shape[1], gray.shape[0])
+        pyramid = create_pyramid(
+            cascade, size, options.scale_factor, options.min_size, options.max_size, options.scaling
+        )
+        if part is not None:
+            pyramid = pyramid.select_part(*part)
+        hits = pyramid.scan(scanned, gray, mask, options.threads)
+        return [
+            create_candidates(cascade, pyramid, rows, size, options.scale_factor, options.min_neighbors)
+            for rows in ([hits] if scanned is cascade else split_hits(hits, cascade, scanned))
+        ]
 
     def detect_many(
         self, images: PathLike | Iterable[ImageLike], *, scheduler: str | None = None
@@ -176,6 +190,12 @@ class Detector:
     def __repr__(self) -> str:
         options = "".join(f", {name}={value!r}" for name, value in self._requested.items() if value is not None)
         return f"Detector({self._cascade!r}{options})"
+
+
+def _copy_option(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return value.tolist()
+    return value if isinstance(value, str | tuple) or not isinstance(value, Iterable) else list(value)
 
 
 def _restore_detector(cascade: Cascade, options: dict[str, Any]) -> Detector:

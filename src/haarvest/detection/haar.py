@@ -13,10 +13,18 @@ from numpy.typing import NDArray
 
 from haarvest.cascade.stages import Stages
 from haarvest.cascade.trees import HaarTrees
-from haarvest.detection.integrals import MAX_NARROW_AREA, integrate_tile, normalize_variance
-from haarvest.detection.layout import Layout, compute_offset
+from haarvest.detection.integrals import compute_norm_limit, integrate_tile, normalize_variance
+from haarvest.detection.layout import Layout, compute_offset, load_corners
 from haarvest.detection.plan import Program, evaluate_stage, prepare_tile
-from haarvest.detection.tree_stages import STACK_SIZE, apply_node, evaluate_tree_stage, order_nodes, sum_deltas
+from haarvest.detection.tree_stages import (
+    STACK_SIZE,
+    TreeOrder,
+    apply_node,
+    evaluate_tree_stage,
+    order_nodes,
+    sum_deltas,
+)
+from haarvest.imaging.integral import MAX_NARROW_AREA
 from haarvest.jit import implement, inline
 from haarvest.simd import (
     Pointer,
@@ -47,6 +55,8 @@ _PASS_RATE = 0.5
 class HaarEvaluator(NamedTuple):
     stage_rows: NDArray[np.int64]
     accumulator: NDArray[Any]
+    """Has an integer dtype that holds a window's sum of squares."""
+    norm_limit: np.float32
     has_tilted: bool
     bias: int
     """Moves an unsigned rectangle sum into the table's signed range."""
@@ -96,6 +106,34 @@ def _create_feature_rows(trees: HaarTrees, corners: NDArray[np.int32]) -> NDArra
     return rows
 
 
+def _expand_terms(
+    trees: HaarTrees,
+    layout: Layout,
+    order: TreeOrder,
+    rows: NDArray[np.int32],
+    is_single_row: NDArray[np.bool_],
+    term_counts: NDArray[np.int64],
+    strip_heights: NDArray[np.int64],
+) -> tuple[NDArray[np.int32], NDArray[np.intp]]:
+    """Replace each of `rows` that cannot be a single row by its terms. Also return each result's index in `rows`."""
+    counts = term_counts[order.nodes].ravel()
+    sources = np.arange(len(counts)).repeat(counts)
+    strips = np.arange(len(sources)) - (counts.cumsum() - counts)[sources]
+    entries, parts = np.divmod(sources, 3)
+    rows = rows[entries]
+    is_term = ~is_single_row[order.nodes[entries]]
+    nodes, parts, strips = order.nodes[entries[is_term]], parts[is_term], strips[is_term]
+    rectangles, tops = trees.rectangles[nodes, parts], strips * strip_heights[nodes, parts]
+    rectangles[:, 0] -= tops * trees.is_tilted[nodes]
+    rectangles[:, 1] += tops
+    rectangles[:, 3] = np.minimum(rectangles[:, 3] - tops, strip_heights[nodes, parts])
+    rows[is_term, _CORNERS : _CORNERS + 4] = _locate_corners(layout, rectangles, trees.is_tilted[nodes])
+    signs = np.where(order.is_negated[entries[is_term]], np.float32(-1), np.float32(1))
+    rows[is_term, _FACTOR] = (trees.weights[nodes, parts] * signs).view(np.int32)
+    rows[is_term, _FORM] = np.where(np.diff(entries, append=-1)[is_term] == 0, _TERM, _LAST_TERM)
+    return rows, entries
+
+
 def compile_haar(trees: HaarTrees, stages: Stages, layout: Layout) -> tuple[HaarEvaluator, Program]:
     """Translate `trees` to a program for tiles of `layout`."""
     weights, is_tilted = trees.weights, trees.is_tilted[:, None]
@@ -134,34 +172,21 @@ def compile_haar(trees: HaarTrees, stages: Stages, layout: Layout) -> tuple[Haar
     rows[order.is_negated, _CORNERS : _CORNERS + 4] = rows[order.is_negated][:, np.array([1, 0, 3, 2]) + _CORNERS]
     rows[order.is_negated, _FACTOR] *= -1
 
-    # Expand each entry to its terms.
-    counts = term_counts[order.nodes].ravel()
-    sources = np.arange(len(counts)).repeat(counts)
-    strips = np.arange(len(sources)) - (counts.cumsum() - counts)[sources]
-    entries, parts = np.divmod(sources, 3)
-    rows = rows[entries]
-    is_term = ~is_single_row[order.nodes[entries]]
-    nodes, parts, strips = order.nodes[entries[is_term]], parts[is_term], strips[is_term]
-    rectangles, tops = trees.rectangles[nodes, parts], strips * strip_heights[nodes, parts]
-    rectangles[:, 0] -= tops * trees.is_tilted[nodes]
-    rectangles[:, 1] += tops
-    rectangles[:, 3] = np.minimum(rectangles[:, 3] - tops, strip_heights[nodes, parts])
-    rows[is_term, _CORNERS : _CORNERS + 4] = _locate_corners(layout, rectangles, trees.is_tilted[nodes])
-    signs = np.where(order.is_negated[entries[is_term]], np.float32(-1), np.float32(1))
-    rows[is_term, _FACTOR] = (weights[nodes, parts] * signs).view(np.int32)
-    rows[is_term, _FORM] = np.where(np.diff(entries, append=-1)[is_term] == 0, _TERM, _LAST_TERM)
+    rows, entries = _expand_terms(trees, layout, order, rows, is_single_row, term_counts, strip_heights)
 
     row_starts = np.searchsorted(entries, order.starts)
     stump_ends = [
         row_starts[:-1] + np.add.reduceat(tree_forms <= form, stages.weak_starts[:-1])
         for form in (_EDGE, _TWO_RECTANGLES)
     ]
-    order.set_row_ranges(row_starts[:-1], *stump_ends, row_starts[1:])
+    order.set_row_ranges(_ROW_SIZE, row_starts[:-1], *stump_ends, row_starts[1:])
     has_tilted = bool(trees.is_tilted.any())
     accumulator = np.empty(0, np.int32 if layout.extent[0] * layout.extent[1] * 255**2 < 2**31 else np.int64)
     dtypes = (np.int16 if is_narrow else np.int32, np.float32, np.float64)
     return (
-        HaarEvaluator(order.stage_rows, accumulator, has_tilted, 2**15 if is_narrow else 0),
+        HaarEvaluator(
+            order.stage_rows, accumulator, compute_norm_limit(layout.extent), has_tilted, 2**15 if is_narrow else 0
+        ),
         Program(rows, _CORNER_COUNT, row_starts, _ROW_COST, _PASS_RATE, layout.step**2 * (1 + has_tilted), dtypes),
     )
 
@@ -169,43 +194,45 @@ def compile_haar(trees: HaarTrees, stages: Stages, layout: Layout) -> tuple[Haar
 @implement(prepare_tile, HaarEvaluator)
 def _prepare_tile(evaluator: HaarEvaluator, layout: Layout, workspace: Any, column_count: int, row_count: int) -> None:
     integrate_tile(layout, workspace, column_count, row_count, evaluator.has_tilted)
-    normalize_variance(layout, workspace, column_count, row_count, evaluator.accumulator, evaluator.bias)
+    normalize_variance(evaluator, layout, workspace, column_count, row_count)
 
 
 @inline
-def _subtract_corners(table: Pointer, row: Pointer, first: int, second: int) -> Vector:
-    return load_vector(table, row[_CORNERS + first]) - load_vector(table, row[_CORNERS + second])
+def _subtract_corners(table: Pointer, row: Pointer, index: int) -> Vector:
+    """Return the corner `index` minus the next one."""
+    first, second = load_corners(table, get_pointer(row, _CORNERS + index))
+    return first - second
 
 
 @implement(sum_deltas, HaarEvaluator)
 def _sum_deltas(
     evaluator: Any, program: Pointer, rows: Pointer, column: int, table: Pointer, norms: Pointer, total: Vector
 ) -> Vector:
-    norm = deinterleave(load_vector(norms, 0))
-    for index in range(rows[0], rows[1]):
-        row = get_pointer(program, index * _ROW_SIZE)
-        inner = _subtract_corners(table, row, 4, 5)
-        value = _subtract_corners(table, row, 0, 1) - _subtract_corners(table, row, 2, 3) + inner + inner
+    norm, offset = deinterleave(load_vector(norms, 0)), rows[0]
+    while offset < rows[1]:
+        row, offset = get_pointer(program, offset), offset + _ROW_SIZE
+        inner = _subtract_corners(table, row, 4)
+        value = _subtract_corners(table, row, 0) - _subtract_corners(table, row, 2) + inner + inner
         holds = convert(widen_deinterleaved(value), np.float32) * norm < cast_pointer(row, np.float32)[_THRESHOLD]
         total = select(holds, total + row[column], total)
-    for index in range(rows[1], rows[2]):
-        row = get_pointer(program, index * _ROW_SIZE)
-        inner = _subtract_corners(table, row, 4, 5) + _subtract_corners(table, row, 6, 7)
-        value = _subtract_corners(table, row, 0, 1) - _subtract_corners(table, row, 2, 3) + inner * row[_FACTOR]
+    while offset < rows[2]:
+        row, offset = get_pointer(program, offset), offset + _ROW_SIZE
+        inner = _subtract_corners(table, row, 4) + _subtract_corners(table, row, 6)
+        value = _subtract_corners(table, row, 0) - _subtract_corners(table, row, 2) + inner * row[_FACTOR]
         holds = convert(widen_deinterleaved(value), np.float32) * norm < cast_pointer(row, np.float32)[_THRESHOLD]
         total = select(holds, total + row[column], total)
 
     sums, terms, stack = (total, total), broadcast(np.float32(0)), allocate_vectors(np.int32, STACK_SIZE)
-    for index in range(rows[2], rows[3]):
-        row = get_pointer(program, index * _ROW_SIZE)
+    while offset < rows[3]:
+        row, offset = get_pointer(program, offset), offset + _ROW_SIZE
         reals = cast_pointer(row, np.float32)
-        outer = _subtract_corners(table, row, 0, 1) - _subtract_corners(table, row, 2, 3)
+        outer = _subtract_corners(table, row, 0) - _subtract_corners(table, row, 2)
         if row[_FORM] >= _EDGE:
-            inner = _subtract_corners(table, row, 4, 5)
+            inner = _subtract_corners(table, row, 4)
             if row[_FORM] > _EDGE:
-                inner += _subtract_corners(table, row, 6, 7)
+                inner += _subtract_corners(table, row, 6)
                 if row[_FORM] > _TWO_RECTANGLES:
-                    inner += _subtract_corners(table, row, 8, 9) - _subtract_corners(table, row, 10, 11)
+                    inner += _subtract_corners(table, row, 8) - _subtract_corners(table, row, 10)
             feature = convert(widen_deinterleaved(outer + inner * row[_FACTOR]), np.float32)
         else:
             term = convert(widen_deinterleaved(outer - evaluator.bias), np.float32) + (evaluator.bias << 16)

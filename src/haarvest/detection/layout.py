@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from haarvest.simd import LANE_COUNT
+from haarvest.jit import inline
+from haarvest.simd import LANE_COUNT, Pointer, Vector, cast_pointer, load_vector
 
 TILE_COLUMNS = 256
 TILE_ROWS = 64
@@ -51,6 +52,13 @@ def compute_offset[T: (int, NDArray[np.int32])](layout: Layout, x: T, y: T) -> T
     """Return the offset of the point (x, y) of a pixel-resolution integral, stored as `step ** 2` planes."""
     step = layout.step
     return (y % step * step + x % step) * layout.plane_size + y // step * layout.pitch + x // step
+
+
+@inline
+def load_corners(table: Pointer, offsets: Pointer) -> tuple[Vector, Vector]:
+    """Return the vectors at two int32 `offsets`. These are read as one word, since loads limit the scan's speed."""
+    word = cast_pointer(offsets, np.int64)[0]
+    return load_vector(table, np.int32(word)), load_vector(table, word >> 32)
 
 
 def allocate_aligned[T: np.generic](size: int, dtype: np.dtype[T]) -> NDArray[T]:

@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 
 from haarvest.cascade.stages import Stages
 from haarvest.cascade.trees import LbpTrees
-from haarvest.detection.integrals import MAX_NARROW_AREA, integrate_tile
-from haarvest.detection.layout import Layout, compute_offset
+from haarvest.detection.integrals import integrate_tile
+from haarvest.detection.layout import Layout, compute_offset, load_corners
 from haarvest.detection.plan import Program, evaluate_stage, prepare_tile
 from haarvest.detection.tree_stages import STACK_SIZE, apply_node, evaluate_tree_stage, order_nodes, sum_deltas
+from haarvest.imaging.integral import MAX_NARROW_AREA
 from haarvest.jit import implement, inline
 from haarvest.simd import (
     Pointer,
@@ -25,7 +26,6 @@ from haarvest.simd import (
     convert,
     get_pointer,
     load_lanes,
-    load_vector,
     reinterpret,
     select,
     shuffle_bytes,
@@ -48,7 +48,7 @@ class LbpEvaluator(NamedTuple):
 def compile_lbp(trees: LbpTrees, stages: Stages, layout: Layout) -> tuple[LbpEvaluator, Program]:
     """Translate `trees` to a program for tiles of `layout`."""
     order = order_nodes(trees, stages, np.zeros(len(trees)))
-    order.set_row_ranges(order.starts[:-1], order.starts[1:])
+    order.set_row_ranges(_ROW_SIZE, order.starts[:-1], order.starts[1:])
     x, y, width, height = trees.cells[order.nodes].T[..., None]
     grid_rows, grid_columns = np.divmod(np.arange(_CORNER_COUNT, dtype=np.int32), 4)
     corners = compute_offset(layout, x + grid_columns * width, y + grid_rows * height)
@@ -73,8 +73,9 @@ def _prepare_tile(evaluator: LbpEvaluator, layout: Layout, workspace: Any, colum
 @inline
 def _subtract_neighbors(table: Pointer, corners: Pointer, bias: int) -> tuple[Vector, Vector, Vector]:
     """Return the three differences of four corners in a row, each plus `bias`, which is its own negative."""
-    second, third = load_vector(table, corners[1]) + bias, load_vector(table, corners[2])
-    return second - load_vector(table, corners[0]), third - second, load_vector(table, corners[3]) + bias - third
+    first, second = load_corners(table, corners)
+    third, fourth = load_corners(table, get_pointer(corners, 2))
+    return second + bias - first, third - (second + bias), fourth + bias - third
 
 
 @inline
@@ -88,8 +89,9 @@ def _sum_deltas(
 ) -> Vector:
     sums, zero, stack = (total, total), broadcast(np.int16(0)), allocate_vectors(np.int32, STACK_SIZE)
     powers_of_two = reinterpret(broadcast_like(load_lanes(rows, 0, 2), _POWERS_OF_TWO), np.int8)
-    for index in range(rows[0], rows[1]):
-        row = get_pointer(program, index * _ROW_SIZE)
+    offset = rows[0]
+    while offset < rows[1]:
+        row, offset = get_pointer(program, offset), offset + _ROW_SIZE
         first = _subtract_neighbors(table, get_pointer(row, _CORNERS), 0)
         second = _subtract_neighbors(table, get_pointer(row, _CORNERS + 4), evaluator.bias)
         third = _subtract_neighbors(table, get_pointer(row, _CORNERS + 8), 0)

@@ -35,7 +35,7 @@ class DetectorOptions:
 
 def check_scale_factor(name: str, value: Any) -> float:
     """Return `value` as a float, or raise `ParameterError`."""
-    if not (isinstance(value, Real) and 1 < float(value) < math.inf):
+    if not (isinstance(value, (float, Real)) and 1 < float(value) < math.inf):
         raise ParameterError(f"{name}={value!r} must be a finite number above 1")
     return float(value)
 

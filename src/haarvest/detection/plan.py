@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from haarvest.cascade.stages import Stages
 from haarvest.detection.layout import Layout
 from haarvest.jit import interface
 from haarvest.simd import BLOCK_BYTES, LANE_COUNT, Pointer
@@ -86,8 +87,9 @@ class Schedule(NamedTuple):
     skips_after_rejection: bool
 
 
-def _list_segments(parents: list[int], reports_every_stage: bool) -> NDArray[np.int64]:
+def _list_segments(stages: Stages, reports_every_stage: bool) -> NDArray[np.int64]:
     """Cut the tree of stages into chains. A last child continues in its parent's slot; other children copy it."""
+    parents, is_reported = stages.parents.tolist(), (stages.is_leaf | reports_every_stage).tolist()
     last_children = {parent: stage for stage, parent in enumerate(parents)}
     slots = {-1: 0}
     segments: list[list[int]] = []
@@ -97,7 +99,7 @@ def _list_segments(parents: list[int], reports_every_stage: bool) -> NDArray[np.
             segments[-1][END_STAGE] = stage + 1
         else:
             segments.append([stage, stage + 1, slots[parent], slots[stage], 0])
-        segments[-1][IS_REPORTED] = reports_every_stage or stage not in last_children
+        segments[-1][IS_REPORTED] = is_reported[stage]
     return np.array(segments, np.int64)
 
 
@@ -116,9 +118,9 @@ def _plan_packing(
 
 
 def create_schedule(
-    program: Program, parents: NDArray[np.int32], *, skips_after_rejection: bool, reports_every_stage: bool
+    program: Program, stages: Stages, *, skips_after_rejection: bool, reports_every_stage: bool
 ) -> Schedule:
-    """Plan the stages with `parents`. With `reports_every_stage`, a window is a hit once per stage that it passes."""
+    """Plan `stages`. With `reports_every_stage`, a window is a hit once per stage that it passes."""
     block_size = BLOCK_BYTES // np.dtype(program.dtypes[0]).itemsize
     blocks, within_blocks = np.divmod(program.rows[:, -program.offset_count :], block_size)
     first_rows = np.full(blocks.max() + 1, len(blocks))
@@ -128,15 +130,15 @@ def create_schedule(
     programs = np.stack([program.rows, program.rows])
     programs[1, :, -program.offset_count :] = (np.argsort(order)[blocks] * block_size + within_blocks) * LANE_COUNT
 
-    segments = _list_segments(parents.tolist(), reports_every_stage)
+    segments = _list_segments(stages, reports_every_stage)
     costs = np.diff(program.row_starts) * program.row_cost + _STAGE_COST
     packing_costs = block_counts[1:] * _BLOCK_COST + _BATCH_COST
-    pack_ratios, pack_ends = np.empty(len(parents)), np.empty(len(parents), np.int64)
+    pack_ratios, pack_ends = np.empty(len(stages)), np.empty(len(stages), np.int64)
     for first, end, *_ in segments.tolist():
         pack_ratios[first:end], ends = _plan_packing(costs[first:end], packing_costs[first:end], program.pass_rate)
         pack_ends[first:end] = first + ends
     pack_ratios[0] = np.inf  # The skip rule needs adjacent windows.
-    skips_after_rejection &= np.count_nonzero(parents < 0) == 1
+    skips_after_rejection &= np.count_nonzero(stages.parents < 0) == 1
     block_offsets = order[: block_counts[-1]] * block_size
     return Schedule(
         segments, programs, block_offsets, block_counts, pack_ratios, pack_ends, bool(skips_after_rejection)

@@ -4,17 +4,26 @@ import abc
 import dataclasses
 import functools
 import math
-from typing import Any, Self, override
+from typing import Any, NamedTuple, Self, override
 
 import numpy as np
 from numpy.typing import NDArray
 
 from haarvest.cascade.model import Cascade
 from haarvest.cascade.tables import CELL_SIZE, ChannelTables
-from haarvest.detection.scan import HIT_COLUMN, HIT_LEVEL, ScanJob, get_scanner, run_scan
+from haarvest.detection.scan import (
+    HIT_COLUMN,
+    HIT_LEVEL,
+    ScanJob,
+    count_useful_threads,
+    count_windows,
+    get_scanner,
+    run_scan,
+)
 from haarvest.detection.tiles import COLUMN_COUNT, END_ROW, FIRST_ROW, LEVEL_HEIGHT, LEVEL_WIDTH
 from haarvest.errors import ParameterError
 from haarvest.imaging.resize import resize_image
+from haarvest.jit import kernel, make_read_only
 lazy from haarvest.detection.tables import compute_overhang
 
 type Size = tuple[float, float]
@@ -22,6 +31,15 @@ type Size = tuple[float, float]
 MAX_LEVEL_COUNT = 10_000
 MAX_LEVEL_PIXELS = 2**32
 _STRIPE_WIDTH = 32
+
+
+class _Run(NamedTuple):
+    """Consecutive levels that share a scanner and a source image."""
+
+    step: int
+    octave: int
+    window_size: tuple[int, int]
+    levels: NDArray[np.int64]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -47,14 +65,18 @@ class Pyramid(abc.ABC):
         """Return the unclipped (x0, y0, x1, y1) of `hits`, whose rows start with (level, row, column)."""
 
     @functools.cached_property
-    def _runs(self) -> list[tuple[int, int, tuple[int, int], NDArray[np.int64]]]:
-        """The (step, octave, window size, levels) of each run of levels that share the first three."""
+    def _runs(self) -> list[_Run]:
         keys = list(
             zip(self.steps.tolist(), self.octaves.tolist(), map(tuple, self.window_sizes.tolist()), strict=True)
         )
         starts = [index for index, key in enumerate(keys) if index == 0 or key != keys[index - 1]]
-        runs = [(*keys[start], self.levels[start:end]) for start, end in zip(starts, [*starts[1:], None], strict=False)]
-        return [run for run in runs if (run[3][:, END_ROW] > run[3][:, FIRST_ROW]).any()]
+        levels, ends = make_read_only(self.levels), [*starts[1:], None]
+        runs = [_Run(*keys[start], levels[start:end]) for start, end in zip(starts, ends, strict=False)]
+        return [run for run in runs if count_windows(run.levels)]
+
+    @functools.cached_property
+    def _max_thread_count(self) -> int:
+        return count_useful_threads(self.levels)
 
     @functools.lru_cache(256)  # noqa: B019 (pyramids are small, and cached themselves)
     def select_part(self, index: int, count: int) -> Self:
@@ -69,7 +91,7 @@ class Pyramid(abc.ABC):
     def create_octaves(self, gray: NDArray[np.uint8]) -> list[NDArray[np.uint8]]:
         """Return `gray` and the halvings of it that levels are resized from."""
         images = [gray]
-        for _ in range(self._runs[-1][1] if self._runs else 0):
+        for _ in range(self._runs[-1].octave if self._runs else 0):
             height, width = images[-1].shape
             images.append(resize_image(images[-1], ((width + 1) // 2, (height + 1) // 2)))
         return images
@@ -89,7 +111,23 @@ class Pyramid(abc.ABC):
             ScanJob(get_scanner(cascade, step, size, reports_every_stage=reports_every_stage), images[octave], levels)
             for step, octave, size, levels in self._runs
         ]
-        return run_scan(jobs, mask, thread_count)
+        return run_scan(jobs, mask, min(thread_count, self._max_thread_count))
+
+
+@kernel
+def _fill_opencv_boxes(
+    hits: NDArray[np.float64],
+    steps: NDArray[np.int64],
+    window_sizes: NDArray[np.int64],
+    scales: NDArray[np.float32],
+    boxes: NDArray[np.int64],
+) -> None:
+    for index in range(len(hits)):
+        level = int(hits[index, HIT_LEVEL])
+        for axis in range(2):
+            start = np.rint(np.float32(hits[index, HIT_COLUMN - axis] * steps[level]) * scales[level, axis])
+            size = np.rint(np.float32(window_sizes[level, axis]) * scales[level, axis])
+            boxes[index, axis], boxes[index, axis + 2] = start, int(start) + int(size)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -98,12 +136,8 @@ class OpenCvPyramid(Pyramid):
 
     @override
     def compute_boxes(self, hits: NDArray[np.float64]) -> NDArray[np.int64]:
-        levels = hits[:, HIT_LEVEL].astype(np.intp)
-        xywh = np.empty((len(hits), 4), np.float32)
-        xywh[:, :2] = hits[:, HIT_COLUMN:HIT_LEVEL:-1] * self.steps[levels, None]
-        xywh[:, 2:] = self.window_sizes[levels]
-        boxes: NDArray[np.int64] = np.rint(xywh * self.scales[levels, :1]).astype(np.int64)
-        boxes[:, 2:] += boxes[:, :2]
+        boxes = np.empty((len(hits), 4), np.int64)
+        _fill_opencv_boxes(np.ascontiguousarray(hits), self.steps, self.window_sizes, self.scales, boxes)
         return boxes
 
 
@@ -132,8 +166,8 @@ def _count_levels(size_ratio: float, scale_factor: float) -> int:
     return count
 
 
-def _create_levels(sizes: NDArray[np.int64], window_counts: NDArray[np.int64]) -> NDArray[np.int64]:
-    """`sizes` and `window_counts` are rows of (x, y)."""
+def create_levels(sizes: NDArray[np.int64], window_counts: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Return levels in which every window is scanned. `sizes` and `window_counts` are rows of (x, y)."""
     levels = np.zeros((len(sizes), 6), np.int64)
     levels[:, 0], levels[:, LEVEL_WIDTH : LEVEL_HEIGHT + 1] = np.arange(len(sizes)), sizes
     levels[:, COLUMN_COUNT :: END_ROW - COLUMN_COUNT] = np.maximum(window_counts, 0)
@@ -187,7 +221,7 @@ def _create_opencv_pyramid(
         stripe_count = max(-(-(spans[0, 0] + 1) // _STRIPE_WIDTH), 1)
         window_counts[:, 1] -= (steps == 2) & (spans[:, 1] > 0) & (spans[:, 1] % (2 * stripe_count) == 0)
     octaves = np.zeros_like(steps) if scaling == "image" else _find_octaves(scales)
-    return OpenCvPyramid(_create_levels(sizes, window_counts), steps, octaves, window_sizes, np.c_[scales, scales])
+    return OpenCvPyramid(create_levels(sizes, window_counts), steps, octaves, window_sizes, np.c_[scales, scales])
 
 
 @functools.lru_cache(256)
@@ -215,7 +249,7 @@ def _create_native_pyramid(
     window_counts = (sizes + 2 * overhangs - window_sizes) // CELL_SIZE + 1
     centers, half_sizes = window_sizes / 2 - overhangs, window_sizes / window_size * object_size / 2
     return NativePyramid(
-        _create_levels(sizes, window_counts),
+        create_levels(sizes, window_counts),
         np.full(level_count, CELL_SIZE),
         _find_octaves(scales),
         window_sizes,

@@ -11,7 +11,7 @@ from haarvest.cascade.model import Cascade
 from haarvest.cascade.trees import HaarTrees, LbpTrees, Trees
 from haarvest.detection.layout import Layout, create_layout
 from haarvest.detection.plan import Program, create_schedule
-from haarvest.detection.survivors import Workspace, create_workspace
+from haarvest.detection.survivors import create_workspace
 from haarvest.detection.tiles import (
     COLUMN_COUNT,
     END_ROW,
@@ -22,6 +22,9 @@ from haarvest.detection.tiles import (
     HIT_SCORE,
     HIT_SIZE,
     HIT_STAGE,
+    ScanState,
+    create_scan_state,
+    is_strictly_ordered,
     scan_bands,
 )
 from haarvest.jit import make_read_only
@@ -38,6 +41,7 @@ __all__ = [
     "HIT_SCORE",
     "HIT_STAGE",
     "ScanJob",
+    "count_useful_threads",
     "count_windows",
     "get_scanner",
     "run_scan",
@@ -45,6 +49,7 @@ __all__ = [
 
 _NO_MASK = make_read_only(np.empty((0, 0), np.bool_))
 _MIN_WINDOWS_PER_THREAD = 10_000
+_MAX_ROW_COUNT = 2.0**36
 
 
 def _compile_cascade(cascade: Cascade, step: int, window_size: tuple[int, int]) -> tuple[Layout, Any, Program]:
@@ -69,20 +74,23 @@ class Scanner:
         self.layout, self.evaluator, self.program = _compile_cascade(cascade, step, window_size)
         self.schedule = create_schedule(
             self.program,
-            cascade.stages.parents,
+            cascade.stages,
             skips_after_rejection=isinstance(cascade.classifiers, Trees),
             reports_every_stage=reports_every_stage,
         )
-        self._idle_workspaces: list[Workspace] = []
+        self._idle_states: list[ScanState] = []
 
-    def scan_bands(self, *arguments: Any) -> NDArray[np.float64]:
+    def scan_bands(
+        self, image: NDArray[np.uint8], levels: NDArray[np.int64], mask: NDArray[np.bool_], counter: NDArray[np.int64]
+    ) -> NDArray[np.float64]:
         """Call the kernel with an idle workspace."""
         try:
-            workspace = self._idle_workspaces.pop()
+            state = self._idle_states.pop()
         except IndexError:
             workspace = create_workspace(self.layout, self.program, self.schedule)
-        hits = scan_bands(self.evaluator, self.layout, self.schedule, workspace, *arguments)
-        self._idle_workspaces.append(workspace)
+            state = create_scan_state(self.evaluator, self.layout, self.schedule, workspace)
+        hits = scan_bands(state, make_read_only(image), make_read_only(levels), mask, counter)
+        self._idle_states.append(state)
         return hits
 
 
@@ -117,6 +125,21 @@ def count_windows(levels: NDArray[np.int64]) -> int:
     return int(levels[:, COLUMN_COUNT] @ (levels[:, END_ROW] - levels[:, FIRST_ROW]))
 
 
+def count_useful_threads(levels: NDArray[np.int64]) -> int:
+    """Return the number of threads above which starting one costs more than its share of `levels`."""
+    return count_windows(levels) // _MIN_WINDOWS_PER_THREAD + 1
+
+
+def _sort_hits(hits: NDArray[np.float64]) -> NDArray[np.float64]:
+    """A window's hits come from one tile, in the order of their stages, which a stable sort keeps."""
+    if is_strictly_ordered(hits):
+        return hits
+    # A complex key sorts by its real part first. The sort merges the runs that are in order already.
+    keys = np.empty(len(hits), np.complex128)
+    keys.real, keys.imag = hits[:, HIT_LEVEL] * _MAX_ROW_COUNT + hits[:, HIT_ROW], hits[:, HIT_COLUMN]
+    return hits.take(keys.argsort(kind="stable"), axis=0)
+
+
 def run_scan(
     jobs: Sequence[ScanJob], mask: NDArray[np.bool_] | None = None, thread_count: int = 1
 ) -> NDArray[np.float64]:
@@ -126,19 +149,16 @@ def run_scan(
     over the image, are scanned.
     """
     mask = _NO_MASK if mask is None else make_read_only(mask)
-    calls = [
-        (scanner, make_read_only(image), make_read_only(levels), mask, np.zeros(1, np.int64))
-        for scanner, image, levels in jobs
-        if len(levels)
-    ]
-    if not calls:
+    if thread_count == 1:
+        parts = [scanner.scan_bands(image, levels, mask, np.zeros(1, np.int64)) for scanner, image, levels in jobs]
+    else:
+        counters = np.zeros((len(jobs), 1), np.int64)
+
+        def scan_jobs(_: int) -> list[NDArray[np.float64]]:
+            return [job.scanner.scan_bands(job.image, job.levels, mask, counters[i]) for i, job in enumerate(jobs)]
+
+        parts = [hits for part in map_in_threads(scan_jobs, range(thread_count), thread_count) for hits in part]
+    parts = [hits for hits in parts if len(hits)]
+    if not parts:
         return np.empty((0, HIT_SIZE))
-    if thread_count > 1:
-        thread_count = min(thread_count, sum(count_windows(job.levels) for job in jobs) // _MIN_WINDOWS_PER_THREAD + 1)
-
-    def scan_jobs(_: int) -> list[NDArray[np.float64]]:
-        return [scanner.scan_bands(*arguments) for scanner, *arguments in calls]
-
-    parts = map_in_threads(scan_jobs, range(thread_count), thread_count) if thread_count > 1 else [scan_jobs(0)]
-    hits = np.concatenate([job_hits for part in parts for job_hits in part])
-    return hits[np.lexsort(hits.T[HIT_STAGE::-1])] if len(hits) > 1 else hits
+    return _sort_hits(np.concatenate(parts) if len(parts) > 1 else parts[0])

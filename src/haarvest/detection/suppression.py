@@ -13,7 +13,7 @@ MAX_COVERAGE = 0.7  # of the smaller box
 
 
 @kernel
-def _select_boxes(rows: NDArray[np.float32], max_iou: float, max_coverage: float) -> NDArray[np.bool_]:
+def _select_boxes(rows: NDArray[np.float32]) -> NDArray[np.bool_]:
     is_kept = np.ones(len(rows), np.bool_)
     for i in range(len(rows)):
         if not is_kept[i]:
@@ -25,21 +25,19 @@ def _select_boxes(rows: NDArray[np.float32], max_iou: float, max_coverage: float
             y_overlap = min((height + other_height) / 2 - abs(cosine * dy - sine * dx), min(height, other_height))
             if x_overlap > 0 and y_overlap > 0:
                 overlap, area, other_area = x_overlap * y_overlap, width * height, other_width * other_height
-                if overlap > min(max_iou * (area + other_area - overlap), max_coverage * min(area, other_area)):
+                if overlap > min(MAX_IOU * (area + other_area - overlap), MAX_COVERAGE * min(area, other_area)):
                     is_kept[j] = False
     return is_kept
 
 
-def find_distinct_rows(
-    rows: NDArray[np.float32], scores: NDArray[np.float32], max_iou: float = MAX_IOU, max_coverage: float = MAX_COVERAGE
-) -> NDArray[np.intp]:
+def find_distinct_rows(rows: NDArray[np.float32], scores: NDArray[np.float32]) -> NDArray[np.intp]:
     """Return the indices of the boxes that no better box overlaps, best first.
 
     A row begins with (center x, center y, width, height, angle in radians). Overlap is measured with the worse box
     turned to the angle of the better one.
     """
     order = np.argsort(-scores, kind="stable")
-    return order[_select_boxes(rows[order], max_iou, max_coverage)]
+    return order[_select_boxes(rows[order])]
 
 
 def suppress_duplicates(detections: Detections) -> Detections:

@@ -75,7 +75,8 @@ def _regroup(groups: Pointer, group_count: int) -> tuple[int, int]:
     for index in range(group_count):
         position, mask = groups[2 * index], groups[2 * index + 1]
         window_count += count_set_bits(mask)
-        gap = min(position - last_position, LANE_COUNT)
+        gap = position - last_position
+        gap = (gap | (LANE_COUNT - gap) >> 40) & 63  # LLVM compiles `min`, or a shift by 63, to a branch.
         last_mask |= mask << gap & ALL_LANES
         mask &= ~(ALL_LANES >> gap)
         groups[2 * last_index], groups[2 * last_index + 1] = last_position, last_mask
@@ -122,6 +123,7 @@ def _run_adjacent(evaluator: Any, pitch: int, schedule: Schedule, workspace: Wor
     """Run one stage on each group, in place."""
     groups, scores = get_slot(workspace, slot)
     program, skips, row = get_pointer(schedule.programs, 0), stage == 0 and schedule.skips_after_rejection, 0
+    kept_count = 0
     for index in range(workspace.group_counts[slot]):
         position, mask = groups[2 * index], groups[2 * index + 1]
         table, norms = get_pointer(workspace.table, position), get_pointer(workspace.norms, position)
@@ -133,7 +135,9 @@ def _run_adjacent(evaluator: Any, pitch: int, schedule: Schedule, workspace: Wor
             skipped = _find_skipped(mask & ~passed, int(skip_position[0] == position))
             skip_position[0] = (position + LANE_COUNT + 1) * (skipped >> LANE_COUNT) - 1
             passed &= ~skipped
-        groups[2 * index + 1] = passed
+        groups[2 * kept_count], groups[2 * kept_count + 1] = position, passed
+        kept_count += passed != 0
+    workspace.group_counts[slot] = kept_count
 
 
 @inline

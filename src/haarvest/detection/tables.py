@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 from haarvest.cascade.model import Cascade
 from haarvest.cascade.stages import Stages
 from haarvest.cascade.tables import BIN_COUNT, CELL_SIZE, CHANNEL_COUNT, ChannelTables
-from haarvest.detection.layout import Layout, create_layout
+from haarvest.detection.layout import Layout, create_layout, load_corners
 from haarvest.detection.plan import Program, evaluate_stage, prepare_tile
 from haarvest.imaging.channels import HALO, fill_channel_integrals
+from haarvest.imaging.integral import MAX_NARROW_AREA
 from haarvest.jit import implement, inline
 from haarvest.simd import (
     LANE_COUNT,
@@ -43,7 +44,6 @@ type Strides = tuple[int, int, int]
 ROW_SIZE = 16
 _FIRST_WEIGHT, _SECOND_WEIGHT, _GAIN, _BIAS, _TABLE, _CORNERS = 0, 1, 2, 3, 4, 8
 _WORD_COUNT = LANE_COUNT // 2
-_MAX_EXACT_AREA = 257  # cells whose sum fits 16 bits
 _NORM_SCALE = 2.0**17
 _NOISE_FLOOR = 2.0  # added to the mean gradient, so that a flat window's noise is not amplified
 _ROW_COST = 9.0
@@ -76,7 +76,7 @@ def create_evaluator(stages: Stages, window_size: tuple[int, int], strides: Stri
     column_count, row_count = window_size[0] // CELL_SIZE, window_size[1] // CELL_SIZE
     left, top = column_count // 8, row_count // 8
     width, bottom = column_count - 2 * left, row_count - top
-    step = _MAX_EXACT_AREA // width
+    step = MAX_NARROW_AREA // width
     bands = [(y, min(step, bottom - y)) for y in range(top, bottom, step)]
     rectangles = np.array([(c, left, y, width, rows) for c in range(1, CHANNEL_COUNT) for y, rows in bands], np.int32)
     columns = stages.weak_starts[:-1], stages.weak_starts[1:], stages.thresholds, np.where(stages.parents < 0, 0, -1)
@@ -112,8 +112,9 @@ def compile_tables(cascade: Cascade, window_size: tuple[int, int]) -> tuple[Layo
 
 @inline
 def _sum_rectangle(planes: Pointer, offsets: Pointer) -> Vector:
-    top = load_vector(planes, offsets[0]) - load_vector(planes, offsets[1])
-    return top - load_vector(planes, offsets[2]) + load_vector(planes, offsets[3])
+    top_left, top_right = load_corners(planes, offsets)
+    bottom_left, bottom_right = load_corners(planes, get_pointer(offsets, 2))
+    return top_left - top_right - bottom_left + bottom_right
 
 
 @inline
@@ -148,21 +149,39 @@ def compute_bins(row: Pointer, planes: Pointer, norms: Vector) -> Vector:
 
 
 @inline
+def start_stage(evaluator: TableEvaluator, stage: int, scores: Pointer) -> tuple[int, int, Vector]:
+    """Return the stage's first program row, its end row, and the totals that it adds to."""
+    constants = get_pointer(evaluator.stage_rows, 4 * stage)
+    return constants[0], constants[1], load_vector(scores, 0) & constants[3]
+
+
+@inline
+def add_outputs(totals: Vector, outputs: Pointer, bins: Vector) -> Vector:
+    """Look up the int16 `bins` in the table of int8 `outputs`, and add to `totals` with saturation."""
+    # The output is looked up into each lane's upper byte; the shift extends its sign.
+    values = shuffle_bytes(load_lanes(cast_pointer(outputs, np.int8), 0, BIN_COUNT), reinterpret(bins << 8, np.int8))
+    return add_saturating(totals, reinterpret(values, np.int16) >> 8)
+
+
+@inline
+def finish_stage(evaluator: TableEvaluator, stage: int, totals: Vector, scores: Pointer, mask: int) -> int:
+    """Store `totals` in `scores`, and return the bits of `mask` that reach the stage's threshold."""
+    store_vector(scores, 0, totals)
+    passed: int = pack_bits(totals >= get_pointer(evaluator.stage_rows, 4 * stage)[2])
+    return mask & passed
+
+
+@inline
 def evaluate_table_stage(
     evaluator: TableEvaluator, stage: int, program: Pointer, table: Pointer, norms: Pointer, scores: Pointer, mask: int
 ) -> int:
     """Add a stage's outputs to the int16 `scores`, with saturation. Return the bits of `mask` that pass."""
-    constants = get_pointer(evaluator.stage_rows, 4 * stage)
-    totals, lane_norms = load_vector(scores, 0) & constants[3], load_vector(norms, 0)
-    for index in range(constants[0], constants[1]):
+    first_row, end_row, totals = start_stage(evaluator, stage, scores)
+    lane_norms = load_vector(norms, 0)
+    for index in range(first_row, end_row):
         row = get_pointer(program, index * ROW_SIZE)
-        # The output is looked up into each lane's upper byte; the shift extends its sign.
-        indices = reinterpret(compute_bins(row, table, lane_norms) << 8, np.int8)
-        outputs = shuffle_bytes(load_lanes(cast_pointer(get_pointer(row, _TABLE), np.int8), 0, BIN_COUNT), indices)
-        totals = add_saturating(totals, reinterpret(outputs, np.int16) >> 8)
-    store_vector(scores, 0, totals)
-    passed: int = pack_bits(totals >= constants[2])
-    return mask & passed
+        totals = add_outputs(totals, get_pointer(row, _TABLE), compute_bins(row, table, lane_norms))
+    return finish_stage(evaluator, stage, totals, scores, mask)
 
 
 implement(evaluate_stage, TableEvaluator)(evaluate_table_stage)

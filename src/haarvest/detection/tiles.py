@@ -3,11 +3,13 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba.core import types
+from numba.experimental import structref
 from numpy.typing import NDArray
 
 from haarvest.detection.layout import Layout
 from haarvest.detection.plan import END_STAGE, IS_REPORTED, SLOT, Schedule, prepare_tile
-from haarvest.detection.survivors import Workspace, get_slot, list_positions, run_segment
+from haarvest.detection.survivors import ALL_LANES, Workspace, get_slot, list_positions, run_segment
 from haarvest.imaging.resize import resize_region
 from haarvest.jit import inline, kernel
 from haarvest.simd import LANE_COUNT, Pointer, get_pointer, increment_atomically, load_vector, pack_bits
@@ -19,6 +21,24 @@ LEVEL_INDEX, LEVEL_WIDTH, LEVEL_HEIGHT, COLUMN_COUNT, FIRST_ROW, END_ROW = range
 HIT_LEVEL, HIT_ROW, HIT_COLUMN, HIT_STAGE, HIT_SCORE = range(5)
 """The columns of a hit. The window's extent starts at `(column, row) * step - border` on its level."""
 HIT_SIZE = 5
+
+
+@structref.register
+class _ScanStateType(types.StructRef):  # type: ignore[misc]
+    pass
+
+
+class ScanState(structref.StructRefProxy):  # type: ignore[misc]
+    """One thread's arguments that never change, in native form. Converting their arrays per call would take 10 µs."""
+
+
+structref.define_proxy(ScanState, _ScanStateType, ["evaluator", "layout", "schedule", "workspace"])
+
+
+@kernel
+def create_scan_state(evaluator: Any, layout: Layout, schedule: Schedule, workspace: Workspace) -> ScanState:
+    """Bundle the arguments, and keep their arrays alive."""
+    return ScanState(evaluator, layout, schedule, workspace)
 
 
 class _Tile(NamedTuple):
@@ -42,18 +62,26 @@ def _select_windows(
 ) -> _Tile:
     """Make groups of the windows whose centers are in `mask`, and return `tile` trimmed to them."""
     groups, mask_columns = get_pointer(workspace.groups, 0), get_pointer(workspace.positions, 0)
-    for column in range(tile.column_count if mask.size else 0):
+    if not mask.size:
+        group_count = 0
+        for row in range(tile.row_count):
+            column = 0
+            while column < tile.column_count:
+                groups[2 * group_count], groups[2 * group_count + 1] = row * layout.pitch + column, ALL_LANES
+                column, group_count = column + LANE_COUNT, group_count + 1
+            groups[2 * group_count - 1] >>= column - tile.column_count
+        workspace.group_counts[0] = group_count
+        return tile
+    for column in range(tile.column_count):
         mask_columns[column] = _locate_center(tile.left + column, layout, 0, level[LEVEL_WIDTH], mask.shape[1])
     group_count, first_column, end_column, first_row, end_row = 0, tile.column_count, 0, tile.row_count, 0
     for row in range(tile.row_count):
-        mask_row = _locate_center(tile.top + row, layout, 1, level[LEVEL_HEIGHT], mask.shape[0]) if mask.size else 0
+        mask_row = _locate_center(tile.top + row, layout, 1, level[LEVEL_HEIGHT], mask.shape[0])
+        values = get_pointer(mask, mask_row * mask.shape[1])
         for column in range(0, tile.column_count, LANE_COUNT):
-            lane_count = min(tile.column_count - column, LANE_COUNT)
-            bits = (1 << lane_count) - 1
-            if mask.size:
-                values, bits = get_pointer(mask, mask_row * mask.shape[1]), 0
-                for lane in range(lane_count):
-                    bits |= int(values[mask_columns[column + lane]]) << lane
+            lane_count, bits = min(tile.column_count - column, LANE_COUNT), 0
+            for lane in range(lane_count):
+                bits |= int(values[mask_columns[column + lane]]) << lane
             if bits:
                 groups[2 * group_count], groups[2 * group_count + 1] = row * layout.pitch + column, bits
                 group_count += 1
@@ -95,18 +123,28 @@ def _write_hits(workspace: Workspace, pitch: int, level: Pointer, tile: _Tile, s
 
 
 @kernel
+def is_strictly_ordered(hits: NDArray[np.float64]) -> bool:
+    """Return whether the windows of `hits` are distinct, and sorted by level, row and column."""
+    for index in range(1, len(hits)):
+        key = HIT_LEVEL
+        while key < HIT_COLUMN and hits[index, key] == hits[index - 1, key]:
+            key += 1
+        if hits[index, key] <= hits[index - 1, key]:
+            return False
+    return True
+
+
+@kernel
 def scan_bands(
-    evaluator: Any,
-    layout: Layout,
-    schedule: Schedule,
-    workspace: Workspace,
+    state: ScanState,
     image: NDArray[np.uint8],
     levels: NDArray[np.int64],
     mask: NDArray[np.bool_],
     counter: NDArray[np.int64],
 ) -> NDArray[np.float64]:
     """Scan the bands whose numbers this thread draws from `counter`, and return their hits."""
-    hits, hit_count = np.empty((256, HIT_SIZE)), 0
+    evaluator, layout, schedule, workspace = state.evaluator, state.layout, state.schedule, state.workspace
+    hits, hit_count = np.empty((16, HIT_SIZE)), 0
     band, first_band = increment_atomically(counter, 0), 0
     for level_index in range(len(levels)):
         level = get_pointer(levels, level_index * levels.shape[1])

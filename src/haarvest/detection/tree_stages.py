@@ -69,9 +69,9 @@ class TreeOrder(NamedTuple):
     starts: NDArray[np.int32]
     stage_rows: NDArray[np.int64]
 
-    def set_row_ranges(self, *bounds: NDArray[Any]) -> None:
-        """Record up to 4 program rows per stage, which `sum_deltas` receives."""
-        self.stage_rows[:, _ROW_RANGES : _ROW_RANGES + len(bounds)] = np.transpose(bounds)
+    def set_row_ranges(self, row_size: int, *bounds: NDArray[Any]) -> None:
+        """Record up to 4 program rows per stage, which `sum_deltas` receives as offsets in the program."""
+        self.stage_rows[:, _ROW_RANGES : _ROW_RANGES + len(bounds)] = np.transpose(bounds) * np.int64(row_size)
 
 
 def _quantize_leaves(trees: Trees, stages: Stages) -> tuple[NDArray[np.int64], NDArray[np.int64]]:

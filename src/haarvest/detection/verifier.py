@@ -4,6 +4,7 @@ The network sees every candidate once. Plausible ones are cropped again, centere
 which also sees their mirror images if the object is symmetric.
 """
 
+import dataclasses
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,6 @@ from numpy.typing import NDArray
 from haarvest.boxes import Detections
 from haarvest.cascade.verifier import (
     ANGLE_COLUMN,
-    INPUT_CHANNEL_COUNT,
     KEYPOINT_COLUMN,
     LOG_SIZE_COLUMNS,
     LOGIT_COLUMN,
@@ -24,9 +24,9 @@ from haarvest.detection.crops import (
     Floats,
     compute_axes,
     convert_to_frames,
+    convert_to_inputs,
     prepare_pixels,
     sample_crops,
-    standardize_crops,
 )
 from haarvest.detection.network import run_network
 from haarvest.detection.rotation import wrap_angles
@@ -82,11 +82,10 @@ def run_pass(
     def run_batch(start: int) -> Floats:
         batch = slice(start, start + _BATCH_SIZE)
         crops = np.empty((len(centers[batch]), size, size, PIXEL_LANES), np.float32)
-        inputs = np.empty((len(crops), size, size, INPUT_CHANNEL_COUNT), np.float32)
         sample_crops(pixels, centers[batch], spans[batch], crops)
         if is_bgr:
             crops[..., 0], crops[..., 2] = crops[..., 2], crops[..., 0].copy()
-        standardize_crops(crops, inputs)
+        inputs = convert_to_inputs(crops)
         return (
             run_network(verifier, inputs) if mirror_order is None else _run_with_mirror(verifier, mirror_order, inputs)
         )
@@ -145,4 +144,7 @@ def verify_detections(
         candidates: Grouped boxes with the cascade's confidence. The result has `angle` only if they do.
         thread_count: It does not change the result.
     """
+    if not len(candidates):
+        keypoints = np.empty((0, verifier.keypoint_count, 2), np.float32) if verifier.keypoint_count else None
+        return dataclasses.replace(candidates, keypoints=keypoints)
     return estimate_objects(verifier, pixels, candidates, thread_count).detections

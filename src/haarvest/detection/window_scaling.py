@@ -14,23 +14,18 @@ from haarvest.cascade.tables import BIN_COUNT, ChannelTables
 from haarvest.cascade.trees import HaarTrees, LbpTrees
 from haarvest.detection.layout import Layout
 from haarvest.detection.plan import Program, evaluate_stage, prepare_tile
-from haarvest.detection.tables import TableEvaluator
+from haarvest.detection.tables import TableEvaluator, add_outputs, finish_stage, start_stage
 from haarvest.jit import implement
 from haarvest.simd import (
     Pointer,
-    add_saturating,
     broadcast,
     cast_pointer,
     convert,
     get_pointer,
-    load_lanes,
     load_vector,
     maximum,
     minimum,
-    pack_bits,
     reinterpret,
-    shuffle_bytes,
-    store_vector,
 )
 
 type Size = tuple[int, int]
@@ -111,9 +106,9 @@ def _prepare_tile(evaluator: Any, layout: Layout, workspace: Any, column_count: 
 def _evaluate_stage(
     evaluator: Any, stage: int, program: Pointer, table: Pointer, norms: Pointer, scores: Pointer, mask: int
 ) -> int:
-    constants = get_pointer(evaluator.base.stage_rows, 4 * stage)
-    totals, norm = load_vector(scores, 0) & constants[3], convert(load_vector(norms, 0), np.float32)
-    for index in range(constants[0], constants[1]):
+    first_row, end_row, totals = start_stage(evaluator.base, stage, scores)
+    norm = convert(load_vector(norms, 0), np.float32)
+    for index in range(first_row, end_row):
         row, value = get_pointer(program, index * _ROW_SIZE), broadcast(np.float32(0))
         reals = cast_pointer(row, np.float32)
         for half in range(4):
@@ -122,8 +117,5 @@ def _evaluate_stage(
             sums += load_vector(table, corners[3]) - load_vector(table, corners[2])
             value += convert(reinterpret(sums, np.uint16), np.float32) * reals[_WEIGHTS + half // 2]
         bins = convert(convert(minimum(maximum(value * norm + reals[_BIAS], 0), BIN_COUNT - 1), np.int32), np.int16)
-        outputs = shuffle_bytes(reinterpret(load_lanes(row, _TABLE, 4), np.int8), reinterpret(bins << 8, np.int8))
-        totals = add_saturating(totals, reinterpret(outputs, np.int16) >> 8)
-    store_vector(scores, 0, totals)
-    passed: int = pack_bits(totals >= constants[2])
-    return mask & passed
+        totals = add_outputs(totals, get_pointer(row, _TABLE), bins)
+    return finish_stage(evaluator.base, stage, totals, scores, mask)

@@ -9,7 +9,17 @@ from numpy.typing import NDArray
 
 from haarvest.cascade.model import Cascade
 from haarvest.cascade.tables import SCORE_SCALE, ChannelTables
-from haarvest.detection.scan import HIT_COLUMN, HIT_ROW, HIT_SCORE, HIT_STAGE, ScanJob, get_scanner, run_scan
+from haarvest.detection.pyramid import create_levels
+from haarvest.detection.scan import (
+    HIT_COLUMN,
+    HIT_ROW,
+    HIT_SCORE,
+    HIT_STAGE,
+    ScanJob,
+    count_useful_threads,
+    get_scanner,
+    run_scan,
+)
 from haarvest.errors import ImageError
 from haarvest.imaging.files import ImageLike, convert_to_array
 from haarvest.imaging.grayscale import convert_to_gray
@@ -52,16 +62,10 @@ def classify_windows(cascade: Cascade, windows: NDArray[np.uint8], thread_count:
         mask = np.zeros(sheet.shape, np.bool_)
         mask[rows, y + height // 2, columns, x + width // 2] = True
         shape = (len(sheet) * cell_height, side * cell_width)
-        level = [
-            0,
-            shape[1],
-            shape[0],
-            (shape[1] + left - width) // _STEP + 1,
-            0,
-            (shape[0] + top - height) // _STEP + 1,
-        ]
-        job = ScanJob(scanner, sheet.reshape(shape), np.array([level], np.int64))
-        hits = run_scan([job], mask.reshape(shape), thread_count)
+        sizes = np.array([shape[::-1]])
+        levels = create_levels(sizes, (sizes - (width - left, height - top)) // _STEP + 1)
+        job = ScanJob(scanner, sheet.reshape(shape), levels)
+        hits = run_scan([job], mask.reshape(shape), min(thread_count, count_useful_threads(levels)))
         cells = (hits[:, HIT_ROW] * _STEP - top) // cell_height * side + (
             hits[:, HIT_COLUMN] * _STEP - left
         ) // cell_width

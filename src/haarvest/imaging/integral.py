@@ -18,16 +18,15 @@ from haarvest.simd import (
     accumulate_lanes,
     broadcast_last,
     broadcast_like,
+    cast_pointer,
     convert,
-    deinterleave,
     get_pointer,
-    load_lanes,
     load_vector,
-    split_halves,
     store_vector,
 )
 
-_PAIR_LANE_COUNT = 2 * LANE_COUNT
+MAX_NARROW_AREA = 257
+"""The sum of this many 8-bit values fits 16 bits."""
 
 
 @inline
@@ -44,13 +43,13 @@ def integrate_row(values: Pointer, count: int, above: Pointer, target: Pointer) 
 
 
 @inline
-def integrate_row_pairs(values: Pointer, count: int, above: Pointer, target: Pointer, odd_offset: int) -> None:
-    """Like `integrate_row` for `count` pairs, with column 2k at index k and column 2k + 1 at `odd_offset + k`."""
+def integrate_row_pairs(pixels: Pointer, count: int, above: Pointer, target: Pointer, odd_offset: int) -> None:
+    """Like `integrate_row` for `count` byte pairs, with column 2k at index k and 2k + 1 at `odd_offset + k`."""
     carry = broadcast_like(load_vector(target, 0), 0)
     x = 0
     while x < count:
-        halves = split_halves(deinterleave(load_lanes(values, 2 * x, _PAIR_LANE_COUNT)))
-        even, odd = convert(halves[0], target), convert(halves[1], target)
+        pairs = load_vector(cast_pointer(pixels, np.uint16), x)
+        even, odd = convert(pairs & 255, target), convert(pairs >> 8, target)
         sums = accumulate_lanes(even + odd)
         before_odd = carry + sums - odd
         store_vector(target, x, load_vector(above, x) + before_odd - even)

@@ -1,8 +1,8 @@
 """Bilinear resize in fixed point, bit for bit OpenCV's `INTER_LINEAR_EXACT`.
 
 A target pixel mixes two adjacent source columns and two adjacent rows with weights in 1/256, and is rounded once.
-Four target pixels come from one 16-byte block of each source row, by a byte shuffle. At a reduction above about
-4.6 they do not fit a block, and the source pixels are first copied to a compact row.
+Eight target pixels come from one 16-byte block of each source row, by a byte shuffle, or four at a reduction above 2.
+Above about 4.6 they do not fit a block, and the source pixels are first copied to a compact row.
 """
 
 from typing import Any
@@ -14,7 +14,10 @@ from haarvest.errors import ImageError, ParameterError
 from haarvest.jit import inline, kernel, make_read_only
 from haarvest.simd import (
     BLOCK_BYTES,
+    Pointer,
+    Vector,
     cast_pointer,
+    concatenate,
     convert,
     get_pointer,
     load_blocks,
@@ -22,21 +25,53 @@ from haarvest.simd import (
     multiply_pairs,
     reinterpret,
     shuffle_bytes,
+    split_halves,
     store_vector,
 )
 
 CHUNK_WIDTH = 16
 """Target pixels per iteration. Target rows must be padded to a multiple of this."""
-_SCRATCH_PER_COLUMN = 6
+_SCRATCH_PER_COLUMN = 5
 
 
 @inline
-def _locate_source(index: int, ratio: float, source_length: int, target_length: int) -> tuple[int, int]:
-    """Return the first source index for target `index`, and the weight of the next one."""
-    position = ratio * (min(max(index, 0), target_length - 1) + 0.5) - 0.5
-    position = min(max(position, 0.0), source_length - 1.0)
-    first = int(position)
-    return first, int(np.rint(256 * (position - first)))
+def _locate_sources(
+    first: int, count: int, source_length: int, target_length: int, indices: Pointer, weights: Pointer
+) -> None:
+    """For `count` target indices from `first` on, write the first source index and the weight of the next one."""
+    ratio = 1 / (target_length / source_length)
+    for offset in range(count):  # This vectorizes, since its conversions are from and to int32.
+        position = ratio * (min(max(float(first) + np.int32(offset), 0.0), target_length - 1.0) + 0.5) - 0.5
+        position = min(max(position, 0.0), source_length - 1.0)
+        indices[offset], weights[offset] = np.int32(position), np.int32(np.rint(256 * (position - np.int32(position))))
+
+
+@inline
+def _fits_block(columns: Pointer, width: int, pixel_count: int) -> bool:
+    """Return whether each run of `pixel_count` target pixels reads within one block."""
+    span = 0
+    for x in range(0, width, pixel_count):
+        span = max(span, columns[x + pixel_count - 1] + 2 - columns[x])
+    return span <= BLOCK_BYTES
+
+
+@inline
+def _load_pairs(row: Pointer, starts: Pointer, selector: Vector, pixels_per_block: int) -> Vector:
+    """Return the two source pixels of each target pixel of a chunk, as int16 lanes."""
+    if pixels_per_block == 4:
+        return reinterpret(shuffle_bytes(load_blocks(row, starts, 0, 4), selector), np.int16)
+    first_selector, second_selector = split_halves(selector)
+    first = shuffle_bytes(load_lanes(row, starts[0], BLOCK_BYTES), first_selector)
+    second = shuffle_bytes(load_lanes(row, starts[2], BLOCK_BYTES), second_selector)
+    return reinterpret(concatenate(first, second), np.int16)
+
+
+@inline
+def _compact_row(row: Pointer, row_length: int, columns: Pointer, width: int, pairs: Pointer) -> Pointer:
+    """Copy the two source pixels of each target pixel to the uint16 `pairs`, and return these as bytes."""
+    for x in range(width):
+        pairs[x] = cast_pointer(get_pointer(row, columns[x]), np.uint16)[0] if row_length > 1 else row[0]
+    return cast_pointer(pairs, np.uint8)
 
 
 @kernel
@@ -49,45 +84,52 @@ def resize_region(
     """
     source_height, source_width = image.shape
     left, top, width, height = region
-    width = (width + CHUNK_WIDTH - 1) & -CHUNK_WIDTH
-    scratch = np.empty(_SCRATCH_PER_COLUMN * width + BLOCK_BYTES, np.int32)
-    columns, weights, selectors = get_pointer(scratch, 0), get_pointer(scratch, width), get_pointer(scratch, 2 * width)
-    starts = get_pointer(scratch, 3 * width)
-    compact_rows: Any = cast_pointer(get_pointer(scratch, 4 * width), np.uint8)
-
-    ratio = 1 / (size[0] / source_width)
-    for x in range(width):
-        columns[x], weight = _locate_source(left + x, ratio, source_width, size[0])
-        weights[x] = weight << 16 | 256 - weight
-    needs_compaction = source_width < BLOCK_BYTES
-    for x in range(0, width, 4):
-        needs_compaction |= columns[x + 3] + 1 - columns[x] >= BLOCK_BYTES
-    for x in range(width):
-        start = 2 * (x & -4) if needs_compaction else min(columns[x & -4], source_width - BLOCK_BYTES)
-        first = 2 * (x & 3) if needs_compaction else columns[x] - start
-        starts[x >> 2], selectors[x] = start, 0x80018000 + 0x10001 * first
-
-    ratio = 1 / (size[1] / source_height)
-    for y in range(height):
-        row, weight = _locate_source(top + y, ratio, source_height, size[1])
-        upper = get_pointer(image, row * source_width)
-        lower = get_pointer(image, min(row + 1, source_height - 1) * source_width)
-        if needs_compaction:
-            compact_upper, compact_lower = compact_rows, get_pointer(compact_rows, 2 * width)
+    is_inside = min(left, top, size[0] - left - width, size[1] - top - height) >= 0
+    if is_inside and size[0] == source_width and size[1] == source_height:
+        for y in range(height):
+            source_row = get_pointer(image, (top + y) * source_width + left)
+            target_row = get_pointer(target, y * target.shape[1])
             for x in range(width):
-                first, second = columns[x], min(columns[x] + 1, source_width - 1)
-                compact_upper[2 * x], compact_upper[2 * x + 1] = upper[first], upper[second]
-                compact_lower[2 * x], compact_lower[2 * x + 1] = lower[first], lower[second]
-            upper, lower = compact_upper, compact_lower
-        target_row = get_pointer(target, y * target.shape[1])
-        for chunk in range(width // CHUNK_WIDTH):
-            x = chunk * CHUNK_WIDTH
+                target_row[x] = source_row[x]
+        return
+
+    width = (width + CHUNK_WIDTH - 1) & -CHUNK_WIDTH
+    scratch = np.empty(_SCRATCH_PER_COLUMN * width + 2 * height, np.int32)
+    columns, weights, selectors = get_pointer(scratch, 0), get_pointer(scratch, width), get_pointer(scratch, 2 * width)
+    compact_rows: Any = cast_pointer(get_pointer(scratch, 3 * width), np.uint16)
+    starts, rows = get_pointer(scratch, 4 * width), get_pointer(scratch, 5 * width)
+    row_weights = get_pointer(rows, height)
+    _locate_sources(left, width, source_width, size[0], columns, weights)
+    _locate_sources(top, height, source_height, size[1], rows, row_weights)
+    for x in range(width):
+        is_last = columns[x] > max(source_width - 2, 0)  # The last column is the second of its pair.
+        weight = weights[x] + 256 * is_last
+        columns[x], weights[x] = columns[x] - is_last, weight << 16 | 256 - weight
+    needs_compaction = source_width < BLOCK_BYTES or not _fits_block(columns, width, 4)
+    pixels_per_block = 8 if needs_compaction or _fits_block(columns, width, 8) else 4
+    for x in range(0, width, 4):
+        block = x & -pixels_per_block
+        starts[x >> 2] = 2 * block if needs_compaction else min(columns[block], source_width - BLOCK_BYTES)
+        for pixel in range(x, x + 4):
+            first = (2 * pixel if needs_compaction else columns[pixel]) - starts[x >> 2]
+            selectors[pixel] = 0x80018000 + 0x10001 * first
+
+    for y in range(height):
+        upper, weight = get_pointer(image, rows[y] * source_width), row_weights[y]
+        lower = get_pointer(image, min(rows[y] + 1, source_height - 1) * source_width)
+        if needs_compaction:
+            upper = _compact_row(upper, source_width, columns, width, compact_rows)
+            lower = _compact_row(lower, source_width, columns, width, get_pointer(compact_rows, width))
+        target_row, x = get_pointer(target, y * target.shape[1]), 0
+        while x < width:
             selector = reinterpret(load_lanes(selectors, x, CHUNK_WIDTH), np.uint8)
-            pairs = reinterpret(shuffle_bytes(load_blocks(upper, starts, 4 * chunk, 4), selector), np.int16)
-            mixed = pairs * (256 - weight) ^ 0x8000  # The offset makes the unsigned sum fit a signed multiplication.
-            mixed += reinterpret(shuffle_bytes(load_blocks(lower, starts, 4 * chunk, 4), selector), np.int16) * weight
+            chunk_starts = get_pointer(starts, x >> 2)
+            # The offset makes the unsigned sum fit a signed multiplication.
+            mixed = _load_pairs(upper, chunk_starts, selector, pixels_per_block) * (256 - weight) ^ 0x8000
+            mixed += _load_pairs(lower, chunk_starts, selector, pixels_per_block) * weight
             total = multiply_pairs(mixed, reinterpret(load_lanes(weights, x, CHUNK_WIDTH), np.int16))
             store_vector(target_row, x, convert((total + 257 * 0x8000) >> 16, np.uint8))
+            x += CHUNK_WIDTH
     scratch[0] = 0  # Numba frees an array after its last use, and pointers do not count as uses.
 
 

@@ -8,13 +8,12 @@ from numpy.typing import NDArray
 
 from haarvest.cascade.verifier import (
     ANGLE_COLUMN,
-    INPUT_CHANNEL_COUNT,
     KEYPOINT_COLUMN,
     LOG_SIZE_COLUMNS,
     LOGIT_COLUMN,
     OFFSET_COLUMNS,
 )
-from haarvest.detection.crops import PIXEL_LANES, Floats, compute_axes, sample_crops, standardize_crops
+from haarvest.detection.crops import PIXEL_LANES, Floats, compute_axes, convert_to_inputs, sample_crops
 from haarvest.training.verifier.augmentation import augment_crops
 
 # Standard deviations of (x, y, log scale, angle in radians), with shifts in units of the scale.
@@ -124,8 +123,7 @@ class BatchSampler:
         for image, center, span, crop in zip(images, centers, spans, crops[:, None], strict=True):
             sample_crops(image, center, span, crop)
         augment_crops(crops, is_object, self._is_color, rng)
-        inputs = np.empty((*crops.shape[:3], INPUT_CHANNEL_COUNT), np.float32)
-        standardize_crops(crops, inputs)
+        inputs = convert_to_inputs(crops)
 
         object_targets = self._compute_targets(
             object_indices, frames[:object_count], axes[:object_count], is_mirrored[:object_count]
