@@ -1,18 +1,20 @@
 """Time detection beside OpenCV, from a color array to grouped boxes: python -m benchmarks.detection [SECTION]..."""
 
 import argparse
+import functools
 import itertools
 import multiprocessing
 import resource
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import cv2
 import numpy as np
 
 from benchmarks.common import create_mosaic, describe_machine, list_cascades, read_photos, time_functions
-from haarvest import Cascade, Detector
+from haarvest import Cascade, Detector, opencv
+from haarvest.parallel import map_in_threads
 
 FACE_MODEL = Path(cv2.data.haarcascades, "haarcascade_frontalface_default.xml")
 
@@ -28,7 +30,7 @@ def add_rgb(images: list[np.ndarray]) -> list[tuple[np.ndarray, np.ndarray]]:
     return [(image.copy(), image[..., ::-1].copy()) for image in images]
 
 
-def summarize_ratios(ratios: list[float]) -> str:
+def summarize_ratios(ratios: Sequence[float]) -> str:
     return f"geometric mean {statistics.geometric_mean(ratios):.1f}x, lowest {min(ratios):.1f}x"
 
 
@@ -57,15 +59,38 @@ def measure_threads(repeat_count: int) -> None:
 
 
 def measure_crops(repeat_count: int) -> None:
+    print(f"{'64x64 crops, microseconds':42} OpenCV  Detector  ratio  CascadeClassifier  ratio")
     inputs, ratios = add_rgb([photo[100:164, 100:164] for photo in read_photos(20)]), []
     for path in list_cascades():
         if max(Cascade.load(path).window_size) > 64:
             continue
-        peer, own = time_functions(create_pair(path), inputs, 3 * repeat_count)
-        ratios.append(peer / own)
-        if path == FACE_MODEL:
-            print(f"64x64 crop, {path.name}: OpenCV {peer:.3f} ms, haarvest {own:.3f} ms, {peer / own:.1f}x")
-    print(f"Cascades whose window fits: {summarize_ratios(ratios)}")
+        detect = opencv.CascadeClassifier(path, threads=1).detectMultiScale
+        functions = [*create_pair(path), lambda images, detect=detect: detect(images[0])]
+        peer, own, drop_in = 1000 * time_functions(functions, inputs, 3 * repeat_count)
+        ratios.append((peer / own, peer / drop_in))
+        print(f"{path.name:42} {peer:6.0f} {own:9.0f} {peer / own:6.1f} {drop_in:18.0f} {peer / drop_in:6.1f}")
+    for name, column in zip(("Detector", "CascadeClassifier"), zip(*ratios, strict=True), strict=True):
+        print(f"{name}, cascades whose window fits: {summarize_ratios(column)}")
+
+
+def measure_thumbnails(repeat_count: int) -> None:
+    """Time the default model on crops that one face fills, and on the photos' corners."""
+    detector, photos = Detector("face", threads=1), [rgb for _, rgb in add_rgb(read_photos(20))]
+    boxes = [detector.detect(photo).xywh[0].tolist() for photo in photos]
+    faces = [
+        cv2.getRectSubPix(photo, (int(1.5 * height),) * 2, (x + width / 2, y + height / 2))
+        for photo, (x, y, width, height) in zip(photos, boxes, strict=True)
+    ]
+
+    def detect_each(images: list[np.ndarray], thread_count: int) -> None:
+        map_in_threads(detector.detect, images, thread_count)
+
+    for side in (48, 64, 128):
+        resized = [cv2.resize(face, (side, side), interpolation=cv2.INTER_AREA) for face in faces]
+        for name, images in (("face", resized), ("corner", [photo[:side, :side].copy() for photo in photos])):
+            functions = [functools.partial(detect_each, thread_count=count) for count in (1, 2)]
+            one, two = time_functions(functions, [5 * images], 3 * repeat_count) / (5 * len(images))
+            print(f"{side}x{side} {name}: {one:.2f} ms per image; two threads {one / two:.2f}x")
 
 
 def measure_new_sizes(repeat_count: int) -> None:
@@ -97,6 +122,7 @@ SECTIONS = {
     "frames": measure_frames,
     "threads": measure_threads,
     "crops": measure_crops,
+    "thumbnails": measure_thumbnails,
     "sizes": measure_new_sizes,
 }
 
