@@ -80,7 +80,13 @@ def _write_coco_extensions(directory):
     document["images"][0] |= {"path": "images/a 1.png", "is_complete": False, "rejected_bboxes": [[1, 2, 30.5, 4]]}
     document["images"][1] |= {"is_crop": True, "path": "caf\udce9.png"}
     for index, annotation in enumerate(document["annotations"]):
-        annotation |= {"iscrowd": index // 2, "ignore": 0, "difficult": index % 2, "keypoints": [20, 30, 2, 0, 0, 0]}
+        annotation |= {
+            "iscrowd": index // 2,
+            "ignore": 0,
+            "difficult": index % 2,
+            "score": 1,
+            "keypoints": [20, 30, 2, 0, 0, 0],
+        }
     return examples.write_coco_example(directory, document)
 
 
