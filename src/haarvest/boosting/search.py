@@ -62,8 +62,13 @@ class StumpSearch:
     def _allocate(self, entries: WeightedSamples) -> None:
         class_count = len(entries.class_bounds) - 1 if self._is_incremental else 0
         self._scales, self._error_growth = np.zeros(class_count), np.full(class_count, np.inf)
+        # Parts start at a multiple of the block width, so they can store whole blocks in the same result arrays.
+        self._impurities, self._best_bins = np.empty((2, len(self._bins) + BLOCK_WIDTH))
         self._workspaces = [
-            create_workspace(len(self._bins[part]), self._bin_count, self._scales) for part in self._parts
+            create_workspace(len(self._bins[part]), self._bin_count, self._scales)._replace(
+                impurities=self._impurities[part.start :], best_bins=self._best_bins[part.start :]
+            )
+            for part in self._parts
         ]
         self._is_paired = class_count == 2 and all(
             np.array_equal(samples, np.arange(self._bins.shape[1]))
@@ -104,11 +109,10 @@ class StumpSearch:
             _score_part(bins, updates, total, int(criterion), workspace)
 
         map_in_threads(score_part, range(len(self._parts)), self._thread_count)
-        return np.concatenate([workspace.impurities[:-BLOCK_WIDTH] for workspace in self._workspaces])
+        return self._impurities[:-BLOCK_WIDTH].copy()
 
     def find_split(self, entries: WeightedSamples, criterion: Criterion) -> tuple[int, int] | None:
         """Return the best column and the last bin of its left side, or `None` if no column has a split."""
         impurities = self.compute_impurities(entries, criterion)
         column = int(impurities.argmin())
-        best_bins = np.concatenate([workspace.best_bins[:-BLOCK_WIDTH] for workspace in self._workspaces])
-        return (column, int(best_bins[column])) if impurities[column] < np.inf else None
+        return (column, int(self._best_bins[column])) if impurities[column] < np.inf else None

@@ -17,7 +17,7 @@ from haarvest.simd import cast_pointer
 
 # Where a binned column puts the missing values of its feature.
 _MISSING_LEFT, _MISSING_RIGHT, _NONE_MISSING = range(3)
-_MIN_SEARCH_SIZE = 30_000  # Below this many values, a separate search of the root costs more than it saves.
+_MIN_INCREMENTAL_SIZE = 30_000  # Below this many values, updating histograms costs more than rebuilding them.
 
 
 @inline
@@ -93,9 +93,10 @@ class TreeLearner:
     def fit(self, entries: WeightedSamples, seed: int, problem: int | None = None) -> TreeFit:
         """Grow a tree. Calls with the same `problem` differ only in their weights, and share work."""
         search = None
-        if problem is not None and self._columns.bins.size >= _MIN_SEARCH_SIZE:
+        is_incremental = self._columns.bins.size >= _MIN_INCREMENTAL_SIZE
+        if problem is not None and (is_incremental or self._max_depth == 1):
             if problem not in self._searches:
-                self._searches[problem] = StumpSearch(self._columns, self._thread_count, is_incremental=True)
+                self._searches[problem] = StumpSearch(self._columns, self._thread_count, is_incremental=is_incremental)
             search = self._searches[problem]
         tree, leaves = grow_tree(
             self._columns,
