@@ -173,8 +173,10 @@ def check_resumption(command: list[object], output: Path, state_path: Path, *fla
     for _ in range(2):  # The first run may compile.
         output.unlink(missing_ok=True)
         start = time.perf_counter()
-        start_process(command).wait()
+        status = start_process(command).wait()
         durations.append(time.perf_counter() - start)
+        if not output.exists():
+            raise subprocess.CalledProcessError(status, command)
     expected, rng = output.read_bytes(), random.Random(0)
     kill_count = resumed_count = run_count = 0
     while kill_count < KILL_COUNT:
