@@ -60,9 +60,18 @@ def draw_children(rng, node_count):
     return children
 
 
-def draw_cascade(rng, kind, window_size, *, parents=(-1, 0, 1, 2, 3, 4), max_node_count=7, special_leaves=()):
+def draw_cascade(
+    rng,
+    kind,
+    window_size,
+    *,
+    parents=(-1, 0, 1, 2, 3, 4),
+    max_node_count=7,
+    special_leaves=(),
+    tree_count_range=(2, 12),
+):
     """`kind` is "lbp", or the kind of Haar weights: "usual", "integer" or "real"."""
-    tree_counts = rng.integers(2, 12, len(parents))
+    tree_counts = rng.integers(*tree_count_range, len(parents))
     sizes = rng.choice([1, 1, *range(1, max_node_count + 1)], tree_counts.sum())
     leaves = rng.integers(-8, 9, sizes.sum() + len(sizes)) / 7  # Coarse leaves make sums tie with thresholds.
     leaves[rng.choice(len(leaves), len(special_leaves), replace=False)] = special_leaves

@@ -8,6 +8,7 @@ from haarvest.cascade.stages import Stages
 from haarvest.cascade.trees import HaarTrees
 from haarvest.detection import plan
 from haarvest.detection.scan import HIT_SCORE, HIT_STAGE, ScanJob, get_scanner, run_scan
+from haarvest.detection.tree_stages import order_nodes
 from tests.detection import reference
 from tests.detection.random_cascades import draw_cascade, draw_image
 
@@ -71,6 +72,20 @@ def test_extreme_leaves_decide_as_in_float64(special_leaves):
     expected = reference.scan_level(cascade, image, 1)
     np.testing.assert_array_equal(scan_level(cascade, image, 1)[:, :3], expected[:, :3])
     assert len(expected) > 0
+
+
+@pytest.mark.parametrize("kind", ["usual", "lbp"])
+@pytest.mark.parametrize("parents", [CHAIN, TREE])
+def test_pruning_stages_of_one_tree_keeps_the_hits(kind, parents):
+    hit_count = pruned_count = 0
+    for seed in range(6):
+        rng = np.random.default_rng(seed)
+        options = {"parents": parents, "max_node_count": 12, "special_leaves": (np.nan,), "tree_count_range": (1, 3)}
+        cascade = draw_cascade(rng, kind, (24, 24), **options)
+        hit_count += assert_matches_reference(cascade, draw_image(rng, 90, 60), 2)
+        trees = cascade.classifiers
+        pruned_count += len(trees.children) - len(order_nodes(trees, cascade.stages, np.zeros(len(trees))).nodes)
+    assert hit_count > 0 and pruned_count > 0
 
 
 def test_a_bright_window_above_259_pixels_keeps_an_exact_sum_of_squares():

@@ -14,18 +14,18 @@ from numpy.typing import ArrayLike, NDArray
 from haarvest.boxes import Detections
 from haarvest.cascade.model import Cascade
 from haarvest.cascade.trees import Trees
-from haarvest.detection.candidates import create_candidates
 from haarvest.detection.options import DetectorOptions, resolve_options
-from haarvest.detection.pyramid import create_pyramid
 from haarvest.errors import ParameterError
 from haarvest.files import PathLike
 from haarvest.imaging.files import ImageLike, convert_to_array
-from haarvest.imaging.grayscale import convert_to_gray
 lazy from haarvest.detection.batch import ImageResult, detect_many
+lazy from haarvest.detection.candidates import create_candidates
+lazy from haarvest.detection.pyramid import create_pyramid
 lazy from haarvest.detection.rotation import detect_rotated, split_hits
 lazy from haarvest.detection.suppression import suppress_duplicates
 lazy from haarvest.detection.verifier import verify_detections
 lazy from haarvest.detection.windows import score_crops
+lazy from haarvest.imaging.grayscale import convert_to_gray
 
 
 class Detector:

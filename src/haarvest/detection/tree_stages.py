@@ -53,7 +53,7 @@ _STAGE_COLUMN_COUNT = 13
 
 
 class TreeOrder(NamedTuple):
-    """The nodes of all trees, in the order of evaluation.
+    """The nodes that can change a result, in the order of evaluation.
 
     Attributes:
         nodes: The node's index in `Trees`.
@@ -66,7 +66,7 @@ class TreeOrder(NamedTuple):
     nodes: NDArray[np.int64]
     is_negated: NDArray[np.bool_]
     columns: NDArray[np.int32]
-    starts: NDArray[np.int32]
+    starts: NDArray[np.int64]
     stage_rows: NDArray[np.int64]
 
     def set_row_ranges(self, row_size: int, *bounds: NDArray[Any]) -> None:
@@ -74,11 +74,15 @@ class TreeOrder(NamedTuple):
         self.stage_rows[:, _ROW_RANGES : _ROW_RANGES + len(bounds)] = np.transpose(bounds) * np.int64(row_size)
 
 
+def _find_leaf_stages(trees: Trees, stages: Stages) -> NDArray[np.int64]:
+    return np.arange(len(stages)).repeat(np.diff(stages.weak_starts)).repeat(np.diff(trees.node_starts) + 1)
+
+
 def _quantize_leaves(trees: Trees, stages: Stages) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """Return the (coarse, residual) words of each leaf, and the stage rows without the trees' base values."""
     tree_counts = np.diff(stages.weak_starts)
     leaf_starts = trees.node_starts[:-1] + np.arange(len(trees))
-    leaf_stages = np.arange(len(stages)).repeat(tree_counts).repeat(np.diff(trees.node_starts) + 1)
+    leaf_stages = _find_leaf_stages(trees, stages)
 
     def compute_bounds(values: NDArray[np.float64]) -> NDArray[np.float64]:
         return np.add.reduceat(np.maximum.reduceat(np.abs(values), leaf_starts), stages.weak_starts[:-1]) + 1
@@ -108,6 +112,28 @@ def _quantize_leaves(trees: Trees, stages: Stages) -> tuple[NDArray[np.int64], N
     return words, stage_rows
 
 
+def _list_layers(roots: NDArray[Any], children: NDArray[Any]) -> list[NDArray[Any]]:
+    """Return the nodes at each depth."""
+    layers = [roots]
+    while len(below := (candidates := children[layers[-1]])[candidates < len(children)]):
+        layers.append(below)
+    return layers
+
+
+def _prune_subtrees(trees: Trees, stages: Stages, children: NDArray[Any]) -> None:
+    """In a stage of one tree whose sum is not reported, replace each subtree whose leaves all pass, or all fail."""
+    leaf_stages = _find_leaf_stages(trees, stages)
+    is_decisive = ((np.diff(stages.weak_starts) == 1) & ~stages.is_leaf)[leaf_stages]
+    is_decisive &= np.abs(trees.leaves) < _INFINITE_LEAF
+    passes = trees.leaves >= (stages.thresholds - _THRESHOLD_EPSILON)[leaf_stages]
+    outcomes = np.r_[np.zeros(len(children)), is_decisive * np.where(passes, 1, -1)]
+    replacements = np.arange(len(outcomes))
+    for layer in reversed(_list_layers(trees.node_starts[:-1], children)):
+        children[layer] = replacements[children[layer]]
+        left, right = children[layer].T
+        replacements[layer] = np.where(outcomes[left] * outcomes[right] > 0, left, layer)
+
+
 def order_nodes(trees: Trees, stages: Stages, tree_keys: NDArray[Any]) -> TreeOrder:
     """Order the nodes of `trees`. Within a stage, trees are sorted by `tree_keys`."""
     words, stage_rows = _quantize_leaves(trees, stages)
@@ -117,9 +143,8 @@ def order_nodes(trees: Trees, stages: Stages, tree_keys: NDArray[Any]) -> TreeOr
     children = roots[node_trees] + np.where(
         trees.children > 0, trees.children, node_count + node_trees - trees.children
     )
-    layers = [roots]
-    while len(below := (candidates := children[layers[-1]])[candidates < node_count]):
-        layers.append(below)
+    _prune_subtrees(trees, stages, children)
+    layers = _list_layers(roots, children)
 
     sizes, bases = np.zeros(node_count + len(words), np.int64), np.r_[np.zeros((node_count, 2), np.int64), words]
     is_negated = np.zeros(node_count, np.bool_)
@@ -133,7 +158,8 @@ def order_nodes(trees: Trees, stages: Stages, tree_keys: NDArray[Any]) -> TreeOr
 
     tree_order = np.lexsort([tree_keys, np.arange(len(stages)).repeat(np.diff(stages.weak_starts))])
     positions, actions = np.zeros_like(sizes), np.zeros_like(sizes)
-    positions[roots[tree_order]] = tree_sizes[tree_order].cumsum() - 1
+    tree_starts = np.r_[0, sizes[roots[tree_order]].cumsum()]
+    positions[roots[tree_order]] = tree_starts[1:] - 1
     for layer in layers:
         has_subtree, offsets = sizes[secondary[layer]] > 0, actions[layer] & -LANE_COUNT
         actions[layer] |= has_subtree * _POPS
@@ -141,9 +167,10 @@ def order_nodes(trees: Trees, stages: Stages, tree_keys: NDArray[Any]) -> TreeOr
         actions[primary[layer]] = offsets + has_subtree * LANE_COUNT | _IS_CHILD
         positions[primary[layer]] = positions[layer] - 1
         positions[secondary[layer]] = positions[layer] - 1 - sizes[primary[layer]]
-    nodes = np.argsort(positions[:node_count])
+    nodes = np.concatenate(layers)
+    nodes = nodes[np.argsort(positions[nodes])]
     columns = np.c_[actions[:node_count], bases[primary] - bases[secondary]].astype(np.int32)
-    return TreeOrder(nodes, is_negated[nodes], columns[nodes], trees.node_starts[stages.weak_starts], stage_rows)
+    return TreeOrder(nodes, is_negated[nodes], columns[nodes], tree_starts[stages.weak_starts], stage_rows)
 
 
 @interface
