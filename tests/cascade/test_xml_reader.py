@@ -81,6 +81,7 @@ def test_special_leaves_load(tmp_path):
         (NEW_XML, "5 1 4 4", "3 1 4 4", r"line 19, .*is tilted and is outside"),
         (NEW_XML, "5 1 4 4", "5 3 4 4", r"line 19, .*is tilted and is outside"),
         (NEW_XML, "6 5 4 3 2.", "6 5 4 3 .Inf", r"line 20, .*is not finite"),
+        (NEW_XML, "6 5 4 3 2.", "6 5 4 3 3e38", r"line 20, .*must be below 1e\+18"),
         (NEW_XML, "6 5 4 3 2.", "6 5 4 3 2.</_><_>0 0 1 1 1.", r"line 20, .*1 to 3 rectangles"),
         (NEW_XML, "1. -1.", "1.", r"line 11, .*leafValues: .*one more leaf"),
         (NEW_XML, "0.125", "0,125", r"line 11, .*'0,125' is not a number"),

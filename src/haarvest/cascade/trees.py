@@ -6,6 +6,8 @@ from numpy.typing import NDArray
 
 from haarvest.cascade.validation import check_rows, check_shape, check_starts
 
+MAX_WEIGHT = 1e18  # so that a weighted sum fits float32, also in an enlarged window
+
 
 class Trees(msgspec.Struct, frozen=True, eq=False):
     """T trees with N nodes in total, each node with its own feature.
@@ -68,6 +70,8 @@ class HaarTrees(Trees, frozen=True, eq=False, tag="haar"):
         check_shape("classifiers.is_tilted", self.is_tilted, node_count)
         check_shape("classifiers.thresholds", self.thresholds, node_count)
         check_rows("classifiers.weights", self.weights, np.isfinite(self.weights), "is not finite")
+        problem = f"must be below {MAX_WEIGHT:g} in magnitude"
+        check_rows("classifiers.weights", self.weights, abs(self.weights) < MAX_WEIGHT, problem)
         check_rows("classifiers.thresholds", self.thresholds, ~np.isnan(self.thresholds), "is not a number")
 
         x, y, width, height = np.moveaxis(self.rectangles.astype(np.int64), -1, 0)
