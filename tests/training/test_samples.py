@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from haarvest.datasets import Dataset, LabelledImage
+from haarvest.datasets import Dataset, LabelledImage, read_dataset
 from haarvest.training.data import Geometry, load_training_data, select_scenes, split_training_data
 from haarvest.training.mosaics import create_scenes
 from haarvest.training.progress import Monitor
@@ -42,6 +42,13 @@ def test_flip_is_safe_only_along_an_axis_of_symmetry(count):
     objects = load_images(badges.create_scenes(count)).objects
     assert not is_flip_safe(objects, GEOMETRY, axis=0)
     assert is_flip_safe(objects, GEOMETRY, axis=1)
+
+
+def test_few_photographed_faces_are_rarely_turned_upside_down(data_directory):
+    images = [image for image in read_dataset(data_directory / "faces/photos").images[::3] if len(image.xyxy)]
+    objects = load_images(images).objects
+    decisions = [is_flip_safe(objects[start : start + 12], GEOMETRY, axis=1) for start in range(0, 600, 12)]
+    assert np.mean(decisions) < 0.15  # The linear classifier alone allows about 0.7.
 
 
 def test_flip_is_safe_if_both_orientations_occur():

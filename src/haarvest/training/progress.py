@@ -1,14 +1,16 @@
 """Progress reports, cancellation and the time limit of a training run."""
 
+import math
 import threading
 import time
 import warnings
 from collections.abc import Callable
+from numbers import Real
 from pathlib import Path
 
 import msgspec
 
-from haarvest.errors import HaarvestError
+from haarvest.errors import HaarvestError, ParameterError
 
 _PACKAGE_DIRECTORY = str(Path(__file__).parents[1])
 _REPORT_INTERVAL_SECONDS = 0.1
@@ -46,6 +48,13 @@ class Progress(msgspec.Struct, frozen=True, kw_only=True):
     false_positive_rate: float | None = None
     message: str | None = None
     is_warning: bool = False
+
+
+def check_time_limit(time_limit: float | None) -> float | None:
+    """Return `time_limit`, or raise `ParameterError` unless it is `None` or a positive number."""
+    if time_limit is not None and not (isinstance(time_limit, Real) and 0 < time_limit < math.inf):
+        raise ParameterError(f"time_limit={time_limit!r} must be a positive number of seconds")
+    return time_limit
 
 
 class Monitor:

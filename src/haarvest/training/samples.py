@@ -16,6 +16,7 @@ _LOW_CONTRAST_FRACTION = 0.2
 _MAX_CUT_FRACTION = 0.3  # of the window's side
 _CHUNK_SIZE = 1024
 _MAX_SYMMETRY_SAMPLES = 1000
+_MAX_ASYMMETRY = 0.11  # Faces have about 0.5 from top to bottom, and blood cells 0.01.
 
 
 class Augmentation(NamedTuple):
@@ -141,15 +142,25 @@ def describe_appearance(objects: Patches, geometry: Geometry) -> NDArray[np.floa
     return cells.reshape(len(crops), -1)
 
 
+def _sum_pair_products(vectors: NDArray[np.float64]) -> float:
+    """Return the sum of the dot products of all distinct pairs: the energy that `vectors` share."""
+    return float(np.square(vectors.sum(axis=0)).sum() - np.square(vectors).sum())
+
+
 def is_flip_safe(objects: Patches, geometry: Geometry, axis: int = 0) -> bool:
     """Return whether the objects, as a set, look the same when mirrored along `axis`, where 0 is x.
 
     A linear classifier tries to tell each object from its mirror image, given all the other objects. Mirroring is
     safe if its accuracy is near chance: the objects are symmetric, or they occur in both orientations.
+
+    With few objects that test is weak. Few classes are symmetric from top to bottom, so along y the objects' common
+    appearance must be nearly symmetric too.
     """
     subset = objects[:: math.ceil(len(objects) / _MAX_SYMMETRY_SAMPLES)]
-    vectors = describe_appearance(subset.add_mirrored(axis), geometry)
-    differences = (vectors[::2] - vectors[1::2]).astype(np.float64)
+    vectors = describe_appearance(subset.add_mirrored(axis), geometry).astype(np.float64)
+    differences, sums = vectors[::2] - vectors[1::2], vectors[::2] + vectors[1::2]
+    if axis == 1 and _sum_pair_products(differences) >= _MAX_ASYMMETRY * _sum_pair_products(sums):
+        return False
     differences /= np.sqrt(np.square(differences).mean(axis=0)) + 0.05
     is_correct = (differences * (differences.sum(axis=0) - differences)).sum(axis=1) > 0
     return bool(is_correct.mean() < min(0.7 + 0.8 / math.sqrt(len(subset)), 0.95))

@@ -3,7 +3,6 @@
 import math
 import threading
 from collections.abc import Callable
-from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +25,7 @@ from haarvest.training.inputs import (
 )
 from haarvest.training.method import Method, Status
 from haarvest.training.options import Profile, TrainingOptions, create_options
-from haarvest.training.progress import Monitor, Progress, TrainingInterrupted
+from haarvest.training.progress import Monitor, Progress, TrainingInterrupted, check_time_limit
 lazy from haarvest.training.classic.method import ClassicMethod
 lazy from haarvest.training.native.method import NativeMethod
 lazy from haarvest.training.verifier import train_verifier
@@ -78,8 +77,7 @@ def train_cascade(
     """
     settings = create_options({"profile": select_profile(output, profile), **options})
     thread_count = resolve_thread_count(threads)
-    if time_limit is not None and not (isinstance(time_limit, Real) and 0 < time_limit < math.inf):
-        raise ParameterError(f"time_limit={time_limit!r} must be a positive number of seconds")
+    check_time_limit(time_limit)
     if settings.verifier:
         require_extra("verifier", "torch")
     if checkpoint is None and output is not None:
@@ -106,6 +104,9 @@ def train_cascade(
         dataset = remove_undecodable_images(dataset, thread_count)
         raise_fatal_problems(dataset.problems)
         monitor.warn(format_problems(dataset.problems))
+        method = _create_method(dataset, settings, thread_count, monitor)
+    if checkpoint_file and (earlier_defaults := checkpoint_file.find_earlier_defaults(method.settings)):
+        settings = create_options(msgspec.structs.asdict(settings) | earlier_defaults)
         method = _create_method(dataset, settings, thread_count, monitor)
 
     run = _Run(method, settings, monitor, checkpoint_file)

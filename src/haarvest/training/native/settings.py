@@ -4,12 +4,13 @@ import math
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from haarvest.cascade.tables import CELL_SIZE, MAX_WINDOW_SIDE, MIN_WINDOW_SIDE
 from haarvest.datasets.model import Dataset
 from haarvest.errors import ParameterError
 from haarvest.imaging.channels import HALO
-from haarvest.training.data import Geometry, TrainingData, collect_object_sizes
+from haarvest.training.data import Geometry, Patches, TrainingData, collect_object_sizes
 from haarvest.training.native.clustering import count_shapes
 from haarvest.training.options import TrainingOptions
 from haarvest.training.schedule import derive_flips, interpolate_schedule, select_given_options
@@ -18,6 +19,8 @@ _MIN_OBJECT_SIDE, _MAX_OBJECT_SIDE = 24, 32  # pixels, for the geometric mean of
 _CONTEXT_FRACTION = 0.2  # of that mean, added to the object's width and height
 _MAX_ASPECT_RATIO = 12
 _MAX_CONTROLLED_DEVIATION = 16  # gray levels, between the objects' surroundings
+_MIN_SCENE_WEAK_COUNT = 640  # A longer model averages over more random samples, which counters overfitting.
+_SMALLEST_COUNT, _GAP_FACTOR, _MAX_ESTIMATED_MARGIN = 5, 1.5, 0.95
 
 # Each setting at 20, 500, 20,000 and 100,000 objects.
 _ENLARGEMENTS = (1.35, 1, 1, 1)  # Finer cells generalize better from few objects.
@@ -93,6 +96,11 @@ class NativeSettings(msgspec.Struct, frozen=True, kw_only=True):
     shared_weak_count: int = 32
 
 
+def _has_context(dataset: Dataset) -> bool:
+    """Return whether most objects are marked in larger images, and are not crops."""
+    return 2 * sum(image.is_crop for image in dataset) < dataset.object_count
+
+
 def derive_geometry(dataset: Dataset, options: TrainingOptions) -> Geometry:
     """Return the window and the object in it: the median shape, at the size of the smaller objects, with context."""
     sizes = collect_object_sizes(dataset).astype(np.float64)
@@ -104,12 +112,11 @@ def derive_geometry(dataset: Dataset, options: TrainingOptions) -> Geometry:
     object_size *= min(max(enlargement * small_side, _MIN_OBJECT_SIDE), 0.9 * MAX_WINDOW_SIDE / object_size.max())
     if options.object_size is not None:
         object_size = np.array(options.object_size, np.float64)
-    has_context = 2 * sum(image.is_crop for image in dataset) < len(sizes)
     extent = object_size
     if is_mixed:  # The window must hold the boxes of all branches.
         shapes = sizes / Geometry((0, 0), tuple(object_size)).compute_scales(sizes)[:, None]
         extent = np.quantile(shapes, 0.9, axis=0).clip(object_size, 0.9 * MAX_WINDOW_SIDE)
-    extent = extent + has_context * _CONTEXT_FRACTION * math.sqrt(object_size.prod())
+    extent = extent + _has_context(dataset) * _CONTEXT_FRACTION * math.sqrt(object_size.prod())
     width, height = options.window_size or (CELL_SIZE * np.rint(extent / CELL_SIZE).astype(int)).tolist()
     if any(side % CELL_SIZE or not MIN_WINDOW_SIDE <= side <= MAX_WINDOW_SIDE for side in (width, height)):
         raise ParameterError(
@@ -122,11 +129,15 @@ def derive_geometry(dataset: Dataset, options: TrainingOptions) -> Geometry:
     return Geometry((width, height), (object_width, object_height), HALO)
 
 
-def _has_constant_lighting(data: TrainingData) -> bool:
-    """Return whether absolute contrast is a reliable cue, as under a microscope. Crops may have been normalized."""
-    return bool(
-        data.is_in_scene.mean() > 0.5 and data.objects.pixels.mean(axis=(1, 2)).std() < _MAX_CONTROLLED_DEVIATION
-    )
+def _has_constant_lighting(objects: Patches) -> bool:
+    """Return whether absolute contrast is a reliable cue, as under a microscope."""
+    return bool(objects.pixels.mean(axis=(1, 2)).std() < _MAX_CONTROLLED_DEVIATION)
+
+
+def _estimate_size_margin(scales: NDArray[np.float64]) -> float:
+    """Return the size of the smallest future objects relative to the smallest known one, from the gaps above it."""
+    gaps = np.diff(np.log(np.sort(scales)[:_SMALLEST_COUNT]))
+    return min(math.exp(-_GAP_FACTOR * gaps.mean()), _MAX_ESTIMATED_MARGIN) if len(gaps) else 0.0
 
 
 def derive_settings(
@@ -135,14 +146,17 @@ def derive_settings(
     """Return the settings: the options that are given, and otherwise values that follow from the data."""
     values = interpolate_schedule(_SCHEDULE, len(data.objects))
     values |= interpolate_schedule(_REGULARIZATION_SCHEDULE, len(data.objects), _REGULARIZATION_COUNTS)
-    if not _has_constant_lighting(data):
+    if has_context := _has_context(dataset):
+        values["weak_count"] = max(values["weak_count"], _MIN_SCENE_WEAK_COUNT)
+    if not (has_context and _has_constant_lighting(data.objects)):  # Crops may have been normalized.
         values["mixed_fraction"] = 0.0
+    scales = geometry.compute_scales(collect_object_sizes(dataset))
+    values["size_margin"] = max(values["size_margin"], _estimate_size_margin(scales))
     values["branch_count"] = count_shapes(data.objects.sizes)
     values |= derive_flips(data.objects, geometry, options)
     values |= select_given_options(options, NativeSettings)
     # A stray tiny box must not make every scan enlarge its image, so the smallest 0.5% are left out.
-    scales = values["size_margin"] * geometry.compute_scales(collect_object_sizes(dataset))
-    scale = float(np.quantile(scales, 0.005, method="lower").clip(0.25, 1))
+    scale = float(np.quantile(values["size_margin"] * scales, 0.005, method="lower").clip(0.25, 1))
     min_size = round(geometry.object_size[0] * scale, 2), round(geometry.object_size[1] * scale, 2)
     values |= {"window_size": geometry.window_size, "object_size": geometry.object_size, "min_size": min_size}
     return NativeSettings(**values)

@@ -1,0 +1,39 @@
+import dataclasses
+
+import numpy as np
+import pytest
+
+from haarvest.datasets import Dataset, LabelledImage
+from haarvest.training.data import load_training_data
+from haarvest.training.native.settings import derive_geometry, derive_settings
+from haarvest.training.options import TrainingOptions
+from haarvest.training.progress import Monitor
+
+PIXELS = np.full((80, 80), 128, np.uint8)
+
+
+def derive_defaults(images):
+    dataset, options = Dataset(images), TrainingOptions()
+    geometry = derive_geometry(dataset, options)
+    data = load_training_data(dataset, geometry, np.random.default_rng(0), 1, Monitor())
+    return derive_settings(dataset, data, geometry, options)
+
+
+def create_scenes(sides):
+    return [LabelledImage.create(PIXELS, [(5, 5, 5 + side, 5 + side)]) for side in sides]
+
+
+@pytest.mark.parametrize(
+    ("sides", "expected"), [([30], 0.75), ([30] * 8, 0.95), (30 * 1.1 ** np.arange(8), 1.1**-1.5), ([20, 40, 70], 0.75)]
+)
+def test_size_margin_follows_the_gaps_between_the_smallest_objects(sides, expected):
+    assert derive_defaults(create_scenes(sides)).size_margin == pytest.approx(expected)
+
+
+def test_objects_in_incomplete_images_count_as_scenes_and_crops_do_not():
+    scenes = create_scenes([30] * 20)
+    incomplete = [dataclasses.replace(image, is_complete=False) for image in scenes[2:]]
+    marked = derive_defaults(scenes[:2] + incomplete)
+    assert (marked.mixed_fraction, marked.weak_count) == (0.15, 640)
+    cropped = derive_defaults([LabelledImage.create(PIXELS, is_crop=True)] * 20)
+    assert (cropped.mixed_fraction, cropped.weak_count) == (0, 256)
