@@ -12,8 +12,8 @@ import statistics
 import tempfile
 import time
 import timeit
-from collections import Counter
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,14 +22,15 @@ import typer
 
 from benchmarks.common import describe_machine, get_data_directory
 from benchmarks.datasets import write_images
-from haarvest import Detector, train_cascade
+from haarvest import Detector
 from haarvest.boxes import compute_iou
 from haarvest.datasets import Dataset, LabelledImage, read_dataset, write_dataset
 from haarvest.evaluation import score_detections
 from haarvest.evaluation.matching import IGNORED, match_detections
 from haarvest.studio.labels import MAX_DISTINCT_IOU, Box, BoxKind, Edit, ImageLabels
 from haarvest.studio.project import Project
-from haarvest.studio.selection import Proposal, create_proposals, select_proposals
+from haarvest.studio.rounds import train_detector
+from haarvest.studio.selection import Proposal, Ranking, create_proposals, group_boxes
 from haarvest.studio.session import Session
 
 INITIAL_IMAGE_COUNT = 5
@@ -37,27 +38,26 @@ INITIAL_OBJECT_COUNT = 8
 
 
 class Task(NamedTuple):
-    """`budgets` are the action counts, beyond the initial images, after which each strategy trains."""
+    """The budgets are the action counts, beyond the initial images, after which each strategy trains."""
 
     path: str
     label: str
     pool_count: int
     test_count: int
-    budgets: tuple[int, ...]
+    seed_count: int
+    review_budgets: tuple[int, ...]
+    random_budgets: tuple[int, ...]
 
 
 TASKS = {
-    "platelets": Task("formats/voc-blood", "Platelets", 70, 50, (24, 48, 96)),
-    "wbc": Task("formats/voc-blood", "WBC", 70, 50, (24, 48, 96)),
-    "faces": Task("faces/photos", "face", 300, 150, (48, 96, 192)),
+    "platelets": Task("formats/voc-blood", "Platelets", 70, 50, 8, (24, 48), (24, 48, 112)),
+    "wbc": Task("formats/voc-blood", "WBC", 70, 50, 8, (24, 48), (24, 48, 112)),
+    "faces": Task("faces/photos", "face", 300, 250, 4, (24, 48, 96), (48, 112, 208, 400)),
 }
 
 
 class Point(NamedTuple):
-    """`actions` has a key per proposal; in `inputs`, one key answers the majority of a page."""
-
-    actions: float
-    inputs: float
+    action_count: int
     average_precision: float
 
 
@@ -65,15 +65,14 @@ def read_task(name: str) -> Dataset:
     return read_dataset(get_data_directory() / TASKS[name].path, TASKS[name].label)
 
 
-def answer_proposal(proposal: Proposal, truth: LabelledImage) -> BoxKind | None:
-    """Return a careful person's answer, or `None` in an ignored region, where the true labels have none."""
+def answer_proposal(proposal: Proposal, truth: LabelledImage) -> BoxKind:
+    """Return a careful person's answer. It is Unsure for a badly placed box, and in an ignored region."""
     xyxy = np.array([proposal.xyxy])
     outcome = match_detections(xyxy, truth)[0]
     if outcome >= 0:
         return "object"
-    if (compute_iou(xyxy, truth.xyxy) > MAX_DISTINCT_IOU).any():
-        return "ignored"
-    return None if outcome == IGNORED else "rejected"
+    is_unsure = outcome == IGNORED or (compute_iou(xyxy, truth.xyxy) > MAX_DISTINCT_IOU).any()
+    return "ignored" if is_unsure else "rejected"
 
 
 class Simulation:
@@ -82,71 +81,68 @@ class Simulation:
     def __init__(self, pool: list[LabelledImage], test: Dataset, seed: int) -> None:
         self.pool, self.test, self.seed = pool, test, seed
         self.labels: dict[int, ImageLabels] = {}
-        self.actions = self.inputs = 0
-        self.candidates: list[Proposal] = []
+        self.inferred: list[Proposal] = []
+        self.action_count = 0
 
     def label_image(self) -> None:
-        """Draw each box of the next incomplete image and press Complete. Its ignored regions cost nothing."""
-        index = next(i for i in range(len(self.pool)) if i not in self.labels or not self.labels[i].is_complete)
-        self.labels[index] = ImageLabels.convert_from(self.pool[index])
-        self.actions += len(self.pool[index].xyxy) + 1
-        self.inputs += len(self.pool[index].xyxy) + 1
+        """Draw each box of the next image and press Complete. Its ignored regions cost nothing."""
+        image = self.pool[len(self.labels)]
+        self.labels[len(self.labels)] = ImageLabels.convert_from(image)
+        self.action_count += len(image.xyxy) + 1
 
-    def review_page(self) -> bool:
-        """Answer one page, and return whether it had any proposal."""
-        kinds: Counter[BoxKind] = Counter()
-        for proposal in select_proposals(self.candidates, self.labels):
-            truth = self.pool[proposal.index]
-            kind = answer_proposal(proposal, truth)
-            assert kind is not None
-            labels = self.labels.get(proposal.index, ImageLabels(truth.size))
-            self.labels[proposal.index] = labels.apply_edit(Edit(proposal.index, (Box(proposal.xyxy, kind),)))
-            kinds[kind] += 1
-        majority_count = max(kinds["object"], kinds["rejected"])
-        self.actions += kinds.total()
-        self.inputs += kinds.total() - max(majority_count - 1, 0)
-        return kinds.total() > 0
+    def add_boxes(self, labels: dict[int, ImageLabels], index: int, boxes: tuple[Box, ...]) -> None:
+        labels[index] = labels.get(index, ImageLabels(self.pool[index].size)).apply_edit(Edit(index, boxes))
 
-    def train_detector(self) -> Detector:
-        images = [
-            dataclasses.replace(labels.create_image("", "object"), path=None, pixels=self.pool[index].pixels)
-            for index, labels in self.labels.items()
-        ]
-        return Detector(train_cascade(Dataset(images), seed=self.seed), min_confidence=0)
-
-    def scan_pool(self, detector: Detector) -> None:
-        self.candidates = [
+    def review_proposals(self, detector: Detector, action_count: int) -> None:
+        """Answer pages of the proposals of `detector`, with one key each, up to `action_count` actions in total."""
+        candidates = [
             proposal
-            for index, truth in enumerate(self.pool)
-            for proposal in create_proposals(index, detector.detect(truth.read_pixels()))
-            if answer_proposal(proposal, truth) is not None
+            for index, image in enumerate(self.pool)
+            for proposal in create_proposals(index, detector.detect(image.read_pixels()))
         ]
+        while self.action_count < action_count and (
+            page := Ranking(candidates, self.labels, self.inferred).select_page()
+        ):
+            for proposal in page:
+                box = Box(proposal.xyxy, answer_proposal(proposal, self.pool[proposal.index]))
+                self.add_boxes(self.labels, proposal.index, (box,))
+            self.action_count += len(page)
+        self.inferred = Ranking(candidates, self.labels, self.inferred).infer_objects()
 
-    def measure_detector(self, detector: Detector) -> Point:
+    def run_round(self) -> tuple[Detector, Point]:
+        """Train as the studio does, except that no image is held out, and measure on the test images."""
+        labels = dict(self.labels)
+        for index, boxes in group_boxes(self.inferred).items():
+            self.add_boxes(labels, index, boxes)
+        images = [
+            dataclasses.replace(image.create_image("", "object"), path=None, pixels=self.pool[index].pixels)
+            for index, image in labels.items()
+        ]
+        detector = train_detector(Dataset(images), threads=1, seed=self.seed)
         detections = [detector.detect(image.read_pixels()) for image in self.test]
-        return Point(self.actions, self.inputs, score_detections(self.test, detections).average_precision)
+        return detector, Point(self.action_count, score_detections(self.test, detections).average_precision)
 
 
-def simulate_seed(task: Task, images: list[LabelledImage], seed: int) -> dict[str, list[Point]]:
-    """Return each strategy's curve. Both start from the same images and model, and train equally often."""
+def simulate_seed(name: str, seed: int) -> dict[str, list[Point]]:
+    """Return each strategy's curve. Both start from the same images and model."""
+    task, images = TASKS[name], read_task(name).images
     images = [images[index] for index in np.random.default_rng(seed).permutation(len(images))]
+    images = [dataclasses.replace(image, pixels=image.read_gray()) for image in images]
     review = Simulation(images[-task.pool_count :], Dataset(images[: task.test_count]), seed)
-    while len(review.labels) < INITIAL_IMAGE_COUNT or review.actions - len(review.labels) < INITIAL_OBJECT_COUNT:
+    while len(review.labels) < INITIAL_IMAGE_COUNT or review.action_count - len(review.labels) < INITIAL_OBJECT_COUNT:
         review.label_image()
-    detector = review.train_detector()
-    initial = review.measure_detector(detector)
+    detector, initial = review.run_round()
     random = copy.copy(review)
     random.labels = dict(review.labels)
     curves = {"random": [initial], "review": [initial]}
-    for budget in task.budgets:
-        while random.actions < initial.actions + budget:
+    for budget in task.random_budgets:
+        while random.action_count < initial.action_count + budget and len(random.labels) < task.pool_count:
             random.label_image()
-        curves["random"].append(random.measure_detector(random.train_detector()))
-        review.scan_pool(detector)
-        while review.actions < initial.actions + budget and review.review_page():
-            pass
-        detector = review.train_detector()
-        curves["review"].append(review.measure_detector(detector))
+        curves["random"].append(random.run_round()[1])
+    for budget in task.review_budgets:
+        review.review_proposals(detector, initial.action_count + budget)
+        detector, point = review.run_round()
+        curves["review"].append(point)
     return curves
 
 
@@ -163,21 +159,23 @@ app = typer.Typer()
 
 
 @app.command("simulate")
-def compare_strategies(task_names: list[str], seed_count: int = 3) -> None:
-    """Print the mean curves, and the cost of reaching the best average precision of the random strategy."""
+def compare_strategies(task_names: list[str], first_seed: int = 0) -> None:
+    """Print the mean curves, and what random labelling needs to equal each round of review."""
     for name in task_names:
-        images = [dataclasses.replace(image, pixels=image.read_gray()) for image in read_task(name)]
-        runs = []
-        for seed in range(seed_count):
-            runs.append(simulate_seed(TASKS[name], images, seed))
-            for strategy, curve in runs[-1].items():
-                print(f"{name}, seed {seed}, {strategy}: {np.round(curve, 3).tolist()}", flush=True)
-        means = {strategy: np.mean([run[strategy] for run in runs], axis=0) for strategy in runs[0]}
-        target = means["random"][:, 2].max()
-        for strategy, curve in means.items():
-            actions, inputs = (compute_cost(curve[:, column], curve[:, 2], target) for column in (0, 1))
-            print(f"{name}, mean (actions, inputs, AP), {strategy}: {curve.round(3).tolist()}")
-            print(f"{name}: {strategy} reaches AP {target:.3f} with {actions:.0f} actions or {inputs:.0f} inputs")
+        seeds = range(first_seed, first_seed + TASKS[name].seed_count)
+        with ProcessPoolExecutor() as executor:
+            runs = list(executor.map(functools.partial(simulate_seed, name), seeds))
+        curves = {strategy: np.array([run[strategy] for run in runs]) for strategy in runs[0]}
+        for strategy, points in curves.items():
+            errors = points[..., 1].std(axis=0, ddof=1) / np.sqrt(len(runs))
+            cells = (f"{n:.0f}: {ap:.3f} ± {e:.3f}" for (n, ap), e in zip(points.mean(axis=0), errors, strict=True))
+            print(f"{name}, {strategy} (actions: mean AP ± standard error): {'; '.join(cells)}")
+        for action_count, target in curves["review"].mean(axis=0)[1:]:
+            cost = compute_cost(*curves["random"].mean(axis=0).T, target)
+            ratio = cost / action_count
+            print(
+                f"{name}, AP {target:.3f}: review {action_count:.0f}, random {cost:.0f}, ratio {ratio:.1f}", flush=True
+            )
 
 
 @contextlib.contextmanager

@@ -40,5 +40,17 @@ def drag_mouse(page, x0, y0, x1, y1, button="left"):
     page.mouse.up(button=button)
 
 
+def drop_file(page, selector, path):
+    transfer = page.evaluate_handle(
+        """([bytes, name]) => {
+            const transfer = new DataTransfer();
+            transfer.items.add(new File([new Uint8Array(bytes)], name));
+            return transfer;
+        }""",
+        [list(path.read_bytes()), path.name],
+    )
+    page.dispatch_event(selector, "drop", {"dataTransfer": transfer})
+
+
 def wait_until_saved(page):
     expect(page.locator("#save-state")).to_have_text("Saved")

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from tests.studio.page import (
     CHROMIUM_PATH,
     convert_to_screen,
     drag_mouse,
+    drop_file,
     launch_browser,
     wait_for_image,
     wait_until_saved,
@@ -122,6 +124,19 @@ def test_names_are_text_and_a_long_list_has_few_rows(open_page, photo_directory)
         expect(page.locator(".image-row")).to_have_count(10)
 
 
+def test_damaged_image_cannot_be_labelled(open_page, photo_directory):
+    path = photo_directory / "garden_001.jpg"
+    path.write_bytes(path.read_bytes()[:2000])
+    with serve_directory(photo_directory) as client:
+        page = open_page(client.url)
+        page.keyboard.press("ArrowRight")
+        expect(page.locator("#notice")).to_contain_text("garden_001.jpg is damaged")
+        expect(page.locator("#mark-empty")).to_be_disabled()
+        page.keyboard.press("ArrowRight")
+        expect(page.locator("#mark-empty")).to_be_enabled()
+        expect(page.locator("#notice")).to_be_hidden()
+
+
 def review_cards(page, proposals, truth):
     """Answer each card with one key, and return the number that were accepted."""
     expect(page.locator(".card")).to_have_count(len(proposals))
@@ -144,12 +159,12 @@ def train_round(page, number):
 def test_whole_loop_from_unlabelled_photos_to_a_downloaded_model(open_page, photo_directory, truth, tmp_path):
     with serve_directory(photo_directory, "ladybird") as client:
         page = open_page(client.url)
-        for index, boxes in enumerate(truth[:6]):
+        for index, boxes in enumerate(truth[:10]):
             wait_for_image(page, f"garden_{index:03}.jpg")
             for box in boxes:
                 drag_mouse(page, *box)
             page.keyboard.press("Enter")
-        drawn_count = sum(map(len, truth[:6]))
+        drawn_count = sum(map(len, truth[:10]))
 
         page.get_by_role("link", name="Review").click()
         train_round(page, 1)
@@ -164,6 +179,8 @@ def test_whole_loop_from_unlabelled_photos_to_a_downloaded_model(open_page, phot
         first, second = client.call_api("status")["rounds"]
         assert (first["object_count"], second["object_count"]) == (drawn_count, drawn_count + accepted_count)
         assert second["rejected_count"] == len(proposals) - accepted_count
+        assert first["inferred_count"] == 0 < second["inferred_count"]
+        assert client.call_api("status")["object_count"] == second["object_count"]  # Inferred objects are not saved.
         assert second["average_precision"] > 0.6
 
         image, boxes = create_photo(seed=1000)
@@ -179,6 +196,15 @@ def test_whole_loop_from_unlabelled_photos_to_a_downloaded_model(open_page, phot
         for threshold in (1, 0.5, 0):
             page.locator("#confidence").fill(str(threshold))
             expect(page.locator("#detections rect")).to_have_count(int((candidates.confidence >= threshold).sum()))
+
+        image.save(tmp_path / "scan.tif")
+        (tmp_path / "damaged.png").write_bytes((tmp_path / "new.png").read_bytes()[:2000])
+        page.evaluate("addEventListener('unhandledrejection', (event) => event.preventDefault())")
+        drop_file(page, "#try-view", tmp_path / "damaged.png")
+        expect(page.locator("#notice")).to_contain_text(re.compile("damaged.png: .* truncated"))
+        drop_file(page, "#try-view", tmp_path / "scan.tif")
+        expect(page.locator("#try-result")).to_contain_text(f"scan.tif: {len(candidates)} detections")
+        expect(page.locator("#notice")).to_be_hidden()
 
         page.get_by_role("button", name="Start webcam").click()
         expect(page.locator("#photo")).to_have_attribute("width", "640")

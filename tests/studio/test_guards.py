@@ -75,7 +75,7 @@ def test_links_that_leave_the_directory_are_not_served(photo_directory, tmp_path
             assert (response.status, b"outside the directory" in response.body) == (400, True)
 
 
-@pytest.mark.parametrize("route", ["detections", "edits"])
+@pytest.mark.parametrize("route", ["detections", "jpeg", "edits"])
 def test_large_upload_is_refused_before_it_is_sent(client, route):
     response = client.send_request(f"api/{route}", "POST", headers={"Content-Length": str(MAX_UPLOAD_SIZE + 1)})
     assert response.status == 413
@@ -84,6 +84,7 @@ def test_large_upload_is_refused_before_it_is_sent(client, route):
 def test_upload_in_another_format_is_refused(client):
     buffer = io.BytesIO()
     Image.new("RGB", (8, 8)).save(buffer, "EPS")
-    for body in (buffer.getvalue(), b"text", b""):
-        response = client.send_request("api/detections", "POST", body)
-        assert (response.status, b"JPEG" in response.body) == (400, True)
+    for body, reason in [(buffer.getvalue(), b"EPS format"), (b"text", b"not a supported image"), (b"", b"is empty")]:
+        for route in ("detections", "jpeg"):
+            response = client.send_request(f"api/{route}", "POST", body)
+            assert (response.status, reason in response.body) == (400, True)

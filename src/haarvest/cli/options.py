@@ -3,6 +3,7 @@
 import functools
 import inspect
 import math
+import re
 from collections.abc import Callable
 from typing import Annotated, Any
 
@@ -14,6 +15,7 @@ from haarvest.errors import ParameterError
 
 DEFAULT_MODEL = "face"
 MODEL_HELP = f"A .json or .xml model file, or a bundled model: {', '.join(list_bundled_models())}."
+_SECONDS_PER_UNIT = {"": 1, "s": 1, "m": 60, "h": 3600}
 _THREADS_HELP = "The number of threads; by default one per CPU."
 
 ModelOption = Annotated[str, typer.Option("--model", "-m", metavar="NAME|FILE", help=MODEL_HELP)]
@@ -32,6 +34,15 @@ type DetectorOptions = dict[str, Any]
 
 def _declare_flag(help_text: str, *names: str, metavar: str | None = None) -> Any:
     return typer.Option(*names, help=help_text, metavar=metavar, rich_help_panel="Detector (defaults: the model's)")
+
+
+def parse_time_limit(text: str | None) -> float | None:
+    """Return the seconds that the value of --time-limit states."""
+    if text is None:
+        return None
+    if not (match := re.fullmatch(r"(\d+\.?\d*|\.\d+)([smh]?)", text)):
+        raise ParameterError(f"--time-limit {text!r} must be a duration, such as 90, 90s, 5m or 1.5h")
+    return float(match[1]) * _SECONDS_PER_UNIT[match[2]]
 
 
 def parse_size(flag: str, text: str | None) -> int | tuple[int, ...] | None:

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from haarvest.cli.console import print_message
+from haarvest.cli.options import ThreadsOption, parse_time_limit
 lazy from haarvest.studio.server import run_studio
 
 
@@ -19,8 +20,10 @@ def run(
     ] = None,
     port: Annotated[int, typer.Option(min=0, max=65535, help="The loopback port; 0 chooses a free one.")] = 0,
     browser: Annotated[bool, typer.Option(help="Open the page in the default browser.")] = True,
-    time_limit: Annotated[float | None, typer.Option(metavar="SECONDS", help="Limit each training run.")] = None,
-    threads: Annotated[int | None, typer.Option(help="The number of threads; by default one per CPU.")] = None,
+    time_limit: Annotated[
+        str | None, typer.Option(metavar="DURATION", help="Limit each training run, such as 90s or 5m.")
+    ] = None,
+    threads: ThreadsOption = None,
 ) -> None:
     """Label photos, train a detector and review its proposals, in a browser.
 
@@ -32,7 +35,7 @@ def run(
         annotations=annotations,
         port=port,
         open_browser=browser,
-        time_limit=time_limit,
+        time_limit=parse_time_limit(time_limit),
         threads=threads,
         on_message=print_message,
     )

@@ -3,7 +3,6 @@
 import contextlib
 import inspect
 import math
-import re
 import sys
 from collections.abc import Callable, Iterator
 from datetime import timedelta
@@ -15,8 +14,7 @@ import typer
 lazy from rich import console, progress
 
 from haarvest.cli.console import EXIT_INTERRUPTED, cancel_on_signals, print_message
-from haarvest.cli.options import ThreadsOption, parse_size
-from haarvest.errors import ParameterError
+from haarvest.cli.options import ThreadsOption, parse_size, parse_time_limit
 from haarvest.training.options import describe_options
 from haarvest.training.progress import Progress, TrainingInterrupted
 lazy from haarvest.training.train import train_cascade
@@ -28,13 +26,6 @@ _PANELS = {
     "verifier": "Verifier (defaults: derived from the data)",
 }
 _MAX_USEFUL_FALSE_POSITIVE_RATE = 0.05
-_SECONDS_PER_UNIT = {"": 1, "s": 1, "m": 60, "h": 3600}
-
-
-def _parse_duration(text: str) -> float:
-    if not (match := re.fullmatch(r"(\d+\.?\d*|\.\d+)([smh]?)", text)):
-        raise ParameterError(f"--time-limit {text!r} must be a duration, such as 90, 90s, 5m or 1.5h")
-    return float(match[1]) * _SECONDS_PER_UNIT[match[2]]
 
 
 def _format_percentage(fraction: float) -> str:
@@ -169,7 +160,7 @@ def run(
                 output=output,
                 checkpoint=checkpoint,
                 restart=restart,
-                time_limit=None if time_limit is None else _parse_duration(time_limit),
+                time_limit=parse_time_limit(time_limit),
                 threads=threads,
                 on_progress=show_report,
                 cancel=cancel,

@@ -1,6 +1,5 @@
 """The studio's HTTP interface: JSON routes under /api, and the static page."""
 
-import io
 import mimetypes
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,9 +8,9 @@ import msgspec
 from fastapi import Depends, FastAPI, Query, Request
 from fastapi.responses import FileResponse, PlainTextResponse, Response
 from fastapi.staticfiles import StaticFiles
-from PIL import Image
 
 from haarvest.errors import HaarvestError, ImageError, ParameterError
+from haarvest.imaging.files import convert_to_array
 from haarvest.studio.labels import MAX_DISTINCT_IOU, Edit, ImageLabels
 from haarvest.studio.previews import render_crop, render_preview
 from haarvest.studio.session import Session
@@ -19,7 +18,6 @@ from haarvest.studio.session import Session
 MAX_UPLOAD_SIZE = 32 * 2**20
 _MAX_PREVIEW_SIDE = 4096
 _MAX_COORDINATE = 2**24
-_UPLOAD_FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "GIF", "BMP")  # The formats that browsers display.
 
 
 async def _read_body(request: Request) -> bytes:
@@ -112,11 +110,12 @@ def _add_model_routes(app: FastAPI, session: Session) -> None:
 
     @app.post("/api/detections")
     def detect_in_upload(body: _Body) -> Response:
-        try:
-            image = Image.open(io.BytesIO(body), formats=_UPLOAD_FORMATS)
-        except Exception as error:  # Pillow raises many types of exception for a malformed header.
-            raise ImageError(f"The upload is too large or not one of: {', '.join(_UPLOAD_FORMATS)}.") from error
-        return _respond_json(session.detect_objects(image))
+        pixels = convert_to_array(body)
+        return _respond_json({"size": pixels.shape[1::-1], "detections": session.detect_objects(pixels)})
+
+    @app.post("/api/jpeg")
+    def render_upload(body: _Body) -> Response:
+        return _respond_jpeg(render_preview(body, _MAX_PREVIEW_SIDE))
 
     @app.get("/api/model")
     def download_model() -> Response:

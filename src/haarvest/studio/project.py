@@ -2,7 +2,7 @@
 
 import math
 import urllib.parse
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -15,6 +15,7 @@ from haarvest.errors import DatasetError, ImageError, OutputError, ParameterErro
 from haarvest.files import PathLike
 from haarvest.imaging.files import iterate_image_files, read_image_size
 from haarvest.studio.labels import Edit, ImageLabels
+from haarvest.studio.selection import Proposal, group_boxes
 from haarvest.studio.store import LabelsByName, LabelStore
 
 _LABELS_FILE_NAME = "labels.json"
@@ -96,6 +97,12 @@ class Project:
             raise OutputError(f"cannot use {path}: it is, or lies under, a symbolic link")
         return path
 
+    def get_model_path(self) -> Path:
+        return self.get_output_path("model.json")
+
+    def get_history_path(self) -> Path:
+        return self.get_output_path("rounds.json")
+
     def get_image_path(self, index: int) -> Path:
         """Return the path of an image. Links are checked on every call, because they can change."""
         if not 0 <= index < len(self.names):
@@ -126,13 +133,25 @@ class Project:
 
         return self.store.update_labels(compute_changes)
 
-    def create_dataset(self) -> Dataset:
-        """Return the labelled images. One that is unreadable, or has changed size, is skipped and reported."""
+    def collect_labels(self) -> dict[int, ImageLabels]:
+        """Return a snapshot of the labelled images, by index."""
+        labels_by_name = self.store.labels
+        return {index: labels_by_name[name] for index, name in enumerate(self.names) if name in labels_by_name}
+
+    def create_dataset(self, inferred: Iterable[Proposal] = ()) -> Dataset:
+        """Return the labelled images, with the `inferred` objects added.
+
+        An image that is unreadable, or has changed size, is skipped and reported.
+        """
         labels_by_name, images, problems = self.store.labels, [], []
+        inferred_boxes = group_boxes(inferred)
         for index, name in enumerate(self.names):
-            if labels := labels_by_name.get(name):
+            if name in labels_by_name or index in inferred_boxes:
                 try:
                     path = self.get_image_path(index)
+                    labels = self.get_labels(index, labels_by_name).apply_edit(
+                        Edit(index, inferred_boxes.get(index, ()))
+                    )
                     if (size := read_image_size(path)) != labels.size:
                         raise ImageError(f"it was labelled at the size {labels.size}, but now has {size}")
                     images.append(labels.create_image(path, self.label))

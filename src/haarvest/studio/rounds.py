@@ -4,6 +4,7 @@ import threading
 import zlib
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -17,13 +18,19 @@ lazy from haarvest.evaluation import score_detections
 lazy from haarvest.training.train import train_cascade
 
 FORMAT_VERSION = 1
+_QUICK_WEAK_COUNT, _MAX_QUICK_OBJECT_COUNT = 320, 1000
 _VALIDATION_PERIOD = 5  # One complete image in this many is held out.
+_MIN_VALIDATION_OBJECT_COUNT = 4  # A figure from fewer objects is noise, so training gets those images.
 
 
 class Round(msgspec.Struct, frozen=True, kw_only=True):
-    """The label counts of a round, held-out images included, and its model's quality on those."""
+    """The label counts of a round, held-out images included, and its model's quality on those.
+
+    `inferred_count` is the number of further objects that had no label.
+    """
 
     object_count: int
+    inferred_count: int = 0
     rejected_count: int
     validation_image_count: int
     validation_object_count: int
@@ -69,26 +76,37 @@ def split_dataset(dataset: Dataset) -> tuple[Dataset, Dataset]:
     for has_objects in (True, False):
         images = [image for image in dataset if image.is_complete and bool(image.labels) == has_objects]
         validation += sorted(images, key=hash_name)[: len(images) // _VALIDATION_PERIOD]
+    if Dataset(validation).object_count < _MIN_VALIDATION_OBJECT_COUNT:
+        validation = []
     held_out = set(validation)
     return Dataset([image for image in dataset if image not in held_out], dataset.problems), Dataset(validation)
 
 
+def train_detector(dataset: Dataset, *, threads: int | None, **options: Any) -> Detector:
+    """Return a detector that reports every candidate. For few objects it is shorter than usual, to save time."""
+    if dataset.object_count <= _MAX_QUICK_OBJECT_COUNT:
+        options["weak_count"] = _QUICK_WEAK_COUNT
+    return Detector(train_cascade(dataset, threads=threads, **options), min_confidence=0, threads=threads)
+
+
 def run_round(
     dataset: Dataset,
+    inferred_count: int,
     *,
     time_limit: float | None,
     threads: int | None,
     on_progress: Callable[[Progress], None],
     cancel: threading.Event,
 ) -> tuple[Detector, Round]:
-    """Return a detector that reports every candidate, and the round's record.
+    """Return the detector and the round's record.
+
+    `inferred_count` of the objects in `dataset` are inferred, not labelled.
 
     Raises:
         TrainingInterrupted: `cancel` is set.
     """
     training, validation = split_dataset(dataset)
-    cascade = train_cascade(training, time_limit=time_limit, threads=threads, on_progress=on_progress, cancel=cancel)
-    detector = Detector(cascade, min_confidence=0, threads=threads)
+    detector = train_detector(training, time_limit=time_limit, threads=threads, on_progress=on_progress, cancel=cancel)
     monitor, detections = Monitor(on_progress, cancel), {}
     monitor.update(phase="validating", fraction=1.0)
     for image in validation:
@@ -101,7 +119,8 @@ def run_round(
     validation = Dataset(list(detections))
     average_precision = score_detections(validation, list(detections.values())).average_precision
     return detector, Round(
-        object_count=dataset.object_count,
+        object_count=dataset.object_count - inferred_count,
+        inferred_count=inferred_count,
         rejected_count=sum(len(image.rejected) for image in dataset),
         validation_image_count=len(validation),
         validation_object_count=validation.object_count,

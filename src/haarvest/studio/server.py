@@ -79,7 +79,7 @@ def run_studio(
         server = StudioServer(session, port)
         if project.problems:
             on_message(format_problems(project.problems))
-        on_message(f"Labelling {project.label!r} in {len(project.names):,} images. Labels: {project.store.path}")
+        on_message(f"Class: {project.label!r}. Images: {len(project.names):,}. Labels: {project.store.path}")
         on_message(f"Open {server.url} (Ctrl-C stops the studio)")
         session.start_warm_up()
         if open_browser:

@@ -16,8 +16,8 @@ from haarvest.imaging.files import ImageLike
 from haarvest.parallel import resolve_thread_count
 from haarvest.studio.project import Project
 from haarvest.studio.rounds import check_trainable, compile_kernels, read_rounds, run_round, write_rounds
-from haarvest.studio.selection import Proposal, create_proposals, select_proposals
-from haarvest.training.progress import Progress
+from haarvest.studio.selection import Proposal, Ranking, create_proposals
+from haarvest.training.progress import Progress, check_time_limit
 lazy from haarvest.detection.detector import Detector
 
 _MAX_SCANNED_IMAGES = 2000
@@ -31,11 +31,12 @@ class Session:
 
     def __init__(self, project: Project, *, time_limit: float | None = None, threads: int | None = None) -> None:
         self.project = project
-        self._time_limit = time_limit
+        self._time_limit = check_time_limit(time_limit)
         self._threads = resolve_thread_count(threads)
-        self._rounds = read_rounds(project.get_output_path("rounds.json"))
+        self._rounds = read_rounds(project.get_history_path())
         self._detector: Detector | None = None
         self._candidates: list[Proposal] = []
+        self._inferred: list[Proposal] = []  # The objects without a label that the latest model was trained on.
         self._proposal_round = 0
         self._progress: Progress | None = None  # Set from the start of training until proposals are published.
         self._error: str | None = None
@@ -43,7 +44,7 @@ class Session:
         self._cancel = threading.Event()
         self._lock = threading.Lock()
         self._executor = ThreadPoolExecutor(1, thread_name_prefix="haarvest-studio")
-        if self._rounds and (model_path := project.get_output_path("model.json")).exists():
+        if self._rounds and (model_path := project.get_model_path()).exists():
             self._detector = Detector(Cascade.load(model_path), min_confidence=0, threads=threads)
             self._start_job(self._scan_images, "searching")
 
@@ -79,9 +80,10 @@ class Session:
 
     def start_training(self) -> None:
         """Train on the labels as they are now, unless training is running."""
-        dataset = self.project.create_dataset()
+        inferred = self._rank_candidates().infer_objects()
+        dataset = self.project.create_dataset(inferred)
         check_trainable(dataset)
-        self._start_job(lambda cancel: self._train_and_scan(dataset, cancel), "starting")
+        self._start_job(lambda cancel: self._train_and_scan(dataset, inferred, cancel), "starting")
 
     def cancel_training(self) -> None:
         """Discard the running round; the previous model and its proposals remain."""
@@ -89,11 +91,7 @@ class Session:
             self._cancel.set()
 
     def select_page(self) -> list[Proposal]:
-        labels_by_name = self.project.store.labels
-        labels = {
-            index: labels_by_name[name] for index, name in enumerate(self.project.names) if name in labels_by_name
-        }
-        return select_proposals(list(self._candidates), labels)
+        return self._rank_candidates().select_page()
 
     def detect_objects(self, image: ImageLike, index: int = -1) -> list[Proposal]:
         """Return the latest model's best candidates in `image`, at any confidence."""
@@ -101,7 +99,10 @@ class Session:
 
     def get_model_path(self) -> Path:
         self._get_detector()
-        return self.project.get_output_path("model.json")
+        return self.project.get_model_path()
+
+    def _rank_candidates(self) -> Ranking:
+        return Ranking(list(self._candidates), self.project.collect_labels(), self._inferred)
 
     def _get_detector(self) -> Detector:
         if self._detector is None:
@@ -135,18 +136,19 @@ class Session:
                 if progress and progress.is_warning and progress.message and not cancel.is_set():
                     self._warnings.append(progress.message)
 
-    def _train_and_scan(self, dataset: Dataset, cancel: threading.Event) -> None:
+    def _train_and_scan(self, dataset: Dataset, inferred: list[Proposal], cancel: threading.Event) -> None:
         detector, record = run_round(
             dataset,
+            len(inferred),
             time_limit=self._time_limit,
             threads=self._threads,
             on_progress=lambda progress: self._report_progress(progress, cancel),
             cancel=cancel,
         )
         rounds = [*self._rounds, record]
-        detector.cascade.save(self.project.get_output_path("model.json"))
-        write_rounds(self.project.get_output_path("rounds.json"), rounds)
-        self._detector, self._rounds = detector, rounds
+        detector.cascade.save(self.project.get_model_path())
+        write_rounds(self.project.get_history_path(), rounds)
+        self._detector, self._rounds, self._inferred = detector, rounds, inferred
         self._scan_images(cancel)
 
     def _scan_images(self, cancel: threading.Event) -> None:

@@ -7,15 +7,15 @@ export class RequestError extends Error {
   }
 }
 
-/** Send `body` (a Blob, or a value to encode as JSON) and return the decoded response. */
+/** Send `body` (a Blob, or a value to encode as JSON) and return the decoded JSON, or the Blob of an image. */
 export async function sendRequest(path, method = "GET", body = undefined) {
   const content = body instanceof Blob ? body : JSON.stringify(body);
   let response;
   try {
     response = await fetch(`api/${path}`, { method, body: content });
   } catch {
-    throw new RequestError("The studio server does not respond.", 0);
+    throw new RequestError("The studio server does not respond. If you restart it, open the new URL that it prints.", 0);
   }
   if (!response.ok) throw new RequestError(await response.text(), response.status);
-  return response.json();
+  return response.headers.get("Content-Type") === "image/jpeg" ? response.blob() : response.json();
 }

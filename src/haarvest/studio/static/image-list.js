@@ -67,7 +67,7 @@ export class ImageList {
       "div",
       { class: "image-row", title: name },
       createElement("img", { src: `api/images/${index}/jpeg?max_side=${THUMBNAIL_SIDE}`, alt: "", loading: "lazy" }),
-      createElement("span", {}, name.split("/").at(-1)),
+      createElement("span", {}, createElement("bdi", {}, name.split("/").at(-1))),
       createElement("small"),
     );
     row.style.height = `${ROW_HEIGHT}px`;

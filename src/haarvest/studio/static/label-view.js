@@ -1,7 +1,7 @@
 // The Label view: one image, its boxes, and the model's proposals for it.
 
 import { sendRequest } from "./api.js";
-import { formatCount, getElement, showNotice } from "./dom.js";
+import { clearError, formatCount, getElement, showError, showNotice } from "./dom.js";
 import { BoxEditor } from "./editor.js";
 import { ImageList } from "./image-list.js";
 import { addListener, applyEdit, countObjects, fetchLabels, state, submitEdits } from "./store.js";
@@ -35,7 +35,8 @@ export function createLabelView() {
 
   function getHint() {
     const { label, complete_count, rounds } = state.status;
-    if (labels?.is_complete) return "Complete: everything outside the boxes counts as background.";
+    if (!labels) return "";
+    if (labels.is_complete) return "Complete: everything outside the boxes counts as background.";
     if (getProposals().length) return "Click a dashed proposal to accept it. Complete makes the others background.";
     const instruction = `Drag a box around every ${label}, then press Complete.`;
     if (rounds.length) return instruction;
@@ -76,6 +77,7 @@ export function createLabelView() {
   async function openImage(newIndex) {
     if (newIndex === undefined || newIndex === index) return;
     [index, labels, detections] = [newIndex, null, []];
+    clearError();
     getElement("image-name").textContent = state.names[index];
     getElement("editor").querySelector("image").removeAttribute("href");
     list.highlightImage(index);
@@ -106,6 +108,13 @@ export function createLabelView() {
   };
   for (const [id, handler] of Object.entries(clickHandlers)) getElement(id).addEventListener("click", handler);
 
+  // The header of a damaged file may be readable, so only its preview fails. The event does not bubble.
+  const reportDamagedImage = () => {
+    labels = null;
+    render();
+    showError(`${state.names[index]} is damaged, and cannot be labelled.`);
+  };
+  getElement("editor").addEventListener("error", ({ target }) => target.hasAttribute("href") && reportDamagedImage(), true);
   addListener("edit", (edit) => {
     if (labels && edit.index === index) labels = applyEdit(labels, edit);
     render();

@@ -1,7 +1,7 @@
 // Start-up, routing between the views, keyboard dispatch and status polling.
 
 import { sendRequest } from "./api.js";
-import { getElement, showNotice } from "./dom.js";
+import { getElement, showError, showNotice } from "./dom.js";
 import { initializeHeader } from "./header.js";
 import { createLabelView } from "./label-view.js";
 import { createReviewView } from "./review-view.js";
@@ -11,11 +11,12 @@ import { hasUnsavedEdits, redoEdits, refreshStatus, saveEdits, state, undoEdits 
 const POLL_INTERVAL = 1000; // milliseconds
 const TRAINING_POLL_INTERVAL = 250;
 
-addEventListener("error", (event) => event.error && showNotice(event.error.message, true));
-addEventListener("unhandledrejection", (event) => showNotice(event.reason.message, true));
+addEventListener("error", (event) => event.error && showError(event.error.message));
+addEventListener("unhandledrejection", (event) => showError(event.reason.message));
 addEventListener("beforeunload", (event) => hasUnsavedEdits() && event.preventDefault());
 // A file dropped outside the Try view must not replace the page.
 for (const type of ["dragover", "drop"]) addEventListener(type, (event) => event.preventDefault());
+addEventListener("drop", () => getElement("try-view").hidden && showError("To run the model on a photo, drop it on the Try view."));
 
 state.names = await sendRequest("images");
 await refreshStatus();
@@ -82,7 +83,8 @@ while (true) {
     if (connectionError) showNotice("");
     connectionError = null;
   } catch (error) {
-    if (!connectionError) showNotice(error.message, true);
+    if (state.saveError) showNotice(""); // Its own banner gives the reason.
+    else if (!connectionError) showNotice(error.message, true);
     connectionError = error;
   }
 }

@@ -4,6 +4,13 @@ import { createElement, createSvgElement, formatCount, formatPercent, getElement
 
 const PLOT = { left: 38, right: 252, top: 8, bottom: 126 };
 const MAX_TICK_COUNT = 8;
+const Z_SCORE = 1.96;
+
+/** Return Wilson's 95% interval, which treats average precision as a proportion of the objects. */
+function computeInterval({ average_precision: value, validation_object_count: count }) {
+  const radius = Z_SCORE * Math.sqrt(count * value * (1 - value) + Z_SCORE ** 2 / 4);
+  return [-radius, radius].map((offset) => (count * value + Z_SCORE ** 2 / 2 + offset) / (count + Z_SCORE ** 2));
+}
 
 function createChart(rounds) {
   const getX = (index) => PLOT.left + ((index + 0.5) / rounds.length) * (PLOT.right - PLOT.left);
@@ -15,23 +22,23 @@ function createChart(rounds) {
   const ticks = [...rounds.keys()]
     .filter((index) => index % Math.ceil(rounds.length / MAX_TICK_COUNT) === 0)
     .map((index) => createSvgElement("text", { x: getX(index), y: PLOT.bottom + 18 }, index + 1));
-  const points = rounds.flatMap(({ average_precision }, index) =>
-    average_precision === null ? [] : [[getX(index), getY(average_precision)]],
-  );
+  const measured = [...rounds.entries()].filter(([, round]) => round.average_precision !== null);
+  const points = measured.map(([index, round]) => [getX(index), getY(round.average_precision)]);
+  const intervals = measured.map(([index, round]) => createSvgElement("path", { d: `M${getX(index)} ${computeInterval(round).map(getY).join("V")}` }));
   const markers = points.map(([cx, cy]) => createSvgElement("circle", { cx, cy, r: 3.5 }));
-  return [...grid, ...ticks, createSvgElement("polyline", { points: points.join(" ") }), ...markers];
+  return [...grid, ...ticks, ...intervals, createSvgElement("polyline", { points: points.join(" ") }), ...markers];
 }
 
-function createRow({ object_count, rejected_count, average_precision }, index) {
-  const cells = [index + 1, object_count, rejected_count, average_precision === null ? "–" : formatPercent(average_precision)];
+function createRow({ object_count, inferred_count, rejected_count, average_precision }, index) {
+  const cells = [index + 1, object_count, inferred_count, rejected_count, average_precision === null ? "–" : formatPercent(average_precision)];
   return createElement("tr", {}, ...cells.map((cell) => createElement("td", {}, cell)));
 }
 
 function describeValidation(round) {
-  if (!round?.validation_object_count) return "Validation starts at five complete images with boxes: one in five is held out from training.";
+  if (!round?.validation_object_count) return "Validation starts when the complete images have about 20 boxes: one image in five is then held out from training.";
   const objects = formatCount(round.validation_object_count, "object");
   const images = formatCount(round.validation_image_count, "complete image");
-  return `Average precision (AP) on ${objects} in ${images} held out from training. More complete images make it more reliable.`;
+  return `Average precision (AP) on ${objects} in ${images} held out from training. The bars are 95% intervals; more complete images shorten them.`;
 }
 
 export function renderQuality(rounds) {

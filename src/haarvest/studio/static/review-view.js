@@ -59,10 +59,10 @@ export function createReviewView(openImage) {
   }
 
   function render() {
-    cards.forEach(({ element, kind, confidence }, position) => {
+    cards.forEach(({ element, kind, confidence, xyxy }, position) => {
       element.className = `card ${kind ?? "proposal"}`;
       element.ariaCurrent = position === cursor;
-      element.querySelector("span").textContent = CAPTIONS[kind] ?? formatPercent(confidence);
+      element.querySelector("span").textContent = CAPTIONS[kind] ?? `${formatPercent(confidence)} · ${Math.round(xyxy[2] - xyxy[0])} px`;
     });
     const { label, object_count, rejected_count, rounds } = state.status;
     const last = rounds.at(-1);

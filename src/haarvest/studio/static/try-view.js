@@ -1,7 +1,7 @@
 // The Try view: the latest model on a photo or the webcam. The slider filters the candidates in the browser.
 
 import { sendRequest } from "./api.js";
-import { createCaption, createElement, createRectangle, formatCount, formatPercent, getElement } from "./dom.js";
+import { clearError, createCaption, createElement, createRectangle, formatCount, formatPercent, getElement } from "./dom.js";
 import { addListener, state } from "./store.js";
 
 export function createTryView() {
@@ -11,6 +11,7 @@ export function createTryView() {
   const slider = getElement("confidence");
   let detections = [];
   let size = [1, 1];
+  let imageName = "";
   let modelRound = 0;
   let repeatDetection = null; // Runs the current photo again, for a new model.
   let requestCount = 0;
@@ -21,6 +22,7 @@ export function createTryView() {
     for (const id of ["choose", "sample", "webcam", "confidence", "download"]) getElement(id).disabled = !hasModel;
     getElement("webcam").textContent = stream ? "Stop webcam" : "Start webcam";
     getElement("confidence-value").textContent = formatPercent(slider.valueAsNumber);
+    getElement("try-flag").textContent = `--min-confidence ${slider.valueAsNumber}`;
     getElement("try-empty").hidden = !canvas.hidden;
     getElement("try-empty").textContent = hasModel ? "Drop a photo here, or start the webcam." : "Train a model first, then try it here.";
 
@@ -30,47 +32,49 @@ export function createTryView() {
     const visible = detections.filter(({ confidence }) => confidence >= slider.valueAsNumber);
     overlay.setAttribute("viewBox", `0 0 ${size.join(" ")}`);
     overlay.replaceChildren(...visible.flatMap((box) => [createRectangle(box.xyxy, "object"), createCaption(box, "object", pixelSize)]));
-    getElement("try-result").textContent = `${formatCount(visible.length, "detection")} by the model of round ${modelRound}`;
+    getElement("try-result").textContent = `${imageName}: ${formatCount(visible.length, "detection")} by the model of round ${modelRound}`;
   }
 
-  /** `load` resolves to [ImageBitmap, image size, detections]. A result that a later request superseded is dropped. */
-  async function showResult(load) {
+  /** `load` resolves to [image Blob, {size, detections}]. A result that a later request superseded is dropped. */
+  async function showResult(name, load) {
     const requestNumber = ++requestCount;
-    const [bitmap, imageSize, result] = await load();
+    const [blob, result] = await Promise.try(load).catch((error) => {
+      throw new Error(`${name}: ${error.message}`);
+    });
+    const bitmap = await createImageBitmap(blob);
     if (requestNumber === requestCount) {
-      [size, detections] = [imageSize, result];
+      ({ size, detections } = result);
+      imageName = name;
       Object.assign(canvas, { width: bitmap.width, height: bitmap.height, hidden: false });
       canvas.getContext("2d").drawImage(bitmap, 0, 0);
-      repeatDetection = () => showResult(load);
+      repeatDetection = () => showResult(name, load);
+      clearError();
       render();
     }
     bitmap.close();
   }
 
-  function showBlob(blob) {
-    return showResult(async () => {
-      const result = await sendRequest("detections", "POST", blob);
-      const bitmap = await createImageBitmap(blob);
-      return [bitmap, [bitmap.width, bitmap.height], result];
-    });
+  function showFrame(blob) {
+    return showResult("Webcam", async () => [blob, await sendRequest("detections", "POST", blob)]);
   }
 
+  /** The server renders the file, since browsers cannot display HEIF or TIFF. */
   function showFile(file) {
     stopWebcam();
     if (!file || !modelRound) return;
-    if (file.size > state.status.max_upload_size) {
-      throw new Error(`${file.name} is larger than the upload limit of ${state.status.max_upload_size / 2 ** 20} MiB.`);
-    }
-    return showBlob(file);
+    return showResult(file.name, () => {
+      const limit = state.status.max_upload_size;
+      if (file.size > limit) throw new Error(`it is larger than the upload limit of ${limit / 2 ** 20} MiB`);
+      return Promise.all([sendRequest("jpeg", "POST", file), sendRequest("detections", "POST", file)]);
+    });
   }
 
   function showRandomImage() {
     stopWebcam();
     const index = Math.floor(Math.random() * state.names.length);
-    return showResult(async () => {
-      const [labels, result] = await Promise.all([sendRequest(`images/${index}/labels`), sendRequest(`images/${index}/detections`)]);
-      const response = await fetch(`api/images/${index}/jpeg`);
-      return [await createImageBitmap(await response.blob()), labels.size, result];
+    return showResult(state.names[index], async () => {
+      const [blob, { size }, detections] = await Promise.all(["jpeg", "labels", "detections"].map((part) => sendRequest(`images/${index}/${part}`)));
+      return [blob, { size, detections }];
     });
   }
 
@@ -92,7 +96,7 @@ export function createTryView() {
       const frame = new OffscreenCanvas(video.videoWidth, video.videoHeight);
       while (stream === ownStream && !view.hidden) {
         frame.getContext("2d").drawImage(video, 0, 0);
-        await showBlob(await frame.convertToBlob({ type: "image/jpeg", quality: 0.9 }));
+        await showFrame(await frame.convertToBlob({ type: "image/jpeg", quality: 0.9 }));
         await new Promise(requestAnimationFrame);
       }
     } finally {
