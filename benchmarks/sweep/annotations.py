@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.sweep.inputs import PHOTOS, STOCK_MODEL, create_boxes, create_path, load_detector, write_image
+from benchmarks.sweep.inputs import PHOTOS, STOCK_MODEL, create_boxes, create_path, load_detector, write_input_image
 from benchmarks.sweep.timing import Case, Input
 from haarvest import Dataset, Detections, evaluate_detector, read_dataset
 from haarvest.boxes import convert_to_xyxy
@@ -29,18 +29,14 @@ def create_dataset(image_count: int, box_count: int) -> Dataset:
     """Return copies of a blank image with `box_count` boxes, in `images/` of a new directory."""
     xyxy = convert_to_xyxy(create_boxes(box_count).astype(np.float32))
     side = int(xyxy.max()) + 1
-    source, directory = write_image(np.zeros((side, side), np.uint8), ".png"), create_path() / "images"
+    source, directory = write_input_image(np.zeros((side, side), np.uint8), ".png"), create_path() / "images"
     directory.mkdir(parents=True)
     paths = [shutil.copy(source, directory / f"{index}.png") for index in range(image_count)]
     return Dataset([LabelledImage.create(path, xyxy, size=(side, side)) for path in paths])
 
 
-def get_image_directory(dataset: Dataset) -> Path:
-    return dataset.images[0].path.parent
-
-
 def write_beside_images(dataset: Dataset, format_name: str) -> Path:
-    output = get_image_directory(dataset).with_name(OUTPUT_NAMES[format_name])
+    output = dataset.images[0].path.parent.with_name(OUTPUT_NAMES[format_name])
     if not output.exists():
         write_dataset(dataset, output, format_name)
     return output
@@ -77,7 +73,7 @@ CASES = [
         for source in (MANY_IMAGES, MANY_BOXES)
     ),
     Case("read_annotations", MANY_IMAGES.derive(lambda data: write_beside_images(data, "coco")), read_annotations),
-    Case("read_negatives", MANY_IMAGES.derive(get_image_directory), read_negatives),
+    Case("read_negatives", MANY_IMAGES.derive(lambda data: write_beside_images(data, "coco")), read_negatives),
     *(
         Case(f"write_dataset {name}", MANY_IMAGES, lambda data, name=name: write_dataset(data, create_path(), name))
         for name in OUTPUT_NAMES

@@ -10,7 +10,7 @@ import numpy as np
 from benchmarks.processes import DETECT_COMMAND, MODEL, OPENCV_COMMAND
 from benchmarks.sweep import models
 from benchmarks.sweep.estimators import TALL, Table
-from benchmarks.sweep.inputs import CLIP, PHOTOS, SCENE, create_path, write_image
+from benchmarks.sweep.inputs import CLIP, PHOTOS, SCENE, create_path, write_input_image
 from benchmarks.sweep.timing import Case, Input
 from tests.training.badges import write_scenes
 
@@ -70,7 +70,7 @@ CASES = [
             ("detect --draw --crop", FEW_PHOTOS, "detect INPUT --draw OUTPUT --crop OUTPUT --threads 1"),
             ("evaluate --report", FEW_PHOTOS, "evaluate INPUT --report OUTPUT.html --threads 1"),
             ("inspect", models.MODEL, "inspect INPUT"),
-            ("inspect --report", SCENE.derive(write_image), "inspect MODEL --image INPUT --report OUTPUT.html"),
+            ("inspect --report", SCENE.derive(write_input_image), "inspect MODEL --image INPUT --report OUTPUT.html"),
             ("convert", models.MODEL, "convert INPUT OUTPUT.json"),
             ("train", SCENES, f"train INPUT --output OUTPUT.json --threads 1 {TRAINING_FLAGS}"),
             ("track", CLIP, "track INPUT --threads 1"),

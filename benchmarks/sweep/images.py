@@ -15,10 +15,11 @@ from benchmarks.sweep.inputs import (
     create_rgb,
     load_detector,
     load_peer_classifier,
-    write_image,
+    write_input_image,
 )
 from benchmarks.sweep.timing import Case, Input
-from haarvest import Detections, read_image
+from haarvest import Detections, crop_detection, draw_detections, read_image, write_image
+from haarvest.boxes import convert_to_xyxy
 from haarvest.imaging import compute_integral_image, convert_to_gray, resize_image
 from haarvest.opencv import CascadeClassifier, groupRectangles
 from haarvest.skin import SkinModel, compute_search_mask, find_regions
@@ -41,7 +42,7 @@ def mask_skin_with_peer(rgb: np.ndarray) -> np.ndarray:
 
 def create_detections(count: int) -> Detections:
     confidence = np.random.default_rng(0).random(count, np.float32)
-    return Detections(create_boxes(count).astype(np.float32), confidence, np.full(count, "face"))
+    return Detections(convert_to_xyxy(create_boxes(count).astype(np.float32)), confidence, np.full(count, "face"))
 
 
 def create_crops(count: int) -> list[np.ndarray]:
@@ -61,12 +62,22 @@ def save_and_load(model: SkinModel) -> SkinModel:
 STRIP = Input("{}x{}", create_gray, (499, 31), (19997, 31))
 COLUMN = Input("{}x{}", create_gray, (31, 499), (31, 19997))
 DETECTIONS = Input("{:,} boxes", create_detections, (10,), (20_000,))
+FEW_DETECTIONS = DETECTIONS._replace(large=(500,))
 MASKED = SCENE.derive(attach_mask)
 FACE_BOX = [[60, 40, 120, 110]]
 
 CASES = [
-    Case("read_image JPEG", RGB.derive(write_image), read_image, "cv2.imread", cv2.imread),
-    Case("read_image PNG", SCENE.derive(lambda rgb: write_image(rgb, ".png")), read_image, "cv2.imread", cv2.imread),
+    Case("read_image JPEG", RGB.derive(write_input_image), read_image, "cv2.imread", cv2.imread),
+    Case(
+        "read_image PNG", SCENE.derive(lambda rgb: write_input_image(rgb, ".png")), read_image, "cv2.imread", cv2.imread
+    ),
+    Case(
+        "write_image JPEG",
+        RGB,
+        lambda rgb: write_image(create_path(".jpg"), rgb),
+        "cv2.imwrite",
+        lambda rgb: cv2.imwrite(create_path(".jpg"), rgb),
+    ),
     Case("convert_to_gray", RGB, convert_to_gray, "cv2.cvtColor", lambda rgb: cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY)),
     Case(
         "resize_image",
@@ -111,6 +122,8 @@ CASES = [
     Case("Detections iteration", DETECTIONS, list),
     Case("Detections.sort_by_confidence", DETECTIONS, Detections.sort_by_confidence),
     Case("Detections.concatenate", DETECTIONS.derive(lambda one: [one] * 10), Detections.concatenate),
+    Case("draw_detections", FEW_DETECTIONS, lambda found: draw_detections(create_rgb(*SCENE.large), found)),
+    Case("crop_detection", FEW_DETECTIONS, lambda found: [crop_detection(create_rgb(*SCENE.large), x) for x in found]),
     Case("SkinModel.compute_mask", RGB, SKIN_RANGE.compute_mask, "cv2.inRange", mask_skin_with_peer),
     Case("SkinModel.compute_mask faces", RGB, lambda rgb: SKIN_MODEL.compute_mask(rgb, FACE_BOX)),
     Case("SkinModel.compute_probability", RGB, SKIN_MODEL.compute_probability),

@@ -49,7 +49,7 @@ def create_gray(width: int, height: int) -> np.ndarray:
     return cv2.cvtColor(create_rgb(width, height), cv2.COLOR_RGB2GRAY)
 
 
-def write_image(pixels: np.ndarray, suffix: str = ".jpg") -> Path:
+def write_input_image(pixels: np.ndarray, suffix: str = ".jpg") -> Path:
     Image.fromarray(pixels).save(path := create_path(suffix), compress_level=1)
     return path
 
