@@ -115,3 +115,10 @@ def test_evaluate_names_models_by_their_shortest_unique_ends(tmp_path, portrait_
     assert run_command("evaluate", write_portraits(tmp_path, portrait_path), *arguments, "-f", "jsonl") == 0
     models = [json.loads(line)["model"].replace("\\", "/") for line in capsys.readouterr().out.splitlines()]
     assert models == ["a/m.json", "b/m.json", "m.xml", "other"]
+
+
+def test_evaluate_does_not_score_a_model_against_its_own_detections(tmp_path, portrait_path, capsys):
+    write_portraits(tmp_path, portrait_path).unlink()
+    assert run_command("detect", tmp_path, "-o", tmp_path / "found.json") == 0
+    assert run_command("evaluate", tmp_path) == 1
+    assert "found.json: was not read as labels" in capsys.readouterr().err

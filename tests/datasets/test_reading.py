@@ -259,7 +259,7 @@ def test_detections_in_a_directory_are_not_taken_for_labels(tmp_path, format_nam
     write_detections(0.75)
     with pytest.raises(DatasetError, match=f"{name}: was not read as labels"):
         read_dataset(tmp_path)
-    assert read_dataset(tmp_path / name).labels == ["face"]
+    assert read_dataset(tmp_path / name).labels == read_annotations(tmp_path).labels == ["face"]
     assert [len(image.ignored) for image in read_negatives(tmp_path)] == [0]
 
     write_dataset(Dataset([LabelledImage.create(tmp_path / "b.png", [[1, 1, 9, 9]], "cat")]), tmp_path / "truth.json")

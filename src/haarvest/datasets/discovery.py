@@ -50,12 +50,17 @@ _SUFFIXES = frozenset({*IMAGE_SUFFIXES, *_LIST_SUFFIXES, ".json", ".xml", ".yaml
 
 
 class ReadOptions(NamedTuple):
-    """What to read. `is_crop` is false if images without annotations are backgrounds."""
+    """What to read.
+
+    `is_crop` is false if images without annotations are backgrounds. With `allow_detections`, a detector's output
+    is read from a directory that has no other annotations.
+    """
 
     label: str | None
     split: Split | None
     window_size: tuple[int, int] | None = None
     is_crop: bool = True
+    allow_detections: bool = False
 
 
 class _Source(NamedTuple):
@@ -125,6 +130,8 @@ def _read_directory(directory: Path, options: ReadOptions) -> Dataset:
     ]
     # A directory without images was passed for its annotation files, whatever they hold.
     detections = [source for source in sources if images and _is_detector_output(source)]
+    if options.allow_detections and detections == sources:
+        detections = []
     sources = [source for source in sources if source not in detections]
     if detections and not sources and options.is_crop and not (positives and negatives):
         raise ParseError.create(detections[0].path, None, _DETECTIONS_MESSAGE)

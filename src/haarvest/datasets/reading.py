@@ -13,9 +13,14 @@ from haarvest.errors import ImageError, ParameterError
 from haarvest.files import PathLike
 
 
-def read_annotations(path: PathLike, *, split: Split | None = None, strict: bool = True) -> Dataset:
-    """Read every class in a file or directory of any supported format. See `read_dataset` for the options."""
-    return _finish(_read_any(Path(path), ReadOptions(None, split)), strict)
+def read_annotations(
+    path: PathLike, *, split: Split | None = None, strict: bool = True, allow_detections: bool = True
+) -> Dataset:
+    """Read every class in a file or directory of any supported format. See `read_dataset` for `split` and `strict`.
+
+    With `allow_detections`, a detector's output is read from a directory of images that has no other annotations.
+    """
+    return _finish(_read_any(Path(path), ReadOptions(None, split, allow_detections=allow_detections)), strict)
 
 
 def read_dataset(

@@ -58,7 +58,11 @@ class _Task:
 def read_ground_truth(source: PathLike | Dataset, label: str | None, detectors: Iterable[Detector]) -> Dataset:
     """Return one class of `source`, from its validation or test split. `label` defaults to the models' label."""
     path = Path("dataset" if isinstance(source, Dataset) else source)
-    dataset = source if isinstance(source, Dataset) else read_annotations(path, split="test", strict=False)
+    dataset = (
+        source
+        if isinstance(source, Dataset)
+        else read_annotations(path, split="test", strict=False, allow_detections=False)
+    )
     model_labels = {detector.cascade.label for detector in detectors}
     if label is None and len(model_labels) == 1 and model_labels <= set(dataset.labels):
         label = model_labels.pop()

@@ -177,7 +177,7 @@ class Project:
 
     def _find_annotations(self) -> Dataset:
         """Return the user's own annotations in the directory. If they are unreadable, report that and continue."""
-        dataset = read_annotations(self.directory, strict=False)
+        dataset = read_annotations(self.directory, strict=False, allow_detections=False)
         fatal_problems = [problem for problem in dataset.problems if problem.is_fatal]
         if fatal_problems:
             self.problems += [*fatal_problems, Problem(self.directory, None, "no labels imported; see --annotations")]
