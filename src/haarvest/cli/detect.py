@@ -203,7 +203,7 @@ def run(
     ] = 0,
     skin_filter: SkinFilterOption = False,
     resume: Annotated[
-        bool, typer.Option("--resume", help="Fail if an interrupted run with --output cannot be continued.")
+        bool, typer.Option("--resume", help="Continue an interrupted run with --output; fail if it cannot be.")
     ] = False,
     scheduler: SchedulerOption = None,
     *,
