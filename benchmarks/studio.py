@@ -12,7 +12,7 @@ import statistics
 import tempfile
 import time
 import timeit
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
@@ -32,6 +32,8 @@ from haarvest.studio.project import Project
 from haarvest.studio.rounds import train_detector
 from haarvest.studio.selection import Proposal, Ranking, create_proposals, group_boxes
 from haarvest.studio.session import Session
+from tests.studio.client import Client, serve_directory
+from tests.studio.page import drag_mouse, launch_browser, wait_for_image
 
 INITIAL_IMAGE_COUNT = 5
 INITIAL_OBJECT_COUNT = 8
@@ -178,12 +180,6 @@ def compare_strategies(task_names: list[str], first_seed: int = 0) -> None:
             )
 
 
-@contextlib.contextmanager
-def open_session(directory: Path) -> Iterator[Session]:
-    with Project(directory) as project, contextlib.closing(Session(project)) as session:
-        yield session
-
-
 @app.command("latency")
 def measure_latency(task_names: list[str], labelled_count: int = 50) -> None:
     """Print the time from Train to a page of proposals, in a new session."""
@@ -192,7 +188,7 @@ def measure_latency(task_names: list[str], labelled_count: int = 50) -> None:
         with tempfile.TemporaryDirectory() as directory:
             images = [dataclasses.replace(i, path=Path(shutil.copy(i.path, directory))) for i in read_task(name)]
             write_dataset(Dataset(images[:: len(images) // labelled_count][:labelled_count]), Path(directory, "a.json"))
-            with open_session(Path(directory)) as session:
+            with Project(directory) as project, contextlib.closing(Session(project)) as session:
                 start = time.perf_counter()
                 session.start_training()
                 while (status := session.get_status())["progress"] is not None:
@@ -207,9 +203,35 @@ def print_median_time(title: str, function: Callable[[int], object]) -> None:
     print(f"{title}: {1000 * statistics.median(times):.1f} ms")
 
 
+def measure_page(client: Client) -> None:
+    """Time gestures in Chromium, each until its result shows. The figures include Playwright's own delays."""
+    with launch_browser() as browser:
+        page = browser.new_page()
+        names = client.call_api("images")
+
+        def load_page(_: int) -> None:
+            page.goto(client.url)
+            wait_for_image(page, names[0])
+
+        def open_next_image(index: int) -> None:
+            page.keyboard.press("ArrowRight")
+            wait_for_image(page, names[index + 1])
+
+        def draw_box(index: int) -> None:
+            drag_mouse(page, 30 * index + 5, 100, 30 * index + 25, 120)
+            page.wait_for_function(f"() => document.querySelectorAll('#editor rect.object').length == {index + 4}")
+
+        def filter_list(index: int) -> None:
+            page.get_by_placeholder("Filter by name").fill(names[-1 - index])
+            page.get_by_title(names[-1 - index]).wait_for()
+
+        for gesture in (load_page, open_next_image, draw_box, filter_list):
+            print_median_time(gesture.__name__, gesture)
+
+
 @app.command("scale")
 def measure_scale(image_count: int = 10_000) -> None:
-    """Time the server's operations when each of `image_count` images has three boxes."""
+    """Time the server and the page when each of `image_count` images has three boxes."""
     boxes = tuple(Box((x, 10, x + 20, 30)) for x in (0, 20, 40))
     with tempfile.TemporaryDirectory() as name:
         directory = Path(name, "images")
@@ -217,11 +239,17 @@ def measure_scale(image_count: int = 10_000) -> None:
         with Project(directory) as project:
             project.apply_edits([Edit(index, boxes, is_complete=True) for index in range(image_count)])
         start = time.perf_counter()
-        with open_session(directory) as session:
+        with serve_directory(directory) as client:
             print(f"open: {time.perf_counter() - start:.2f} s")
-            print_median_time("save an edit", lambda index: session.project.apply_edits([Edit(index, remove=boxes)]))
-            print_median_time("status", lambda _: session.get_status())
-            print_median_time("labels of an image", session.project.get_labels)
+            edit = {"is_complete": False}
+            print_median_time("save an edit", lambda i: client.call_api("edits", "POST", [edit | {"index": i}]))
+            print_median_time("status", lambda _: client.call_api("status"))
+            measure_page(client)
+    confidences = np.random.default_rng(0).random((2000, 50)).tolist()
+    candidates = [
+        Proposal(i, (x, 0, x + 1, 1), value) for i, row in enumerate(confidences) for x, value in enumerate(row)
+    ]
+    print_median_time(f"a page from {len(candidates):,} candidates", lambda _: Ranking(candidates, {}).select_page())
 
 
 if __name__ == "__main__":

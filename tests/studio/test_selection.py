@@ -34,6 +34,11 @@ def test_pages_converge_on_the_boundary_and_only_objects_are_inferred(object_cou
     assert inferred.isdisjoint(labels)
 
 
+def test_first_page_of_a_decisive_model_is_mostly_its_doubts():
+    candidates = [Proposal(index // 2, (index, 0, index + 1, 1), 0.999 if index < 200 else 0.4) for index in range(230)]
+    assert sum(proposal.confidence < 0.5 for proposal in Ranking(candidates, {}).select_page()) >= 16
+
+
 def test_nothing_is_inferred_below_the_answers_or_after_only_rejections():
     candidates = create_candidates(500)
     accepted, rejected = (

@@ -1,6 +1,6 @@
 """Active learning: a person decides the uncertain detections, and the answers vouch for the confident ones.
 
-A model of few images ranks well but is poorly calibrated, so only the rank of a candidate is used. The probability
+A model of few images ranks well but is poorly calibrated, so candidates are judged by their rank. The probability
 that the candidate at rank r is accepted is modelled as 1 / (1 + (r / boundary) ** slope). The answers to the model's
 proposals give a posterior over the boundary and the slope, on a grid.
 """
@@ -25,6 +25,7 @@ _BOUNDARY_COUNT = 400
 _SLOPES = np.array([1.0, 1.5, 2.2, 3.3])
 _EXPECTED_RECALL = 0.5  # at the boundary
 _EXPECTED_GROWTH = 1.3  # from the objects found to the next model's boundary
+_MIN_CERTAIN_CONFIDENCE = 0.99
 _PRIOR_SCALE = 0.5  # of the Laplace distribution of ln(boundary)
 _RANK_FACTOR = (
     1.4  # Pages lie below the boundary: inference supplies easy objects, but only rejections supply negatives.
@@ -80,16 +81,17 @@ class Ranking:
         kinds = {(index, box.xyxy): box.kind for index, image in labels.items() for box in image.boxes}
         keys = ((candidate.index, candidate.xyxy) for candidate in self._candidates)
         self._is_accepted = {rank: kinds[key] == "object" for rank, key in enumerate(keys, 1) if key in kinds}
-        self._boundaries = np.geomspace(1, len(self._candidates) + 1, _BOUNDARY_COUNT)
+        self._boundaries = np.geomspace(1, 2 * len(self._candidates) + 1, _BOUNDARY_COUNT)
         self._posterior = self._compute_posterior(self._predict_boundary(list(complete.values())))
 
     def _predict_boundary(self, complete_counts: list[int]) -> float:
-        """Predict it from the object counts of the complete images, or from the objects that earlier rounds found."""
+        """Predict it from the complete images' object counts, earlier rounds' objects, and near-certain scores."""
         indices = {candidate.index for candidate in self._candidates}
         object_count = (sum(complete_counts) + 1) / (len(complete_counts) + 1) * len(indices)
         found_count = sum(self._labels[index].count_boxes("object") for index in indices & self._labels.keys())
         found_count += sum(proposal.index in indices for proposal in self._inferred) - sum(self._is_accepted.values())
-        return max(_EXPECTED_RECALL * object_count, _EXPECTED_GROWTH * found_count, 1)
+        certain_count = sum(candidate.confidence >= _MIN_CERTAIN_CONFIDENCE for candidate in self._candidates)
+        return max(_EXPECTED_RECALL * object_count, _EXPECTED_GROWTH * max(found_count, certain_count), 1)
 
     def _compute_probabilities(self, ranks: NDArray[np.float64]) -> NDArray[np.float64]:
         """Return the probability of acceptance by slope, boundary and rank."""
