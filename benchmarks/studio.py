@@ -161,7 +161,7 @@ app = typer.Typer()
 
 
 @app.command("simulate")
-def compare_strategies(task_names: list[str], first_seed: int = 0) -> None:
+def compare_strategies(task_names: list[str], first_seed: int = 10) -> None:
     """Print the mean curves, and what random labelling needs to equal each round of review."""
     for name in task_names:
         seeds = range(first_seed, first_seed + TASKS[name].seed_count)

@@ -39,6 +39,13 @@ def test_first_page_of_a_decisive_model_is_mostly_its_doubts():
     assert sum(proposal.confidence < 0.5 for proposal in Ranking(candidates, {}).select_page()) >= 16
 
 
+def test_overconfidence_does_not_move_the_first_page():
+    candidates = [Proposal(index // 5, (index, 0, index + 1, 1), 1 - (index / 1000) ** 4) for index in range(1000)]
+    modest = [Proposal(c.index, c.xyxy, c.confidence / 2) for c in candidates]
+    first, second = ([proposal.xyxy for proposal in Ranking(c, {}).select_page()] for c in (candidates, modest))
+    assert first == second
+
+
 def test_nothing_is_inferred_below_the_answers_or_after_only_rejections():
     candidates = create_candidates(500)
     accepted, rejected = (

@@ -25,7 +25,7 @@ _BOUNDARY_COUNT = 400
 _SLOPES = np.array([1.0, 1.5, 2.2, 3.3])
 _EXPECTED_RECALL = 0.5  # at the boundary
 _EXPECTED_GROWTH = 1.3  # from the objects found to the next model's boundary
-_MIN_CERTAIN_CONFIDENCE = 0.99
+_MIN_CERTAIN_CONFIDENCE, _MIN_PLAUSIBLE_CONFIDENCE, _MIN_CERTAIN_FRACTION = 0.99, 0.05, 0.8
 _PRIOR_SCALE = 0.5  # of the Laplace distribution of ln(boundary)
 _RANK_FACTOR = (
     1.4  # Pages lie below the boundary: inference supplies easy objects, but only rejections supply negatives.
@@ -85,13 +85,18 @@ class Ranking:
         self._posterior = self._compute_posterior(self._predict_boundary(list(complete.values())))
 
     def _predict_boundary(self, complete_counts: list[int]) -> float:
-        """Predict it from the complete images' object counts, earlier rounds' objects, and near-certain scores."""
+        """Predict it from the complete images' object counts, earlier rounds' objects, and a gap in the scores."""
         indices = {candidate.index for candidate in self._candidates}
         object_count = (sum(complete_counts) + 1) / (len(complete_counts) + 1) * len(indices)
         found_count = sum(self._labels[index].count_boxes("object") for index in indices & self._labels.keys())
         found_count += sum(proposal.index in indices for proposal in self._inferred) - sum(self._is_accepted.values())
-        certain_count = sum(candidate.confidence >= _MIN_CERTAIN_CONFIDENCE for candidate in self._candidates)
-        return max(_EXPECTED_RECALL * object_count, _EXPECTED_GROWTH * max(found_count, certain_count), 1)
+        certain_count, plausible_count = (
+            sum(candidate.confidence >= threshold for candidate in self._candidates)
+            for threshold in (_MIN_CERTAIN_CONFIDENCE, _MIN_PLAUSIBLE_CONFIDENCE)
+        )
+        if certain_count >= _MIN_CERTAIN_FRACTION * plausible_count:  # Without such a gap, it is often overconfidence.
+            found_count = max(found_count, certain_count)
+        return max(_EXPECTED_RECALL * object_count, _EXPECTED_GROWTH * found_count, 1)
 
     def _compute_probabilities(self, ranks: NDArray[np.float64]) -> NDArray[np.float64]:
         """Return the probability of acceptance by slope, boundary and rank."""
