@@ -54,7 +54,7 @@ class Task(NamedTuple):
 TASKS = {
     "platelets": Task("formats/voc-blood", "Platelets", 70, 50, 8, (24, 48), (24, 48, 112)),
     "wbc": Task("formats/voc-blood", "WBC", 70, 50, 8, (24, 48), (24, 48, 112)),
-    "faces": Task("faces/photos", "face", 300, 250, 4, (24, 48, 96), (48, 112, 208, 400)),
+    "faces": Task("faces/photos", "face", 300, 250, 8, (24, 48, 96, 192), (48, 112, 208, 400)),
 }
 
 

@@ -11,8 +11,9 @@ from PIL import Image
 
 from haarvest import Cascade, Detector, read_image
 from haarvest.boxes import compute_iou
+from haarvest.cascade.model import Defaults
 from haarvest.cascade.stages import Stages
-from haarvest.errors import ImageError, ParameterError
+from haarvest.errors import ImageError, ModelError, ParameterError
 from haarvest.imaging import convert_to_gray
 from tests.detection.random_cascades import create_accepting_cascade
 
@@ -241,3 +242,9 @@ def test_a_tree_of_stages_accepts_windows_that_its_stages_in_a_chain_reject(data
     paths = sorted((data_directory / "formats/dlib").glob("*.jpg"))
     counts = [sum(len(Detector(model, min_neighbors=0).detect(path)) for path in paths) for model in (tree, chain)]
     assert counts[0] > 20 and counts[1] == 0
+
+
+def test_invalid_default_names_the_model_file(tmp_path):
+    Cascade.load("face-classic").replace(defaults=Defaults(scale_factor=0.5)).save(tmp_path / "a.json")
+    with pytest.raises(ModelError, match=r"a\.json has an invalid default: scale_factor=0\.5"):
+        Detector(tmp_path / "a.json")

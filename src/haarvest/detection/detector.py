@@ -15,7 +15,7 @@ from haarvest.boxes import Detections
 from haarvest.cascade.model import Cascade
 from haarvest.cascade.trees import Trees
 from haarvest.detection.options import DetectorOptions, resolve_options
-from haarvest.errors import ParameterError
+from haarvest.errors import ModelError, ParameterError
 from haarvest.files import PathLike
 from haarvest.imaging.files import ImageLike, convert_to_array
 lazy from haarvest.detection.batch import ImageResult, detect_many
@@ -79,6 +79,8 @@ class Detector:
         }
         # A list or an iterator may change after this call, and `replace` and pickling read the options again.
         self._requested: dict[str, Any] = {name: _copy_option(value) for name, value in requested.items()}
+        if not isinstance(model, Cascade):
+            _check_defaults(self._cascade, model)
         self._options = resolve_options(self._cascade, self._requested)
 
     @property
@@ -190,6 +192,13 @@ class Detector:
     def __repr__(self) -> str:
         options = "".join(f", {name}={value!r}" for name, value in self._requested.items() if value is not None)
         return f"Detector({self._cascade!r}{options})"
+
+
+def _check_defaults(cascade: Cascade, path: PathLike) -> None:
+    try:
+        resolve_options(cascade, {})
+    except ParameterError as error:
+        raise ModelError(f"the model {path} has an invalid default: {error}") from error
 
 
 def _copy_option(value: Any) -> Any:
