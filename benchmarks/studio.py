@@ -162,7 +162,7 @@ app = typer.Typer()
 
 @app.command("simulate")
 def compare_strategies(task_names: list[str], first_seed: int = 10) -> None:
-    """Print the mean curves, and what random labelling needs to equal each round of review."""
+    """Print the mean curves, and the actions that each strategy takes to each point of the random one."""
     for name in task_names:
         seeds = range(first_seed, first_seed + TASKS[name].seed_count)
         with ProcessPoolExecutor() as executor:
@@ -172,12 +172,10 @@ def compare_strategies(task_names: list[str], first_seed: int = 10) -> None:
             errors = points[..., 1].std(axis=0, ddof=1) / np.sqrt(len(runs))
             cells = (f"{n:.0f}: {ap:.3f} ± {e:.3f}" for (n, ap), e in zip(points.mean(axis=0), errors, strict=True))
             print(f"{name}, {strategy} (actions: mean AP ± standard error): {'; '.join(cells)}")
-        for action_count, target in curves["review"].mean(axis=0)[1:]:
-            cost = compute_cost(*curves["random"].mean(axis=0).T, target)
-            ratio = cost / action_count
-            print(
-                f"{name}, AP {target:.3f}: review {action_count:.0f}, random {cost:.0f}, ratio {ratio:.1f}", flush=True
-            )
+        review, random = (curves[strategy].mean(axis=0).T for strategy in ("review", "random"))
+        for target in random[1, 1:]:
+            costs = compute_cost(*review, target), compute_cost(*random, target)
+            print(f"{name}, AP {target:.3f}: review takes {costs[0]:.0f} actions, random {costs[1]:.0f}", flush=True)
 
 
 @app.command("latency")
