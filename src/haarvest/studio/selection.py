@@ -27,9 +27,7 @@ _EXPECTED_RECALL = 0.5  # at the boundary
 _EXPECTED_GROWTH = 1.3  # from the objects found to the next model's boundary
 _MIN_CERTAIN_CONFIDENCE, _MIN_PLAUSIBLE_CONFIDENCE, _MIN_CERTAIN_FRACTION = 0.99, 0.05, 0.8
 _PRIOR_SCALE = 0.5  # of the Laplace distribution of ln(boundary)
-_RANK_FACTOR = (
-    1.4  # Pages lie below the boundary: inference supplies easy objects, but only rejections supply negatives.
-)
+_RANK_FACTOR = 1.4  # Pages lie below the boundary, since inference supplies objects but no negatives.
 _MIN_ANSWER_COUNT = 12
 _MIN_INFERRED_PROBABILITY = 0.8
 
