@@ -154,8 +154,8 @@ class Session:
     def _scan_images(self, cancel: threading.Event) -> None:
         """Collect candidates from a random sample of the incomplete images."""
         project, start_time = self.project, time.monotonic()
-        complete_names = {name for name, labels in project.store.labels.items() if labels.is_complete}
-        indices = [index for index, name in enumerate(project.names) if name not in complete_names]
+        complete_indices = {index for index, labels in project.collect_labels().items() if labels.is_complete}
+        indices = [index for index in range(len(project.names)) if index not in complete_indices]
         random.Random(len(self._rounds)).shuffle(indices)
         self._report_progress(Progress(phase="searching", fraction=1.0), cancel)
         candidates: list[Proposal] = []
