@@ -1,6 +1,8 @@
 import itertools
 import subprocess
 import sys
+import threading
+import time
 from pathlib import Path
 
 import distributed
@@ -10,7 +12,7 @@ from PIL import Image
 
 from haarvest.detection import cluster
 from haarvest.detection.detector import Detector
-from haarvest.detection.executors import map_batch
+from haarvest.detection.executors import map_batch, raise_if_cancelled
 from haarvest.errors import ParameterError
 from haarvest.imaging.files import read_image
 from tests.cli.commands import run_command, write_portraits
@@ -128,3 +130,21 @@ def test_unusable_cluster_is_reported(model_path, paths, scheduler, monkeypatch)
         list(detector.detect_many(paths, scheduler=address))
     with pytest.raises(ParameterError, match="tcp://HOST:8786"):
         list(detector.detect_many(paths, scheduler="unknown://127.0.0.1"))
+
+
+def test_closing_a_batch_cancels_its_running_tasks():
+    is_running, completed = threading.Event(), []
+
+    def process_item(index):
+        if index == 0:
+            return is_running.wait(10)
+        is_running.set()
+        for _ in range(1000):
+            raise_if_cancelled()
+            time.sleep(0.01)
+        completed.append(index)
+
+    results = map_batch(process_item, range(2), threads=2)
+    assert next(results)
+    results.close()
+    assert not completed

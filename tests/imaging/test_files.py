@@ -26,6 +26,7 @@ def test_orientation_is_applied(tmp_path, suffix, orientation):
         np.testing.assert_array_equal(convert_to_array(second), expected)
     np.testing.assert_array_equal(read_image(path), expected)
     assert read_image_size(path) == expected.shape[1::-1] == ((24, 32) if orientation > 4 else (32, 24))
+    assert files.read_image_orientation(path) == orientation
 
 
 def test_malformed_exif_is_ignored(tmp_path):
@@ -136,12 +137,25 @@ def test_written_image_keeps_alpha_where_format_allows(tmp_path):
 
 def test_listing_is_sorted_and_recursive(tmp_path):
     expected = ["a/z.png", "a.JPG", "b/c/d.webp", "link/z.png"]
-    for name in [*expected[:3], "a/._z.png", ".cache/e.png", "notes.txt", "jpg", "out/f.png", "out/.haarvest-ignore"]:
+    for name in [
+        *expected[:3],
+        "a/._z.png",
+        "__MACOSX/y.png",
+        ".cache/e.png",
+        "notes.txt",
+        "jpg",
+        "out/f.png",
+        "out/.haarvest-ignore",
+    ]:
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).touch()
     (tmp_path / "link").symlink_to(tmp_path / "a")
     (tmp_path / "b/cycle").symlink_to(tmp_path)
     assert list_image_files(tmp_path) == [tmp_path / name for name in expected]
+    skipped = []
+    list(files.iterate_image_files(tmp_path, on_skip=skipped.append))
+    expected = [".cache", "__MACOSX", "a/._z.png", "b/cycle", "jpg", "link/._z.png", "notes.txt", "out"]
+    assert skipped == [tmp_path / name for name in expected]
     assert list_image_files(tmp_path / "out") == [tmp_path / "out/f.png"]
     with pytest.raises(ImageError, match="cannot list the directory"):
         list_image_files(tmp_path / "absent")
@@ -173,3 +187,21 @@ def test_wrong_kind_of_image_gets_advice(tmp_path):
     for source, expected in ((None, r"cv2\.imread"), (tmp_path, "detect_many")):
         with pytest.raises(ImageError, match=expected):
             convert_to_array(source)
+
+
+@pytest.mark.parametrize("suffix", [".tif", ".gif", ".png", ".webp", ".avif"])
+def test_unread_frames_are_reported(tmp_path, caplog, suffix):
+    write_image(tmp_path / f"single{suffix}", RGB)
+    write_image(tmp_path / f"several{suffix}", RGB, save_all=True, append_images=[Image.fromarray(~RGB)])
+    assert read_image(tmp_path / f"single{suffix}").shape == read_image(tmp_path / f"several{suffix}").shape
+    expected = f"the image {tmp_path / f'several{suffix}'} has several pages or frames, and only the first is read"
+    assert caplog.messages == [expected]
+
+
+@pytest.mark.parametrize("suffix", [".tif", ".mpo"])
+def test_preview_is_not_an_unread_frame(tmp_path, caplog, suffix):
+    preview = Image.fromarray(RGB).reduce(2)
+    preview.encoderinfo = {"tiffinfo": {254: 1}}
+    write_image(tmp_path / f"image{suffix}", RGB, save_all=True, append_images=[preview])
+    assert read_image(tmp_path / f"image{suffix}").shape == RGB.shape
+    assert not caplog.messages

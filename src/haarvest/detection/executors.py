@@ -1,10 +1,12 @@
 """One ordered, streaming map for local threads and for a Dask cluster."""
 
 import os
+import threading
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import closing
+from contextvars import ContextVar
 
 from haarvest.errors import require_extra
 from haarvest.parallel import map_ordered, resolve_thread_count
@@ -13,6 +15,13 @@ lazy from haarvest.detection.cluster import map_on_cluster
 _PENDING_CHUNKS_PER_THREAD = 8
 _CHUNK_SECONDS = 0.008
 _MAX_CHUNK_SIZE = 8
+_batch_end: ContextVar[threading.Event] = ContextVar("batch_end")
+
+
+def raise_if_cancelled() -> None:
+    """End a long task of `map_batch` on local threads whose caller has stopped, as after Ctrl-C."""
+    if (event := _batch_end.get(None)) and event.is_set():
+        raise CancelledError
 
 
 def _map_on_threads[T, R](function: Callable[[T], R], items: Iterable[T], thread_count: int) -> Generator[R]:
@@ -37,11 +46,16 @@ def _map_on_threads[T, R](function: Callable[[T], R], items: Iterable[T], thread
         if chunk:
             yield chunk
 
-    with ThreadPoolExecutor(thread_count, thread_name_prefix="haarvest-batch") as executor:
-        depth = _PENDING_CHUNKS_PER_THREAD * thread_count
-        with closing(map_ordered(executor, process_chunk, split_into_chunks(), depth)) as chunk_results:
+    end, depth = threading.Event(), _PENDING_CHUNKS_PER_THREAD * thread_count
+    with (
+        ThreadPoolExecutor(thread_count, "haarvest-batch", _batch_end.set, (end,)) as executor,
+        closing(map_ordered(executor, process_chunk, split_into_chunks(), depth)) as chunk_results,
+    ):
+        try:
             for results in chunk_results:
                 yield from results
+        finally:
+            end.set()
 
 
 def map_batch[T, R](

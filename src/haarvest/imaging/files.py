@@ -3,19 +3,23 @@
 import contextlib
 import functools
 import io
+import itertools
+import logging
 import os
 import struct
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import IO, Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
 lazy import pillow_heif
-lazy from PIL import Image, UnidentifiedImageError
+lazy from PIL import Image, ImageSequence, UnidentifiedImageError
 
 from haarvest.errors import ImageError, MissingExtraError, OutputError, require_extra
 from haarvest.files import PathLike, replace_atomically
+from haarvest.imaging.depth import MAX_HIGH_BYTE_OF_14_BITS, decode_byte_plane, has_16_bit_color, scale_to_uint8
+lazy from haarvest.imaging.repair import REPAIRABLE_SIGNATURES, repair_image
 lazy from haarvest.imaging.signatures import add_comment, create_save_options
 
 type ImageLike = PathLike | bytes | BinaryIO | Image.Image | NDArray[Any]
@@ -41,6 +45,7 @@ IGNORE_FILE_NAME = ".haarvest-ignore"
 _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 _PNG_START = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
 _ORIENTATION_TAG = 0x0112
+_SUBFILE_TYPE_TAG, _REDUCED_OR_MASK_BITS = 254, 0b101
 _TRANSPOSITIONS = {
     2: "FLIP_LEFT_RIGHT",
     3: "ROTATE_180",
@@ -50,6 +55,7 @@ _TRANSPOSITIONS = {
     7: "TRANSVERSE",
     8: "ROTATE_90",
 }
+_logger = logging.getLogger(__name__)
 
 
 @functools.cache
@@ -58,19 +64,28 @@ def _register_heif() -> None:
     pillow_heif.register_heif_opener()
 
 
-def _identify_image(source: PathLike | bytes) -> Image.Image:
-    def open_source() -> Image.Image:
-        return Image.open(io.BytesIO(source) if isinstance(source, bytes) else source)
+def _read_content(file: PathLike | IO[bytes]) -> bytes:
+    if isinstance(file, str | os.PathLike):
+        return Path(file).read_bytes()
+    file.seek(0)
+    return file.read()
 
+
+def _identify_image(file: PathLike | IO[bytes]) -> Image.Image:
     try:
-        return open_source()
+        return Image.open(file)
+    except UnidentifiedImageError, ValueError:
+        with Path(file).open("rb") if isinstance(file, str | os.PathLike) else contextlib.nullcontext(file) as stream:
+            stream.seek(0)
+            header = stream.read(12)
+    if header[4:8] == b"ftyp" and header[8:] in _HEIF_BRANDS:
+        _register_heif()
+    elif header.startswith(REPAIRABLE_SIGNATURES):
+        file = io.BytesIO(repair_image(_read_content(file)))
+    try:
+        return Image.open(file)
     except UnidentifiedImageError:
-        with io.BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb") as file:
-            header = file.read(12)
-        if header[4:8] != b"ftyp" or header[8:] not in _HEIF_BRANDS:
-            raise ImageError("it is not a supported image" if header else "the file is empty") from None
-    _register_heif()
-    return open_source()
+        raise ImageError("it is not a supported image" if header else "the file is empty") from None
 
 
 @contextlib.contextmanager
@@ -83,12 +98,18 @@ def _report_errors(name: PathLike) -> Iterator[None]:
     except Image.DecompressionBombError as error:
         raise ImageError(f"cannot read the image {name}: it exceeds the limit of {MAX_PIXEL_COUNT:,} pixels") from error
     except Exception as error:
-        reason = getattr(error, "strerror", None) or str(error) or type(error).__name__
+        # `convert_to_array` in the block of `open_image` has already wrapped its error.
+        cause = error.__cause__ if isinstance(error, ImageError) and error.__cause__ else error
+        reason = getattr(cause, "strerror", None) or str(cause) or type(cause).__name__
         if reason.startswith("image file is truncated"):  # Pillow appends a count that is usually 0.
             reason = "the file is truncated"
         elif isinstance(error, IsADirectoryError):
             reason = "it is a directory; Detector.detect_many reads the images in one"
         raise ImageError(f"cannot read the image {name}: {reason}") from error
+
+
+def _describe_source(source: PathLike | bytes) -> PathLike:
+    return f"of {len(source):,} bytes" if isinstance(source, bytes) else source
 
 
 @contextlib.contextmanager
@@ -97,8 +118,8 @@ def open_image(source: PathLike | bytes) -> Iterator[Image.Image]:
 
     Any exception, in the block too, becomes an `ImageError` that names `source`.
     """
-    name = f"of {len(source):,} bytes" if isinstance(source, bytes) else source
-    with _report_errors(name), _identify_image(source) as image:
+    file = io.BytesIO(source) if isinstance(source, bytes) else source
+    with _report_errors(_describe_source(source)), _identify_image(file) as image:
         if image.format not in _SUFFIXES:  # Some of Pillow's other formats start external programs.
             raise ImageError(f"the {image.format} format is not supported")
         _check_pixel_count(*image.size)
@@ -110,37 +131,76 @@ def _check_pixel_count(width: int, height: int) -> None:
         raise ImageError(f"the size {width}x{height} exceeds the limit of {MAX_PIXEL_COUNT:,} pixels")
 
 
-def _read_orientation(image: Image.Image) -> int:
-    """Return the EXIF orientation. Like image viewers, ignore malformed EXIF data."""
+def read_exif(image: Image.Image) -> Image.Exif:
+    """Return the EXIF data, or none if it is malformed. This decodes a PNG, so call `convert_to_array` first."""
     try:
-        return int(image.getexif().get(_ORIENTATION_TAG, 1))
+        return image.getexif()
+    except Exception:
+        return Image.Exif()
+
+
+def _read_orientation(image: Image.Image) -> int:
+    """Return the EXIF orientation. Like image viewers, ignore a malformed one."""
+    try:
+        orientation = int(read_exif(image).get(_ORIENTATION_TAG, 1))
     except Exception:
         return 1
+    return orientation if orientation in _TRANSPOSITIONS else 1
 
 
-def _scale_to_uint8(array: NDArray[Any]) -> NDArray[np.uint8]:
-    """Map the integers 0 to 65535, or the reals 0 to 1, to 0 to 255."""
-    is_real = array.dtype.kind == "f"
-    limit = 1 if is_real else 65535
-    if not 0 <= array.min() <= array.max() <= limit:
-        raise ImageError(f"its {array.dtype} pixels are from {array.min()} to {array.max()}, expected 0 to {limit}")
-    scaled: NDArray[Any] = np.rint(array * 255) if is_real else array >> 8
-    return scaled.astype(np.uint8)
-
-
-def _decode_image(image: Image.Image) -> NDArray[np.uint8]:
-    image.load()  # Loading a TIFF applies and removes its orientation.
+def _convert_loaded_image(image: Image.Image) -> NDArray[np.uint8]:
+    """Loading a TIFF has already applied and removed its orientation."""
     if transposition := _TRANSPOSITIONS.get(_read_orientation(image)):
         image = image.transpose(Image.Transpose[transposition])
     if image.mode.startswith(("I", "F")):
-        return _scale_to_uint8(np.asarray(image))
+        return scale_to_uint8(np.asarray(image))
     mode = "RGBA" if image.has_transparency_data else "L" if image.mode in ("1", "L") else "RGB"
     return np.asarray(image if image.mode == mode else image.convert(mode))
 
 
-def _check_array(array: NDArray[Any]) -> NDArray[np.uint8]:
-    if array.dtype != np.uint8:
-        raise ImageError(f"the image array has dtype {array.dtype}, expected uint8 with values from 0 to 255")
+def _decode_frame(image: Image.Image, file: Any) -> NDArray[np.uint8]:
+    if not has_16_bit_color(image):
+        image.load()
+        return _convert_loaded_image(image)
+    high_bytes = _convert_loaded_image(decode_byte_plane(image, is_low=False))
+    if high_bytes[..., :3].max() > MAX_HIGH_BYTE_OF_14_BITS:
+        return high_bytes
+    with Image.open(io.BytesIO(_read_content(file))) as copy:
+        copy.seek(image.tell())
+        low_bytes = _convert_loaded_image(decode_byte_plane(copy, is_low=True))
+    return scale_to_uint8(high_bytes.astype(np.uint16) << 8 | low_bytes)
+
+
+def _decode_image(image: Image.Image) -> NDArray[np.uint8]:
+    file = getattr(image, "filename", None) or getattr(image, "fp", None)  # Loading may close `fp`.
+    try:
+        return _decode_frame(image, file)
+    except OSError, ValueError, SyntaxError:
+        if file is None or image.format not in ("JPEG", "MPO", "PNG"):
+            raise
+        file = io.BytesIO(repair_image(_read_content(file)))
+    with Image.open(file) as repaired:
+        repaired.seek(image.tell())
+        is_reduced = repaired.size != image.size  # By `image.draft`.
+        return _decode_frame(repaired.resize(image.size) if is_reduced else repaired, file)
+
+
+def _has_more_frames(image: Any) -> bool:
+    """The other images of an MPO file, and a TIFF's reduced pages and masks, show the same picture."""
+    try:
+        if image.format == "MPO" or not getattr(image, "is_animated", False):
+            return False
+        pages = itertools.islice(ImageSequence.Iterator(image), 1, None)
+        return image.format != "TIFF" or any(
+            not page.tag_v2.get(_SUBFILE_TYPE_TAG, 0) & _REDUCED_OR_MASK_BITS for page in pages
+        )
+    except Exception:  # A later frame is damaged.
+        return True
+
+
+def _check_array(array: NDArray[Any], dtypes: Collection[str] = ("uint8",)) -> NDArray[Any]:
+    if array.dtype != np.uint8 and array.dtype.name not in dtypes:
+        raise ImageError(f"the image array has dtype {array.dtype}, expected {' or '.join(dtypes)}")
     if array.ndim != 2 and (array.ndim != 3 or array.shape[2] not in (1, 3, 4)):
         raise ImageError(f"the image array has shape {array.shape}, expected (H, W), (H, W, 3) or (H, W, 4)")
     _check_pixel_count(array.shape[1], array.shape[0])
@@ -150,15 +210,21 @@ def _check_array(array: NDArray[Any]) -> NDArray[np.uint8]:
 def convert_to_array(image: ImageLike) -> NDArray[np.uint8]:
     """Return a path, encoded bytes, a binary file, a PIL image or an array as uint8 gray (H, W), RGB or RGBA.
 
-    EXIF orientation is applied, and 16-bit values keep their high byte. An array is not copied, so the result
-    may be non-contiguous; a decoded image may be read-only.
+    EXIF orientation is applied, and 16-bit values are scaled by their bit depth. A uint8 array is not copied, so the
+    result may be non-contiguous; a decoded image may be read-only. Of a file with several pages or frames, the first
+    is returned and a warning is logged.
     """
     if isinstance(image, np.ndarray):
-        return _check_array(image)
+        array = _check_array(image, ("uint8", "uint16"))
+        return array if array.dtype == np.uint8 else scale_to_uint8(array)
     source = image.read() if hasattr(image, "read") and not isinstance(image, io.TextIOBase) else image
     if isinstance(source, str | os.PathLike | bytes):
         with open_image(source) as opened:
-            return _decode_image(opened)
+            pixels = _decode_image(opened)
+            if _has_more_frames(opened):
+                name = _describe_source(source)
+                _logger.warning("the image %s has several pages or frames, and only the first is read", name)
+            return pixels
     if isinstance(image, Image.Image):
         with _report_errors(getattr(image, "filename", "") or repr(image)):
             _check_pixel_count(*image.size)
@@ -181,15 +247,25 @@ def read_image(path: PathLike) -> NDArray[np.uint8]:
 
 def read_image_size(path: PathLike) -> tuple[int, int]:
     """Return (width, height) after EXIF rotation, from the file's header."""
-    if os.fspath(path).lower().endswith(".png") and (size := _read_png_size(path)):
+    if size := _read_png_size(path):
         return size
     with open_image(path) as image:
         # Pillow reports a TIFF's size after rotation.
         return image.size[::-1] if image.format != "TIFF" and _read_orientation(image) in (5, 6, 7, 8) else image.size
 
 
+def read_image_orientation(path: PathLike) -> int:
+    """Return the EXIF orientation that decoding applies, from 1 to 8, from the file's header."""
+    if _read_png_size(path):
+        return 1
+    with open_image(path) as image:
+        return _read_orientation(image)
+
+
 def _read_png_size(path: PathLike) -> tuple[int, int] | None:
     """Return the size of a complete PNG without EXIF or XMP data. Pillow decodes the pixels to search for those."""
+    if not os.fspath(path).lower().endswith(".png"):
+        return None
     with contextlib.suppress(OSError, struct.error), Path(path).open("rb") as file:
         signature, width, height = struct.unpack(">16sII9x", file.read(33))
         while signature == _PNG_START and 0 < width * height <= MAX_PIXEL_COUNT:
@@ -203,8 +279,10 @@ def _read_png_size(path: PathLike) -> tuple[int, int] | None:
     return None
 
 
-def write_image(path: PathLike, image: NDArray[np.uint8], *, signed_by: str | None = None, **save_options: Any) -> None:
-    """Write a gray, RGB or RGBA array atomically, in the format of the extension. Pillow gets `save_options`.
+def write_image(
+    path: PathLike, image: NDArray[np.uint8] | Image.Image, *, signed_by: str | None = None, **save_options: Any
+) -> None:
+    """Write a uint8 array or a PIL image atomically, in the format of the extension. Pillow gets `save_options`.
 
     `signed_by` names a command, whose signature is stored in the file as a comment.
     """
@@ -213,9 +291,12 @@ def write_image(path: PathLike, image: NDArray[np.uint8], *, signed_by: str | No
         raise OutputError(f"cannot write {path}: the extension must be one of {', '.join(_FORMAT_OF_SUFFIX)}")
     if format_name == "HEIF":
         _register_heif()
-    array = _check_array(image)
-    if array.ndim == 3 and format_name in ("JPEG", "MPO", "PPM"):
-        array = array[..., :3]
+    if isinstance(image, np.ndarray):
+        image = Image.fromarray(_check_array(image))
+    elif not isinstance(image, Image.Image):
+        raise ImageError(f"the image is of type {type(image).__name__}, expected a NumPy array or a PIL image")
+    if image.mode in ("RGBA", "P") and format_name in ("JPEG", "MPO", "PPM"):
+        image = image.convert("RGB")
     options = {"quality": 95} if format_name in ("JPEG", "MPO", "WEBP", "AVIF", "HEIF") else {"compress_level": 3}
     if signed_by:
         save_options |= create_save_options(format_name, signed_by)
@@ -223,23 +304,36 @@ def write_image(path: PathLike, image: NDArray[np.uint8], *, signed_by: str | No
     buffer = io.BytesIO()
     with replace_atomically(path) as temporary:
         try:
-            Image.fromarray(array).save(buffer, format_name, **options | save_options)
+            image.save(buffer, format_name, **options | save_options)
         except (ValueError, RuntimeError) as error:  # For example, a size that the format cannot store.
             raise OSError(str(error)) from error
         content = buffer.getvalue()
         temporary.write_bytes(add_comment(content, format_name, signed_by) if signed_by else content)
 
 
-def iterate_image_files(directory: PathLike, suffixes: Collection[str] = IMAGE_SUFFIXES) -> Iterator[Path]:
+def is_hidden_name(name: str) -> bool:
+    """Return whether `name` starts with a dot, as macOS's `._*` files do, or is the directory of those in a ZIP."""
+    return name.startswith(".") or name == "__MACOSX"
+
+
+def iterate_image_files(
+    directory: PathLike,
+    suffixes: Collection[str] = IMAGE_SUFFIXES,
+    *,
+    on_skip: Callable[[Path], object] | None = None,
+) -> Iterator[Path]:
     """Yield the files under `directory` that have one of `suffixes`, in sorted order.
 
-    Names that start with a dot and subdirectories that hold `IGNORE_FILE_NAME` are skipped. Links to directories
-    are followed, unless they form a cycle. An unreadable subdirectory is yielded itself, so that reading it fails.
+    Hidden names and subdirectories that hold `IGNORE_FILE_NAME` are skipped. Links to directories are followed,
+    unless they form a cycle. An unreadable subdirectory is yielded itself, so that reading it fails. `on_skip`
+    receives each file that is not yielded and each subdirectory that is not entered.
     """
-    return _walk_directory(Path(directory), suffixes, frozenset())
+    return _walk_directory(Path(directory), suffixes, on_skip, frozenset())
 
 
-def _walk_directory(directory: Path, suffixes: Collection[str], ancestors: frozenset[Path]) -> Iterator[Path]:
+def _walk_directory(
+    directory: Path, suffixes: Collection[str], on_skip: Callable[[Path], object] | None, ancestors: frozenset[Path]
+) -> Iterator[Path]:
     try:
         with os.scandir(directory) as entries:
             # Only names are kept, with a separator after a directory's: there may be a million.
@@ -250,15 +344,18 @@ def _walk_directory(directory: Path, suffixes: Collection[str], ancestors: froze
         yield directory
         return
     if ancestors and (IGNORE_FILE_NAME in names or directory.resolve() in ancestors):
+        if on_skip:
+            on_skip(directory)
         return
     names.sort(key=lambda name: name.removesuffix("/"))
     for name in names:
-        if name.startswith("."):
-            continue
-        if name.endswith("/"):
-            yield from _walk_directory(directory / name, suffixes, ancestors | {directory.resolve()})
-        elif name[name.rfind(".") :].lower() in suffixes:
+        is_visible = not is_hidden_name(name.removesuffix("/"))
+        if is_visible and name.endswith("/"):
+            yield from _walk_directory(directory / name, suffixes, on_skip, ancestors | {directory.resolve()})
+        elif is_visible and name[name.rfind(".") :].lower() in suffixes:
             yield directory / name
+        elif on_skip:
+            on_skip(directory / name)
 
 
 def list_image_files(directory: PathLike) -> list[Path]:
