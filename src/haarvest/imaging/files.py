@@ -280,11 +280,17 @@ def _read_png_size(path: PathLike) -> tuple[int, int] | None:
 
 
 def write_image(
-    path: PathLike, image: NDArray[np.uint8] | Image.Image, *, signed_by: str | None = None, **save_options: Any
+    path: PathLike,
+    image: NDArray[np.uint8] | Image.Image,
+    *,
+    signed_by: str | None = None,
+    postprocess: Callable[[bytes], bytes] | None = None,
+    **save_options: Any,
 ) -> None:
     """Write a uint8 array or a PIL image atomically, in the format of the extension. Pillow gets `save_options`.
 
-    `signed_by` names a command, whose signature is stored in the file as a comment.
+    `signed_by` names a command, whose signature is stored in the file as a comment. `postprocess` edits the
+    encoded content.
     """
     format_name = _FORMAT_OF_SUFFIX.get(Path(path).suffix.lower())
     if format_name is None:
@@ -307,7 +313,7 @@ def write_image(
             image.save(buffer, format_name, **options | save_options)
         except (ValueError, RuntimeError) as error:  # For example, a size that the format cannot store.
             raise OSError(str(error)) from error
-        content = buffer.getvalue()
+        content = postprocess(buffer.getvalue()) if postprocess else buffer.getvalue()
         temporary.write_bytes(add_comment(content, format_name, signed_by) if signed_by else content)
 
 
