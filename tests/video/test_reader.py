@@ -1,5 +1,7 @@
 import contextlib
 import io
+import re
+import struct
 import threading
 import time
 from fractions import Fraction
@@ -7,11 +9,12 @@ from fractions import Fraction
 import av
 import numpy as np
 import pytest
+from PIL import Image
 
 from haarvest.errors import ParameterError, VideoError
 from haarvest.video import Frame, read_video
-from haarvest.video.decoding import describe_source
 from haarvest.video.frame import Display
+from haarvest.video.sources import describe_source, is_video_file
 from tests.video.clips import create_noise_frames, encode_clip, serve_loopback_stream
 
 RAMP = np.broadcast_to(np.linspace(0, 255, 64).astype(np.uint8)[None, :, None], (48, 64, 3))
@@ -90,6 +93,94 @@ def test_truncated_file_yields_frames_then_an_error(tmp_path, name, codec, pixel
     with pytest.raises(VideoError, match=rf"{name}.*truncated.*\d+ frames were read"):
         frames.extend(read_video(path))
     assert 5 < len(frames) < 40
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "key"), [("a.webm", "libvpx", b"\x44\x89\x88"), ("a.flv", "flv", b"duration\0")]
+)
+def test_overstated_duration_is_a_warning_unless_bytes_are_missing(tmp_path, caplog, name, codec, key):
+    path = encode_clip(tmp_path / name, create_noise_frames(25), codec)
+    content = bytearray(path.read_bytes())
+    offset = content.index(key) + len(key)
+    struct.pack_into(">d", content, offset, struct.unpack_from(">d", content, offset)[0] * 1.4)
+    path.write_bytes(content)
+    assert len(list(read_video(path))) == 25
+    assert re.search(rf"{name} ends at .* s, but its header states 1\.40 s", caplog.text)
+    with av.open(path) as container:
+        cut = [packet.pos for packet in container.demux()][20]
+    path.write_bytes(content[:cut])
+    with pytest.raises(VideoError, match="truncated"):
+        list(read_video(path))
+
+
+def test_partial_download_with_a_zeroed_end_is_truncated(tmp_path):
+    path = encode_clip(tmp_path / "a.mkv", create_noise_frames(40))
+    content = path.read_bytes()
+    path.write_bytes(content[: len(content) // 2].ljust(len(content), b"\0"))
+    with pytest.raises(VideoError, match="truncated"):
+        list(read_video(path))
+
+
+def test_lost_transport_packet_is_corruption(tmp_path):
+    path = encode_clip(tmp_path / "a.ts", create_noise_frames(40))
+    content = path.read_bytes()
+    path.write_bytes(content[: 188 * 100] + content[188 * 103 :])
+    with pytest.raises(VideoError, match="corrupt"):
+        list(read_video(path))
+
+
+@pytest.mark.parametrize(
+    ("name", "codec"), [("a.vob", "mpeg2video"), ("a.mxf", "mpeg2video"), ("a.h264", "libx264"), ("a.y4m", "rawvideo")]
+)
+def test_video_is_recognized_by_its_content(tmp_path, name, codec):
+    path = encode_clip(tmp_path / name, create_noise_frames(5), codec).rename(tmp_path / "tape")
+    assert is_video_file(path)
+    assert [frame.time for frame in read_video(path)] == pytest.approx(np.arange(5) / 25)
+
+
+def test_other_files_are_not_videos(tmp_path):
+    for name, image_format in [
+        ("a.jpg", "JPEG"),
+        ("a.dng", "TIFF"),
+        ("a.pdf", "PDF"),
+        ("a.avif", "AVIF"),
+        ("a.ico", "ICO"),
+    ]:
+        Image.fromarray(create_noise_frames(1)[0]).save(tmp_path / name, image_format)
+    (tmp_path / "notes.txt").write_text("Some text.\n" * 500)
+    (tmp_path / "empty.vob").touch()
+    (tmp_path / "list.ffconcat").write_text("ffconcat version 1.0\nfile a.mp4\n")
+    video = encode_clip(tmp_path / "a.mp4", [RAMP])
+    assert [path for path in [tmp_path, *tmp_path.iterdir()] if is_video_file(path)] == [video]
+
+
+def test_pixel_aspect_ratio_can_change(tmp_path):
+    def encode_part(ratio):
+        def configure(_, stream):
+            stream.cctx.sample_aspect_ratio = ratio
+
+        return encode_clip(tmp_path / "part.ts", [RAMP] * 150, "mpeg2video", configure=configure).read_bytes()
+
+    (tmp_path / "a.ts").write_bytes(encode_part(Fraction(1)) + encode_part(Fraction(4, 3)))
+    assert [frame.gray.shape[1] for frame in read_video(tmp_path / "a.ts")] == [64] * 150 + [85] * 150
+
+
+def test_rtsp_requests_tcp_first():
+    requests = []
+    description = "v=0\r\ns=\r\nm=video 0 RTP/AVP 96\r\na=rtpmap:96 H264/90000\r\n"
+
+    def answer_until_setup(connection):
+        with connection.makefile("r") as lines:
+            while not (request := "".join(iter(lambda: lines.readline().strip(), ""))).startswith("SETUP") and request:
+                requests.append(request)
+                body = description if request.startswith("DESCRIBE") else ""
+                header = f"RTSP/1.0 200 OK\r\nCSeq: {len(requests)}\r\nContent-Length: {len(body)}\r\n\r\n"
+                connection.sendall((header + body).encode())
+            requests.append(request)
+
+    with serve_loopback_stream(answer_until_setup) as url, pytest.raises(VideoError):
+        read_video(url.replace("tcp:", "rtsp:"))
+    assert "Transport: RTP/AVP/TCP" in requests[-1]
 
 
 def test_decoding_continues_after_corrupt_data(tmp_path):

@@ -1,68 +1,37 @@
-"""Opening a video source and decoding it, with a report of any damage at the end."""
+"""Decoding the video stream of a source, with a report of any damage at the end."""
 
-import re
-import sys
+import logging
 from collections.abc import Generator, Iterator
 from pathlib import Path
 
 lazy import av
-lazy from av.container import InputContainer
 
-from haarvest.errors import VideoError, require_extra
-from haarvest.files import PathLike
+from haarvest.errors import VideoError
 from haarvest.video.frame import Display, Frame
+from haarvest.video.sources import MP4_DEMUXER, Source, describe_source, open_source, select_video_streams
+from haarvest.video.timeline import Packet, demux_continuously, get_duration, get_start_time
+from haarvest.video.truncation import has_incomplete_ending, has_stated_size
 
-type Source = PathLike | int
-
-# A file is truncated if its packets end earlier than its header states, by both of these margins.
+# A file is shorter than its header states if its packets end earlier by both of these margins.
 _DURATION_TOLERANCE_SECONDS = 0.25
 _DURATION_TOLERANCE_FRAMES = 3
-_TRANSPORT_PACKET_SIZES = (188, 192, 204)
-_GIF_TRAILER = b"\x00;"
+# FFmpeg's own VP8 and VP9 decoders ignore the alpha plane.
+_ALPHA_DECODERS = {"vp8": "libvpx", "vp9": "libvpx-vp9"}
+# Where transport streams are concatenated, one of this many packets before the key frame is flagged as corrupt.
+_JOIN_PACKET_COUNT = 2
+
+_logger = logging.getLogger(__name__)
 
 
-def is_url(source: Source) -> bool:
-    """Return whether `source` is a stream address such as `rtsp://host/path`."""
-    return isinstance(source, str) and re.match(r"[A-Za-z][\w+.-]+://", source) is not None
-
-
-def describe_source(source: Source) -> str:
-    """Return `source` for messages, without the password of a URL."""
-    if isinstance(source, int):
-        return f"camera {source}"
-    return re.sub(r"(?<=://)[^/]*@", "", str(source))
-
-
-def _locate_camera(index: int) -> tuple[str, str, dict[str, str]]:
-    """Return FFmpeg's device name, input format and options for the camera `index`."""
-    if sys.platform == "win32":
-        cameras = [device for device in av.enumerate_input_devices("dshow") if "video" in device.media_types]
-        if index not in range(len(cameras)):
-            raise VideoError(f"cannot open camera {index}: there are {len(cameras)} cameras")
-        return f"video={cameras[index].name}", "dshow", {}
-    elif sys.platform == "darwin":
-        return f"{index}:none", "avfoundation", {"framerate": "30"}
-    else:
-        return f"/dev/video{index}", "v4l2", {}
-
-
-def open_source(source: Source, timeout: float | None = None) -> InputContainer:
-    """Open a file, a camera index or a URL. `timeout` limits each wait for a camera or a URL, in seconds."""
-    require_extra("video", "av")
-    try:
-        if isinstance(source, int):
-            device, input_format, options = _locate_camera(source)
-            return av.open(device, "r", input_format, container_options=options, timeout=timeout)
-        if is_url(source):
-            return av.open(str(source), "r", container_options={"analyzeduration": "500000"}, timeout=timeout)
-        # The whitelist keeps a local playlist from opening network connections.
-        return av.open(Path(source), "r", container_options={"protocol_whitelist": "file"})
-    except av.ContainerTimeoutError as error:
-        raise VideoError(f"cannot open {describe_source(source)}: no data within timeout={timeout} s") from error
-    except (av.InvalidDataError, av.EOFError) as error:
-        raise VideoError(f"cannot open {describe_source(source)}: it is not a video, or it is damaged") from error
-    except av.FFmpegError as error:
-        raise VideoError(f"cannot open {describe_source(source)}: {error.strerror}") from error
+def _create_codec_context(stream: av.VideoStream) -> av.VideoCodecContext:
+    has_alpha = any(key.lower() == "alpha_mode" and value == "1" for key, value in stream.metadata.items())
+    if not has_alpha or stream.cctx.name not in _ALPHA_DECODERS:
+        return stream.cctx
+    context = av.CodecContext.create(_ALPHA_DECODERS[stream.cctx.name], "r")
+    assert isinstance(context, av.VideoCodecContext)
+    for name in ("colorspace", "color_range", "color_primaries", "color_trc"):
+        setattr(context, name, getattr(stream.cctx, name))
+    return context
 
 
 class Decoder:
@@ -77,40 +46,43 @@ class Decoder:
     def __init__(self, source: Source, *, timeout: float | None = None, thread_count: int = 0) -> None:
         self._name = describe_source(source)
         self._container = container = open_source(source, timeout)
-        streams = [
-            item for item in container.streams.video if av.stream.Disposition.attached_pic not in item.disposition
-        ]
+        streams = select_video_streams(container)
         if not streams or streams[0].cctx is None:
             container.close()
             raise VideoError(f"cannot open {self._name}: it has no video stream that can be decoded")
         self._stream = streams[0]
-        self.duration = max(container.duration or 0, 0) / av.time_base or None
+        self.duration = get_duration(container)
         self._path = Path(source) if not isinstance(source, int) and Path(source).is_file() else None
         self.is_live = self.duration is None and self._path is None
         self.frame_rate = float(self._stream.guessed_rate or 25)
+        self._context = _create_codec_context(self._stream)
         # Frame threads delay each frame, so a live source uses slice threads only.
-        self._stream.cctx.thread_type = "SLICE" if self.is_live else "AUTO"
-        self._stream.cctx.thread_count = thread_count
-        self._start_time = (container.start_time or 0) / av.time_base
+        self._context.thread_type = "SLICE" if self.is_live else "AUTO"
+        self._context.thread_count = thread_count
+        self._start_time = get_start_time(container)
         self._frame_count = 0
         self._damage: str | None = None
 
     def decode_frames(self) -> Generator[Frame]:
         """Yield every frame that can be decoded, close the source, and raise `VideoError` if it is damaged."""
-        display = None
+        display, next_time = None, 0.0
         with self._container:
+            is_mp4 = self._container.format.name == MP4_DEMUXER
+            coded_aspect_ratio = self._context.sample_aspect_ratio
             for picture in self._decode_pictures():
                 display = display or Display.read(self._stream, picture)
+                if picture.key_frame and (ratio := self._context.sample_aspect_ratio) and ratio != coded_aspect_ratio:
+                    display, coded_aspect_ratio = display._replace(pixel_aspect_ratio=float(ratio)), ratio
                 if picture.is_corrupt or picture.decode_error_flags:
                     self._record_corruption()
                 timestamp = picture.best_effort_timestamp
-                if timestamp is None:
-                    time = self._frame_count / self.frame_rate
-                else:
-                    time = round(float(timestamp * self._stream.time_base) - self._start_time, 6)
+                time = next_time if timestamp is None else float(timestamp * self._stream.time_base) - self._start_time
+                if is_mp4 and round(time, 6) < 0:  # See `get_start_time`.
+                    continue
                 duration = float(picture.duration * self._stream.time_base) or 1 / self.frame_rate
-                yield Frame(self._frame_count, time, duration, picture, display)
+                yield Frame(self._frame_count, round(time, 6), duration, picture, display, self._name)
                 self._frame_count += 1
+                next_time = time + duration
         if self._damage is not None:
             raise VideoError(f"{self._name} {self._damage}; {self._frame_count} frames were read")
         if self._frame_count == 0:
@@ -127,39 +99,50 @@ class Decoder:
 
     def _decode_pictures(self) -> Iterator[av.VideoFrame]:
         end_time, packet_count = 0.0, 0
+        flagged_index: int | None = None
+        join_packet_count = _JOIN_PACKET_COUNT if self._container.format.name == "mpegts" else 0
         try:
-            for packet in self._container.demux():
+            for packet in demux_continuously(self._container):
                 if packet.pts is not None:
                     end_time = max(end_time, float((packet.pts + (packet.duration or 0)) * packet.time_base))
-                if packet.stream_index == self._stream.index and packet.size:
-                    packet_count += 1
-                    if packet.is_corrupt:
-                        self._record_corruption()
-                    yield from self._decode_packet(packet)
+                if packet.stream_index != self._stream.index:
+                    continue
+                if flagged_index is not None and packet_count - flagged_index > join_packet_count:
+                    self._record_corruption()
+                elif packet.is_keyframe:
+                    flagged_index = None
+                if packet.is_corrupt and flagged_index is None:
+                    flagged_index = packet_count
+                packet_count += 1
+                yield from self._decode_packet(packet)
         except av.FFmpegError as error:
             self._damage = f"cannot be read to its end ({error.strerror})"
+        if flagged_index is not None:
+            self._record_corruption()
         yield from self._decode_packet(None)
-        if self._is_truncated(end_time, packet_count):
-            self._damage = f"is truncated at {end_time - self._start_time:.2f} s"
+        self._check_length(end_time, packet_count)
 
-    def _is_truncated(self, end_time: float, packet_count: int) -> bool:
-        """Return whether a source that ended normally, after `packet_count` video packets, is incomplete."""
-        container = self._container
-        # These two formats do not state their length.
-        if self._path is not None and container.format.name == "mpegts":
-            return all(self._path.stat().st_size % size for size in _TRANSPORT_PACKET_SIZES)
-        if self._path is not None and container.format.name == "gif":
-            with self._path.open("rb") as file:
-                file.seek(max(self._path.stat().st_size - 256, 0))
-                return _GIF_TRAILER not in file.read()
-        if self.duration is None or container.duration_estimation_method != "stream":
-            return False
+    def _check_length(self, end_time: float, packet_count: int) -> None:
+        """Report a source that is shorter than it states. It ends at `end_time`, after `packet_count` video packets."""
+        demuxer, length = self._container.format.name, end_time - self._start_time
         tolerance = max(_DURATION_TOLERANCE_SECONDS, _DURATION_TOLERANCE_FRAMES / self.frame_rate)
-        return end_time < self.duration - tolerance and not 0 < self._stream.frames <= packet_count
+        is_truncated = self._path is not None and has_incomplete_ending(self._path, demuxer)
+        is_stated = self._container.duration_estimation_method == "stream" and demuxer != "gif"
+        if is_stated and self.duration is not None and end_time < self.duration - tolerance:
+            stated_count = self._stream.frames
+            if stated_count and demuxer == MP4_DEMUXER:  # The index omits most frames that an edit list removes.
+                stated_count = len(self._stream.index_entries)
+            has_all_frames = 0 < stated_count <= packet_count
+            if has_all_frames or (self._path is not None and has_stated_size(self._path, demuxer)):
+                _logger.warning("%s ends at %.2f s, but its header states %.2f s", self._name, length, self.duration)
+            else:
+                is_truncated = True
+        if is_truncated:
+            self._damage = f"is truncated at {length:.2f} s"
 
-    def _decode_packet(self, packet: av.Packet[av.stream.Stream] | None) -> list[av.VideoFrame]:
+    def _decode_packet(self, packet: Packet | None) -> list[av.VideoFrame]:
         try:
-            return self._stream.decode(packet)
+            return self._context.decode(packet)
         except av.FFmpegError:
             self._record_corruption()
             return []

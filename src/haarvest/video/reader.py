@@ -9,8 +9,9 @@ from typing import Self
 
 from haarvest.errors import ParameterError
 from haarvest.parallel import resolve_thread_count
-from haarvest.video.decoding import Decoder, Source
+from haarvest.video.decoding import Decoder
 from haarvest.video.frame import Frame
+from haarvest.video.sources import Source
 
 _QUEUE_DEPTH = 4
 _MAX_DECODER_THREADS = 16  # FFmpeg's own limit for automatic threading.
