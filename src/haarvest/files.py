@@ -4,9 +4,11 @@ import contextlib
 import errno
 import os
 import stat
+import threading
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
+lazy import shutil
 lazy import tempfile
 
 from haarvest.errors import OutputError
@@ -15,10 +17,42 @@ type PathLike = str | os.PathLike[str]
 
 TEMPORARY_NAME_PATTERN = ".haarvest-*.partial"
 
+_temporary_paths: set[Path] = set()
+_is_exiting = threading.Event()
+
 
 def create_temporary_name() -> str:
     """Return a unique file name that matches `TEMPORARY_NAME_PATTERN`."""
     return TEMPORARY_NAME_PATTERN.replace("*", os.urandom(8).hex())
+
+
+def _remove_path(path: Path) -> None:
+    with contextlib.suppress(OSError):
+        if path.is_dir():
+            shutil.rmtree(path, ignore_errors=True)
+        else:
+            path.unlink()
+
+
+@contextlib.contextmanager
+def reserve_temporary_path(directory: Path) -> Iterator[Path]:
+    """Yield an unused path in `directory`. A file or directory at that path is removed when the block ends."""
+    path = directory / create_temporary_name()
+    _temporary_paths.add(path)
+    try:
+        if _is_exiting.is_set():
+            threading.Event().wait()  # The process ends before this thread can create the file.
+        yield path
+    finally:
+        _remove_path(path)
+        _temporary_paths.discard(path)
+
+
+def remove_temporary_paths() -> None:
+    """Remove the temporary paths of all threads, and block the creation of others. Call it just before `os._exit`."""
+    _is_exiting.set()
+    for path in _temporary_paths.copy():
+        _remove_path(path)
 
 
 @contextlib.contextmanager
@@ -66,38 +100,35 @@ def check_directory_writable(path: PathLike) -> None:
 
 
 @contextlib.contextmanager
-def replace_atomically(path: PathLike) -> Iterator[Path]:
+def replace_atomically(path: PathLike, *, create_parents: bool = True) -> Iterator[Path]:
     """Yield a temporary path beside `path`, and rename it to `path` if the block succeeds.
 
-    Parent directories are created. An `OSError` becomes an `OutputError` that names `path`.
+    An `OSError` becomes an `OutputError` that names `path`.
     """
     with report_write_errors(path):
         target = Path(path).resolve()
-        temporary = target.parent / create_temporary_name()
         _check_replaceable(target)
-        target.parent.mkdir(parents=True, exist_ok=True)
-        try:
+        if create_parents:
+            target.parent.mkdir(parents=True, exist_ok=True)
+        with reserve_temporary_path(target.parent) as temporary:
             yield temporary
             if target.exists():
                 temporary.chmod(target.stat().st_mode)
             temporary.replace(target)
-        finally:
-            with contextlib.suppress(OSError):
-                temporary.unlink()
 
 
 @contextlib.contextmanager
-def open_atomically(path: PathLike, mode: str, **options: Any) -> Iterator[IO[Any]]:
+def open_atomically(path: PathLike, mode: str, *, create_parents: bool = True, **options: Any) -> Iterator[IO[Any]]:
     """Yield a stream like `open`. If the block succeeds, its content reaches the disk and then replaces `path`."""
-    with replace_atomically(path) as temporary, temporary.open(mode, **options) as stream:
+    with replace_atomically(path, create_parents=create_parents) as temporary, temporary.open(mode, **options) as stream:
         yield stream
         stream.flush()
         os.fsync(stream.fileno())
 
 
-def write_atomically(path: PathLike, content: bytes | str) -> None:
+def write_atomically(path: PathLike, content: bytes | str, *, create_parents: bool = True) -> None:
     """Replace `path` with `content` (text as UTF-8), or leave it unchanged."""
-    with open_atomically(path, "wb") as stream:
+    with open_atomically(path, "wb", create_parents=create_parents) as stream:
         stream.write(content.encode() if isinstance(content, str) else content)
 
 
