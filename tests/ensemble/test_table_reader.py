@@ -151,3 +151,9 @@ def test_a_separator_within_values_is_not_the_delimiter(tmp_path, separator):
 def test_composed_and_decomposed_accents_are_one_value(tmp_path):
     table = read_text(tmp_path, "a,cate\u0301gorie\n5,th\u00e9\n3,eau\n8,the\u0301\n", "cate\u0301gorie")
     assert table.labels.tolist() == ["th\u00e9", "eau", "th\u00e9"]
+
+
+def test_label_with_a_no_break_space_is_one_class(tmp_path):
+    (tmp_path / "table.csv").write_text("x,y\n5,red car\n3,red\xa0car\n9,bus\n1,bus\n", "utf-8")
+    table = read_table(tmp_path / "table.csv", "y")
+    assert (table.labels.tolist(), table.notes) == (["red car", "red car", "bus", "bus"], [])

@@ -46,5 +46,5 @@ def test_filtering_follows_schapire():
     assert not np.intersect1d(*model.subsets_[:2]).size
     assert (first == classes)[model.subsets_[1]].mean() == 0.5
     assert np.array_equal(model.subsets_[2], np.flatnonzero(first != second))
-    assert np.array_equal(model.predict(X), first + second + third >= 2)
+    assert np.array_equal(model.predict(X), np.sum([first, second, third], axis=0) >= 2)
     assert model.score(X, classes) > (first == classes).mean()

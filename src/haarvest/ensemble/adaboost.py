@@ -2,19 +2,17 @@
 
 import itertools
 from collections.abc import Iterable, Iterator
-from numbers import Real
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit, log_expit, softmax
 from sklearn.metrics import accuracy_score
 from sklearn.model_selection import train_test_split
-from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d
 
-from haarvest.boosting.rules import RULES, Rule, select_criterion
-from haarvest.ensemble.base import POSITIVE_INTEGER, EnsembleClassifier, TrainingSet, draw_seed
+from haarvest.boosting.rules import Rule, select_criterion
+from haarvest.ensemble.base import EnsembleClassifier, TrainingSet, draw_seed
 from haarvest.ensemble.rounds import Round, generate_rounds
 from haarvest.errors import ParameterError
 
@@ -56,16 +54,6 @@ class AdaBoostClassifier(EnsembleClassifier):
     validation_scores_ : array
         With early stopping, the validation accuracy after each round that was run; otherwise empty.
     """
-
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        **EnsembleClassifier._parameter_constraints,
-        "algorithm": [StrOptions(set(RULES))],
-        "n_estimators": [POSITIVE_INTEGER],
-        "learning_rate": [Interval(Real, 0, None, closed="neither")],
-        "early_stopping": ["boolean"],
-        "validation_fraction": [Interval(Real, 0, 1, closed="neither")],
-        "n_iter_no_change": [POSITIVE_INTEGER],
-    }
 
     def __init__(
         self,

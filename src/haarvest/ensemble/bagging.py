@@ -1,12 +1,12 @@
 """Bootstrap aggregation (Breiman, 1996)."""
 
-from typing import Any, ClassVar, Self
+from numbers import Integral
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.utils._param_validation import Interval, RealNotInt
 
-from haarvest.ensemble.base import POSITIVE_INTEGER, EnsembleClassifier, TrainingSet, draw_seed
+from haarvest.ensemble.base import EnsembleClassifier, TrainingSet, draw_seed
 from haarvest.parallel import map_in_threads
 
 
@@ -52,13 +52,6 @@ class BaggingClassifier(EnsembleClassifier):
         The weighted accuracy on the other samples.
     """
 
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        **EnsembleClassifier._parameter_constraints,
-        "n_estimators": [POSITIVE_INTEGER],
-        "max_samples": [POSITIVE_INTEGER, Interval(RealNotInt, 0, 1, closed="right")],
-        "oob_score": ["boolean"],
-    }
-
     def __init__(
         self,
         estimator: Any = None,
@@ -79,7 +72,7 @@ class BaggingClassifier(EnsembleClassifier):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the classifiers. A sample is drawn with a probability proportional to its weight."""
         data, rng = self._validate_training_set(X, y, sample_weight), self._create_rng()
-        scale = data.count_observations() if isinstance(self.max_samples, RealNotInt) else 1
+        scale = 1 if isinstance(self.max_samples, Integral) else data.count_observations()
         learner, bootstrap = self._create_learner(data), _Bootstrap(data, max(round(self.max_samples * scale), 1))
         seeds = [draw_seed(rng) for _ in range(self.n_estimators)]
         members = map_in_threads(

@@ -1,25 +1,23 @@
 """What the ensemble classifiers share: validation, the choice of weak learner, and scoring."""
 
-from numbers import Integral
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from joblib import effective_n_jobs  # type: ignore[import-untyped]
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import check_random_state, get_tags
-from sklearn.utils._param_validation import HasMethods, Interval
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted, validate_data
 
 from haarvest.boosting.splitting import Criterion, group_by_class
 from haarvest.ensemble.estimator_learner import Committee, EstimatorLearner, FittedEstimator
 from haarvest.ensemble.forest import Forest
+from haarvest.ensemble.parameters import check_parameters, check_sample_weight
 from haarvest.ensemble.tree_learner import TreeLearner
 from haarvest.ensemble.votes import cast_majority_votes
 from haarvest.errors import ParameterError
 
-POSITIVE_INTEGER = Interval(Integral, 1, None, closed="left")
 _MAX_MEAN_REPEAT_COUNT = 4
 _ARRAY_OPTIONS = {"dtype": [np.float64, np.float32], "ensure_all_finite": "allow-nan"}
 
@@ -48,13 +46,6 @@ class TrainingSet(NamedTuple):
 
 
 class EnsembleClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        "estimator": [HasMethods(["fit", "predict"]), None],
-        "max_depth": [POSITIVE_INTEGER, None],
-        "max_bins": [Interval(Integral, 2, None, closed="left"), None],
-        "n_jobs": [Integral, None],
-        "random_state": ["random_state"],
-    }
     estimator: Any
     max_depth: int | None
     max_bins: int | None
@@ -85,16 +76,16 @@ class EnsembleClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return int(effective_n_jobs(self.n_jobs))
 
     def _validate_training_set(self, X: Any, y: Any, sample_weight: Any = None) -> TrainingSet:
-        self._validate_params()
+        check_parameters(self.get_params(deep=False))
         X, y = validate_data(self, X, y, **_ARRAY_OPTIONS)
         check_classification_targets(y)
-        weights = _check_sample_weight(sample_weight, X, dtype=np.float64, ensure_non_negative=True)
+        weights = check_sample_weight(sample_weight, len(X))
         rows = np.flatnonzero(weights)
-        self.classes_, classes = np.unique(y[rows], return_inverse=True)
+        self.classes_, classes = np.unique(y, return_inverse=True)
         self.n_classes_ = len(self.classes_)
         if self.n_classes_ < 2:
-            raise ParameterError(f"y has only one class of positive weight, {self.classes_[0]}; expected at least 2")
-        return TrainingSet(X if len(rows) == len(X) else X[rows], classes, weights[rows], rows, len(X))
+            raise ParameterError(f"y has only one class, {self.classes_[0]}; expected at least 2")
+        return TrainingSet(X if len(rows) == len(X) else X[rows], classes[rows], weights[rows], rows, len(X))
 
     def _validate_samples(self, X: Any) -> NDArray[Any]:
         check_is_fitted(self)
@@ -114,16 +105,22 @@ class EnsembleClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     ) -> Learner:
         if self.estimator is None:
             return TreeLearner(data.X, self.max_bins, self.max_depth, criterion, thread_count)
-        count = data.count_observations()
-        return EstimatorLearner(data.X, self.estimator, is_confidence_rated=is_confidence_rated, sample_count=count)
+        return EstimatorLearner(
+            data.X,
+            data.classes,
+            self.classes_,
+            self.estimator,
+            is_confidence_rated=is_confidence_rated,
+            sample_count=data.count_observations(),
+        )
 
     def _fit_voter(self, learner: Learner, data: TrainingSet, counts: NDArray[Any], seed: int) -> Forest | Committee:
         """Fit a classifier with one vote to `counts[sample]` copies of each sample."""
         samples = np.flatnonzero(counts)
         if isinstance(learner, EstimatorLearner):
             samples = np.repeat(samples, counts[samples])
-            estimator = learner.fit_estimator(samples, data.classes[samples], seed)
-            fitted = FittedEstimator(estimator, self.n_classes_, np.eye(self.n_classes_))
+            estimator = learner.fit_estimator(samples, self.classes_[data.classes[samples]], seed)
+            fitted = FittedEstimator(estimator, self.classes_, np.eye(self.n_classes_))
             return Committee([(fitted, cast_majority_votes)])
         entries = group_by_class(data.classes[samples], counts[samples] / counts.sum(), self.n_classes_)
         entries = entries._replace(samples=samples[entries.samples].astype(np.uint32))

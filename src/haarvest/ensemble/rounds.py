@@ -9,9 +9,10 @@ import numpy as np
 from haarvest.boosting.booster import Booster
 from haarvest.boosting.rules import Rule
 from haarvest.ensemble.base import Learner, TrainingSet, draw_seed
-from haarvest.ensemble.estimator_learner import Committee
+from haarvest.ensemble.estimator_learner import Committee, EstimatorLearner
 from haarvest.ensemble.forest import Forest
 from haarvest.ensemble.votes import cast_boosting_votes
+from haarvest.errors import ParameterError
 
 _CHANCE_TOLERANCE = 1e-9
 
@@ -68,6 +69,11 @@ def generate_rounds(
             error += output_rule.error / len(boosters)
             weight = max(weight, float((np.abs(outputs) if outputs.ndim == 1 else np.ptp(outputs, axis=1)).max()))
         is_at_chance = rule == "discrete" and error > 1 - 1 / class_count - _CHANCE_TOLERANCE
+        if is_first and is_at_chance and isinstance(learner, EstimatorLearner):
+            raise ParameterError(
+                f"estimator has a weighted error of {error:.3f} in the first round, which is no better than chance "
+                f"({1 - 1 / class_count:.3f}), so algorithm='discrete' cannot boost it"
+            )
         if is_first or not is_at_chance:
             yield Round(members, error, weight if len(boosters) == 1 else 2 * weight)
         if is_at_chance or (rule == "discrete" and error == 0):

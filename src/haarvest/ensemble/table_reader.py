@@ -101,6 +101,7 @@ def _find_labelled_rows(texts: pd.Series) -> pd.Series:
 
 def _parse_labels(texts: pd.Series, notes: list[str]) -> pd.Series:
     """Give one spelling to labels that are all numbers, such as 1 and 1.0. Note words that may be one class."""
+    texts = texts.map({text: " ".join(text.split()) for text in texts.unique()})  # No-break spaces too.
     words = texts.drop_duplicates()
     keys = words.str.normalize("NFKC").str.casefold().str.rstrip(".")
     for line in keys.index[keys.duplicated() & (keys.str.len() > 1)][:1]:
