@@ -61,13 +61,19 @@ def map_in_threads[T, R](function: Callable[[T], R], items: Iterable[T], thread_
     return [results[index] for index in range(len(results))]
 
 
-def map_ordered[T, R](executor: Executor, function: Callable[[T], R], items: Iterable[T], depth: int) -> Generator[R]:
+def map_ordered[T, R](
+    executor: Executor,
+    function: Callable[[T], R],
+    items: Iterable[T],
+    depth: int,
+    get_result: Callable[[Future[R]], R] = Future.result,
+) -> Generator[R]:
     """Yield `function(item)` in input order, with at most `depth` items submitted and not yet yielded."""
     iterator = iter(items)
     futures = deque(executor.submit(function, item) for item in itertools.islice(iterator, depth))
     try:
         while futures:
-            yield futures.popleft().result()
+            yield get_result(futures.popleft())
             futures.extend(executor.submit(function, item) for item in itertools.islice(iterator, 1))
     finally:
         for future in futures:

@@ -1,3 +1,4 @@
+import contextlib
 import itertools
 import subprocess
 import sys
@@ -148,3 +149,41 @@ def test_closing_a_batch_cancels_its_running_tasks():
     assert next(results)
     results.close()
     assert not completed
+
+
+@contextlib.contextmanager
+def start_worker(scheduler, setup_code="pass"):
+    script = f"{setup_code}; from dask.__main__ import main; main()"
+    options = ["--host", "127.0.0.1", "--nthreads", "1", "--no-nanny", "--no-dashboard"]
+    with subprocess.Popen([sys.executable, "-c", script, "worker", scheduler.scheduler_address, *options]) as worker:
+        try:
+            yield worker
+        finally:
+            worker.kill()
+
+
+def test_cluster_forwards_warnings_and_reports_the_loss_of_its_last_worker(scheduler, monkeypatch, tmp_path, caplog):
+    page, address = Image.new("L", (8, 8)), scheduler.scheduler_address
+    page.save(tmp_path / "pages.tif", save_all=True, append_images=[page])
+    with start_worker(scheduler) as worker:
+        assert len(list(map_batch(read_image, [tmp_path / "pages.tif"], scheduler=address))) == 1
+        assert sum("several pages" in message for message in caplog.messages) == 1
+        monkeypatch.setattr(cluster, "WORKER_TIMEOUT_SECONDS", 1)
+        results = map_batch(time.sleep, [0.3] * 20, scheduler=address)
+        assert next(results) is None
+        worker.kill()
+        with pytest.raises(cluster.ClusterError, match=r"the last worker left .* in 1 s"):
+            list(results)
+
+
+def test_worker_of_another_version_is_refused(scheduler):
+    address, expected = scheduler.scheduler_address, r"worker has haarvest 0\.0\.1 .* the client has"
+    with start_worker(scheduler) as worker:
+        results = map_batch(time.sleep, [0.3] * 20, scheduler=address)
+        assert next(results) is None
+        worker.kill()
+    with start_worker(scheduler, "import haarvest; haarvest.__version__ = '0.0.1'"):
+        with pytest.raises(cluster.ClusterError, match=expected):  # It joins during a run.
+            list(results)
+        with pytest.raises(cluster.ClusterError, match=expected):
+            list(map_batch(abs, [1], scheduler=address))

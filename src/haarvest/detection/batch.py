@@ -93,6 +93,8 @@ def detect_many(
         raise ParameterError("images is the content of one file; pass a list of images, or call detect")
     elif isinstance(images, np.ndarray) and (images.ndim < 3 or (images.ndim == 3 and images.shape[2] in (1, 3, 4))):
         raise ParameterError(f"images is one image of shape {images.shape}; pass a list of images, or call detect")
+    elif not isinstance(images, Iterable):
+        raise ParameterError(f"images is of type {type(images).__name__}; pass a list of images, or call detect")
     thread_count = resolve_thread_count(detectors[0].options.threads)
     remaining = iter(images)
     first_images = list(itertools.islice(remaining, thread_count))

@@ -2,17 +2,25 @@
 
 import contextlib
 import functools
+import hashlib
+import importlib
+import logging.handlers
 import math
 import os
+import sys
+import threading
+import time
 import uuid
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import CancelledError
+from concurrent.futures import CancelledError, Future, wait
+from pathlib import Path
 from typing import Any
 
 import distributed
 from distributed.client import ClosedClientError
 from distributed.comm.core import CommClosedError
+from distributed.protocol import pickle
 from distributed.utils import silence_logging_cmgr
 
 from haarvest.errors import HaarvestError, ParameterError
@@ -21,6 +29,7 @@ from haarvest.parallel import map_ordered
 CONNECTION_TIMEOUT_SECONDS = 10
 WORKER_TIMEOUT_SECONDS = 120
 MAX_CHUNK_SIZE = 64
+_POLL_SECONDS = 1
 _MAX_CHUNKED_BYTES = 2**16
 _CHUNKS_PER_THREAD = 2  # A thread's share of the items before a chunk, and of the rest, is at least this many chunks.
 _PENDING_CHUNKS_PER_THREAD = 4
@@ -32,15 +41,69 @@ class ClusterError(HaarvestError):
 
 
 class _FunctionPlugin(distributed.WorkerPlugin):
-    """Carries a function, and the models that it holds, once to each current and future worker."""
+    """Carries a function, and the models that it holds, once to each current and future worker.
+
+    The function stays pickled until its first call, since a worker of another version may be unable to load it.
+    """
 
     def __init__(self, function: Callable[[Any], Any]) -> None:
-        self.function = function
+        self._pickled_function = pickle.dumps(function)  # type: ignore[no-untyped-call]
+
+    @functools.cached_property
+    def _function(self) -> Any:
+        return pickle.loads(self._pickled_function)  # type: ignore[no-untyped-call]
+
+    def process_chunk(self, chunk: list[Any]) -> tuple[list[Any], list[tuple[str, int, str]]]:
+        """Return the results, and the logger name, level and text of the warnings that they caused."""
+        logger, handler = logging.getLogger("haarvest"), logging.handlers.BufferingHandler(sys.maxsize)
+        thread_id = threading.get_ident()
+        handler.addFilter(lambda record: record.thread == thread_id and record.levelno >= logging.WARNING)
+        logger.addHandler(handler)
+        try:
+            results = [self._function(item) for item in chunk]
+        finally:
+            logger.removeHandler(handler)
+        return results, [(record.name, record.levelno, record.getMessage()) for record in handler.buffer]
 
 
-def _process_chunk(plugin_name: str, chunk: list[Any]) -> list[Any]:
-    plugin: Any = distributed.get_worker().plugins[plugin_name]
-    return [plugin.function(item) for item in chunk]
+def _create_remote_functions(plugin_name: str) -> tuple[Callable[[], None], Callable[[list[Any]], Any]]:
+    """Return a worker's version check, and its task. Closures are pickled by value, so any version can run them."""
+
+    def read_version() -> str:
+        package = importlib.import_module("haarvest")
+        # Installations from different commits may have the same version number.
+        sources = sorted(path.read_text("utf-8") for path in Path(package.__path__[0]).rglob("[!.]*.py"))
+        return f"{package.__version__} (source {hashlib.sha256(''.join(sources).encode()).hexdigest()[:8]})"
+
+    client_version = read_version()
+
+    def check_version() -> None:
+        if (version := read_version()) != client_version:
+            raise ClusterError(
+                f"a Dask worker has haarvest {version}, but the client has {client_version}. "
+                "Install the same version on every machine, and restart the workers"
+            )
+
+    def process_chunk(chunk: list[Any]) -> Any:
+        plugin: Any = distributed.get_worker().plugins[plugin_name]
+        if not hasattr(plugin, "is_checked"):  # The worker may have joined during the run.
+            check_version()
+            plugin.is_checked = True
+        return plugin.process_chunk(chunk)
+
+    return check_version, process_chunk
+
+
+def _wait_for_result[R](client: Any, future: Future[R]) -> R:
+    """The scheduler keeps the tasks of a cluster without workers for ever."""
+    last_worker_time = time.monotonic()
+    while not (future.cancelled() or wait([future], _POLL_SECONDS).done):
+        if client.nthreads():
+            last_worker_time = time.monotonic()
+        elif time.monotonic() - last_worker_time >= WORKER_TIMEOUT_SECONDS:
+            address = client.scheduler.address
+            raise ClusterError(f"the last worker left {address}, and no worker joined in {WORKER_TIMEOUT_SECONDS} s")
+    return future.result()
 
 
 def _split_into_chunks[T](items: Iterable[T], thread_count: int) -> Iterator[list[T]]:
@@ -82,12 +145,17 @@ def map_on_cluster[T, R](function: Callable[[T], R], items: Iterable[T], address
         except TimeoutError as error:
             raise ClusterError(f"no worker joined {address} in {WORKER_TIMEOUT_SECONDS} s") from error
         try:
+            check_version, process_chunk = _create_remote_functions(plugin_name)
+            client.run(check_version)
             client.register_plugin(_FunctionPlugin(function), name=plugin_name)
             thread_count = max(1, sum(client.nthreads().values()))
             depth = max(_MIN_PENDING_CHUNKS, _PENDING_CHUNKS_PER_THREAD * thread_count)
             chunks = _split_into_chunks(items, thread_count)
             executor = client.get_executor(pure=False)
-            for results in map_ordered(executor, functools.partial(_process_chunk, plugin_name), chunks, depth):
+            wait_for_result = functools.partial(_wait_for_result, client)
+            for results, warnings in map_ordered(executor, process_chunk, chunks, depth, wait_for_result):
+                for logger_name, level, message in warnings:
+                    logging.getLogger(logger_name).log(level, "%s", message)
                 yield from results
         except ModuleNotFoundError as error:
             raise ClusterError(f"install haarvest on the scheduler {address} and its workers: {error}") from error
@@ -97,5 +165,5 @@ def map_on_cluster[T, R](function: Callable[[T], R], items: Iterable[T], address
             raise ClusterError(f"lost the connection to the Dask scheduler at {address}") from error
         finally:
             if client.status == "running":
-                with contextlib.suppress(OSError):
+                with contextlib.suppress(OSError, ValueError):  # ValueError: the plugin was never registered.
                     client.unregister_worker_plugin(plugin_name)
