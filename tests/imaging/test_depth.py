@@ -5,9 +5,10 @@ import zlib
 import cv2
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, TiffImagePlugin
 
 from haarvest import Detector, crop_detection, draw_detections
+from haarvest.errors import ImageError
 from haarvest.imaging.files import convert_to_array, read_image
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (24, 32, 4), np.uint8)
@@ -50,3 +51,23 @@ def test_10_bit_array_gives_the_same_detections_drawing_and_crop(portrait_path):
     assert len(expected) and detector.detect(wide) == expected
     np.testing.assert_array_equal(draw_detections(wide, expected), draw_detections(pixels, expected))
     np.testing.assert_array_equal(crop_detection(wide, expected[0]), crop_detection(pixels, expected[0]), strict=True)
+
+
+def encode_planar_tiff(pixels, is_compressed):
+    planes = [pixels[..., index].astype("<u2").tobytes() for index in range(3)]
+    planes = [zlib.compress(plane) if is_compressed else plane for plane in planes]
+    lengths, tags = [len(plane) for plane in planes], TiffImagePlugin.ImageFileDirectory_v2()
+    tags.update({256: 32, 257: 24, 258: (16,) * 3, 259: 8 if is_compressed else 1, 262: 2, 277: 3, 278: 24, 284: 2})
+    tags.update({273: (0, lengths[0], sum(lengths[:2])), 279: tuple(lengths)})
+    return b"II*\0\x08\0\0\0" + tags.tobytes(8) + b"".join(planes)
+
+
+@each_bit_depth
+@pytest.mark.parametrize("is_compressed", [False, True])
+def test_planar_tiff_is_read_or_refused(bit_depth, is_compressed):
+    content = encode_planar_tiff(widen_pixels(PIXELS, bit_depth), is_compressed)
+    if is_compressed and bit_depth < 16:
+        with pytest.raises(ImageError, match="compressed planes"):
+            convert_to_array(content)
+    else:
+        np.testing.assert_array_equal(convert_to_array(content), PIXELS[..., :3])

@@ -205,3 +205,9 @@ def test_preview_is_not_an_unread_frame(tmp_path, caplog, suffix):
     write_image(tmp_path / f"image{suffix}", RGB, save_all=True, append_images=[preview])
     assert read_image(tmp_path / f"image{suffix}").shape == RGB.shape
     assert not caplog.messages
+
+
+@pytest.mark.parametrize("suffix", [".jpg", ".ppm", ".bmp"])
+def test_format_without_alpha_does_not_show_hidden_pixels(tmp_path, suffix):
+    write_image(tmp_path / f"image{suffix}", PIXELS * np.uint8([1, 1, 1, 0]))
+    assert not read_image(tmp_path / f"image{suffix}").any()

@@ -90,3 +90,20 @@ def test_error_in_an_open_image_names_the_file_once(tmp_path):
     with pytest.raises(ImageError) as caught, open_image(tmp_path / "image.jpg") as image:
         convert_to_array(image)
     assert str(caught.value) == f"cannot read the image {tmp_path / 'image.jpg'}: the file is truncated"
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("compression", [None, "tiff_lzw"])
+def test_tiff_tag_that_points_outside_the_file_is_ignored(tmp_path, compression):
+    intact = encode_image("TIFF", description="a description", compression=compression)
+    offset = intact.index(b"\x0e\x01\x02\0") + 8
+    assert_same_image(tmp_path / "image.tif", intact[:offset] + b"\xff" * 4 + intact[offset + 4 :], intact)
+
+
+def test_damaged_avif_exif_is_ignored(tmp_path):
+    exif = Image.Exif()
+    exif.update({0x010F: "maker", 0x0112: 6})
+    Image.fromarray(RGB).save(tmp_path / "image.avif", exif=exif)
+    intact = (tmp_path / "image.avif").read_bytes()
+    assert b"MM\0*" in intact
+    assert_same_image(tmp_path / "image.avif", intact.replace(b"MM\0*", b"XXXX"), intact)

@@ -2,8 +2,11 @@ import dataclasses
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from haarvest.boxes import Detections
+from haarvest.errors import HaarvestError
+from haarvest.imaging.files import write_image
 from haarvest.reports.drawing import crop_detection, draw_detections
 
 BLANK = np.zeros((200, 240), np.uint8)
@@ -46,3 +49,33 @@ def test_crop_of_rotated_box_is_upright():
     np.testing.assert_array_equal(crop_detection(pixels, *BOX), pixels[80:120, 60:180])
     crop = crop_detection(pixels, *dataclasses.replace(BOX, angle=np.float32([90])))
     np.testing.assert_allclose(crop, np.rot90(pixels[40:160, 100:140]), atol=1)
+
+
+@pytest.mark.parametrize("function", [crop_detection, draw_detections])
+def test_every_form_of_image_and_row_is_accepted(tmp_path, function):
+    pixels, path = np.random.default_rng(0).integers(0, 256, (200, 240, 3), np.uint8), tmp_path / "image.png"
+    write_image(path, pixels)
+    expected = pixels[80:120, 60:180] if function is crop_detection else draw_detections(pixels, BOX)
+    for image in (pixels, path, str(path), path.read_bytes(), Image.fromarray(pixels)):
+        for row in (BOX[0], next(iter(BOX)), list(BOX), [BOX[0]]):
+            np.testing.assert_array_equal(function(image, row), expected)
+
+
+@pytest.mark.parametrize("function", [crop_detection, draw_detections])
+@pytest.mark.parametrize(
+    "detection", [None, BOX.xyxy, (60, 80, 180, 120), "car", dataclasses.replace(BOX, xyxy=BOX.xyxy * np.nan)]
+)
+def test_invalid_detection_is_named(function, detection):
+    with pytest.raises(HaarvestError, match=r"^detections? "):
+        function(BLANK, detection)
+
+
+@pytest.mark.parametrize("row_count", [0, 2])
+def test_crop_needs_one_row(row_count):
+    with pytest.raises(HaarvestError, match=f"has {row_count} rows"):
+        crop_detection(BLANK, BOX[np.zeros(row_count, int)])
+
+
+def test_drawing_does_not_show_pixels_that_alpha_hides():
+    pixels = np.uint8([[[200, 100, 50, 0], [200, 100, 50, 255]]])
+    assert draw_detections(pixels, BOX[:0]).tolist() == [[[0, 0, 0], [200, 100, 50]]]

@@ -134,3 +134,14 @@ def test_search_mask_of_a_gray_image_is_none(portrait_path):
     gray = read_image(portrait_path)[..., 1]
     assert compute_search_mask(gray) is None
     assert compute_search_mask(np.dstack([gray] * 3)) is None
+
+
+def test_faces_and_images_may_have_any_form():
+    pixels = add_noise(np.full((60, 60, 3), SKIN))
+    faces = Detections(np.float32([[10, 10, 50, 50]]), np.float32([1]), np.array(["face"]))
+    expected = SkinModel().compute_mask(pixels, faces)
+    for form in (next(iter(faces)), list(faces), [faces[0]], faces.xyxy, [10, 10, 50, 50]):
+        np.testing.assert_array_equal(SkinModel().compute_mask(pixels, form), expected)
+    with pytest.raises(ParameterError, match="faces must be"):
+        SkinModel().compute_mask(pixels, "face")
+    np.testing.assert_array_equal(compute_search_mask(Image.fromarray(pixels)), compute_search_mask(pixels))

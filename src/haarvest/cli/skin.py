@@ -21,7 +21,7 @@ lazy from haarvest.cli.mirror import Mirror
 lazy from haarvest.cli.results import Record, open_output, write_records
 lazy from haarvest.detection.detector import Detector
 lazy from haarvest.detection.executors import map_batch
-lazy from haarvest.imaging.files import list_image_files, read_image, write_image
+lazy from haarvest.imaging.files import flatten_alpha, list_image_files, write_image
 lazy from haarvest.reports.drawing import draw_detections
 lazy from haarvest.skin.model import SkinModel
 lazy from haarvest.skin.regions import SkinRegion, find_regions
@@ -57,7 +57,7 @@ class _Segmenter:
 
     def __call__(self, path: Path) -> Record:
         try:
-            rgb = read_image(path)
+            rgb = flatten_alpha(path)
         except ImageError as error:
             print_message(f"error: {error}")
             return {"image": str(path), "error": str(error)}

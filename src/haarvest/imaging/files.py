@@ -19,7 +19,7 @@ lazy from PIL import Image, ImageSequence, UnidentifiedImageError
 from haarvest.errors import ImageError, MissingExtraError, OutputError, require_extra
 from haarvest.files import PathLike, replace_atomically
 from haarvest.imaging.depth import MAX_HIGH_BYTE_OF_14_BITS, decode_byte_plane, has_16_bit_color, scale_to_uint8
-lazy from haarvest.imaging.repair import REPAIRABLE_SIGNATURES, repair_image
+lazy from haarvest.imaging.repair import is_repairable, repair_image
 lazy from haarvest.imaging.signatures import add_comment, create_save_options
 
 type ImageLike = PathLike | bytes | BinaryIO | Image.Image | NDArray[Any]
@@ -74,13 +74,13 @@ def _read_content(file: PathLike | IO[bytes]) -> bytes:
 def _identify_image(file: PathLike | IO[bytes]) -> Image.Image:
     try:
         return Image.open(file)
-    except UnidentifiedImageError, ValueError:
+    except UnidentifiedImageError, ValueError, RuntimeError:
         with Path(file).open("rb") if isinstance(file, str | os.PathLike) else contextlib.nullcontext(file) as stream:
             stream.seek(0)
             header = stream.read(12)
     if header[4:8] == b"ftyp" and header[8:] in _HEIF_BRANDS:
         _register_heif()
-    elif header.startswith(REPAIRABLE_SIGNATURES):
+    elif is_repairable(header):
         file = io.BytesIO(repair_image(_read_content(file)))
     try:
         return Image.open(file)
@@ -240,6 +240,14 @@ def convert_to_rgb(image: ImageLike) -> NDArray[np.uint8]:
     return np.repeat(array[..., None], 3, axis=2) if array.ndim == 2 else array[..., :3].copy()
 
 
+def flatten_alpha(image: ImageLike) -> NDArray[np.uint8]:
+    """Like `convert_to_rgb`, but on a black background, so that an output does not show what alpha hides."""
+    array = convert_to_array(image)
+    if array.shape[2:] != (4,):
+        return convert_to_rgb(array)
+    return np.asarray(Image.fromarray(array).convert("RGBa"))[..., :3].copy()
+
+
 def read_image(path: PathLike) -> NDArray[np.uint8]:
     """Return the image at `path` as uint8 (H, W, 3) RGB, with its EXIF orientation applied and alpha dropped."""
     return convert_to_rgb(path)
@@ -301,8 +309,8 @@ def write_image(
         image = Image.fromarray(_check_array(image))
     elif not isinstance(image, Image.Image):
         raise ImageError(f"the image is of type {type(image).__name__}, expected a NumPy array or a PIL image")
-    if image.mode in ("RGBA", "P") and format_name in ("JPEG", "MPO", "PPM"):
-        image = image.convert("RGB")
+    if image.mode in ("RGBA", "P") and format_name in ("BMP", "JPEG", "MPO", "PPM"):
+        image = Image.fromarray(flatten_alpha(image))
     options = {"quality": 95} if format_name in ("JPEG", "MPO", "WEBP", "AVIF", "HEIF") else {"compress_level": 3}
     if signed_by:
         save_options |= create_save_options(format_name, signed_by)

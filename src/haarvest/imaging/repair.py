@@ -3,8 +3,11 @@
 Pillow's `LOAD_TRUNCATED_IMAGES` is no substitute: it is global, and it also accepts missing pixels.
 """
 
+import contextlib
 import io
 import re
+import struct
+from collections.abc import Callable
 
 from PIL import Image
 
@@ -12,20 +15,55 @@ _PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _PNG_HEADER_SIZE = 33  # The signature and the IHDR chunk.
 _PNG_PIXEL_CHUNKS = (b"PLTE", b"IDAT", b"IEND", b"acTL", b"fcTL", b"fdAT")
 _JPEG_START, _JPEG_END = b"\xff\xd8", b"\xff\xd9"
-REPAIRABLE_SIGNATURES = (_PNG_SIGNATURE, _JPEG_START)
 _JPEG_SEGMENT_PATTERN = re.compile(rb"\xff+([^\xda\xff])(..)", re.DOTALL)  # Any segment before the first scan.
 _JPEG_SCAN_PATTERN = re.compile(rb"\xff\xda\0[\x08-\x0e]([\x01-\x04])(?=(.{11}))", re.DOTALL)
 _JPEG_SCAN_HEADER_SIZE = 16
 _JPEG_PADDINGS = (b"\0" * 16, b"\xaa" * 16)  # Longer than the read-ahead of libjpeg's Huffman decoder.
+_TIFF_ORIENTATION_TAG = 274
+# The subfile type, size, sample format, compression, strips, tiles, palette and JPEG tables.
+_TIFF_PIXEL_TAGS = {254, *range(256, 260), 262, 266, 273, 277, 278, 279, 284, 292, 293, 317, 320, *range(322, 326)}
+_TIFF_PIXEL_TAGS |= {338, 339, 347, *range(512, 522), 529, 530, 531, 532}
+
+
+def _select_repair(header: bytes) -> Callable[[bytes], bytes] | None:
+    if header.startswith(_PNG_SIGNATURE):
+        return _remove_damaged_chunks
+    if header.startswith(_JPEG_START):
+        return _repair_jpeg
+    if header.startswith((b"II*\0", b"MM\0*")):
+        return _disable_tiff_metadata
+    return _disable_avif_exif if header[4:11] == b"ftypavi" else None
+
+
+def is_repairable(header: bytes) -> bool:
+    """Return whether a file's first 12 bytes are those of a format that `repair_image` handles."""
+    return _select_repair(header) is not None
 
 
 def repair_image(content: bytes) -> bytes:
-    """Return a PNG or JPEG file without the metadata that Pillow refuses, and any other file unchanged."""
-    if content.startswith(_PNG_SIGNATURE):
-        return _remove_damaged_chunks(content)
-    if content.startswith(_JPEG_START):
-        return _repair_jpeg(content)
-    return content
+    """Return a PNG, JPEG, TIFF or AVIF file without the metadata that Pillow refuses, and any other unchanged."""
+    repair = _select_repair(content[:12])
+    return repair(content) if repair else content
+
+
+def _disable_avif_exif(content: bytes) -> bytes:
+    """Give the EXIF item an unknown type. AVIF stores its orientation elsewhere."""
+    return re.sub(rb"(infe.{8,10})Exif", rb"\1skip", content, count=1, flags=re.DOTALL)
+
+
+def _disable_tiff_metadata(content: bytes) -> bytes:
+    """Give each descriptive tag an unknown type, which readers skip. Pillow stops at a value outside the file."""
+    repaired, order = bytearray(content), "<" if content.startswith(b"II") else ">"
+    link, remaining_size = 4, len(content)  # Directories that form a cycle exceed the file's size.
+    with contextlib.suppress(struct.error):
+        while remaining_size > 0 and (directory := struct.unpack_from(f"{order}I", content, link)[0]):
+            link = directory + 2 + 12 * struct.unpack_from(f"{order}H", content, directory)[0]
+            remaining_size -= link + 4 - directory
+            for entry in range(directory + 2, link, 12):
+                tag, _, count = struct.unpack_from(f"{order}HHI", content, entry)
+                if tag not in _TIFF_PIXEL_TAGS and (tag, count) != (_TIFF_ORIENTATION_TAG, 1):
+                    repaired[entry + 2 : entry + 4] = bytes(2)
+    return bytes(repaired)
 
 
 def _can_open(content: bytes) -> bool:

@@ -2,6 +2,7 @@
 
 import functools
 import zlib
+from collections.abc import Iterable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +10,8 @@ from PIL import Image, ImageDraw, ImageFont
 lazy from matplotlib.font_manager import findfont
 
 from haarvest.boxes import Detection, Detections
-from haarvest.imaging.files import ImageLike, convert_to_array
+from haarvest.errors import ImageError, ParameterError
+from haarvest.imaging.files import ImageLike, convert_to_array, flatten_alpha
 
 # Bright colors, on which black text is legible.
 _COLORS = ("#00e676", "#ffd600", "#40c4ff", "#ff80ab", "#ff9100", "#b388ff", "#18ffff", "#c6ff00")
@@ -19,6 +21,18 @@ _COLORS = ("#00e676", "#ffd600", "#40c4ff", "#ff80ab", "#ff9100", "#b388ff", "#1
 def _load_font(size: int, is_ascii: bool) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
     """Pillow's own font lacks most other letters, and Matplotlib's is slow to locate."""
     return ImageFont.load_default(size) if is_ascii else ImageFont.truetype(findfont("DejaVu Sans"), size)
+
+
+def _list_rows(name: str, value: Detection | Iterable[Detection]) -> list[Detection]:
+    """Return the rows of the parameter `name`: `Detections`, one `Detection`, or a sequence of either."""
+    items = [value] if isinstance(value, Detection | Detections) or not isinstance(value, Iterable) else value
+    rows = [row for item in items for row in (item if isinstance(item, Detections) else [item])]
+    for row in rows:
+        if not isinstance(row, Detection):
+            raise ParameterError(f"{name} must be Detections or a Detection, but holds a {type(row).__name__}")
+        if np.shape(row.xyxy) != (4,) or not np.isfinite([*row.xyxy, row.angle or 0]).all():
+            raise ParameterError(f"{name} has xyxy={row.xyxy} and angle={row.angle}, expected finite numbers")
+    return rows
 
 
 def _compute_corners(detection: Detection) -> NDArray[np.float64]:
@@ -69,15 +83,15 @@ def _draw_caption(draw: ImageDraw.ImageDraw, detection: Detection, font_size: in
     draw.text((round(x + padding), round(y + height / 2)), text, "black", font, anchor="lm")
 
 
-def draw_detections(image: ImageLike, detections: Detections) -> NDArray[np.uint8]:
+def draw_detections(image: ImageLike, detections: Detections | Detection | Iterable[Detection]) -> NDArray[np.uint8]:
     """Return a uint8 RGB copy of `image` with boxes, labels, confidences, keypoints and track ids.
 
-    A tracked box that the detector did not confirm is drawn thinner.
+    A tracked box that the detector did not confirm is drawn thinner. Transparent pixels become black.
     """
-    canvas = Image.fromarray(convert_to_array(image)).convert("RGB")
+    canvas = Image.fromarray(flatten_alpha(image))
     draw = ImageDraw.Draw(canvas)
     scale = max(canvas.size)
-    rows = list(detections)[::-1]  # The best detection is drawn last, on top.
+    rows = _list_rows("detections", detections)[::-1]  # The best detection is drawn last, on top.
     for detection in rows:
         _draw_shape(draw, detection, max(2, round(scale / 400)))
     for detection in rows:
@@ -85,8 +99,16 @@ def draw_detections(image: ImageLike, detections: Detections) -> NDArray[np.uint
     return np.array(canvas)
 
 
-def crop_detection(pixels: NDArray[np.uint8], detection: Detection) -> NDArray[np.uint8]:
-    """Return the pixels in an upright box, clipped to the image, or in a rotated box, turned upright."""
+def crop_detection(pixels: ImageLike, detection: Detection | Detections) -> NDArray[np.uint8]:
+    """Return the pixels in an upright box, clipped to the image, or in a rotated box, turned upright.
+
+    `pixels` is any image that `Detector.detect` takes, and `detection` is one row, such as `detections[0]`.
+    """
+    if len(rows := _list_rows("detection", detection)) != 1:
+        raise ParameterError(f"detection has {len(rows)} rows, expected one, such as detections[0]")
+    pixels, detection = convert_to_array(pixels), rows[0]
+    if not pixels.size:
+        raise ImageError(f"the image array has shape {pixels.shape}, expected at least one pixel")
     corners = _compute_corners(detection)
     limits = np.array(pixels.shape[1::-1])
     padding = 2 if detection.angle else 0  # for bicubic interpolation

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from PIL import Image, ImageFilter
 
-from haarvest.boxes import Detections
+from haarvest.boxes import Detection, Detections
 from haarvest.errors import ModelError, ParameterError
 from haarvest.files import PathLike, write_atomically
 from haarvest.imaging.files import ImageLike, convert_to_array, convert_to_rgb
@@ -18,7 +18,7 @@ from haarvest.skin import adaptation
 from haarvest.skin.colors import TableShape, compute_cells, convert_to_ycrcb, estimate_density, look_up_colors
 
 type Method = Literal["range", "gaussian", "histogram"]
-type Faces = Detections | ArrayLike
+type Faces = Detections | Detection | ArrayLike
 
 # (Cr, Cb) of the skin pixels in the UCI Skin Segmentation data set (Bhatt and Dhall, CC BY 4.0).
 DEFAULT_MEAN = (159.4, 101.93)
@@ -49,7 +49,11 @@ def _tabulate_gaussian(mean: ArrayLike, covariance: ArrayLike) -> NDArray[np.flo
 def _convert_faces(faces: Faces) -> Detections:
     if isinstance(faces, Detections):
         return faces
-    xyxy = np.asarray(faces, np.float32)
+    try:
+        rows: Any = [faces] if isinstance(faces, Detection) else faces
+        xyxy = np.asarray([getattr(row, "xyxy", row) for row in rows], np.float32)
+    except (TypeError, ValueError) as error:
+        raise ParameterError(f"faces must be Detections or rows of (x0, y0, x1, y1): {error}") from error
     if xyxy.size and (xyxy.shape[-1:] != (4,) or not np.isfinite(xyxy).all()):
         raise ParameterError(f"faces must be Detections or finite rows of (x0, y0, x1, y1), not shape {xyxy.shape}")
     count = xyxy.size // 4

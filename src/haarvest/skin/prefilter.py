@@ -5,6 +5,7 @@ import functools
 import numpy as np
 from numpy.typing import NDArray
 
+from haarvest.imaging.files import ImageLike, convert_to_array
 from haarvest.skin.model import SkinModel
 
 SAMPLING_STEP = 4
@@ -16,8 +17,9 @@ def _get_range_model() -> SkinModel:
     return SkinModel.from_range()
 
 
-def compute_search_mask(pixels: NDArray[np.uint8], step: int = SAMPLING_STEP) -> NDArray[np.bool_] | None:
+def compute_search_mask(pixels: ImageLike, step: int = SAMPLING_STEP) -> NDArray[np.bool_] | None:
     """Return a mask of every `step`-th pixel that is true near skin, or `None` for an image without color."""
+    pixels = convert_to_array(pixels)
     if pixels.ndim == 2 or pixels.size == 0:
         return None
     sampled = np.ascontiguousarray(pixels[::step, ::step, :3])

@@ -112,6 +112,7 @@ def _describe_regions(runs: _Runs, areas: NDArray[np.intp], hole_counts: NDArray
 
 def find_regions(mask: NDArray[np.bool_], *, min_area: int = 100) -> list[SkinRegion]:
     """Return the regions of the 2-D boolean `mask` that have at least `min_area` pixels, largest first."""
+    mask = np.asarray(mask)
     if mask.ndim != 2 or mask.dtype != np.bool_:
         raise ParameterError(f"mask must be a 2-D bool array, not {mask.dtype} with shape {mask.shape}")
     pixels, pitch = np.pad(mask, 1).ravel(), mask.shape[1] + 2
