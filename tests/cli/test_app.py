@@ -5,8 +5,11 @@ import sys
 from importlib import metadata
 
 import pytest
+import typer
+from typer.core import TyperOption
 
 from haarvest.cascade.model import Cascade
+from haarvest.cli.app import app
 from tests.cascade.examples import OLD_XML, list_values, load_text
 from tests.cli.commands import COMMAND, run_command
 
@@ -59,3 +62,24 @@ def test_convert_round_trips_and_keeps_its_input(tmp_path):
 def test_help_shows_no_type_after_a_flag_and_lists_the_bundled_models():
     text = run_command("--help").stdout + run_command("detect", "--help").stdout
     assert "<bool>" not in text and "face-classic" in text
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_every_single_value_option_refuses_two_values(name):
+    group = typer.main.get_command(app)
+    command = group.resolve_command(group.make_context("haarvest", [name]), [name])[1]
+    options = [item for item in command.params if isinstance(item, TyperOption) and not item.multiple]
+    assert options
+    for option in options:
+        if option.secondary_opts:
+            result = run_command(name, option.opts[0], option.secondary_opts[0])
+            assert (result.status, "cannot be combined" in result.stderr) == (2, True), option.name
+        elif not option.is_flag:
+            result = run_command(name, option.opts[-1], "1", f"{option.opts[0]}=2")
+            assert (result.status, f"{option.opts[0]} takes one value" in result.stderr) == (2, True), option.name
+
+
+def test_option_may_repeat_one_value(tmp_path):
+    load_text(tmp_path, OLD_XML)
+    assert run_command("convert", tmp_path / "model.xml", tmp_path / "copy.json", *["--label", "car"] * 2).status == 0
+    assert Cascade.load(tmp_path / "copy.json").label == "car"

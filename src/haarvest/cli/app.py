@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import copy
 import gc
 import importlib
 import logging
@@ -14,9 +15,10 @@ from typing import Annotated, Any, NoReturn, override
 lazy from importlib import metadata
 
 import typer
-from typer.core import TyperCommand, TyperGroup
+from typer.core import TyperCommand, TyperGroup, TyperOption
 
 from haarvest.cli.console import EXIT_INTERRUPTED, discard_stream, print_message
+from haarvest.cli.interrupts import start_watchdog, was_interrupted
 from haarvest.errors import HaarvestError, OutputError, ParameterError, require_extra
 from haarvest.files import report_write_errors
 
@@ -46,6 +48,29 @@ _EXTRA_OF_MODULE = {
 }
 
 
+class _StrictCommand(TyperCommand):
+    """Refuses different values for a single-value option. Typer would keep the last and drop the others."""
+
+    @override
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        if not ctx.resilient_parsing:
+            self._check_repeated_options(ctx, args)
+        return super().parse_args(ctx, args)
+
+    def _check_repeated_options(self, ctx: Any, args: list[str]) -> None:
+        parameters = [copy.copy(parameter) for parameter in self.params]
+        options = [item for item in parameters if isinstance(item, TyperOption) and not (item.multiple or item.count)]
+        for option in options:
+            option.multiple = True
+        values = TyperCommand(self.name, params=parameters).make_parser(ctx).parse_args(list(args))[0]
+        for option in options:
+            distinct = list(dict.fromkeys(values.get(option.name, ())))
+            if len(distinct) > 1 and option.secondary_opts:
+                ctx.fail(f"{option.opts[0]} and {option.secondary_opts[0]} cannot be combined.")
+            elif len(distinct) > 1:
+                ctx.fail(f"{option.opts[0]} takes one value, but was given {' and '.join(map(repr, distinct))}.")
+
+
 class _LazyGroup(TyperGroup):
     """Lists every command by its summary, and imports only the one that runs."""
 
@@ -58,7 +83,7 @@ class _LazyGroup(TyperGroup):
         name, command, remaining = super().resolve_command(ctx, args)
         if name is not None:
             application = typer.Typer(add_completion=False, rich_markup_mode="markdown")
-            application.command(name)(importlib.import_module(f"haarvest.cli.{name}").run)
+            application.command(name, cls=_StrictCommand)(importlib.import_module(f"haarvest.cli.{name}").run)
             command = typer.main.get_command(application)
             _hide_flag_types(command.get_params(ctx))
         return name, command, remaining
@@ -97,6 +122,20 @@ class _CompilationNotice(logging.Handler):
             print_message("Compiling this command's kernels for this CPU. Later runs load them from the cache.")
 
 
+class _WarningPrinter(logging.Handler):
+    """Prints each of the library's warnings once, since a command may read a file several times."""
+
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self._messages: set[str] = set()
+
+    @override
+    def emit(self, record: logging.LogRecord) -> None:
+        if (message := record.getMessage()) not in self._messages:
+            self._messages.add(message)
+            print_message(f"warning: {message}")
+
+
 def _print_version(is_requested: bool) -> None:
     if is_requested:
         print(f"haarvest {metadata.version('haarvest')}")
@@ -117,16 +156,18 @@ def _read_global_options(
 
 @contextlib.contextmanager
 def _configure_messages() -> Iterator[None]:
-    logger, handler = logging.getLogger("haarvest.jit"), _CompilationNotice()
-    logger.setLevel(logging.INFO)
-    logger.addHandler(handler)
+    handlers = {"haarvest.jit": _CompilationNotice(), "haarvest": _WarningPrinter()}
+    logging.getLogger("haarvest.jit").setLevel(logging.INFO)
+    for name, handler in handlers.items():
+        logging.getLogger(name).addHandler(handler)
     try:
         with warnings.catch_warnings():
             # haarvest has its own pixel limit, and needs no metadata but the orientation.
             warnings.filterwarnings("ignore", module=r"PIL\.")
             yield
     finally:
-        logger.removeHandler(handler)
+        for name, handler in handlers.items():
+            logging.getLogger(name).removeHandler(handler)
 
 
 def _run_command(arguments: Sequence[str] | None) -> None:
@@ -166,11 +207,7 @@ def _defer_garbage_collection() -> None:
     atexit.register(gc.freeze)
 
 
-def main(arguments: Sequence[str] | None = None) -> NoReturn:
-    """Run the command line and exit: 0 for success, 1 for a failed input or output, 2 for usage, 130 for Ctrl-C."""
-    _replace_closed_streams()
-    if arguments is None:
-        _defer_garbage_collection()
+def _run_and_exit(arguments: Sequence[str] | None) -> NoReturn:
     try:
         with _configure_messages():
             _run_command(arguments)
@@ -182,3 +219,16 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         print_message(f"error: {str(error) or 'out of memory'}")
         sys.exit(2 if isinstance(error, ParameterError) else 1)
     sys.exit(0)
+
+
+def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    """Run the command line and exit: 0 for success, 1 for a failed input or output, 2 for usage, 130 for Ctrl-C."""
+    _replace_closed_streams()
+    if arguments is None:
+        _defer_garbage_collection()
+        start_watchdog()
+    try:
+        _run_and_exit(arguments)
+    finally:
+        if was_interrupted():  # An import or the compiler may turn a KeyboardInterrupt into another exception.
+            sys.exit(EXIT_INTERRUPTED)
