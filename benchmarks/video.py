@@ -15,7 +15,7 @@ from pathlib import Path
 import av
 import cv2
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 from benchmarks.common import get_data_directory
 from benchmarks.processes import DETECT_COMMAND, MODEL, measure_process
@@ -256,6 +256,21 @@ def measure_redaction() -> None:
     print(f"new face: covered from its first frame in {covered_count} of {len(read_heads())} scenes")
 
 
+def measure_slide_show() -> None:
+    """40 different photos as a video of one frame per second, searched for faces before and after redaction."""
+    paths = sorted((DATA / "faces/validation").glob("*.jpg"))[::6][:40]
+    slides = [np.asarray(ImageOps.pad(Image.fromarray(read_image(path)), (1024, 768))) for path in paths]
+    detector = Detector("face")
+    with tempfile.TemporaryDirectory() as directory:
+        source = encode_clip(Path(directory, "in.mp4"), slides, milliseconds=range(0, 1000 * len(slides), 1000))
+        Redactor().redact_file(source, Path(directory, "out.mp4"))
+        before, after = (
+            sum(len(detector.detect(frame.rgb)) for frame in read_video(path))
+            for path in (source, Path(directory, "out.mp4"))
+        )
+    print(f"{len(slides)} photos: {before} detections before redaction, and {after} after it")
+
+
 SECTIONS = {
     "david": measure_david,
     "scenes": measure_scenes,
@@ -263,6 +278,7 @@ SECTIONS = {
     "throughput": measure_throughput,
     "memory": measure_memory,
     "redaction": measure_redaction,
+    "slides": measure_slide_show,
 }
 
 if __name__ == "__main__":

@@ -53,3 +53,18 @@ def test_chosen_files_go_to_a_directory(tmp_path, arguments, expected):
     assert "1 detection covered in " in run_command("redact", *arguments.split()).stderr
     assert sorted(path.name for path in (tmp_path / "safe").iterdir()) == expected
     assert not read_image("safe/face.png")[30:80, 42:88].any()
+
+
+def test_every_model_applies(stock_directory):
+    other = stock_directory / "haarcascade_russian_plate_number.xml"
+    assert run_command("redact", "photos/face.png", "-o", "a.png", "--model", "face", "--model", other).status == 0
+    assert not read_image("a.png")[30:80, 42:88].any()
+
+
+@pytest.mark.parametrize("inputs", [["photos"], ["photos", "photos/face.png"]])
+def test_omitted_files_are_named(inputs):
+    Image.new("RGB", (80, 60)).save("photos/scan.pdf")
+    result = run_command("redact", *inputs, "-o", "safe")
+    assert result.status == 0
+    assert "omitted photos/scan.pdf: it is not a supported image or video" in result.stderr.replace("\\", "/")
+    assert "in 2 files; 1 omitted." in result.stderr

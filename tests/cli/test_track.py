@@ -92,3 +92,8 @@ def test_interrupt_ends_a_live_stream_and_keeps_the_outputs(track, tmp_path, fra
         has_returned.set()
     assert result.status == 0
     assert len(list(read_video("drawn.mp4"))) == len((tmp_path / "tracks.jsonl").read_text().splitlines()) > 0
+
+
+def test_every_model_applies(track):
+    result = track("clip.mkv", "--model", "face", "--format", "jsonl", "--max-frames", 1)
+    assert [row["track_id"] for row in json.loads(result.stdout)["detections"]] == [1, 2]

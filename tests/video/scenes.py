@@ -8,6 +8,7 @@ from PIL import Image
 
 from haarvest.boxes import compute_iou
 
+PLAIN = np.full((120, 160, 3), 170, np.uint8)
 _HEAD_EXTENT = 1.6  # times the face's box
 
 
@@ -59,3 +60,13 @@ def find_track_id(detections, box, min_iou=0.3):
     """Return the id of the detection that overlaps `box` most, or None if none reaches `min_iou`."""
     overlaps = compute_iou(detections.xyxy, np.reshape(box, (1, 4)))[:, 0]
     return int(detections.track_id[overlaps.argmax()]) if len(overlaps) and overlaps.max() >= min_iou else None
+
+
+def is_covered(pixels, box):
+    left, top, right, bottom = np.maximum(box, 0).astype(int)
+    return bool((abs(pixels[top:bottom, left:right, :3] - np.array([0, 255, 0])) < 30).all())
+
+
+def find_covered_frames(frames, box):
+    """Return the indices of the `frames` in which `box` has the green fill."""
+    return [frame.index for frame in frames if is_covered(frame.rgb, box)]

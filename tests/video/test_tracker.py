@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from haarvest import Detector, Tracker, read_image
+from haarvest import Detector, Tracker, read_image, read_video
 from haarvest.errors import ImageError, ParameterError
+from tests.video.clips import encode_clip
 from tests.video.scenes import Actor, find_track_id, render_frames
 
 
@@ -108,6 +109,52 @@ def test_cut_ends_tracks_and_finds_new_objects_at_once(detector, scenery, head):
     frames = render_frames(lambda index: scenery if index < 8 else scenery[::-1], [actor], 12)
     results, _ = track_scene(Tracker(detector), frames)
     assert [result.track_id.tolist() for result in results] == [[1]] * 8 + [[2]] * 4
+
+
+def track_clip(path, tracker, frames, frame_rate):
+    frames = [pixels for pixels, _ in frames]
+    encode_clip(path, frames, milliseconds=[index * 1000 // frame_rate for index in range(len(frames))])
+    return [tracker.update(frame) for frame in read_video(path)]
+
+
+def test_time_lapse_reports_a_face_in_exactly_its_frames(tmp_path, any_detector, scenery, head):
+    actor = Actor(head, lambda index: (80, 150, 60, 0) if 2 <= index < 8 else None)
+    results = track_clip(tmp_path / "a.mkv", Tracker(any_detector), render_frames(scenery, [actor], 11), 2)
+    assert [len(result) for result in results] == [0] * 2 + [1] * 6 + [0] * 3
+
+
+@pytest.mark.parametrize("frame_rate", [2, 5])
+def test_undetected_track_ends_after_five_seconds(tmp_path, detector, scenery, head, frame_rate):
+    def cover_upper_half(index, pixels, _):
+        if index >= 6:
+            pixels[85:120, 125:195] = 120
+
+    frames = render_frames(scenery, [Actor(head, lambda _: (160, 120, 70, 0))], 36, draw_foreground=cover_upper_half)
+    results = track_clip(tmp_path / "a.mkv", Tracker(detector), frames, frame_rate)
+    assert sum(not box.is_detected for result in results for box in result) == 5 * frame_rate
+
+
+def test_every_frame_of_a_slide_show_is_a_cut(tmp_path, detector):
+    slides = np.random.default_rng(0).integers(0, 256, (20, 12, 16, 3), np.uint8).repeat(4, 1).repeat(4, 2)
+    tracker, cuts = Tracker(detector), []
+    for frame in read_video(encode_clip(tmp_path / "a.mkv", slides, milliseconds=range(0, 20_000, 1000))):
+        tracker.update(frame)
+        cuts.append(tracker.is_cut)
+    assert cuts == [True] * 20
+
+
+def test_change_of_size_ends_tracks(detector, scenery, head):
+    ((pixels, _),) = render_frames(scenery, [Actor(head, wander)], 1)
+    tracker = Tracker(detector)
+    assert [tracker.update(item).track_id.tolist() for item in (pixels, pixels, pixels[:-8])] == [[1], [1], [2]]
+
+
+def test_every_model_is_tracked_with_distinct_ids(detector, scenery, head):
+    small = Detector(detector.cascade.replace(label="small"), min_size=40, max_size=62)
+    actors = [Actor(head, lambda _: (80, 120, 90, 0)), Actor(head, lambda _: (240, 120, 48, 0))]
+    results, ids = track_scene(Tracker([detector.replace(min_size=75), small]), render_frames(scenery, actors, 5))
+    assert ids == {0: [1] * 5, 1: [2] * 5}
+    assert results[-1].label.tolist() == [detector.cascade.label, "small"]
 
 
 def test_rotated_face_is_tracked_with_its_angle(detector, scenery, head):

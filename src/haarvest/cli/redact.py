@@ -7,11 +7,12 @@ from typing import Annotated
 import typer
 
 from haarvest.cli.console import format_count, print_message, track_progress
-from haarvest.cli.options import DEFAULT_MODEL, DetectorOptions, ModelOption, SchedulerOption, add_detector_flags
+from haarvest.cli.options import DEFAULT_MODEL, DetectorOptions, ModelsOption, SchedulerOption, add_detector_flags
 from haarvest.cli.outputs import check_output
 from haarvest.errors import ParameterError
-lazy from haarvest.cli.inputs import ImageInputs
-lazy from haarvest.video.redaction import MEDIA_SUFFIXES, RedactionResult, Redactor
+lazy from haarvest.cli.inputs import PathNamer
+lazy from haarvest.video.directory import MEDIA_SUFFIXES, create_output_name
+lazy from haarvest.video.redaction import RedactionResult, Redactor
 
 
 def _redact_several(
@@ -20,16 +21,14 @@ def _redact_several(
     """Mirror `inputs` below their common directory."""
     if len(inputs) == 1:
         return redactor.redact_directory(inputs[0], output, scheduler=scheduler, progress=track_progress)
-    files = ImageInputs(inputs, MEDIA_SUFFIXES)
-    if files.namer.root is None:
+    namer = PathNamer.create(inputs)
+    if namer.root is None:
         raise ParameterError("the inputs must be on one drive")
-    root = Path(files.namer.root)
-    originals = {root / files.namer.get_name(path): path for path in files}
-    results = redactor.redact_directory(root, output, paths=originals, scheduler=scheduler, progress=track_progress)
-    return [
-        RedactionResult(originals[path], count, error and error.replace(str(path), str(originals[path])))
-        for path, count, error in results
-    ]
+    root = Path(namer.root)
+    if root.is_relative_to(Path.cwd()):  # Messages then name the files by relative paths.
+        root = root.relative_to(Path.cwd())
+    paths = [root / namer.get_name(path) for path in inputs]
+    return redactor.redact_directory(root, output, paths=paths, scheduler=scheduler, progress=track_progress)
 
 
 def _redact_one(redactor: Redactor, source: Path, output: Path) -> list[RedactionResult]:
@@ -46,10 +45,13 @@ def run(
             "--output", "-o", metavar="PATH", help="The redacted file; for several, a new or empty directory."
         ),
     ],
-    model: ModelOption = DEFAULT_MODEL,
+    model: ModelsOption = None,
     margin: Annotated[float, typer.Option(help="Enlarge each side of a box by this fraction of its size.")] = 0.3,
     color: Annotated[str, typer.Option(help="The fill, as a CSS color.")] = "black",
-    scan_period: Annotated[int, typer.Option(help="In video, spread each full scan over this many frames.")] = 2,
+    scan_period: Annotated[
+        int,
+        typer.Option(help="In video, spread each full scan over this many frames. Above 1, brief faces can be missed."),
+    ] = 1,
     scheduler: SchedulerOption = None,
     *,
     detector_options: DetectorOptions,
@@ -58,9 +60,9 @@ def run(
 
     By default it searches all rotations, with thresholds below the model's.
     """
-    redactor = Redactor(model, margin=margin, color=color, scan_period=scan_period, **detector_options)
-    target, has_directory = Path(output), any(path.is_dir() for path in inputs)
-    if len(inputs) > 1 or has_directory:
+    redactor = Redactor(model or DEFAULT_MODEL, margin=margin, color=color, scan_period=scan_period, **detector_options)
+    target = Path(output)
+    if len(inputs) > 1 or inputs[0].is_dir():
         if len(inputs) > 1 and target.suffix.lower() in MEDIA_SUFFIXES and not target.is_dir():
             raise ParameterError(f"--output {output} names one file, but several inputs need a directory")
         results = _redact_several(redactor, inputs, target, scheduler)
@@ -68,17 +70,21 @@ def run(
         raise ParameterError(f"--scheduler distributes the files of a directory, but {inputs[0]} is not one")
     else:
         if target.is_dir() or not target.suffix or output.endswith(("/", os.sep)):
-            target /= inputs[0].name
+            target /= create_output_name(Path(inputs[0].name))
         results = _redact_one(redactor, inputs[0], target)
 
-    label = redactor.detector.cascade.label
+    label = " or ".join(dict.fromkeys(detector.cascade.label for detector in redactor.detectors))
     for result in results:
-        if result.error or not result.face_count:
-            print_message(f"error: {result.error}" if result.error else f"no {label} found: {result.source}")
-    failure_count = sum(result.error is not None for result in results)
-    print_message(f"Wrote {target}" + (", with only the images and videos" if has_directory else ""))
+        if result.error:
+            print_message(result.error if result.is_omitted else f"error: {result.error}")
+        elif not result.face_count:
+            print_message(f"no {label} found: {result.source}")
+    omitted_count = sum(result.is_omitted for result in results)
+    failure_count = sum(result.error is not None for result in results) - omitted_count
+    print_message(f"Wrote {target}")
     covered = format_count(sum(result.face_count for result in results), "detection")
-    summary = f"{covered} covered in {format_count(len(results) - failure_count, 'file')}"
+    summary = f"{covered} covered in {format_count(len(results) - failure_count - omitted_count, 'file')}"
+    summary += f"; {omitted_count:,} omitted" * bool(omitted_count)
     print_message(f"{summary}; {failure_count:,} failed and left out." if failure_count else f"{summary}.")
     print_message(f"A detector can miss a {label}: check the output before you share it.")
     raise typer.Exit(1 if failure_count else 0)

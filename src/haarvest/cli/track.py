@@ -11,7 +11,7 @@ from typing import Annotated, Literal
 import typer
 
 from haarvest.cli.console import cancel_on_signals, print_message, track_progress
-from haarvest.cli.options import DEFAULT_MODEL, DetectorOptions, ModelOption, SkinFilterOption, add_detector_flags
+from haarvest.cli.options import DEFAULT_MODEL, DetectorOptions, ModelsOption, SkinFilterOption, add_detector_flags
 from haarvest.cli.outputs import check_output
 from haarvest.cli.summaries import OutputOption
 from haarvest.errors import ParameterError, VideoError
@@ -61,7 +61,7 @@ def run(
     source: Annotated[
         str, typer.Argument(metavar="VIDEO|CAMERA", help="A video file, a GIF, a stream URL or a camera index.")
     ],
-    model: ModelOption = DEFAULT_MODEL,
+    model: ModelsOption = None,
     output: OutputOption = None,
     output_format: Annotated[
         Literal["table", "jsonl", "csv"] | None,
@@ -72,7 +72,9 @@ def run(
         Literal["correlation", "camshift"], typer.Option(help="How an object is followed between detections.")
     ] = "correlation",
     scan_period: Annotated[int, typer.Option(help="Spread each full scan over this many frames.")] = 9,
-    max_missed_frames: Annotated[int, typer.Option(help="End a track after this many frames undetected.")] = 150,
+    max_missed_frames: Annotated[
+        int | None, typer.Option(help="End a track after this many frames undetected; by default, after 5 seconds.")
+    ] = None,
     skin_filter: SkinFilterOption = False,
     max_frames: Annotated[int | None, typer.Option(min=1, help="Stop after this many frames.")] = None,
     timeout: Annotated[float, typer.Option(help="Seconds to wait for data from a camera or a URL.")] = 10.0,
@@ -82,13 +84,14 @@ def run(
     """Track objects in a video, with one record per frame. Ctrl-C ends a live source and keeps the results."""
     if output and output.suffix.lower() in WRITABLE_SUFFIXES:
         raise ParameterError(f"--output {output} has a video's extension, but results are text; see --draw")
+    models = model or [DEFAULT_MODEL]
     for path, command in ((output, "track"), (draw, _DRAW_COMMAND)):
-        check_output(path, command, [source, resolve_model_path(model)])
+        check_output(path, command, [source, *map(resolve_model_path, models)])
     text_format = output_format or select_text_format(output)
     source_path = Path(source) if Path(source).is_file() else None
-    detector = Detector(model, **detector_options)
+    detectors = [Detector(item, **detector_options) for item in models]
     tracker = Tracker(
-        detector,
+        detectors,
         appearance=appearance,
         scan_period=scan_period,
         max_missed_frames=max_missed_frames,
@@ -97,7 +100,7 @@ def run(
     state = _Run(tracker)
     with contextlib.ExitStack() as stack:
         is_camera = source.isdecimal() and source_path is None
-        video = read_video(int(source) if is_camera else source, timeout=timeout, threads=detector.options.threads)
+        video = read_video(int(source) if is_camera else source, timeout=timeout, threads=detectors[0].options.threads)
         stack.enter_context(video)
         stop = stack.enter_context(cancel_on_signals()) if video.is_live else Event()
         audio_path = None if max_frames else source_path
@@ -106,7 +109,7 @@ def run(
             writer = stack.enter_context(write_video(draw, video.frame_rate, audio_path, signed_by=_DRAW_COMMAND))
         total = max_frames or video.estimated_frame_count
         frames = track_progress(itertools.islice(video, max_frames), "Tracking", total)
-        columns = [*_COLUMNS, *["angle"] * (detector.options.rotations is not None)]
+        columns = [*_COLUMNS, *["angle"] * any(item.options.rotations is not None for item in detectors)]
         stream = stack.enter_context(open_output(output))
         write_records(state.track_frames(frames, writer, stop), text_format, columns, stream)
     print_message(f"Frames: {state.frame_count:,}. Tracks: {len(state.track_ids):,}.")

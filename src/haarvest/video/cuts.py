@@ -1,5 +1,7 @@
 """Scene cut detection, from thumbnails of consecutive frames."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -10,6 +12,24 @@ _SAMPLES_PER_SIDE = 4  # of a thumbnail pixel
 _NOISE_VARIANCE = 8.0
 _MIN_CHANGE = 0.3
 _MOTION_FACTOR = 3.0
+_TIME_LAPSE_INTERVAL = 0.25  # seconds
+_MAX_TIME_LAPSE_CHANGE = 0.6
+
+
+class Transition(NamedTuple):
+    """The step from the previous frame to the current one.
+
+    Attributes:
+        interval: The seconds between them.
+        is_cut: Whether the frame starts a scene. The first frame does, and so does a frame of a new size.
+        is_resized: Whether the frame's size changed, so that earlier coordinates are invalid.
+        is_time_lapse: Whether the source's frames are so far apart that an object may appear in only one.
+    """
+
+    interval: float
+    is_cut: bool
+    is_resized: bool
+    is_time_lapse: bool
 
 
 @kernel
@@ -42,12 +62,15 @@ class CutDetector:
         self._thumbnail = np.zeros(_THUMBNAIL_SHAPE)
         self._typical_change = 0.0
 
-    def update(self, gray: NDArray[np.uint8]) -> bool:
-        """Return whether `gray` starts a scene. The first frame does, and so does a frame of a new size."""
+    def update(self, gray: NDArray[np.uint8], interval: float, dropped_count: int = 0) -> Transition:
+        """Return the transition to `gray`, which is `interval` seconds and `dropped_count` frames after the last."""
+        is_time_lapse = interval / (dropped_count + 1) >= _TIME_LAPSE_INTERVAL
         change = _update_thumbnail(make_read_only(gray), self._thumbnail)
         if gray.shape != self._shape:
             self._shape = gray.shape
-            return True
-        is_cut = change > _MIN_CHANGE + _MOTION_FACTOR * self._typical_change
+            return Transition(interval, is_cut=True, is_resized=True, is_time_lapse=is_time_lapse)
+        threshold = _MIN_CHANGE + _MOTION_FACTOR * self._typical_change
+        if is_time_lapse:  # In a slide show every frame is a cut, so the typical change is one too.
+            threshold = min(threshold, _MAX_TIME_LAPSE_CHANGE)
         self._typical_change += 0.2 * (min(change, _MIN_CHANGE) - self._typical_change)
-        return is_cut
+        return Transition(interval, is_cut=change > threshold, is_resized=False, is_time_lapse=is_time_lapse)

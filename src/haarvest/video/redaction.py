@@ -4,55 +4,47 @@ import contextlib
 import copy
 import functools
 import math
-import shutil
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageColor, ImageSequence
+from PIL import ImageColor
 
 from haarvest.cascade.model import Cascade
 from haarvest.detection.detector import Detector
-from haarvest.detection.executors import map_batch
+from haarvest.detection.executors import map_batch, raise_if_cancelled
 from haarvest.errors import HaarvestError, ImageError, OutputError, ParameterError, VideoError
-from haarvest.files import (
-    PathLike,
-    check_file_writable,
-    create_temporary_name,
-    refuse_overwriting_inputs,
-    report_write_errors,
-)
-from haarvest.imaging.files import (
-    IMAGE_SUFFIXES,
-    ImageLike,
-    convert_to_array,
-    iterate_image_files,
-    open_image,
-    write_image,
-)
-from haarvest.video.appearance import Pose
-from haarvest.video.coverage import compute_coverage, measure_support
-from haarvest.video.search import check_scan_period, convert_to_observations, relax_thresholds
-from haarvest.video.writer import WRITABLE_SUFFIXES, write_video
+from haarvest.files import PathLike, check_file_writable, refuse_overwriting_inputs
+from haarvest.imaging.files import IMAGE_SUFFIXES, ImageLike, convert_to_array
+from haarvest.video.appearance import ArrayPixels
+from haarvest.video.coverage import compute_coverage, detect_objects
+from haarvest.video.directory import Staging, create_output_name, list_files, stage_directory
+from haarvest.video.fill import Fill, erase_hidden_pixels
+from haarvest.video.frame import Frame
+from haarvest.video.page_reader import ImageHeader, Page, drop_previews, read_header, read_pages
+from haarvest.video.page_writer import MULTI_FRAME_SUFFIXES, write_pages
+from haarvest.video.search import check_scan_period, convert_to_model_list, relax_thresholds
+from haarvest.video.writer import write_video
 lazy from haarvest.video.reader import read_video
 
 type Progress = Callable[[Iterable[Any], str, int | None], Iterable[Any]]
 
-_VIDEO_SUFFIXES = WRITABLE_SUFFIXES | {".3gp", ".flv", ".m2ts", ".mpeg", ".mpg", ".mts", ".ogv", ".wmv"}
-MEDIA_SUFFIXES = IMAGE_SUFFIXES | _VIDEO_SUFFIXES
 _THRESHOLD_ODDS = 0.03
-_MULTI_FRAME_SUFFIXES = (".avif", ".png", ".tif", ".tiff", ".webp")
-_DATE_TAGS = (ExifTags.Base.DateTimeOriginal, ExifTags.Base.DateTimeDigitized, ExifTags.Base.OffsetTimeOriginal)
+_DEFAULT_FRAME_MILLISECONDS = 100  # Browsers show a frame that states no duration for this long.
 
 
 class RedactionResult(NamedTuple):
-    """One input. `face_count` counts tracks in a video. After an `error` there is no output."""
+    """One file. `face_count` counts tracks in a video. After an `error` there is no output.
+
+    `is_omitted` marks a file of a directory that is hidden or is no image or video; its `error` says which.
+    """
 
     source: Path
     face_count: int
     error: str | None = None
+    is_omitted: bool = False
 
 
 def _ignore_progress(items: Iterable[Any], _description: str, _total: int | None) -> Iterable[Any]:
@@ -63,54 +55,52 @@ class Redactor:
     """Covers each face with a solid rectangle. A detector can miss faces: check the output before you publish it.
 
     Args:
-        model: As for `Detector`.
+        model: As for `Detector`, or a list of models, all of which apply.
         margin: Each side of a box moves outward by this fraction of the box's size.
         color: The fill, as a CSS color.
-        scan_period: In video, the full scan is spread over this many frames. A face that is visible for fewer
-            frames can be missed.
+        scan_period: By default each frame of a video is searched like a photo. A higher value spreads the search
+            over that many frames, which is faster but can miss a face that is visible in few of them.
         detector_options: As for `Detector`, but by default with all rotations and thresholds below the model's.
+
+    Attributes:
+        detectors: One per model.
     """
 
     def __init__(
         self,
-        model: PathLike | Cascade = "face",
+        model: PathLike | Cascade | Sequence[PathLike | Cascade] = "face",
         *,
         margin: float = 0.3,
         color: str = "black",
-        scan_period: int = 2,
+        scan_period: int = 1,
         **detector_options: Any,
     ) -> None:
         if not 0 <= margin < math.inf:
             raise ParameterError(f"margin={margin!r} must be a non-negative number")
         try:
-            self._color = ImageColor.getrgb(color)[:3]
+            self._fill = Fill(ImageColor.getrgb(color)[:3], margin)
         except ValueError as error:
             raise ParameterError(f"color={color!r} must be a CSS color, such as 'black' or '#808080'") from error
         check_scan_period(scan_period)
-        self._margin = margin
         self._scan_period = scan_period
         given_options = {name: value for name, value in detector_options.items() if value is not None}
-        self.detector = relax_thresholds(Detector(model, rotations="all"), _THRESHOLD_ODDS).replace(**given_options)
-
-    def _fill_boxes(self, pixels: NDArray[Any], poses: Iterable[Pose]) -> None:
-        color = np.array((*self._color, 255)) * (np.iinfo(pixels.dtype).max // 255)
-        for pose in poses:
-            cosine, sine = abs(math.cos(math.radians(pose.angle))), abs(math.sin(math.radians(pose.angle)))
-            border = 2 * self._margin * max(pose.width, pose.height)
-            width, height = pose.width * cosine + pose.height * sine, pose.width * sine + pose.height * cosine
-            left, top, right, bottom = (
-                max(edge, 0) for edge in Pose(pose.x, pose.y, width + border, height + border).xyxy
-            )
-            region = pixels[int(top) : math.ceil(bottom), int(left) : math.ceil(right)]
-            region[...] = color[:3].mean() if pixels.ndim == 2 else color[: pixels.shape[2]]
+        self.detectors = [
+            relax_thresholds(Detector(item, rotations="all"), _THRESHOLD_ODDS).replace(**given_options)
+            for item in convert_to_model_list(model)
+        ]
 
     def redact_image(self, image: ImageLike) -> tuple[NDArray[np.uint8], int]:
-        """Return a gray, RGB or RGBA copy of `image` with its faces covered, and their number."""
-        pixels = convert_to_array(image).copy()
-        observations = convert_to_observations(self.detector.detect(pixels))
-        poses = [item.pose for item in observations if measure_support(item.pose, item.confidence, self.detector) >= 0]
-        self._fill_boxes(pixels, poses)
-        return pixels, len(poses)
+        """Return a gray, RGB or RGBA copy of `image` with its faces covered, and their number.
+
+        Pixels that alpha hides are erased.
+        """
+        pixels = erase_hidden_pixels(convert_to_array(image))
+        return pixels, self._cover_objects(pixels)
+
+    def _cover_objects(self, pixels: NDArray[np.uint8]) -> int:
+        poses = [item.pose for detector in self.detectors for item in detect_objects(pixels, detector)]
+        self._fill.cover_boxes(pixels, poses)
+        return len(poses)
 
     def redact_file(self, source: PathLike, output: PathLike, *, progress: Progress = _ignore_progress) -> int:
         """Write a redacted copy of an image or a video, and return the number of faces (tracks, in a video).
@@ -119,44 +109,71 @@ class Redactor:
         """
         refuse_overwriting_inputs(output, [source])
         check_file_writable(output)
-        if _is_video(Path(source)):
-            return self._redact_video(Path(source), Path(output), progress)
-        with open_image(source) as image:
-            options = _select_metadata(image)
-            # The other images of a JPEG or a HEIF file are previews, depth maps or bursts.
-            is_sequence = image.format not in ("MPO", "HEIF") and getattr(image, "n_frames", 1) > 1
-            arrays, durations = [], []
-            for frame in ImageSequence.Iterator(image) if is_sequence else [image]:
-                frame.load()  # Here, so that only `open_image` names the file in an error.
-                arrays.append(convert_to_array(frame))
-                durations.append(frame.info.get("duration", 0))
-        if is_sequence and Path(output).suffix.lower() not in _MULTI_FRAME_SUFFIXES:
-            raise ImageError(
-                f"cannot write the {len(arrays)} frames of {source} as {Path(output).suffix}: "
-                f"the extension must be one of {', '.join(_MULTI_FRAME_SUFFIXES)}"
-            )
-        frames, counts = zip(*map(self.redact_image, arrays), strict=True)
-        if is_sequence:
-            options |= {"save_all": True, "append_images": [*map(Image.fromarray, frames[1:])], "duration": durations}
-        write_image(output, frames[0], signed_by="redact", **options)
-        return sum(counts)
-
-    def _redact_video(self, source: Path, output: Path, progress: Progress) -> int:
+        source, output = Path(source), Path(output)
         if source.exists() and not source.is_file():
             raise VideoError(f"cannot redact {source}: it must be a regular file, because it is read twice")
-        threads = self.detector.options.threads
+        if source.suffix.lower() not in IMAGE_SUFFIXES:
+            return self._redact_video(source, output, progress)
+        header = read_header(source)
+        if not header.is_animation:
+            return self._redact_pages(source, output, header)
+        if source.suffix.lower() == ".gif" and output.suffix.lower() not in IMAGE_SUFFIXES:
+            return self._redact_video(source, output, progress)
+        return self._redact_animation(source, output, header, progress)
+
+    def _redact_pages(self, source: Path, output: Path, header: ImageHeader) -> int:
+        pages = drop_previews(list(read_pages(source)))
+        _check_frame_count(source, output, len(pages))
+        count = sum(self._cover_objects(page.pixels) for page in pages)
+        write_pages(output, pages, header, [0] * len(pages), has_alpha=any(page.has_alpha for page in pages))
+        return count
+
+    def _redact_animation(self, source: Path, output: Path, header: ImageHeader, progress: Progress) -> int:
+        milliseconds: list[float] = []
+        has_alpha = False
+
+        def read_frames() -> Iterator[tuple[float, ArrayPixels]]:
+            nonlocal has_alpha
+            time = 0.0
+            for page in progress(read_pages(source), "Finding faces", None):
+                yield time, ArrayPixels(page.pixels)
+                time += (page.milliseconds or _DEFAULT_FRAME_MILLISECONDS) / 1000
+                milliseconds.append(page.milliseconds)
+                has_alpha |= page.has_alpha
+
+        def cover_frames() -> Iterator[Page]:
+            for page, poses in zip(progress(read_pages(source), "Writing", len(coverage)), coverage, strict=True):
+                self._fill.cover_boxes(page.pixels, poses)
+                yield page
+
+        coverage, count = compute_coverage(read_frames(), self.detectors, self._scan_period)
+        _check_frame_count(source, output, len(coverage))
+        write_pages(output, cover_frames(), header, milliseconds, has_alpha=has_alpha)
+        return count
+
+    def _redact_video(self, source: Path, output: Path, progress: Progress) -> int:
+        threads = self.detectors[0].options.threads
+        sizes: dict[tuple[int, int], None] = {}
+
+        def read_frames() -> Iterator[tuple[float, Frame]]:
+            for frame in progress(video, "Finding faces", video.estimated_frame_count):
+                sizes[frame.gray.shape[::-1]] = None
+                yield frame.time, frame
+
         with (
             read_video(source, threads=threads) as video,
             write_video(output, video.frame_rate, source, signed_by="redact") as writer,
         ):
-            frames = progress(video, "Finding faces", video.estimated_frame_count)
-            coverage, track_count = compute_coverage(frames, self.detector, self._scan_period)
+            coverage, count = compute_coverage(read_frames(), self.detectors, self._scan_period)
+            writer.size = max(sizes, key=math.prod)
             with read_video(source, threads=threads) as second_pass:
-                for frame in progress(second_pass, "Writing", video.estimated_frame_count):
+                for frame in progress(second_pass, "Writing", len(coverage)):
+                    if frame.index >= len(coverage):
+                        raise VideoError(f"cannot redact {source}: it grew while it was read")
                     pixels = frame.convert_for_encoding()
-                    self._fill_boxes(pixels, coverage.pop(frame.index, ()))
+                    self._fill.cover_boxes(pixels, coverage[frame.index])
                     writer.write(frame, pixels)
-        return track_count
+        return count
 
     def redact_directory(
         self,
@@ -169,75 +186,62 @@ class Redactor:
     ) -> list[RedactionResult]:
         """Mirror the images and videos under `source` to `output`, which must be new or empty.
 
-        The files appear only when all are done. `paths` selects files that start with `source`, instead of all.
-        `scheduler` is the address of a Dask scheduler.
+        Every file has a result, also an omitted one. The outputs appear only when all are done. `paths` selects files
+        and directories that start with `source`, instead of all. `scheduler` is the address of a Dask scheduler.
         """
-        paths = list(iterate_image_files(source, MEDIA_SUFFIXES) if paths is None else paths)
-        if not paths:
-            raise ImageError(f"no image or video files in {source}")
-        threads = self.detector.options.threads
+        reasons = list_files(source) if paths is None else {}
+        for path in paths or ():
+            reasons |= list_files(path) if path.is_dir() else {path: None}
+        names = [path.relative_to(source) for path, reason in reasons.items() if reason is None]
+        results = {
+            path: RedactionResult(path, 0, f"omitted {path}: {reason}", is_omitted=True)
+            for path, reason in reasons.items()
+            if reason is not None
+        }
+        if not names:
+            omissions = "".join(f"\n{result.error}" for result in results.values())
+            raise ImageError(f"no image or video files in {source}{omissions}")
+        taken = set(names)
+        jobs = [(name, create_output_name(name, taken)) for name in names]
+        threads = self.detectors[0].options.threads
         worker = copy.copy(self)
-        worker.detector = self.detector.replace(threads=1 if scheduler else max(threads // len(paths), 1))
-        with _stage_directory(Path(output)) as staging:
+        worker_threads = 1 if scheduler else max(threads // len(jobs), 1)
+        worker.detectors = [detector.replace(threads=worker_threads) for detector in self.detectors]
+        with stage_directory(Path(output)) as staging:
             task = functools.partial(_redact_into, worker, Path(source).absolute(), staging)
-            names = [path.relative_to(source) for path in paths]
-            with contextlib.closing(map_batch(task, names, threads=threads, scheduler=scheduler)) as outcomes:
-                pairs = zip(paths, progress(outcomes, "Redacting", len(paths)), strict=True)
-                return [
-                    RedactionResult(path, count, error and error.replace(str(path.absolute()), str(path)))
-                    for path, (count, error) in pairs
-                ]
+            with contextlib.closing(map_batch(task, jobs, threads=threads, scheduler=scheduler)) as outcomes:
+                for name, (count, error) in zip(names, progress(outcomes, "Redacting", len(jobs)), strict=True):
+                    path = source / name
+                    results[path] = RedactionResult(
+                        path, count, error and error.replace(str(path.absolute()), str(path))
+                    )
+        return [results[path] for path in reasons]
 
 
-def _redact_into(redactor: Redactor, source: Path, output: Path, name: Path) -> tuple[int, str | None]:
+def _check_frame_count(source: Path, output: Path, frame_count: int) -> None:
+    if frame_count > 1 and output.suffix.lower() not in MULTI_FRAME_SUFFIXES:
+        raise ImageError(
+            f"cannot write the {frame_count} frames of {source} as {output.suffix}: "
+            f"the extension must be one of {', '.join(MULTI_FRAME_SUFFIXES)}"
+        )
+
+
+def _check_cancellation(items: Iterable[Any], _description: str, _total: int | None) -> Iterator[Any]:
+    for item in items:
+        raise_if_cancelled()
+        yield item
+
+
+def _redact_into(redactor: Redactor, source: Path, staging: Staging, job: tuple[Path, Path]) -> tuple[int, str | None]:
     """Redact one file of a directory. A bad input is a result, but an error of the file system ends the run."""
-    is_writable = name.suffix.lower() in IMAGE_SUFFIXES | WRITABLE_SUFFIXES
-    try:
-        return redactor.redact_file(source / name, output / (name if is_writable else f"{name}.mp4")), None
-    except OutputError as error:
-        cause = error.__cause__
-        if isinstance(cause, OSError) and cause.errno:  # `_stage_directory` reports it with the final path.
-            raise OSError(cause.errno, cause.strerror) from None
-        return 0, f"cannot encode {source / name}: {cause or error}"
-    except HaarvestError as error:
-        return 0, str(error)
-
-
-def _is_video(path: Path) -> bool:
-    if path.suffix.lower() != ".gif":
-        return path.suffix.lower() not in IMAGE_SUFFIXES
-    with open_image(path) as image:
-        return bool(getattr(image, "is_animated", False))
-
-
-def _select_metadata(image: Image.Image) -> dict[str, Any]:
-    """Return Pillow's options that keep the color profile and the time of capture, and nothing else."""
-    options: dict[str, Any] = {}
-    if image.info.get("icc_profile") and image.mode in ("RGB", "RGBA", "P", "L"):
-        options["icc_profile"] = image.info["icc_profile"]
-    tags = image.getexif().get_ifd(ExifTags.IFD.Exif)
-    if dates := {int(tag): tags[tag] for tag in _DATE_TAGS if isinstance(tags.get(tag), str)}:
-        exif = Image.Exif()
-        exif.get_ifd(ExifTags.IFD.Exif).update(dates)
-        options["exif"] = exif.tobytes()
-    return options
-
-
-@contextlib.contextmanager
-def _stage_directory(output: Path) -> Iterator[Path]:
-    """Yield a hidden directory whose contents become those of `output` if the block succeeds."""
-    with report_write_errors(f"to {output}"):
-        is_new = not output.exists()
-        if not is_new and not (output.is_dir() and all(path.match(".haarvest-*") for path in output.iterdir())):
-            raise OutputError(f"cannot write to {output}: it must be a new or empty directory")
-        staging = (output.parent if is_new else output).absolute() / create_temporary_name()
-        staging.mkdir(parents=True)
+    name, output_name = job
+    with staging.guard_task():
         try:
-            yield staging
-            if is_new:
-                staging.rename(output)
-            else:  # An existing directory may be a mount point, which cannot be replaced.
-                for path in staging.iterdir():
-                    path.rename(output / path.name)
-        finally:
-            shutil.rmtree(staging, ignore_errors=True)
+            return redactor.redact_file(source / name, staging.files / output_name, progress=_check_cancellation), None
+        except OutputError as error:
+            cause = error.__cause__
+            if isinstance(cause, OSError) and cause.errno:  # `stage_directory` reports it with the final path.
+                raise OSError(cause.errno, cause.strerror) from None
+            return 0, f"cannot encode {source / name}: {cause or error}"
+        except HaarvestError as error:
+            return 0, str(error)

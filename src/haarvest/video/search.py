@@ -1,6 +1,8 @@
 """The search of whole frames for new objects, and the thresholds that the tracker derives from a `Detector`."""
 
 import math
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +25,15 @@ def check_scan_period(period: int) -> None:
     """Raise `ParameterError` unless `period` is a valid `scan_period`."""
     if not (isinstance(period, int | np.integer) and 1 <= period <= _MAX_SCAN_PERIOD):
         raise ParameterError(f"scan_period={period!r} must be an integer from 1 to {_MAX_SCAN_PERIOD}")
+
+
+def convert_to_model_list(models: Any) -> list[Any]:
+    """Return one model, or a sequence of them, as a list that is not empty."""
+    if not isinstance(models, Sequence) or isinstance(models, str | bytes):
+        return [models]
+    if not models:
+        raise ParameterError(f"model={models!r} must hold at least one model")
+    return list(models)
 
 
 def compute_logit(probability: float) -> float:

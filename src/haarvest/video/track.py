@@ -25,8 +25,8 @@ _ERROR_RATE = 0.35
 _VELOCITY_RATE = 0.3
 _CROWDED_VELOCITY_RATE = 0.05
 
-# A track without an appearance match is reported for `_COAST_FRAMES`, and searched for until `_SEARCH_FRAMES`.
-_COAST_FRAMES = 2
+# A track without an appearance match is reported within both coast limits, and searched for until `_SEARCH_FRAMES`.
+_COAST_FRAMES, _COAST_SECONDS = 2, 0.2
 _SEARCH_FRAMES = 20
 _WIDE_SEARCH_PERIOD = 4
 # While appearance stays this similar, an established track is searched for only once per period.
@@ -45,6 +45,7 @@ _MISS_COST = 0.2
 _MIN_CLEAR_EVIDENCE = 1.0  # A frame is *doubtful* unless it has a detection with this much evidence.
 _MIN_ESTABLISHED_HITS = 4
 _MAX_TENTATIVE_MISSES = 3
+MAX_MISSED_SECONDS = 5.0
 
 
 class Observation(NamedTuple):
@@ -98,6 +99,7 @@ class Track:
         self.track_id: int | None = None
         self.hit_count = 1
         self.missed_count = self.hidden_count = 0
+        self._interval = self._missed_seconds = self._hidden_seconds = 0.0
         self._memory = AppearanceMemory(pixels, self.pose, model)
         self._velocity = 0j
         self._last_detected = self.pose, self._velocity
@@ -131,15 +133,17 @@ class Track:
     @property
     def is_visible(self) -> bool:
         """Whether `pose` is reliable enough to report."""
-        return self.missed_count == 0 or (self.is_established and self.hidden_count <= _COAST_FRAMES)
+        is_coasting = self.hidden_count <= _COAST_FRAMES and self._hidden_seconds <= _COAST_SECONDS
+        return self.missed_count == 0 or (self.is_established and is_coasting)
 
     @property
     def is_drifting(self) -> bool:
         """Whether it follows something that the anchor does not recognize."""
         return self.match is not None and self._memory.drift > 0
 
-    def predict(self, pixels: Pixels) -> None:
-        """Set `estimate` and `match` for a new frame."""
+    def predict(self, pixels: Pixels, interval: float) -> None:
+        """Set `estimate` and `match` for a new frame, `interval` seconds from the last."""
+        self._interval = interval
         self.discard_match()
         if not self.is_dormant and (match := self._find_match(pixels)) is not None:
             self.match = match
@@ -206,6 +210,8 @@ class Track:
             self._accept_estimate(pixels, is_crowded)
         else:
             self._accept_detection(pixels, observation, is_crowded)
+        self._missed_seconds = round(self._missed_seconds + self._interval, 9) if self.missed_count else 0.0
+        self._hidden_seconds = round(self._hidden_seconds + self._interval, 9) if self.hidden_count else 0.0
         if self.hidden_count == 0:
             rate = _CROWDED_VELOCITY_RATE if is_crowded else max(_VELOCITY_RATE, 1 / self.hit_count)
             self._update_velocity(elapsed, rate)
@@ -282,13 +288,21 @@ class Track:
         self._scale_error -= scale_change
         return estimate.transform(x_shift, y_shift, math.exp(scale_change))._replace(angle=detected.angle)
 
-    def has_ended(self, shape: tuple[int, ...], max_missed_frames: int) -> bool:
-        """Return whether the object left a frame of `shape`, or its evidence is used up."""
+    def has_ended(self, shape: tuple[int, ...], max_missed_frames: int | None = None) -> bool:
+        """Return whether the object left a frame of `shape`, its evidence is used up, or it was missed for too long.
+
+        The limit is `max_missed_frames`, or by default `MAX_MISSED_SECONDS`.
+        """
         if self._evidence < _MIN_EVIDENCE:
             return True
         if self.missed_count == 0:
             return False
         left, top, right, bottom = self.pose.xyxy
         visible_area = max(min(right, shape[1]) - max(left, 0), 0) * max(min(bottom, shape[0]) - max(top, 0), 0)
-        limit = max_missed_frames if self.is_confirmed else min(max_missed_frames, _MAX_TENTATIVE_MISSES)
-        return self.missed_count > limit or visible_area < _MIN_VISIBLE_SHARE * self.pose.width * self.pose.height
+        if visible_area < _MIN_VISIBLE_SHARE * self.pose.width * self.pose.height:
+            return True
+        if not self.is_confirmed and self.missed_count > _MAX_TENTATIVE_MISSES:
+            return True
+        if max_missed_frames is None:
+            return self._missed_seconds > MAX_MISSED_SECONDS
+        return self.missed_count > max_missed_frames
