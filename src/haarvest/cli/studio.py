@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from haarvest.cli.console import print_message
+from haarvest.cli.console import EXIT_INTERRUPTED, print_message
 from haarvest.cli.options import ThreadsOption, parse_time_limit
 lazy from haarvest.studio.server import run_studio
 
@@ -18,7 +18,9 @@ def run(
     annotations: Annotated[
         Path | None, typer.Option(help="Import these labels, in any supported format. Default: those in DIRECTORY.")
     ] = None,
-    port: Annotated[int, typer.Option(min=0, max=65535, help="The loopback port; 0 chooses a free one.")] = 0,
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, help="The loopback port; 0 chooses the previous or a free one.")
+    ] = 0,
     browser: Annotated[bool, typer.Option(help="Open the page in the default browser.")] = True,
     time_limit: Annotated[
         str | None, typer.Option(metavar="DURATION", help="Limit each training run, such as 90s or 5m.")
@@ -39,3 +41,4 @@ def run(
         threads=threads,
         on_message=print_message,
     )
+    raise typer.Exit(EXIT_INTERRUPTED)  # `run_studio` returns only after Ctrl-C.

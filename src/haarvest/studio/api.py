@@ -1,5 +1,6 @@
 """The studio's HTTP interface: JSON routes under /api, and the static page."""
 
+import contextlib
 import mimetypes
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,6 +12,7 @@ from fastapi.staticfiles import StaticFiles
 
 from haarvest.errors import HaarvestError, ImageError, ParameterError
 from haarvest.imaging.files import convert_to_array
+from haarvest.studio.frames import Frame
 from haarvest.studio.labels import MAX_DISTINCT_IOU, Edit, ImageLabels
 from haarvest.studio.previews import render_crop, render_preview
 from haarvest.studio.session import Session
@@ -38,7 +40,6 @@ def _respond_jpeg(content: bytes) -> Response:
 
 
 def _respond_error(_: Request, error: Exception) -> Response:
-    """400 tells the page that repeating the request is futile; it repeats a save after any other status."""
     is_invalid = isinstance(error, ParameterError | ImageError | msgspec.DecodeError)
     return PlainTextResponse(str(error), 400 if is_invalid else 500)
 
@@ -66,7 +67,8 @@ def _add_label_routes(app: FastAPI, session: Session) -> None:
     def apply_edits(body: _Body) -> Response:
         edits = msgspec.json.decode(body, type=list[Edit])
         revision = project.apply_edits(edits)
-        summaries = {edit.index: _summarize_labels(project.get_labels(edit.index)) for edit in edits}
+        labels = project.store.labels
+        summaries = {edit.index: _summarize_labels(labels.get(project.get_edited_name(edit))) for edit in edits}
         return _respond_json({"revision": revision, "summaries": summaries})
 
     @app.get("/api/images/{index}/jpeg")
@@ -96,13 +98,23 @@ def _add_model_routes(app: FastAPI, session: Session) -> None:
         return _respond_json(None)
 
     @app.delete("/api/training")
-    def cancel_training() -> Response:
-        session.cancel_training()
+    def cancel_training(previous_round: int = 0) -> Response:
+        session.cancel_training(previous_round)
+        return _respond_json(None)
+
+    @app.put("/api/model")
+    def restore_round(round_number: int) -> Response:
+        session.restore_round(round_number)
         return _respond_json(None)
 
     @app.get("/api/proposals")
     def list_proposals() -> Response:
-        return _respond_json(session.select_page())
+        cards = []
+        for proposal in session.select_page():
+            with contextlib.suppress(ImageError):
+                frame = Frame.read(session.project.get_image_path(proposal.index))
+                cards.append(msgspec.structs.asdict(proposal) | {"frame": frame})
+        return _respond_json(cards)
 
     @app.get("/api/images/{index}/detections")
     def detect_in_image(index: int) -> Response:

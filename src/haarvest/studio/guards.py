@@ -3,7 +3,9 @@
 The token is the first path segment, not a cookie, because browsers send a cookie to every port of its host.
 """
 
+import hashlib
 import secrets
+from collections.abc import Collection
 
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import PlainTextResponse, RedirectResponse, Response
@@ -18,16 +20,22 @@ _RESPONSE_HEADERS = {
 }
 
 
+def compute_digest(token: str) -> str:
+    return hashlib.sha256(token.encode()).hexdigest()
+
+
 class AccessGuard:
     """ASGI middleware that serves `app` under `/TOKEN/`.
+
+    The token of an earlier run, if its digest is in `earlier_digests`, can only save edits.
 
     Attributes:
         token: The secret of this run.
         launch_token: Redirects to `token` once. It goes in the browser's command line, which other users can read.
     """
 
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
+    def __init__(self, app: ASGIApp, earlier_digests: Collection[str] = ()) -> None:
+        self._app, self._earlier_digests = app, earlier_digests
         self.token = secrets.token_urlsafe(24)
         self.launch_token = secrets.token_urlsafe(24)
 
@@ -40,7 +48,8 @@ class AccessGuard:
             await send(message)
 
         app = self._intercept_request(scope) or self._app
-        await app({**scope, "root_path": f"/{self.token}"}, receive, send_with_headers)
+        segment = scope["path"].removeprefix("/").partition("/")[0]
+        await app({**scope, "root_path": f"/{segment}"}, receive, send_with_headers)
 
     def _intercept_request(self, scope: Scope) -> Response | None:
         """Return the response to a request that must not reach the application."""
@@ -51,7 +60,9 @@ class AccessGuard:
             return PlainTextResponse(f"The Host header must name {' or '.join(_HOST_NAMES)}.", 403)
         if headers.get("origin", f"http://{host}") != f"http://{host}":
             return PlainTextResponse("The Origin header must be the studio's own.", 403)
-        segment, separator, _ = scope["path"].removeprefix("/").partition("/")
+        segment, separator, route = scope["path"].removeprefix("/").partition("/")
+        if route == "api/edits" and compute_digest(segment) in self._earlier_digests:
+            return None
         if secrets.compare_digest(segment.encode(), self.launch_token.encode()):
             self.launch_token = secrets.token_urlsafe(24)
         elif not secrets.compare_digest(segment.encode(), self.token.encode()):

@@ -1,5 +1,6 @@
 """`Project`: a directory of images, and the studio's files for one class in it."""
 
+import contextlib
 import math
 import urllib.parse
 from collections.abc import Iterable, Iterator, Sequence
@@ -7,14 +8,18 @@ from pathlib import Path
 from typing import Self
 
 import filelock
+from msgspec.structs import replace
 
-from haarvest.datasets import Dataset, Problem, read_annotations
+from haarvest.backups import find_backup_path
+from haarvest.datasets import Dataset, Problem
 from haarvest.datasets.discovery import STUDIO_DIRECTORY
-from haarvest.datasets.model import DEFAULT_LABEL
+from haarvest.datasets.model import DEFAULT_LABEL, raise_fatal_problems
 from haarvest.errors import DatasetError, ImageError, OutputError, ParameterError
-from haarvest.files import PathLike
-from haarvest.imaging.files import iterate_image_files, read_image_size
-from haarvest.studio.labels import Edit, ImageLabels
+from haarvest.files import PathLike, write_atomically
+from haarvest.imaging.files import iterate_image_files, read_image_orientation
+from haarvest.studio.frames import Frame
+from haarvest.studio.importing import Annotations, read_all_splits
+from haarvest.studio.labels import Edit, HeldOutSplit, ImageLabels, Replacements
 from haarvest.studio.selection import Proposal, group_boxes
 from haarvest.studio.store import LabelsByName, LabelStore
 
@@ -34,6 +39,16 @@ def _quote_label(label: str) -> str:
     return "".join(c if c.isalnum() or c in "-_ " else "".join(f"%{byte:02X}" for byte in c.encode()) for c in label)
 
 
+def _describe_change(labels: ImageLabels, frame: Frame) -> str:
+    if labels.is_convertible(frame):
+        change = f"its EXIF orientation changed from {labels.orientation} to {frame.orientation}"
+        return f"{change}, so its boxes were rotated with it. Check them"
+    return (
+        f"it was labelled at the size {labels.size}, but was rotated or resized to {frame.size}. Label it again; "
+        f"the old boxes are not used, and are then kept in {_LABELS_FILE_NAME}.N.bak"
+    )
+
+
 class Project:
     """The images under `directory` and their labels. An image is addressed by its index in `names`.
 
@@ -46,12 +61,13 @@ class Project:
             `directory`, the first time that the class is opened.
 
     Attributes:
-        problems: The skipped images, and the defects of the imported annotations.
+        problems: The skipped and the changed images, and the defects of the imported annotations.
     """
 
     def __init__(self, directory: PathLike, label: str | None = None, annotations: PathLike | None = None) -> None:
         self.directory = Path(directory).resolve()
         self.problems: list[Problem] = []
+        self._replacements = Replacements()
         self.names = list(self._iterate_names(directory))
         if not self.names:
             raise DatasetError(f"{directory} contains no images")
@@ -59,14 +75,15 @@ class Project:
         saved_paths = sorted(studio_directory.glob(f"*/{_LABELS_FILE_NAME}"))
         saved_labels = [urllib.parse.unquote(path.parent.name) for path in saved_paths]
         if annotations is not None:
-            imported = read_annotations(annotations)
-            if imported.format == "crops":
+            imported = read_all_splits(annotations, allow_detections=True)
+            raise_fatal_problems(imported.dataset.problems)
+            if imported.dataset.format == "crops":
                 raise DatasetError(f"{annotations} contains no annotations")
         elif label in saved_labels or (label is None and saved_labels):
-            imported = Dataset([])
+            imported = Annotations(Dataset([]), {})
         else:
             imported = self._find_annotations()
-        self.label = _choose_label(label, imported.labels or saved_labels)
+        self.label = _choose_label(label, imported.dataset.labels or saved_labels)
 
         self.output_directory = studio_directory / _quote_label(self.label)
         self._lock = filelock.FileLock(self.get_output_path(".lock"), blocking=False)
@@ -76,7 +93,8 @@ class Project:
             raise OutputError(f"another studio is using {self.output_directory}") from None
         try:
             self.store = LabelStore(self.get_output_path(_LABELS_FILE_NAME), self.label)
-            self._import_labels(imported)
+            self._import_labels(*imported)
+            self._follow_changed_images()
         except BaseException:
             self.close()
             raise
@@ -97,26 +115,29 @@ class Project:
             raise OutputError(f"cannot use {path}: it is, or lies under, a symbolic link")
         return path
 
-    def get_model_path(self) -> Path:
-        return self.get_output_path("model.json")
+    def get_model_path(self, round_number: int = 0) -> Path:
+        """Return the path of a round's model, by default of the current one."""
+        return self.get_output_path(f"model-{round_number}.json" if round_number else "model.json")
 
     def get_history_path(self) -> Path:
         return self.get_output_path("rounds.json")
 
     def get_image_path(self, index: int) -> Path:
         """Return the path of an image. Links are checked on every call, because they can change."""
-        if not 0 <= index < len(self.names):
-            raise ParameterError(f"index={index} must be from 0 to {len(self.names) - 1}")
-        path = self.directory / self.names[index]
+        path = self.directory / self._get_name(index)
         if not self._contains_path(path):
             raise ImageError(f"the image {self.names[index]} links to a file outside the directory")
         return path
 
     def get_labels(self, index: int, labels_by_name: LabelsByName | None = None) -> ImageLabels:
-        """Return the labels of an image, from a snapshot of the store or by default from its current state."""
-        path = self.get_image_path(index)
+        """Return the labels of an image in its file's current frame, from a snapshot or by default from the store."""
+        frame = Frame.read(self.get_image_path(index))
         labels = (self.store.labels if labels_by_name is None else labels_by_name).get(self.names[index])
-        return labels or ImageLabels(read_image_size(path))
+        if labels and not labels.frame.matches(frame):
+            problem = Problem(Path(self.names[index]), None, _describe_change(labels, frame))
+            if problem not in self.problems:
+                self.problems.insert(0, problem)
+        return (labels or ImageLabels(frame.size)).convert_frame(frame)
 
     def apply_edits(self, edits: Sequence[Edit]) -> int:
         """Save all of `edits` or none, and return the store's new revision."""
@@ -125,13 +146,26 @@ class Project:
                 raise ParameterError(f"the box {[x0, y0, x1, y1]} must have finite x0 < x1 and y0 < y1")
 
         def compute_changes(labels_by_name: LabelsByName) -> LabelsByName:
-            changes: dict[int, ImageLabels] = {}
+            changes: dict[str, ImageLabels] = {}
+            needs_backup = False
             for edit in edits:
-                labels = changes.get(edit.index) or self.get_labels(edit.index, labels_by_name)
-                changes[edit.index] = labels.apply_edit(edit)
-            return {self.names[index]: labels for index, labels in changes.items()}
+                name = self.get_edited_name(edit)
+                frame = edit.frame or Frame.read(self.get_image_path(edit.index))
+                labels = changes.get(name) or labels_by_name.get(name) or ImageLabels(frame.size)
+                needs_backup |= not labels.is_convertible(frame)
+                changes[name] = labels.convert_frame(frame).apply_edit(self._replacements.rebase_edit(name, edit))
+            if needs_backup:
+                self._back_up_labels()
+            return changes
 
         return self.store.update_labels(compute_changes)
+
+    def get_edited_name(self, edit: Edit) -> str:
+        return edit.name or self._get_name(edit.index)
+
+    def collect_splits(self) -> dict[Path, HeldOutSplit]:
+        """Return the split of each image that the imported annotations hold out, by its path in `create_dataset`."""
+        return {self.directory / name: labels.split for name, labels in self.store.labels.items() if labels.split}
 
     def collect_labels(self) -> dict[int, ImageLabels]:
         """Return a snapshot of the labelled images, by index."""
@@ -141,7 +175,7 @@ class Project:
     def create_dataset(self, inferred: Iterable[Proposal] = ()) -> Dataset:
         """Return the labelled images, with the `inferred` objects added.
 
-        An image that is unreadable, or has changed size, is skipped and reported.
+        An image that is unreadable, or whose labels do not fit its new size, is skipped and reported.
         """
         labels_by_name, images, problems = self.store.labels, [], []
         inferred_boxes = group_boxes(inferred)
@@ -149,15 +183,40 @@ class Project:
             if name in labels_by_name or index in inferred_boxes:
                 try:
                     path = self.get_image_path(index)
-                    labels = self.get_labels(index, labels_by_name).apply_edit(
-                        Edit(index, inferred_boxes.get(index, ()))
-                    )
-                    if (size := read_image_size(path)) != labels.size:
-                        raise ImageError(f"it was labelled at the size {labels.size}, but now has {size}")
+                    labels = self.get_labels(index, labels_by_name)
+                    if (saved := labels_by_name.get(name)) and not saved.is_convertible(labels.frame):
+                        raise ImageError(f"it was labelled at the size {saved.size}, but now has {labels.size}")
+                    labels = labels.apply_edit(Edit(index, inferred_boxes.get(index, ())))
                     images.append(labels.create_image(path, self.label))
                 except ImageError as error:
                     problems.append(Problem(Path(name), None, f"skipped: {error}"))
         return Dataset(images, problems)
+
+    def _get_name(self, index: int) -> str:
+        if not 0 <= index < len(self.names):
+            raise ParameterError(f"index={index} must be from 0 to {len(self.names) - 1}")
+        return self.names[index]
+
+    def _back_up_labels(self) -> None:
+        """Copy the label file, unless a failed save has already done so."""
+        path = self.store.path
+        with contextlib.suppress(FileNotFoundError):
+            content = path.read_bytes()
+            if all(backup.read_bytes() != content for backup in path.parent.glob(f"{path.name}.*.bak")):
+                write_atomically(find_backup_path(path), content)
+
+    def _follow_changed_images(self) -> None:
+        """Report each labelled image whose frame has changed, and save the labels of the reoriented ones."""
+        changes = {}
+        for index, saved in self.collect_labels().items():
+            with contextlib.suppress(ImageError):
+                if saved.frame.matches(frame := Frame.read(self.directory / self.names[index])):
+                    continue
+                labels = self.get_labels(index)
+                if saved.is_convertible(frame):
+                    changes[self.names[index]] = labels
+        if changes:
+            self.store.update_labels(lambda _: changes)
 
     def _contains_path(self, path: Path) -> bool:
         return path.resolve().is_relative_to(self.directory)
@@ -175,16 +234,17 @@ class Project:
             else:
                 yield name
 
-    def _find_annotations(self) -> Dataset:
+    def _find_annotations(self) -> Annotations:
         """Return the user's own annotations in the directory. If they are unreadable, report that and continue."""
-        dataset = read_annotations(self.directory, strict=False, allow_detections=False)
+        dataset, splits = read_all_splits(self.directory, allow_detections=False)
         fatal_problems = [problem for problem in dataset.problems if problem.is_fatal]
         if fatal_problems:
             self.problems += [*fatal_problems, Problem(self.directory, None, "no labels imported; see --annotations")]
         is_studio_file = any(map(self._is_studio_file, dataset.source_paths))
-        return Dataset([]) if fatal_problems or is_studio_file or dataset.format == "crops" else dataset
+        is_unusable = fatal_problems or is_studio_file or dataset.format == "crops"
+        return Annotations(Dataset([]) if is_unusable else dataset, splits)
 
-    def _import_labels(self, dataset: Dataset) -> None:
+    def _import_labels(self, dataset: Dataset, splits: dict[Path, HeldOutSplit | None]) -> None:
         self.problems += [problem for problem in dataset.problems if not self._is_studio_file(problem.path)]
         # A format without class names has only the default one.
         source_label = DEFAULT_LABEL if dataset.labels == [DEFAULT_LABEL] else self.label
@@ -197,8 +257,11 @@ class Project:
         imported = {}
         for image in dataset.select_label(source_label):
             assert image.path is not None
-            if (name := name_of_path.get(image.path.resolve())) is None:
+            if (name := name_of_path.get(path := image.path.resolve())) is None:
                 self.problems.append(Problem(image.path, None, f"not imported: it is not an image in {self.directory}"))
             else:
-                imported[name] = ImageLabels.convert_from(image)
-        self.store.update_labels(lambda saved: {**imported, **saved})
+                labels = self.store.labels.get(name) or replace(
+                    ImageLabels.convert_from(image), orientation=read_image_orientation(path)
+                )
+                imported[name] = replace(labels, split=splits.get(path, labels.split), is_imported=True)
+        self.store.update_labels(lambda _: imported)

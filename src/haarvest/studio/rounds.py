@@ -2,7 +2,7 @@
 
 import threading
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +12,13 @@ import numpy as np
 from haarvest.datasets import Dataset, LabelledImage
 from haarvest.errors import DatasetError, ImageError, ParameterError
 from haarvest.files import write_atomically
+from haarvest.studio.labels import HeldOutSplit
 from haarvest.training.progress import Monitor, Progress
 lazy from haarvest.detection.detector import Detector
 lazy from haarvest.evaluation import score_detections
 lazy from haarvest.training.train import train_cascade
+
+type Splits = Mapping[Path, HeldOutSplit]
 
 FORMAT_VERSION = 1
 _QUICK_WEAK_COUNT, _MAX_QUICK_OBJECT_COUNT = 320, 1000
@@ -66,8 +69,18 @@ def check_trainable(dataset: Dataset) -> None:
         raise ParameterError("Mark at least one image as complete: only complete images supply the background.")
 
 
-def split_dataset(dataset: Dataset) -> tuple[Dataset, Dataset]:
-    """Return (training, validation). The choice follows a hash of the file name, so it varies little by round."""
+def split_dataset(dataset: Dataset, splits: Splits | None = None) -> tuple[Dataset, Dataset]:
+    """Return (training, validation), as `splits` assigns the images. Test images are in neither.
+
+    Without `splits`, the choice follows a hash of the file name, so it varies little by round.
+    """
+    if splits:
+        return (
+            Dataset([image for image in dataset if image.path not in splits], dataset.problems),
+            Dataset(
+                [image for image in dataset if image.is_complete and image.path and splits.get(image.path) == "val"]
+            ),
+        )
 
     def hash_name(image: LabelledImage) -> int:
         return zlib.crc32(image.path.name.encode() if image.path else b"")
@@ -91,6 +104,7 @@ def train_detector(dataset: Dataset, *, threads: int | None, **options: Any) -> 
 
 def run_round(
     dataset: Dataset,
+    splits: Splits,
     inferred_count: int,
     *,
     time_limit: float | None,
@@ -105,7 +119,7 @@ def run_round(
     Raises:
         TrainingInterrupted: `cancel` is set.
     """
-    training, validation = split_dataset(dataset)
+    training, validation = split_dataset(dataset, splits)
     detector = train_detector(training, time_limit=time_limit, threads=threads, on_progress=on_progress, cancel=cancel)
     monitor, detections = Monitor(on_progress, cancel), {}
     monitor.update(phase="validating", fraction=1.0)
@@ -118,13 +132,14 @@ def run_round(
     monitor.check()  # A cancelled `train_cascade` returns its unfinished model.
     validation = Dataset(list(detections))
     average_precision = score_detections(validation, list(detections.values())).average_precision
+    scored_count = validation.object_count - sum(len(image.difficult_rows) for image in validation)
     return detector, Round(
         object_count=dataset.object_count - inferred_count,
         inferred_count=inferred_count,
         rejected_count=sum(len(image.rejected) for image in dataset),
         validation_image_count=len(validation),
-        validation_object_count=validation.object_count,
-        average_precision=average_precision if validation.object_count else None,
+        validation_object_count=scored_count,
+        average_precision=average_precision if scored_count else None,
     )
 
 

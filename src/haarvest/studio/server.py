@@ -12,24 +12,35 @@ from haarvest.datasets import format_problems
 from haarvest.errors import ParameterError
 from haarvest.files import PathLike
 from haarvest.studio.api import create_app
-from haarvest.studio.guards import AccessGuard
+from haarvest.studio.guards import AccessGuard, compute_digest
 from haarvest.studio.project import Project
+from haarvest.studio.runs import EarlierRuns
 from haarvest.studio.session import Session
 
 _HOST = "127.0.0.1"
-_SHUTDOWN_TIMEOUT_SECONDS = 3
+_SHUTDOWN_TIMEOUT_SECONDS = 1
+
+
+def _create_listener(port: int, previous_port: int) -> socket.socket:
+    """For `port=0`, prefer `previous_port`, where the tabs of the previous run send their unsaved edits."""
+    with contextlib.suppress(OSError, OverflowError):
+        return socket.create_server((_HOST, port or previous_port))
+    try:
+        return socket.create_server((_HOST, port))
+    except (OSError, OverflowError) as error:
+        raise ParameterError(f"cannot listen on port={port}: {error}") from error
 
 
 class StudioServer(uvicorn.Server):
     """Listens from construction, and answers from `run([server.listener])` until `should_exit` or Ctrl-C."""
 
     def __init__(self, session: Session, port: int = 0) -> None:
-        self._guard = AccessGuard(create_app(session))
-        try:
-            self.listener = socket.create_server((_HOST, port))
-        except (OSError, OverflowError) as error:
-            raise ParameterError(f"cannot listen on port={port}: {error}") from error
-        self._origin = f"http://{_HOST}:{self.listener.getsockname()[1]}"
+        runs = EarlierRuns.read(runs_path := session.project.get_output_path(".runs"))
+        self._guard = AccessGuard(create_app(session), runs.token_digests)
+        self.listener = _create_listener(port, runs.port)
+        port = self.listener.getsockname()[1]
+        runs.append_run(runs_path, port, compute_digest(self._guard.token))
+        self._origin = f"http://{_HOST}:{port}"
         super().__init__(
             uvicorn.Config(
                 self._guard,
@@ -67,7 +78,7 @@ def run_studio(
     Args:
         label: The class to label. By default, the only class that has labels.
         annotations: Labels to import, in any supported format. By default, those in `directory`.
-        port: The loopback port; 0 chooses a free one.
+        port: The loopback port; 0 chooses that of the previous run, or another free one.
         time_limit: The limit in seconds on each training run.
         threads: The number of threads for training and detection; by default one per CPU.
         on_message: Receives the URL and the problems of the input.

@@ -1,6 +1,9 @@
-"""`Session`: the latest model of a project, its proposals, and the background thread that renews both."""
+"""`Session`: the current model of a project, its proposals, and the background thread that renews both."""
 
+import contextlib
+import dataclasses
 import logging
+import math
 import random
 import threading
 import time
@@ -14,43 +17,65 @@ from haarvest.datasets import Dataset, format_problems
 from haarvest.errors import HaarvestError, ImageError, ParameterError
 from haarvest.imaging.files import ImageLike
 from haarvest.parallel import resolve_thread_count
+from haarvest.studio.history import History
 from haarvest.studio.project import Project
-from haarvest.studio.rounds import check_trainable, compile_kernels, read_rounds, run_round, write_rounds
+from haarvest.studio.rounds import Splits, check_trainable, compile_kernels, run_round, split_dataset
 from haarvest.studio.selection import Proposal, Ranking, create_proposals
-from haarvest.training.progress import Progress, check_time_limit
+from haarvest.training.progress import Monitor, Progress, check_time_limit
 lazy from haarvest.detection.detector import Detector
 
 _MAX_SCANNED_IMAGES = 2000
-_MAX_CANDIDATES_PER_IMAGE = 200
+_MAX_CANDIDATES_PER_IMAGE = 200  # for ranking only
 _FIRST_PAGE_SECONDS = 1.0  # The scan publishes its proposals after this time, and continues.
 _logger = logging.getLogger(__name__)
 
 
+@dataclasses.dataclass
+class _Model:
+    """The detector of a round, and the state of its scan, which resumes after an interruption.
+
+    Attributes:
+        inferred: The objects without a label that it was trained on.
+        pending_indices: The images that are still to be scanned.
+        has_first_page: The scan has run long enough for its candidates to be reviewed.
+    """
+
+    round_number: int
+    detector: Detector
+    inferred: list[Proposal]
+    pending_indices: list[int]
+    candidates: list[Proposal] = dataclasses.field(default_factory=list)
+    has_first_page: bool = False
+
+
 class Session:
-    """Runs one job at a time: a round of training, followed by a scan of the incomplete images for proposals."""
+    """Runs one job at a time: a round of training, followed by a scan of the incomplete images for proposals.
+
+    A round takes effect in one step, when its first page of proposals is ready. Until then, cancelling it or a failure
+    changes nothing.
+    """
 
     def __init__(self, project: Project, *, time_limit: float | None = None, threads: int | None = None) -> None:
         self.project = project
         self._time_limit = check_time_limit(time_limit)
         self._threads = resolve_thread_count(threads)
-        self._rounds = read_rounds(project.get_history_path())
-        self._detector: Detector | None = None
-        self._candidates: list[Proposal] = []
-        self._inferred: list[Proposal] = []  # The objects without a label that the latest model was trained on.
-        self._proposal_round = 0
-        self._progress: Progress | None = None  # Set from the start of training until proposals are published.
+        self._history = History(project)
+        self._model: _Model | None = None
+        self._progress: Progress | None = None  # Set from the start of a job until proposals are published.
         self._error: str | None = None
         self._warnings: list[str] = []
-        self._cancel = threading.Event()
-        self._lock = threading.Lock()
+        self._is_cancelled = False
+        self._cancel = threading.Event()  # Identifies the latest job. A job whose event is set changes no state.
+        self._lock = threading.RLock()
         self._executor = ThreadPoolExecutor(1, thread_name_prefix="haarvest-studio")
-        if self._rounds and (model_path := project.get_model_path()).exists():
-            self._detector = Detector(Cascade.load(model_path), min_confidence=0, threads=threads)
-            self._start_job(self._scan_images, "searching")
+        if round_number := self._history.find_current_round():
+            self._use_cascade(round_number, Cascade.load(project.get_model_path()))
 
     def close(self) -> None:
-        self._cancel.set()
-        self._executor.shutdown()
+        """Cancel the job without waiting for it, since compilation cannot be interrupted. It writes nothing more."""
+        with self._lock:
+            self._cancel.set()
+        self._executor.shutdown(wait=False, cancel_futures=True)
 
     def start_warm_up(self) -> None:
         """Compile kernels while the user draws the first boxes. Training supersedes it."""
@@ -60,116 +85,161 @@ class Session:
         project = self.project
         revision = project.store.revision  # Read first: a stale revision only causes another refresh.
         labels = list(filter(None, map(project.store.labels.get, project.names)))
-        return {
-            "label": project.label,
-            "labels_path": project.store.path.as_uri(),
-            "problems": format_problems(project.problems).encode(errors="replace").decode(),
-            "revision": revision,
-            "image_count": len(project.names),
-            "complete_count": sum(image.is_complete for image in labels),
-            "object_count": sum(image.count_boxes("object") for image in labels),
-            "rejected_count": sum(image.count_boxes("rejected") for image in labels),
-            "progress": self._progress,
-            "error": self._error,
-            "warnings": self._warnings,
-            "rounds": self._rounds,
-            "model_round": len(self._rounds) if self._detector else 0,
-            "proposal_round": self._proposal_round,
-            "min_confidence": self._detector and self._detector.cascade.defaults.min_confidence,
-        }
+        with self._lock:
+            model = self._model
+            return {
+                "label": project.label,
+                "labels_path": project.store.path.as_uri(),
+                "problems": format_problems(project.problems).encode(errors="replace").decode(),
+                "revision": revision,
+                "image_count": len(project.names),
+                "complete_count": sum(image.is_complete for image in labels),
+                "object_count": sum(image.count_boxes("object") for image in labels),
+                "rejected_count": sum(image.count_boxes("rejected") for image in labels),
+                "progress": self._progress,
+                "error": self._error,
+                "warnings": self._warnings,
+                "is_cancelled": self._is_cancelled,
+                "rounds": self._history.rounds,
+                "restorable_rounds": self._history.list_restorable_rounds(),
+                "model_round": model.round_number if model else 0,
+                "proposal_round": model.round_number if model and model.has_first_page else 0,
+                "min_confidence": model and model.detector.cascade.defaults.min_confidence,
+            }
 
     def start_training(self) -> None:
-        """Train on the labels as they are now, unless training is running."""
-        inferred = self._rank_candidates().infer_objects()
-        dataset = self.project.create_dataset(inferred)
-        check_trainable(dataset)
-        self._start_job(lambda cancel: self._train_and_scan(dataset, inferred, cancel), "starting")
+        """Train on the labels as they are now, unless a job is reporting progress."""
+        project = self.project
+        inferred, splits = self._rank_candidates().infer_objects(), project.collect_splits()
+        dataset = project.create_dataset(inferred)
+        paths = {image.path for image in dataset}
+        inferred = [proposal for proposal in inferred if project.directory / project.names[proposal.index] in paths]
+        project.store.check_directory()
+        check_trainable(split_dataset(dataset, splits)[0])
+        with self._lock:
+            if self._progress is None:
+                self._start_job(lambda cancel: self._train_and_scan(dataset, splits, inferred, cancel), "starting")
 
-    def cancel_training(self) -> None:
-        """Discard the running round; the previous model and its proposals remain."""
-        if self._progress is not None:
-            self._cancel.set()
+    def cancel_training(self, previous_round: int = 0) -> None:
+        """Discard the running round; the previous model and its proposals remain.
+
+        `previous_round` is the current round as the user last saw it. If a round has ended since, it is restored.
+        """
+        with self._lock:
+            if self._progress is None and previous_round and previous_round != self._get_model().round_number:
+                self.restore_round(previous_round)
+            elif self._progress is None:
+                return
+            else:
+                self._resume_scan()
+            self._is_cancelled, self._warnings = True, []
+
+    def restore_round(self, round_number: int) -> None:
+        """Make an earlier round's model the current one. A running round is discarded."""
+        with self._lock:
+            self._use_cascade(round_number, self._history.restore_round(round_number))
 
     def select_page(self) -> list[Proposal]:
         return self._rank_candidates().select_page()
 
     def detect_objects(self, image: ImageLike, index: int = -1) -> list[Proposal]:
-        """Return the latest model's best candidates in `image`, at any confidence."""
-        return create_proposals(index, self._get_detector().detect(image)[:_MAX_CANDIDATES_PER_IMAGE])
+        """Return the current model's candidates in `image`, at any confidence."""
+        return create_proposals(index, self._get_model().detector.detect(image))
 
     def get_model_path(self) -> Path:
-        self._get_detector()
+        self._get_model()
         return self.project.get_model_path()
 
     def _rank_candidates(self) -> Ranking:
-        return Ranking(list(self._candidates), self.project.collect_labels(), self._inferred)
+        candidates, inferred = (list(model.candidates), model.inferred) if (model := self._model) else ([], [])
+        return Ranking(candidates, self.project.collect_labels(), inferred)
 
-    def _get_detector(self) -> Detector:
-        if self._detector is None:
+    def _get_model(self) -> _Model:
+        if self._model is None:
             raise ParameterError("There is no model yet. Press Train first.")
-        return self._detector
+        return self._model
 
-    def _start_job(self, job: Callable[[threading.Event], None], phase: str) -> None:
+    def _create_model(self, round_number: int, detector: Detector, inferred: list[Proposal]) -> _Model:
+        """Its scan covers a random sample of the incomplete images, without the held-out ones."""
+        labels = self.project.collect_labels()
+        excluded = {index for index, image in labels.items() if image.is_complete or image.split}
+        indices = [index for index in range(len(self.project.names)) if index not in excluded]
+        random.Random(round_number).shuffle(indices)
+        return _Model(round_number, detector, inferred, indices[:_MAX_SCANNED_IMAGES])
+
+    def _use_cascade(self, round_number: int, cascade: Cascade) -> None:
+        detector = Detector(cascade, min_confidence=0, threads=self._threads)
+        self._model = self._create_model(round_number, detector, [])
+        self._start_job(self._scan_current_model, "searching")
+
+    def _start_job(self, job: Callable[[threading.Event], None], phase: str | None) -> None:
+        """Cancel the latest job and queue `job`. With a `phase` it reports progress, and clears the last outcome."""
         with self._lock:
-            if self._progress is None:
-                self._cancel.set()  # Stops the previous round's scan.
-                self._cancel, self._error, self._progress = threading.Event(), None, Progress(phase=phase)
-                self._warnings = []
-                self._executor.submit(self._run_job, job, self._cancel)
+            self._cancel.set()
+            self._cancel, self._progress = threading.Event(), Progress(phase=phase) if phase else None
+            if phase:
+                self._error, self._warnings, self._is_cancelled = None, [], False
+            self._executor.submit(self._run_job, job, self._cancel)
+
+    def _resume_scan(self) -> None:
+        self._start_job(self._scan_current_model, None)
 
     def _run_job(self, job: Callable[[threading.Event], None], cancel: threading.Event) -> None:
         try:
+            Monitor(cancel=cancel).check()
             job(cancel)
-        except HaarvestError as error:
-            self._error = None if cancel.is_set() else str(error)
         except Exception as error:  # The executor would hide it.
-            _logger.exception("the background job failed")
-            self._error = repr(error)
-        finally:
-            self._report_progress(None, cancel)
+            if not isinstance(error, HaarvestError):
+                _logger.exception("the background job failed")
+            with self._lock:
+                if not cancel.is_set():
+                    self._error = str(error) if isinstance(error, HaarvestError) else repr(error)
+                    if self._progress is not None:
+                        self._resume_scan()
 
     def _report_progress(self, progress: Progress | None, cancel: threading.Event) -> None:
-        """`cancel` identifies the job: one that has been superseded must not overwrite its successor's progress."""
         with self._lock:
-            if cancel is self._cancel:
+            if not cancel.is_set():
                 self._progress = progress
-                if progress and progress.is_warning and progress.message and not cancel.is_set():
+                if progress and progress.is_warning and progress.message:
                     self._warnings.append(progress.message)
 
-    def _train_and_scan(self, dataset: Dataset, inferred: list[Proposal], cancel: threading.Event) -> None:
+    def _train_and_scan(
+        self, dataset: Dataset, splits: Splits, inferred: list[Proposal], cancel: threading.Event
+    ) -> None:
         detector, record = run_round(
             dataset,
+            splits,
             len(inferred),
             time_limit=self._time_limit,
             threads=self._threads,
             on_progress=lambda progress: self._report_progress(progress, cancel),
             cancel=cancel,
         )
-        rounds = [*self._rounds, record]
-        detector.cascade.save(self.project.get_model_path())
-        write_rounds(self.project.get_history_path(), rounds)
-        self._detector, self._rounds, self._inferred = detector, rounds, inferred
-        self._scan_images(cancel)
-
-    def _scan_images(self, cancel: threading.Event) -> None:
-        """Collect candidates from a random sample of the incomplete images."""
-        project, start_time = self.project, time.monotonic()
-        complete_indices = {index for index, labels in project.collect_labels().items() if labels.is_complete}
-        indices = [index for index in range(len(project.names)) if index not in complete_indices]
-        random.Random(len(self._rounds)).shuffle(indices)
+        model = self._create_model(len(self._history.rounds) + 1, detector, inferred)
         self._report_progress(Progress(phase="searching", fraction=1.0), cancel)
-        candidates: list[Proposal] = []
-        for index in indices[:_MAX_SCANNED_IMAGES]:
+        self._scan_images(model, cancel, _FIRST_PAGE_SECONDS)
+        with self._lock:
             if cancel.is_set():
-                break
-            try:
-                candidates += self.detect_objects(project.get_image_path(index), index)
-            except ImageError:  # The Label view reports it when the image is opened.
-                continue
-            if candidates and time.monotonic() - start_time > _FIRST_PAGE_SECONDS:
-                self._publish_candidates(candidates, cancel)
-        self._publish_candidates(candidates, cancel)
+                return
+            self._history.add_round(record, detector.cascade)
+            self._model, self._progress = model, None
+        self._scan_images(model, cancel)
 
-    def _publish_candidates(self, candidates: list[Proposal], cancel: threading.Event) -> None:
-        self._candidates, self._proposal_round = candidates, len(self._rounds)
-        self._report_progress(None, cancel)
+    def _scan_current_model(self, cancel: threading.Event) -> None:
+        if model := self._model:
+            self._scan_images(model, cancel, _FIRST_PAGE_SECONDS)
+            self._report_progress(None, cancel)
+            self._scan_images(model, cancel)
+
+    def _scan_images(self, model: _Model, cancel: threading.Event, seconds: float = math.inf) -> None:
+        """Collect candidates from the pending images. Stop after `seconds`, provided that there is a candidate."""
+        deadline = time.monotonic() + seconds
+        while model.pending_indices and not (model.candidates and time.monotonic() > deadline):
+            if cancel.is_set():
+                return
+            index = model.pending_indices.pop(0)
+            with contextlib.suppress(ImageError):  # The Label view reports it when the image is opened.
+                detections = model.detector.detect(self.project.get_image_path(index))
+                model.candidates += create_proposals(index, detections[:_MAX_CANDIDATES_PER_IMAGE])
+        model.has_first_page = True

@@ -4,6 +4,7 @@ The data set reader skips missing images and corrects boxes. The store reads its
 because whatever it dropped would be lost at the next save.
 """
 
+import itertools
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Mapping
@@ -11,9 +12,10 @@ from pathlib import Path
 
 import msgspec
 
-from haarvest.errors import DatasetError
+from haarvest.errors import DatasetError, OutputError
 from haarvest.files import write_atomically
-from haarvest.studio.labels import COORDINATE_DIGITS, Box, BoxKind, ImageLabels
+from haarvest.studio.frames import Orientation
+from haarvest.studio.labels import COORDINATE_DIGITS, Box, BoxKind, HeldOutSplit, ImageLabels
 
 FORMAT_VERSION = "1"
 # The image directory, relative to haarvest-studio/LABEL/labels.json.
@@ -40,15 +42,20 @@ class _Image(msgspec.Struct, omit_defaults=True, gc=False):
     height: int
     is_complete: bool
     rejected_bboxes: tuple[_Bbox, ...] = ()
+    orientation: Orientation | None = None
+    split: HeldOutSplit | None = None
+    is_imported: bool = False
 
 
-class _Annotation(msgspec.Struct, gc=False):
+class _Annotation(msgspec.Struct, omit_defaults=True, gc=False):
     id: int
     image_id: int
     category_id: int
     bbox: _Bbox
     area: float
     iscrowd: int
+    difficult: int = 0
+    keypoints: tuple[float, ...] = ()
 
 
 class _Document(msgspec.Struct):
@@ -63,23 +70,31 @@ def _convert_to_bbox(box: Box) -> _Bbox:
     return x0, y0, round(x1 - x0, COORDINATE_DIGITS), round(y1 - y0, COORDINATE_DIGITS)
 
 
-def _convert_to_box(bbox: _Bbox, kind: BoxKind) -> Box:
+def _convert_to_box(bbox: _Bbox, kind: BoxKind, difficult: int = 0, keypoints: tuple[float, ...] = ()) -> Box:
     x, y, width, height = bbox
-    return Box((x, y, x + width, y + height), kind)
+    triples = itertools.batched(keypoints, 3, strict=False)
+    points = tuple((triple[0], triple[1]) if any(triple[2:]) else None for triple in triples)
+    return Box((x, y, x + width, y + height), kind, bool(difficult), points)
+
+
+def _create_annotation(annotation_id: int, image_id: int, box: Box) -> _Annotation:
+    bbox = _convert_to_bbox(box)
+    entry = _Annotation(annotation_id, image_id, 1, bbox, round(bbox[2] * bbox[3]), int(box.kind == "ignored"))
+    entry.difficult = int(box.is_difficult)
+    if box.keypoints:
+        entry.keypoints = tuple(value for point in box.keypoints for value in ((*point, 2) if point else (0, 0, 0)))
+    return entry
 
 
 def _encode_labels(labels_by_name: LabelsByName, label: str) -> bytes:
     document = _Document(_Info("haarvest studio", FORMAT_VERSION), (_Category(1, label),), [], [])
     for image_id, (name, labels) in enumerate(labels_by_name.items(), 1):
         rejected = tuple(_convert_to_bbox(box) for box in labels.boxes if box.kind == "rejected")
-        document.images.append(_Image(image_id, _IMAGE_PREFIX + name, *labels.size, labels.is_complete, rejected))
+        fields = labels.is_complete, rejected, labels.orientation, labels.split, labels.is_imported
+        document.images.append(_Image(image_id, _IMAGE_PREFIX + name, *labels.size, *fields))
         for box in labels.boxes:
             if box.kind != "rejected":
-                bbox = _convert_to_bbox(box)
-                area, is_crowd = round(bbox[2] * bbox[3]), int(box.kind == "ignored")
-                document.annotations.append(
-                    _Annotation(len(document.annotations) + 1, image_id, 1, bbox, area, is_crowd)
-                )
+                document.annotations.append(_create_annotation(len(document.annotations) + 1, image_id, box))
     return msgspec.json.encode(document) + b"\n"
 
 
@@ -92,13 +107,16 @@ def _read_labels(path: Path) -> LabelsByName:
         raise DatasetError(f"{path} has the format version {document.info.version!r}; expected {FORMAT_VERSION!r}")
     boxes_by_id = defaultdict(list)
     for entry in document.annotations:
-        boxes_by_id[entry.image_id].append(_convert_to_box(entry.bbox, "ignored" if entry.iscrowd else "object"))
+        kind: BoxKind = "ignored" if entry.iscrowd else "object"
+        boxes_by_id[entry.image_id].append(_convert_to_box(entry.bbox, kind, entry.difficult, entry.keypoints))
     labels_by_name = {}
     for image in document.images:
         if (name := image.file_name.removeprefix(_IMAGE_PREFIX)) in labels_by_name:
             raise DatasetError(f"{path} lists the image {image.file_name} twice")
         boxes = (*boxes_by_id.pop(image.id, ()), *(_convert_to_box(bbox, "rejected") for bbox in image.rejected_bboxes))
-        labels_by_name[name] = ImageLabels((image.width, image.height), boxes, image.is_complete)
+        labels_by_name[name] = ImageLabels(
+            (image.width, image.height), boxes, image.is_complete, image.orientation, image.split, image.is_imported
+        )
     if boxes_by_id:
         raise DatasetError(f"{path} has an annotation whose image_id {min(boxes_by_id)} is not in images")
     return labels_by_name
@@ -129,10 +147,19 @@ class LabelStore:
             self._reload_if_changed()
             labels_by_name = {**self.labels, **compute_changes(self.labels)}
             labels_by_name = {name: labels for name, labels in labels_by_name.items() if not labels.is_empty}
-            write_atomically(self.path, _encode_labels(labels_by_name, self.label))
+            content = _encode_labels(labels_by_name, self.label)
+            self.check_directory()
+            write_atomically(self.path, content)
             self.labels, self._signature = labels_by_name, self._read_signature()
             self.revision += 1
             return self.revision
+
+    def check_directory(self) -> None:
+        """Raise `OutputError` if the file's directory is missing. Creating it would separate labels from images."""
+        if not self.path.parent.is_dir():
+            raise OutputError(
+                f"the directory {self.path.parent} is missing; move it back, or restart the studio at its new path"
+            )
 
     def _read_signature(self) -> tuple[int, int] | None:
         if not self.path.exists():

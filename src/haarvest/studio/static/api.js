@@ -14,7 +14,7 @@ export async function sendRequest(path, method = "GET", body = undefined) {
   try {
     response = await fetch(`api/${path}`, { method, body: content });
   } catch {
-    throw new RequestError("The studio server does not respond. If you restart it, open the new URL that it prints.", 0);
+    throw new RequestError("The studio server does not respond. If it has stopped, start it again with the same command.", 0);
   }
   if (!response.ok) throw new RequestError(await response.text(), response.status);
   return response.headers.get("Content-Type") === "image/jpeg" ? response.blob() : response.json();

@@ -44,12 +44,17 @@ export class BoxEditor {
     new ResizeObserver(() => this.#render()).observe(svg);
   }
 
+  /** Return a promise of whether the image loads. */
   showImage(url, [width, height]) {
     const image = createSvgElement("image", { href: url, width, height, preserveAspectRatio: "none" });
     this.#svg.querySelector("image").replaceWith(image);
     this.#size = [width, height];
     this.selected = this.#gesture = null;
     this.fitImage();
+    return new Promise((resolve) => {
+      image.addEventListener("load", () => resolve(true));
+      image.addEventListener("error", () => resolve(false));
+    });
   }
 
   showBoxes(boxes, proposals) {
@@ -125,7 +130,7 @@ export class BoxEditor {
     this.#gesture = null;
     const xyxy = dragged ?? proposal?.xyxy;
     if (xyxy && Math.min(xyxy[2] - xyxy[0], xyxy[3] - xyxy[1]) >= Math.max(1, 2 * this.#pixelSize)) {
-      this.selected = { xyxy, kind };
+      this.selected = { ...box, xyxy, kind };
       this.#onChange({ add: [this.selected], remove: box ? [box] : [] });
     }
     this.#render();

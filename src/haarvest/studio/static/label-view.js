@@ -3,8 +3,9 @@
 import { sendRequest } from "./api.js";
 import { clearError, formatCount, getElement, showError, showNotice } from "./dom.js";
 import { BoxEditor } from "./editor.js";
+import { addSingleClickListener, Exposure } from "./exposure.js";
 import { ImageList } from "./image-list.js";
-import { addListener, applyEdit, countObjects, fetchLabels, state, submitEdits } from "./store.js";
+import { addListener, applyEdit, countObjects, fetchLabels, formatFrame, getFrame, state, submitEdits } from "./store.js";
 
 const ZOOM_STEP = 1.5;
 
@@ -18,24 +19,36 @@ function computeIou(first, second) {
 export function createLabelView() {
   let index = null;
   let labels = null; // null while loading, and for an unreadable image
+  let isImageLoaded = false;
+  let loadCount = 0; // Identifies the latest image request.
+  let labelRequestCount = 0;
   let detections = [];
   let modelRound = state.status.model_round;
   const list = new ImageList(openImage);
-  const editor = new BoxEditor(getElement("editor"), changeBoxes, render);
+  const editor = new BoxEditor(getElement("editor"), finishGesture, render);
+  const imageExposure = new Exposure(render);
+  const proposalExposure = new Exposure(render);
 
   function changeBoxes(change) {
-    if (labels) submitEdits([{ index, ...change }]);
+    if (isImageLoaded) submitEdits([{ index, frame: getFrame(labels), ...change }]);
+  }
+
+  function finishGesture(change) {
+    const isProposal = detections.some(({ xyxy }) => xyxy === change.add[0].xyxy);
+    if (!isImageLoaded || (isProposal && !proposalExposure.isSeen)) return;
+    changeBoxes(change);
+    imageExposure.markSeen(); // Placing a box requires looking at the image.
   }
 
   function getProposals() {
-    if (!labels || labels.is_complete) return [];
+    if (!isImageLoaded || labels.is_complete) return [];
     const isLabelled = ({ xyxy }) => labels.boxes.some((box) => computeIou(xyxy, box.xyxy) > state.status.max_distinct_iou);
     return detections.filter((detection) => !isLabelled(detection));
   }
 
   function getHint() {
     const { label, complete_count, rounds } = state.status;
-    if (!labels) return "";
+    if (!isImageLoaded) return "";
     if (labels.is_complete) return "Complete: everything outside the boxes counts as background.";
     if (getProposals().length) return "Click a dashed proposal to accept it. Complete makes the others background.";
     const instruction = `Drag a box around every ${label}, then press Complete.`;
@@ -45,49 +58,80 @@ export function createLabelView() {
 
   function render() {
     const proposals = getProposals();
-    editor.showBoxes(labels?.boxes ?? [], proposals);
+    editor.showBoxes(isImageLoaded ? labels.boxes : [], proposals);
     getElement("hint").textContent = getHint();
     getElement("accept-proposals").hidden = !proposals.length;
     getElement("accept-proposals").firstChild.textContent = `Accept ${formatCount(proposals.length, "proposal")}`;
+    getElement("editor").ariaBusy = !isImageLoaded;
+    getElement("accept-proposals").disabled = !proposalExposure.isSeen;
     getElement("delete").disabled = !editor.selected;
-    getElement("mark-empty").disabled = !labels || countObjects(labels.boxes) > 0;
+    getElement("mark-empty").disabled = !imageExposure.isSeen || countObjects(labels.boxes) > 0;
     // An image without boxes needs the explicit "No objects": completing it by mistake teaches the model to miss.
-    getElement("mark-complete").disabled = !labels || !(labels.is_complete || countObjects(labels.boxes));
+    getElement("mark-complete").disabled = !imageExposure.isSeen || !(labels.is_complete || countObjects(labels.boxes));
     getElement("mark-complete").ariaPressed = Boolean(labels?.is_complete);
     getElement("mark-complete").firstChild.textContent = labels?.is_complete ? "✓ Complete" : "Complete";
   }
 
-  async function loadLabels() {
-    const requestedIndex = index;
-    const loaded = await fetchLabels(index);
-    if (requestedIndex !== index) return;
-    if (!labels) editor.showImage(`api/images/${index}/jpeg`, loaded.size);
-    labels = loaded;
+  function clearImage() {
+    [labels, detections, isImageLoaded] = [null, [], false];
+    loadCount++;
+    imageExposure.reset();
+    getElement("editor").querySelector("image").removeAttribute("href");
     render();
   }
 
+  async function loadImage() {
+    const loadNumber = loadCount;
+    // The frame in the URL bypasses the cached preview of a file that has been rotated.
+    const isLoaded = await editor.showImage(`api/images/${index}/jpeg?frame=${formatFrame(labels)}`, labels.size);
+    if (loadNumber !== loadCount) return;
+    if (!isLoaded) {
+      // The header of a damaged file may be readable, so only its preview fails.
+      clearImage();
+      return showError(`${state.names[index]} is damaged or missing, and cannot be labelled.`);
+    }
+    isImageLoaded = true;
+    imageExposure.restart();
+    render();
+    await loadDetections();
+  }
+
+  async function loadLabels() {
+    const requestNumber = ++labelRequestCount;
+    const loaded = await fetchLabels(index);
+    if (requestNumber !== labelRequestCount) return;
+    const isNewFrame = !labels || formatFrame(labels) !== formatFrame(loaded);
+    if (isNewFrame) clearImage();
+    labels = loaded;
+    render();
+    if (isNewFrame) await loadImage();
+  }
+
+  /** Adopt the server's merge with the edits of other tabs. After a failure, the labels on screen stay. */
+  const refreshLabels = () => labels && loadLabels().catch(() => {});
+
   async function loadDetections() {
-    const requestedIndex = index;
+    const loadNumber = loadCount;
     const loaded = modelRound ? await sendRequest(`images/${index}/detections`) : [];
-    if (requestedIndex !== index) return;
+    if (loadNumber !== loadCount) return;
     detections = loaded.filter(({ confidence }) => confidence >= state.status.min_confidence);
+    proposalExposure.restart();
     render();
   }
 
   async function openImage(newIndex) {
-    if (newIndex === undefined || newIndex === index) return;
-    [index, labels, detections] = [newIndex, null, []];
+    if (newIndex === undefined || (newIndex === index && labels)) return;
+    index = newIndex;
     clearError();
     getElement("image-name").textContent = state.names[index];
-    getElement("editor").querySelector("image").removeAttribute("href");
     list.highlightImage(index);
-    render();
+    clearImage();
     await loadLabels();
-    await loadDetections();
   }
 
   function toggleComplete() {
     const isComplete = !labels.is_complete;
+    imageExposure.restart(); // The image stays on screen if it is reopened, or is the last one.
     changeBoxes({ is_complete: isComplete });
     if (!isComplete) return;
     const nextIndex = list.findIncomplete(index);
@@ -98,37 +142,37 @@ export function createLabelView() {
   const clickHandlers = {
     previous: () => openImage(list.findNeighbor(index, -1)),
     next: () => openImage(list.findNeighbor(index, 1)),
-    delete: () => changeBoxes({ remove: [editor.selected] }),
-    "accept-proposals": () => changeBoxes({ add: getProposals().map(({ xyxy }) => ({ xyxy, kind: "object" })) }),
-    "mark-complete": toggleComplete,
-    "mark-empty": () => (labels.is_complete ? openImage(list.findIncomplete(index)) : toggleComplete()),
     "zoom-in": () => editor.zoomBy(ZOOM_STEP),
     "zoom-out": () => editor.zoomBy(1 / ZOOM_STEP),
     "zoom-fit": () => editor.fitImage(),
   };
   for (const [id, handler] of Object.entries(clickHandlers)) getElement(id).addEventListener("click", handler);
-
-  // The header of a damaged file may be readable, so only its preview fails. The event does not bubble.
-  const reportDamagedImage = () => {
-    labels = null;
-    render();
-    showError(`${state.names[index]} is damaged, and cannot be labelled.`);
+  const labellingHandlers = {
+    delete: () => changeBoxes({ remove: [editor.selected] }),
+    "accept-proposals": () => changeBoxes({ add: getProposals().map(({ xyxy }) => ({ xyxy, kind: "object" })) }),
+    "mark-complete": toggleComplete,
+    "mark-empty": () => (labels.is_complete ? openImage(list.findIncomplete(index)) : toggleComplete()),
   };
-  getElement("editor").addEventListener("error", ({ target }) => target.hasAttribute("href") && reportDamagedImage(), true);
+  for (const [id, handler] of Object.entries(labellingHandlers)) addSingleClickListener(getElement(id), handler);
+
   addListener("edit", (edit) => {
-    if (labels && edit.index === index) labels = applyEdit(labels, edit);
+    if (labels && edit.index === index && formatFrame(edit.frame) === formatFrame(labels)) labels = applyEdit(labels, edit);
     render();
   });
-  addListener("reload", () => labels && loadLabels());
+  for (const type of ["reload", "saved"]) addListener(type, refreshLabels);
   addListener("status", () => {
     getElement("hint").textContent = getHint();
     if (modelRound === state.status.model_round) return;
     modelRound = state.status.model_round;
-    if (labels) loadDetections();
+    if (isImageLoaded) loadDetections();
   });
 
   return {
-    show: (newIndex) => openImage(newIndex ?? index ?? list.findIncomplete(-1) ?? 0),
+    show(newIndex) {
+      if (isImageLoaded) for (const exposure of [imageExposure, proposalExposure]) exposure.restart();
+      render();
+      return openImage(newIndex ?? index ?? list.findIncomplete(-1) ?? 0);
+    },
     revealEdit: (edit) => openImage(edit.index),
     shortcuts: {
       ArrowLeft: "previous",

@@ -1,9 +1,10 @@
 // Start-up, routing between the views, keyboard dispatch and status polling.
 
 import { sendRequest } from "./api.js";
-import { getElement, showError, showNotice } from "./dom.js";
+import { clearError, getElement, showError } from "./dom.js";
 import { initializeHeader } from "./header.js";
 import { createLabelView } from "./label-view.js";
+import { isEditsFile, saveEditsFile } from "./recovery.js";
 import { createReviewView } from "./review-view.js";
 import { createTryView } from "./try-view.js";
 import { hasUnsavedEdits, redoEdits, refreshStatus, saveEdits, state, undoEdits } from "./store.js";
@@ -16,12 +17,19 @@ addEventListener("unhandledrejection", (event) => showError(event.reason.message
 addEventListener("beforeunload", (event) => hasUnsavedEdits() && event.preventDefault());
 // A file dropped outside the Try view must not replace the page.
 for (const type of ["dragover", "drop"]) addEventListener(type, (event) => event.preventDefault());
-addEventListener("drop", () => getElement("try-view").hidden && showError("To run the model on a photo, drop it on the Try view."));
+function handleDrop(event) {
+  const [file] = event.dataTransfer.files;
+  if (isEditsFile(file)) {
+    event.preventDefault();
+    event.stopPropagation();
+    saveEditsFile(file);
+  } else if (getElement("try-view").hidden) showError("To run the model on a photo, drop it on the Try view.");
+}
+addEventListener("drop", handleDrop, true);
 
 state.names = await sendRequest("images");
 await refreshStatus();
 initializeHeader();
-showNotice(state.status.problems);
 
 const views = { label: createLabelView(), review: createReviewView(openImage), try: createTryView() };
 const getViewName = () => Object.keys(views).find((name) => location.hash === `#${name}`) ?? "label";
@@ -80,11 +88,11 @@ while (true) {
   try {
     if (state.saveError) await saveEdits();
     await refreshStatus();
-    if (connectionError) showNotice("");
+    if (connectionError) clearError();
     connectionError = null;
   } catch (error) {
-    if (state.saveError) showNotice(""); // Its own banner gives the reason.
-    else if (!connectionError) showNotice(error.message, true);
-    connectionError = error;
+    const message = state.saveError ? "" : error.message; // The save banner gives the reason.
+    if (message !== connectionError?.message) showError(message);
+    connectionError = { message };
   }
 }

@@ -1,6 +1,9 @@
 // The chart and table of validation quality by round.
 
+import { sendRequest } from "./api.js";
 import { createElement, createSvgElement, formatCount, formatPercent, getElement } from "./dom.js";
+import { addSingleClickListener } from "./exposure.js";
+import { refreshStatus } from "./store.js";
 
 const PLOT = { left: 38, right: 252, top: 8, bottom: 126 };
 const MAX_TICK_COUNT = 8;
@@ -29,8 +32,17 @@ function createChart(rounds) {
   return [...grid, ...ticks, ...intervals, createSvgElement("polyline", { points: points.join(" ") }), ...markers];
 }
 
-function createRow({ object_count, inferred_count, rejected_count, average_precision }, index) {
-  const cells = [index + 1, object_count, inferred_count, rejected_count, average_precision === null ? "–" : formatPercent(average_precision)];
+function createModelCell(number, { model_round, restorable_rounds }) {
+  if (number === model_round) return "Current";
+  if (!restorable_rounds.includes(number)) return "";
+  const button = createElement("button", { title: `Use the model of round ${number}` }, "Restore");
+  addSingleClickListener(button, () => sendRequest(`model?round_number=${number}`, "PUT").then(refreshStatus));
+  return button;
+}
+
+function createRow({ object_count, inferred_count, rejected_count, average_precision }, number, status) {
+  const precision = average_precision === null ? "–" : formatPercent(average_precision);
+  const cells = [number, object_count, inferred_count, rejected_count, precision, createModelCell(number, status)];
   return createElement("tr", {}, ...cells.map((cell) => createElement("td", {}, cell)));
 }
 
@@ -41,8 +53,15 @@ function describeValidation(round) {
   return `Average precision (AP) on ${objects} in ${images} held out from training. The bars are 95% intervals; more complete images shorten them.`;
 }
 
-export function renderQuality(rounds) {
+let renderedKey = null;
+
+export function renderQuality(status) {
+  const { rounds, model_round, restorable_rounds } = status;
+  // Replacing a button while it is pressed would lose the click.
+  const key = `${rounds.length} ${model_round} ${restorable_rounds}`;
+  if (key === renderedKey) return;
+  renderedKey = key;
   getElement("chart").replaceChildren(...createChart(rounds));
-  getElement("rounds").replaceChildren(...rounds.map(createRow).reverse());
+  getElement("rounds").replaceChildren(...rounds.map((round, index) => createRow(round, index + 1, status)).reverse());
   getElement("quality-note").textContent = describeValidation(rounds.at(-1));
 }

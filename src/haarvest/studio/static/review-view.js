@@ -1,52 +1,73 @@
 // The Review view: a page of proposals, each of which one key turns into a box of some kind.
+//
+// A page is replaced only when the user finishes it, asks for another or enters the view.
 
 import { sendRequest } from "./api.js";
 import { createElement, createRectangle, createSvgElement, formatPercent, getElement } from "./dom.js";
+import { addSingleClickListener, Exposure } from "./exposure.js";
 import { renderQuality } from "./quality.js";
-import { addListener, isSameBox, saveEdits, state, submitEdits } from "./store.js";
+import { addListener, fetchLabels, formatFrame, hasSameCorners, isSameBox, saveEdits, state, submitEdits } from "./store.js";
 
-const COLUMN_COUNT = 6;
-const IDLE_TIME = 3000; // milliseconds
+const MIN_VISIBLE_FRACTION = 0.8; // of a card, which then shows its whole box
 const CROP_SIDE = 320;
 const CROP_EXTENT = 1.9; // The side of a crop, relative to the longer side of its box.
 const CAPTIONS = { object: "✓ Accepted", rejected: "✕ Rejected", ignored: "? Unsure" };
 
-function createCrop({ index, xyxy }) {
+function createCrop({ index, xyxy, frame }) {
   const [x0, y0, x1, y1] = xyxy;
   const side = Math.ceil(CROP_EXTENT * Math.max(x1 - x0, y1 - y0));
   const [x, y] = [Math.round((x0 + x1 - side) / 2), Math.round((y0 + y1 - side) / 2)];
-  const href = `api/images/${index}/crop?${new URLSearchParams({ x, y, side, output_side: CROP_SIDE })}`;
+  const href = `api/images/${index}/crop?${new URLSearchParams({ x, y, side, output_side: CROP_SIDE, frame: formatFrame(frame) })}`;
   return createSvgElement(
     "svg",
-    { viewBox: `${x} ${y} ${side} ${side}`, preserveAspectRatio: "xMidYMid slice" },
+    { viewBox: `${x} ${y} ${side} ${side}` },
     createSvgElement("image", { href, x, y, width: side, height: side }),
     createRectangle(xyxy, ""),
   );
 }
 
 export function createReviewView(openImage) {
-  let cards = []; // proposals with `element`, and `kind` once decided
+  let cards = []; // proposals with `element` and `exposure`, and `kind` once decided
   let previousCards = []; // the last page with decisions, which undo can return to
   let cursor = 0;
   let pageRound = 0;
-  let decisionTime = -Infinity;
   let isLoading = false;
-  const getUndecided = () => cards.filter((card) => !card.kind);
+  let isPageRequested = false; // The request waits for a failed save.
+  const getUndecided = () => cards.filter((card) => !card.kind && !card.isUnreadable);
+  const isSeen = (card) => Boolean(card?.exposure.isSeen) && !isLoading;
+  const countColumns = () => getComputedStyle(getElement("cards")).gridTemplateColumns.split(" ").length;
+  const observer = new IntersectionObserver(
+    (entries) => {
+      for (const { target, intersectionRatio } of entries) {
+        const card = cards.find(({ element }) => element === target);
+        if (card) updateCard(card, { isVisible: intersectionRatio >= MIN_VISIBLE_FRACTION });
+      }
+    },
+    { threshold: MIN_VISIBLE_FRACTION },
+  );
+
+  /** A card stays seen when it scrolls out of view. */
+  function updateCard(card, fields) {
+    Object.assign(card, fields);
+    if (card.exposure.isSeen) return;
+    if (card.isVisible && card.isLoaded) card.exposure.restart();
+    else card.exposure.reset();
+    render();
+  }
 
   function createCard(proposal, position) {
-    const card = { ...proposal, kind: null };
+    const card = { ...proposal, kind: null, exposure: new Exposure(render) };
     const buttons = Object.entries(CAPTIONS).map(([kind, caption]) => {
       const button = createElement("button", { class: kind, title: caption.slice(2), tabindex: -1 }, caption[0]);
-      button.addEventListener("click", (event) => {
-        event.stopPropagation();
-        decideCards([card], kind);
-      });
+      addSingleClickListener(button, () => decideCards([card], kind));
       return button;
     });
-    const children = [createCrop(card), createElement("span"), createElement("div", {}, ...buttons)];
-    card.element = createElement("div", { title: state.names[card.index] }, ...children);
-    card.element.addEventListener("click", () => moveCursor(position));
-    card.element.addEventListener("dblclick", (event) => event.target.closest("button") || openImage(card.index));
+    const crop = createCrop(card);
+    crop.firstChild.addEventListener("load", () => updateCard(card, { isLoaded: true }));
+    crop.firstChild.addEventListener("error", () => updateCard(card, { isUnreadable: true }));
+    card.element = createElement("div", { title: state.names[card.index] }, crop, createElement("span"), createElement("div", {}, ...buttons));
+    card.element.addEventListener("click", (event) => event.target.closest("button") || moveCursor(position));
+    card.element.addEventListener("dblclick", (event) => event.target.closest("button") || (isSeen(card) && openImage(card.index)));
     return card;
   }
 
@@ -59,10 +80,12 @@ export function createReviewView(openImage) {
   }
 
   function render() {
-    cards.forEach(({ element, kind, confidence, xyxy }, position) => {
+    cards.forEach((card, position) => {
+      const { element, kind, confidence, xyxy, isUnreadable } = card;
+      for (const button of element.querySelectorAll("button")) button.disabled = !isSeen(card);
       element.className = `card ${kind ?? "proposal"}`;
       element.ariaCurrent = position === cursor;
-      element.querySelector("span").textContent = CAPTIONS[kind] ?? `${formatPercent(confidence)} · ${Math.round(xyxy[2] - xyxy[0])} px`;
+      element.querySelector("span").textContent = CAPTIONS[kind] ?? (isUnreadable ? "Unreadable" : `${formatPercent(confidence)} · ${Math.round(xyxy[2] - xyxy[0])} px`);
     });
     const { label, object_count, rejected_count, rounds } = state.status;
     const last = rounds.at(-1);
@@ -72,13 +95,25 @@ export function createReviewView(openImage) {
     getElement("cards").hidden = !cards.length;
     getElement("review-empty").hidden = cards.length > 0;
     getElement("review-empty").textContent = getEmptyText();
-    for (const id of ["accept", "reject", "skip", "open"]) getElement(id).disabled = !cards.length || isLoading;
-    for (const id of ["accept-rest", "reject-rest"]) getElement(id).disabled = !getUndecided().length || isLoading;
+    for (const id of ["accept", "reject", "skip"]) getElement(id).disabled = !isSeen(cards[cursor]);
+    getElement("open").disabled = !cards.length || isLoading;
+    const undecided = getUndecided();
+    const isRestSeen = undecided.some(isSeen) && undecided.every((card) => isSeen(card) || !card.isVisible);
+    for (const id of ["accept-rest", "reject-rest"]) getElement(id).disabled = !isRestSeen;
+    const isOutdated = state.status.proposal_round && pageRound !== state.status.proposal_round;
+    getElement("next-page").hidden = !cards.length || isLoading || (!isOutdated && undecided.length > 0);
+    getElement("next-page").firstChild.textContent = isOutdated ? `Show proposals of round ${state.status.proposal_round}` : "Next page";
   }
 
   function showCards(newCards) {
     [cards, cursor] = [newCards, 0];
     getElement("cards").replaceChildren(...cards.map((card) => card.element));
+    getElement("cards").scrollTop = 0;
+    observer.disconnect();
+    for (const card of cards) {
+      card.exposure.reset();
+      observer.observe(card.element);
+    }
   }
 
   async function loadPage() {
@@ -87,7 +122,8 @@ export function createReviewView(openImage) {
     render();
     try {
       await saveEdits();
-      if (state.saveError) return; // The server would propose the unsaved ones again.
+      isPageRequested = Boolean(state.saveError);
+      if (isPageRequested) return; // The server would propose the unsaved ones again.
       const round = state.status.proposal_round;
       const proposals = await sendRequest("proposals");
       pageRound = round;
@@ -101,15 +137,14 @@ export function createReviewView(openImage) {
 
   function moveCursor(position) {
     if (!cards[position]) return;
-    cursor = position;
+    [cursor, isPageRequested] = [position, false];
     cards[cursor].element.scrollIntoView({ block: "nearest" });
     render();
   }
 
   function decideCards(chosen, kind) {
-    decisionTime = performance.now();
     const changed = chosen.filter((card) => card.kind !== kind);
-    const createEdit = ({ index, xyxy, kind: oldKind }) => ({ index, add: [{ xyxy, kind }], remove: oldKind ? [{ xyxy, kind: oldKind }] : [] });
+    const createEdit = ({ index, frame, xyxy, kind: oldKind }) => ({ index, frame, add: [{ xyxy, kind }], remove: oldKind ? [{ xyxy, kind: oldKind }] : [] });
     if (changed.length) submitEdits(changed.map(createEdit));
     const undecided = getUndecided();
     const position = cards.indexOf(chosen.at(-1));
@@ -122,37 +157,45 @@ export function createReviewView(openImage) {
     reject: () => decideCards([cards[cursor]], "rejected"),
     skip: () => decideCards([cards[cursor]], "ignored"),
     open: () => openImage(cards[cursor].index),
-    "accept-rest": () => decideCards(getUndecided(), "object"),
-    "reject-rest": () => decideCards(getUndecided(), "rejected"),
+    "accept-rest": () => decideCards(getUndecided().filter(isSeen), "object"),
+    "reject-rest": () => decideCards(getUndecided().filter(isSeen), "rejected"),
+    "next-page": loadPage,
   };
-  for (const [id, handler] of Object.entries(clickHandlers)) getElement(id).addEventListener("click", handler);
+  for (const [id, handler] of Object.entries(clickHandlers)) addSingleClickListener(getElement(id), handler);
 
   addListener("edit", ({ index, add, remove }) => {
     for (const card of [...cards, ...previousCards].filter((other) => other.index === index)) {
       if (remove.some((box) => isSameBox(box, card))) card.kind = null;
-      card.kind = add.find((box) => isSameBox(box, { ...card, kind: box.kind }))?.kind ?? card.kind;
+      card.kind = add.find((box) => hasSameCorners(box, card))?.kind ?? card.kind;
     }
+    render();
+  });
+  // Another tab may have answered the same cards.
+  addListener("reload", async () => {
+    const refreshCard = async (card) => {
+      const { boxes } = await fetchLabels(card.index);
+      card.kind = boxes.find((box) => hasSameCorners(box, card))?.kind ?? null;
+    };
+    await Promise.allSettled(cards.map(refreshCard));
     render();
   });
   addListener("status", () => {
     const isHidden = getElement("review-view").hidden;
     getElement("review-badge").hidden = !isHidden || pageRound === state.status.proposal_round;
     if (isHidden) return;
-    renderQuality(state.status.rounds);
-    // While the user is deciding, replacing the page would redirect the next key to another proposal.
-    const isOutdated = pageRound !== state.status.proposal_round && performance.now() - decisionTime > IDLE_TIME;
-    if (isOutdated || (state.status.proposal_round && !getUndecided().length)) loadPage();
+    renderQuality(state.status);
+    if (isPageRequested || (state.status.proposal_round && !cards.length)) loadPage();
     else render();
   });
 
   return {
     show() {
       getElement("review-badge").hidden = true;
-      renderQuality(state.status.rounds);
+      renderQuality(state.status);
       return loadPage();
     },
     revealEdit({ index, add, remove }) {
-      const isEdited = (card) => card.index === index && [...add, ...remove].some((box) => `${box.xyxy}` === `${card.xyxy}`);
+      const isEdited = (card) => card.index === index && [...add, ...remove].some((box) => hasSameCorners(box, card));
       if (previousCards.some(isEdited)) showCards(previousCards);
       if (cards.some(isEdited)) moveCursor(cards.findIndex(isEdited));
       else openImage(index);
@@ -162,12 +205,13 @@ export function createReviewView(openImage) {
       r: "reject",
       s: "skip",
       o: "open",
+      p: "next-page",
       "Shift+a": "accept-rest",
       "Shift+r": "reject-rest",
       ArrowLeft: () => moveCursor(cursor - 1),
       ArrowRight: () => moveCursor(cursor + 1),
-      ArrowUp: () => moveCursor(cursor - COLUMN_COUNT),
-      ArrowDown: () => moveCursor(cursor + COLUMN_COUNT),
+      ArrowUp: () => moveCursor(cursor - countColumns()),
+      ArrowDown: () => moveCursor(cursor + countColumns()),
     },
   };
 }
