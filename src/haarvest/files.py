@@ -11,7 +11,7 @@ from typing import IO, Any
 lazy import shutil
 lazy import tempfile
 
-from haarvest.errors import OutputError
+from haarvest.errors import OutputError, ParameterError
 
 type PathLike = str | os.PathLike[str]
 
@@ -19,6 +19,12 @@ TEMPORARY_NAME_PATTERN = ".haarvest-*.partial"
 
 _temporary_paths: set[Path] = set()
 _is_exiting = threading.Event()
+
+
+def check_path(name: str, value: object) -> None:
+    """Raise `ParameterError` unless `value`, the argument for the parameter `name`, is a path."""
+    if not isinstance(value, str | os.PathLike):
+        raise ParameterError(f"{name} is of type {type(value).__name__}, expected a path")
 
 
 def create_temporary_name() -> str:

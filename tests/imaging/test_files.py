@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from haarvest.errors import ImageError, OutputError
+from haarvest.errors import ImageError, OutputError, ParameterError
 from haarvest.imaging import files
 from haarvest.imaging.files import convert_to_array, list_image_files, read_image, read_image_size, write_image
 
@@ -211,3 +211,8 @@ def test_preview_is_not_an_unread_frame(tmp_path, caplog, suffix):
 def test_format_without_alpha_does_not_show_hidden_pixels(tmp_path, suffix):
     write_image(tmp_path / f"image{suffix}", PIXELS * np.uint8([1, 1, 1, 0]))
     assert not read_image(tmp_path / f"image{suffix}").any()
+
+
+def test_swapped_arguments_are_named(tmp_path):
+    with pytest.raises(ParameterError, match="path is of type ndarray"):
+        write_image(RGB, tmp_path / "image.png")

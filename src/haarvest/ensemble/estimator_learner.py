@@ -27,7 +27,7 @@ class FittedEstimator(NamedTuple):
 
     def compute_class_weights(self, X: NDArray[Any]) -> NDArray[np.float64]:
         if self.class_table is not None:
-            return self.class_table[np.searchsorted(self.labels, self.estimator.predict(X))]
+            return self.class_table[np.searchsorted(self.labels, np.asarray(self.estimator.predict(X)))]
         class_weights = np.zeros((len(X), len(self.labels)))
         class_weights[:, np.searchsorted(self.labels, self.estimator.classes_)] = self.estimator.predict_proba(X)
         return class_weights

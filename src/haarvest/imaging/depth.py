@@ -21,7 +21,7 @@ _OPPOSITE_BYTE_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little
 
 def _keep_highest_bits(array: NDArray[Any]) -> NDArray[np.uint8]:
     bit_count = int(array.max(initial=0)).bit_length()
-    return (array >> max(0, bit_count + bit_count % 2 - 8)).astype(np.uint8)
+    return np.asarray(array >> max(0, bit_count + bit_count % 2 - 8), np.uint8)
 
 
 def scale_to_uint8(array: NDArray[Any]) -> NDArray[np.uint8]:
@@ -49,7 +49,7 @@ def _get_raw_mode(image: Any, tile: Any) -> str:
 
 def has_16_bit_color(image: Image.Image) -> bool:
     """Return whether `image` is an undecoded PNG, TIFF or PPM file whose samples Pillow will reduce to 8 bits."""
-    tiles = getattr(image, "tile", ())
+    tiles = getattr(image, "tile", [])
     return bool(tiles) and re.fullmatch(r"(R|RGB[AX]?|LA);16[BLN]", _get_raw_mode(image, tiles[0])) is not None
 
 

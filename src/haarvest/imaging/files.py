@@ -17,7 +17,7 @@ lazy import pillow_heif
 lazy from PIL import Image, ImageSequence, UnidentifiedImageError
 
 from haarvest.errors import ImageError, MissingExtraError, OutputError, require_extra
-from haarvest.files import PathLike, replace_atomically
+from haarvest.files import PathLike, check_path, replace_atomically
 from haarvest.imaging.depth import MAX_HIGH_BYTE_OF_14_BITS, decode_byte_plane, has_16_bit_color, scale_to_uint8
 lazy from haarvest.imaging.repair import is_repairable, repair_image
 lazy from haarvest.imaging.signatures import add_comment, create_save_options
@@ -190,7 +190,7 @@ def _has_more_frames(image: Any) -> bool:
     try:
         if image.format == "MPO" or not getattr(image, "is_animated", False):
             return False
-        pages = itertools.islice(ImageSequence.Iterator(image), 1, None)
+        pages: Iterator[Any] = itertools.islice(ImageSequence.Iterator(image), 1, None)
         return image.format != "TIFF" or any(
             not page.tag_v2.get(_SUBFILE_TYPE_TAG, 0) & _REDUCED_OR_MASK_BITS for page in pages
         )
@@ -300,6 +300,7 @@ def write_image(
     `signed_by` names a command, whose signature is stored in the file as a comment. `postprocess` edits the
     encoded content.
     """
+    check_path("path", path)
     format_name = _FORMAT_OF_SUFFIX.get(Path(path).suffix.lower())
     if format_name is None:
         raise OutputError(f"cannot write {path}: the extension must be one of {', '.join(_FORMAT_OF_SUFFIX)}")

@@ -25,7 +25,7 @@ def _load_font(size: int, is_ascii: bool) -> ImageFont.FreeTypeFont | ImageFont.
 
 def _list_rows(name: str, value: Detection | Iterable[Detection]) -> list[Detection]:
     """Return the rows of the parameter `name`: `Detections`, one `Detection`, or a sequence of either."""
-    items = [value] if isinstance(value, Detection | Detections) or not isinstance(value, Iterable) else value
+    items: Any = [value] if isinstance(value, Detection | Detections) or not np.iterable(value) else value
     rows = [row for item in items for row in (item if isinstance(item, Detections) else [item])]
     for row in rows:
         if not isinstance(row, Detection):

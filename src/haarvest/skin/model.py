@@ -12,7 +12,7 @@ from PIL import Image, ImageFilter
 
 from haarvest.boxes import Detection, Detections
 from haarvest.errors import ModelError, ParameterError
-from haarvest.files import PathLike, write_atomically
+from haarvest.files import PathLike, check_path, write_atomically
 from haarvest.imaging.files import ImageLike, convert_to_array, convert_to_rgb
 from haarvest.skin import adaptation
 from haarvest.skin.colors import TableShape, compute_cells, convert_to_ycrcb, estimate_density, look_up_colors
@@ -181,6 +181,7 @@ class SkinModel:
     @classmethod
     def load(cls, path: PathLike) -> Self:
         """Read a model that `save` wrote."""
+        check_path("path", path)
         try:
             saved = msgspec.json.decode(Path(path).read_text("utf-8-sig"), type=_SavedModel)
             content = zlib.decompressobj().decompress(saved.table, 256**3)
