@@ -227,13 +227,13 @@ def measure_memory() -> None:
         print(f"{last_record['frame'] + 1:,} frames: peak {usage.peak_megabytes:.0f} MB")
 
 
+def compute_fill(rgb: np.ndarray) -> np.ndarray:
+    return (abs(rgb - np.array([0, 255, 0], np.int16)) < 80).all(axis=2)
+
+
 def measure_redaction() -> None:
     """The share of each labelled box that has the fill's color, in the written file."""
     redactor = Redactor(color="#00ff00", threads=1)
-
-    def compute_fill(rgb: np.ndarray) -> np.ndarray:
-        return (abs(rgb - np.array([0, 255, 0], np.int16)) < 80).all(axis=2)
-
     with tempfile.TemporaryDirectory() as directory:
         start = time.process_time()
         redactor.redact_file(DAVID, Path(directory, "out.mp4"))
@@ -245,6 +245,10 @@ def measure_redaction() -> None:
         f"david.webm: the box is wholly covered in {(shares == 1).sum()} of {len(shares)} frames, at worst "
         f"{shares.min():.1%}; {np.mean(fills):.1%} of all pixels are filled; {seconds:.1f} s of CPU time"
     )
+    measure_new_face_redaction(redactor)
+
+
+def measure_new_face_redaction(redactor: Redactor) -> None:
     covered_count = 0
     for index, background in zip(range(len(read_heads())), read_backgrounds((320, 240)), strict=False):
         frames, boxes = zip(*create_scenes(index, background)["new face"], strict=True)

@@ -11,6 +11,7 @@ from typing import Annotated, Literal
 import typer
 
 from haarvest.cli.console import cancel_on_signals, print_message, track_progress
+from haarvest.cli.interrupts import suspend_watchdog
 from haarvest.cli.options import DEFAULT_MODEL, DetectorOptions, ModelsOption, SkinFilterOption, add_detector_flags
 from haarvest.cli.outputs import check_output
 from haarvest.cli.summaries import OutputOption
@@ -103,6 +104,8 @@ def run(
         video = read_video(int(source) if is_camera else source, timeout=timeout, threads=detectors[0].options.threads)
         stack.enter_context(video)
         stop = stack.enter_context(cancel_on_signals()) if video.is_live else Event()
+        if video.is_live and (output or draw):  # A recording cannot be repeated, so Ctrl-C waits until it is saved.
+            stack.enter_context(suspend_watchdog())
         audio_path = None if max_frames else source_path
         writer = None
         if draw:
