@@ -3,6 +3,8 @@
 import contextlib
 import http.client
 import json
+import subprocess
+import sys
 import threading
 import time
 import urllib.parse
@@ -46,6 +48,13 @@ class Client:
         ]
         self.call_api("edits", "POST", edits)
 
+    def get_boxes(self, index=0):
+        return [(box["kind"], box["xyxy"]) for box in self.call_api(f"images/{index}/labels")["boxes"]]
+
+    def run_round(self):
+        self.call_api("training", "POST")
+        return self.wait_until_idle()
+
     def wait_until_idle(self):
         wait_until(lambda: self.call_api("status")["progress"] is None)
         return self.call_api("status")
@@ -56,6 +65,20 @@ def wait_until(condition):
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.1)
+
+
+@contextlib.contextmanager
+def run_studio_process(directory, *arguments, prefix=(), environment=None):
+    """Yield a `Client` whose attribute `process` runs `haarvest studio`, as an argument of the command `prefix`."""
+    command = [*prefix, sys.executable, "-c", "from haarvest.cli import main; main()", "studio", directory]
+    command += ["--no-browser", "--threads", "1", *arguments]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=environment) as process:
+        try:
+            client = Client(next(line for line in process.stderr if line.startswith("Open ")).split()[1])
+            client.process = process
+            yield client
+        finally:
+            process.kill()
 
 
 @contextlib.contextmanager

@@ -3,9 +3,11 @@
 import contextlib
 import shutil
 
+import pytest
 from playwright.sync_api import expect, sync_playwright
 
 CHROMIUM_PATH = shutil.which("chromium")
+requires_chromium = pytest.mark.skipif(CHROMIUM_PATH is None, reason="chromium is not on PATH")
 _ARGUMENTS = ["--disable-gpu", "--disable-quic", "--use-fake-ui-for-media-stream", "--use-fake-device-for-media-stream"]
 
 expect.set_options(timeout=60_000)
@@ -22,7 +24,26 @@ def launch_browser():
 
 def wait_for_image(page, name):
     expect(page.locator("#image-name")).to_have_text(name)
-    expect(page.locator("#editor image[href]")).to_have_count(1)
+    expect(page.locator("#editor")).to_have_attribute("aria-busy", "false")
+
+
+def press_when_enabled(page, key, selector):
+    """Press the shortcut of the button at `selector`, which is disabled until its subject has been seen."""
+    expect(page.locator(selector)).to_be_enabled()
+    page.keyboard.press(key)
+
+
+def open_review(page):
+    """Enter the Review view, and wait until its cards can be answered."""
+    page.get_by_role("link", name="Review").click()
+    expect(page.locator("#reject-rest")).to_be_enabled()
+
+
+def wait_for_status_polls(page):
+    """Wait until the page has handled a status that was requested after this call."""
+    for _ in range(2):
+        with page.expect_request("**/api/status"):
+            pass
 
 
 def convert_to_screen(page, x, y):

@@ -3,6 +3,8 @@
 import numpy as np
 from PIL import Image, ImageDraw, ImageFilter
 
+from haarvest.training.train import train_cascade
+
 _SUPERSAMPLING = 2
 
 
@@ -69,3 +71,15 @@ def write_photos(directory, count, size=(320, 240)):
         image.save(directory / f"garden_{index:03}.jpg", quality=90)
         truth.append(boxes)
     return truth
+
+
+def set_orientation(path, orientation):
+    """Change the EXIF orientation of the image at `path`, and keep its stored pixel grid."""
+    with Image.open(path) as image:
+        exif = image.getexif()
+        exif[0x0112] = orientation
+        image.copy().save(path, exif=exif)
+
+
+def train_small_cascade(dataset, **options):
+    return train_cascade(dataset, positive_count=400, negative_count=800, **options | {"weak_count": 16})

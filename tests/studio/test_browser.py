@@ -12,46 +12,22 @@ import haarvest
 from haarvest.boxes import compute_iou
 from tests.studio.client import TIMEOUT_SECONDS, serve_directory
 from tests.studio.page import (
-    CHROMIUM_PATH,
     convert_to_screen,
     drag_mouse,
     drop_file,
-    launch_browser,
+    press_when_enabled,
+    requires_chromium,
     wait_for_image,
     wait_until_saved,
 )
 from tests.studio.photos import create_photo
 
-pytestmark = pytest.mark.skipif(CHROMIUM_PATH is None, reason="chromium is not on PATH")
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with launch_browser() as browser:
-        yield browser
-
-
-@pytest.fixture
-def open_page(browser):
-    """A function that opens a tab. An uncaught exception in a page fails the test."""
-    errors = []
-
-    def open_url(url, image_name="garden_000.jpg"):
-        page = context.new_page()
-        page.on("pageerror", lambda error: errors.append(error))
-        page.goto(url)
-        wait_for_image(page, image_name)
-        return page
-
-    with browser.new_context(viewport={"width": 1200, "height": 760}) as context:
-        yield open_url
-    assert not errors
+pytestmark = requires_chromium
 
 
 def check_saved_boxes(page, client, expected):
     wait_until_saved(page)
-    saved = [(box["kind"], box["xyxy"]) for box in client.call_api("images/0/labels")["boxes"]]
-    assert saved == [(kind, pytest.approx(xyxy, abs=0.6)) for kind, xyxy in expected]
+    assert client.get_boxes() == [(kind, pytest.approx(xyxy, abs=0.6)) for kind, xyxy in expected]
 
 
 def test_boxes_are_drawn_moved_resized_deleted_and_restored(open_page, client):
@@ -80,7 +56,7 @@ def test_boxes_are_drawn_moved_resized_deleted_and_restored(open_page, client):
 
     page.keyboard.press("Enter")
     wait_for_image(page, "garden_001.jpg")
-    page.keyboard.press("n")
+    press_when_enabled(page, "n", "#mark-empty")
     wait_for_image(page, "garden_002.jpg")
     wait_until_saved(page)
     assert client.call_api("summaries")[:3] == [[1, True], [0, True], [0, False]]
@@ -140,7 +116,7 @@ def test_damaged_image_cannot_be_labelled(open_page, photo_directory):
 def review_cards(page, proposals, truth):
     """Answer each card with one key, and return the number that were accepted."""
     expect(page.locator(".card")).to_have_count(len(proposals))
-    expect(page.locator("#accept")).to_be_enabled()
+    expect(page.locator("#reject-rest")).to_be_enabled()
     is_correct = [
         compute_iou(np.array([p["xyxy"]]), np.array(truth[p["index"]], float)).max() >= 0.5 for p in proposals
     ]

@@ -88,3 +88,16 @@ def test_upload_in_another_format_is_refused(client):
         for route in ("detections", "jpeg"):
             response = client.send_request(f"api/{route}", "POST", body)
             assert (response.status, reason in response.body) == (400, True)
+
+
+def test_token_of_an_earlier_run_can_only_save_edits(photo_directory):
+    with serve_directory(photo_directory) as earlier:
+        token = urllib.parse.urlsplit(earlier.url).path.strip("/")
+    with serve_directory(photo_directory) as client:
+        assert token not in client.url
+        assert token not in (photo_directory / "haarvest-studio/object/.runs").read_text()
+        earlier.label_images([[[0, 0, 9, 9]]])
+        assert client.call_api("status")["object_count"] == 1
+        for path in ("", "api/status", "api/images/0/jpeg", "api/edits/../status"):
+            assert earlier.send_request(path).status == 403
+        assert client.send_request("/wrong/api/edits", "POST", "[]").status == 403

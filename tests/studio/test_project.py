@@ -91,3 +91,13 @@ def test_rejection_of_a_badly_placed_box_is_not_a_negative(photo_directory):
         project.apply_edits([Edit(0, (BOX, Box((20, 20, 60, 60), "rejected"), far_box))])
         (image,) = project.create_dataset()
     assert (image.rejected.tolist(), image.is_complete) == ([list(far_box.xyxy)], False)
+
+
+def test_equivalent_spellings_of_a_label_are_one_class(photo_directory):
+    with Project(photo_directory, "red\N{NO-BREAK SPACE}car") as project:
+        project.apply_edits([Edit(0, (BOX,))])
+    assert project.label == "red car"
+    project.output_directory.rename(project.output_directory.with_name("red%C2%A0car"))  # as in the first release
+    for label in (None, "red car", "red\N{NO-BREAK SPACE}car"):
+        with Project(photo_directory, label) as project:
+            assert project.get_labels(0).boxes == (BOX,)

@@ -1,4 +1,7 @@
+import os
+import signal
 import threading
+import time
 
 import msgspec
 import pytest
@@ -7,12 +10,9 @@ from PIL import Image
 from haarvest.datasets import Dataset, LabelledImage
 from haarvest.errors import DatasetError, ParameterError
 from haarvest.studio import rounds, run_studio
-from haarvest.training.train import train_cascade
-from tests.studio.client import TIMEOUT_SECONDS, serve_directory, wait_until
-
-
-def train_small_cascade(dataset, **options):
-    return train_cascade(dataset, positive_count=400, negative_count=800, **options | {"weak_count": 16})
+from haarvest.studio.selection import Proposal, Ranking
+from tests.studio.client import TIMEOUT_SECONDS, run_studio_process, serve_directory, wait_until
+from tests.studio.photos import train_small_cascade
 
 
 def test_validation_takes_a_fifth_of_the_complete_images_and_is_stable():
@@ -108,3 +108,61 @@ def test_round_history_of_another_version_is_refused(tmp_path):
     (tmp_path / "rounds.json").write_text('{"format_version": 2, "rounds": []}')
     with pytest.raises(DatasetError, match="format_version=2"):
         rounds.read_rounds(tmp_path / "rounds.json")
+
+
+def test_inferred_object_in_an_unreadable_image_is_not_counted(trained_client, truth, photo_directory, monkeypatch):
+    inferred = [Proposal(index, (10, 10, 50, 50), 0.9) for index in (10, 11, 12)]
+    monkeypatch.setattr(Ranking, "infer_objects", lambda _: inferred)
+    (photo_directory / "garden_011.jpg").write_bytes(b"damaged")
+    record = trained_client.run_round()["rounds"][1]
+    assert (record["object_count"], record["inferred_count"]) == (sum(map(len, truth[:5])), 2)
+
+
+def test_restored_round_survives_a_restart_and_no_model_is_lost(photo_directory, truth, training_sets):
+    with serve_directory(photo_directory) as client:
+        client.label_images(truth[:5])
+        client.run_round()
+        first_model = client.send_request("api/model").body
+    (photo_directory / "haarvest-studio/object/model-1.json").unlink()  # The first release saved only model.json.
+    with serve_directory(photo_directory) as client:
+        client.wait_until_idle()
+        assert client.run_round()["restorable_rounds"] == [1, 2]
+        assert client.send_request("api/model").body != first_model
+        client.call_api("model?round_number=1", "PUT")
+        assert client.send_request("api/model?round_number=3", "PUT").status == 400
+    with serve_directory(photo_directory) as client:
+        assert client.wait_until_idle()["model_round"] == 1
+        assert client.send_request("api/model").body == first_model
+        assert client.run_round()["model_round"] == 3
+
+
+def test_cancel_that_arrives_after_the_round_has_ended_restores_the_previous_model(trained_client):
+    model = trained_client.send_request("api/model").body
+    trained_client.run_round()
+    trained_client.call_api("training?previous_round=1", "DELETE")
+    status = trained_client.wait_until_idle()
+    assert (status["model_round"], status["is_cancelled"]) == (1, True)
+    assert trained_client.send_request("api/model").body == model
+
+
+def test_round_does_not_recreate_a_renamed_directory(trained_client, small_cascade, photo_directory, monkeypatch):
+    def rename_and_train(*_, **__):
+        photo_directory.rename(photo_directory.with_name("renamed"))
+        return small_cascade
+
+    monkeypatch.setattr(rounds, "train_cascade", rename_and_train)
+    status = trained_client.run_round()
+    assert ("is missing" in status["error"], status["model_round"], photo_directory.exists()) == (True, 1, False)
+
+
+def test_ctrl_c_during_the_first_compilation_exits_at_once_with_the_labels_saved(photo_directory, tmp_path):
+    environment = os.environ | dict.fromkeys(["NUMBA_CACHE_DIR", "XDG_CACHE_HOME"], str(tmp_path / "empty_cache"))
+    with run_studio_process(photo_directory, environment=environment) as client:
+        assert any(line.startswith("Compiling") for line in client.process.stderr)
+        client.label_images([[[10, 10, 50, 50]]])
+        start_time = time.monotonic()
+        client.process.send_signal(signal.SIGINT)
+        assert client.process.wait(TIMEOUT_SECONDS) == 130
+        assert time.monotonic() - start_time < 2
+    with serve_directory(photo_directory) as client:
+        assert client.get_boxes() == [("object", [10, 10, 50, 50])]

@@ -1,8 +1,6 @@
 import errno
 import json
 import os
-import subprocess
-import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -16,7 +14,7 @@ from haarvest.errors import DatasetError, OutputError, ParameterError
 from haarvest.studio.labels import Box, Edit, ImageLabels
 from haarvest.studio.project import Project
 from haarvest.studio.store import LabelStore
-from tests.studio.client import Client
+from tests.studio.client import run_studio_process
 
 FIRST, SECOND = Box((10, 20, 50, 60)), Box((100.25, 20, 150, 60.5))
 VERSION_1 = """{"info": {"description": "haarvest studio", "version": "1"}, "categories": [{"id": 1, "name": "cat"}],
@@ -122,7 +120,6 @@ def test_external_changes_and_labels_of_missing_images_are_kept(photo_directory)
 
 
 def test_killed_server_keeps_every_confirmed_edit_and_releases_its_lock(photo_directory):
-    command = [sys.executable, "-c", "from haarvest.cli import main; main()", "studio", photo_directory, "--no-browser"]
     confirmed = []
 
     def send_edits(client):
@@ -130,17 +127,13 @@ def test_killed_server_keeps_every_confirmed_edit_and_releases_its_lock(photo_di
             client.call_api("edits", "POST", [{"index": 0, "add": [{"xyxy": [x, 0, x + 9, 9]}]}])
             confirmed.append(Box((x, 0, x + 9, 9)))
             if x == 20:
-                executor.submit(process.kill)
+                executor.submit(client.process.kill)
 
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process, ThreadPoolExecutor(1) as executor:
-        try:
-            url = next(line for line in process.stderr if line.startswith("Open ")).split()[1]
-            with pytest.raises(OutputError, match="another studio"):
-                Project(photo_directory)
-            with pytest.raises(ConnectionError):
-                send_edits(Client(url))
-        finally:
-            process.kill()
+    with run_studio_process(photo_directory) as client, ThreadPoolExecutor(1) as executor:
+        with pytest.raises(OutputError, match="another studio"):
+            Project(photo_directory)
+        with pytest.raises(ConnectionError):
+            send_edits(client)
     with Project(photo_directory) as project:
         assert len(confirmed) > 20
         assert set(confirmed) <= set(project.get_labels(0).boxes)

@@ -159,6 +159,7 @@ class ImageLabels(msgspec.Struct, frozen=True):
             rejected=rejected[(compute_iou(rejected, objects) <= MAX_DISTINCT_IOU).all(axis=1)],
             is_complete=self.is_complete,
             size=self.size,
+            split=self.split,
         )
         flags = (box.is_difficult for box in self.boxes if box.kind == "object")
         return dataclasses.replace(image, difficult_rows=tuple(row for row, flag in enumerate(flags) if flag))

@@ -11,15 +11,14 @@ import filelock
 from msgspec.structs import replace
 
 from haarvest.backups import find_backup_path
-from haarvest.datasets import Dataset, Problem
+from haarvest.datasets import Dataset, Problem, read_annotations
 from haarvest.datasets.discovery import STUDIO_DIRECTORY
-from haarvest.datasets.model import DEFAULT_LABEL, raise_fatal_problems
+from haarvest.datasets.model import DEFAULT_LABEL, normalize_label
 from haarvest.errors import DatasetError, ImageError, OutputError, ParameterError
 from haarvest.files import PathLike, write_atomically
 from haarvest.imaging.files import iterate_image_files, read_image_orientation
 from haarvest.studio.frames import Frame
-from haarvest.studio.importing import Annotations, read_all_splits
-from haarvest.studio.labels import Edit, HeldOutSplit, ImageLabels, Replacements
+from haarvest.studio.labels import Edit, ImageLabels, Replacements
 from haarvest.studio.selection import Proposal, group_boxes
 from haarvest.studio.store import LabelsByName, LabelStore
 
@@ -32,6 +31,14 @@ def _choose_label(label: str | None, known_labels: Sequence[str]) -> str:
     if label is not None and not label.strip():
         raise ParameterError(f"label={label!r} must not be blank")
     return (label or next(iter(known_labels), DEFAULT_LABEL)).strip()
+
+
+def _find_spelling(label: str, saved_labels: Sequence[str]) -> str:
+    """Return the saved class that is equivalent to `label`, or else its normal form."""
+    if label in saved_labels or not label.strip():
+        return label
+    normalized = normalize_label(label)
+    return next((saved for saved in saved_labels if normalize_label(saved) == normalized), normalized)
 
 
 def _quote_label(label: str) -> str:
@@ -74,16 +81,16 @@ class Project:
         studio_directory = self.directory / STUDIO_DIRECTORY
         saved_paths = sorted(studio_directory.glob(f"*/{_LABELS_FILE_NAME}"))
         saved_labels = [urllib.parse.unquote(path.parent.name) for path in saved_paths]
+        label = label and _find_spelling(label, saved_labels)
         if annotations is not None:
-            imported = read_all_splits(annotations, allow_detections=True)
-            raise_fatal_problems(imported.dataset.problems)
-            if imported.dataset.format == "crops":
+            imported = read_annotations(annotations)
+            if imported.format == "crops":
                 raise DatasetError(f"{annotations} contains no annotations")
         elif label in saved_labels or (label is None and saved_labels):
-            imported = Annotations(Dataset([]), {})
+            imported = Dataset([])
         else:
             imported = self._find_annotations()
-        self.label = _choose_label(label, imported.dataset.labels or saved_labels)
+        self.label = _find_spelling(_choose_label(label, imported.labels or saved_labels), saved_labels)
 
         self.output_directory = studio_directory / _quote_label(self.label)
         self._lock = filelock.FileLock(self.get_output_path(".lock"), blocking=False)
@@ -93,7 +100,7 @@ class Project:
             raise OutputError(f"another studio is using {self.output_directory}") from None
         try:
             self.store = LabelStore(self.get_output_path(_LABELS_FILE_NAME), self.label)
-            self._import_labels(*imported)
+            self._import_labels(imported)
             self._follow_changed_images()
         except BaseException:
             self.close()
@@ -163,10 +170,6 @@ class Project:
     def get_edited_name(self, edit: Edit) -> str:
         return edit.name or self._get_name(edit.index)
 
-    def collect_splits(self) -> dict[Path, HeldOutSplit]:
-        """Return the split of each image that the imported annotations hold out, by its path in `create_dataset`."""
-        return {self.directory / name: labels.split for name, labels in self.store.labels.items() if labels.split}
-
     def collect_labels(self) -> dict[int, ImageLabels]:
         """Return a snapshot of the labelled images, by index."""
         labels_by_name = self.store.labels
@@ -203,7 +206,7 @@ class Project:
         with contextlib.suppress(FileNotFoundError):
             content = path.read_bytes()
             if all(backup.read_bytes() != content for backup in path.parent.glob(f"{path.name}.*.bak")):
-                write_atomically(find_backup_path(path), content)
+                write_atomically(find_backup_path(path), content, create_parents=False)
 
     def _follow_changed_images(self) -> None:
         """Report each labelled image whose frame has changed, and save the labels of the reoriented ones."""
@@ -234,20 +237,19 @@ class Project:
             else:
                 yield name
 
-    def _find_annotations(self) -> Annotations:
+    def _find_annotations(self) -> Dataset:
         """Return the user's own annotations in the directory. If they are unreadable, report that and continue."""
-        dataset, splits = read_all_splits(self.directory, allow_detections=False)
+        dataset = read_annotations(self.directory, strict=False, allow_detections=False)
         fatal_problems = [problem for problem in dataset.problems if problem.is_fatal]
         if fatal_problems:
             self.problems += [*fatal_problems, Problem(self.directory, None, "no labels imported; see --annotations")]
         is_studio_file = any(map(self._is_studio_file, dataset.source_paths))
-        is_unusable = fatal_problems or is_studio_file or dataset.format == "crops"
-        return Annotations(Dataset([]) if is_unusable else dataset, splits)
+        return Dataset([]) if fatal_problems or is_studio_file or dataset.format == "crops" else dataset
 
-    def _import_labels(self, dataset: Dataset, splits: dict[Path, HeldOutSplit | None]) -> None:
+    def _import_labels(self, dataset: Dataset) -> None:
         self.problems += [problem for problem in dataset.problems if not self._is_studio_file(problem.path)]
         # A format without class names has only the default one.
-        source_label = DEFAULT_LABEL if dataset.labels == [DEFAULT_LABEL] else self.label
+        source_label = DEFAULT_LABEL if dataset.labels == [DEFAULT_LABEL] else normalize_label(self.label)
         if source_label not in dataset.labels:
             if dataset.labels:
                 message = f"the annotations have no class {self.label!r}, only: {', '.join(dataset.labels)}"
@@ -263,5 +265,9 @@ class Project:
                 labels = self.store.labels.get(name) or replace(
                     ImageLabels.convert_from(image), orientation=read_image_orientation(path)
                 )
-                imported[name] = replace(labels, split=splits.get(path, labels.split), is_imported=True)
+                split = None if image.split == "train" else image.split or labels.split
+                imported[name] = replace(labels, split=split, is_imported=True)
+        if len(imported) == len(self.names) and all(labels.split for labels in imported.values()):
+            # As in `read_dataset`, nothing is held out if that would leave no image for training.
+            imported = {name: replace(labels, split=None) for name, labels in imported.items()}
         self.store.update_labels(lambda _: imported)

@@ -2,7 +2,7 @@
 
 import threading
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +12,10 @@ import numpy as np
 from haarvest.datasets import Dataset, LabelledImage
 from haarvest.errors import DatasetError, ImageError, ParameterError
 from haarvest.files import write_atomically
-from haarvest.studio.labels import HeldOutSplit
 from haarvest.training.progress import Monitor, Progress
 lazy from haarvest.detection.detector import Detector
 lazy from haarvest.evaluation import score_detections
 lazy from haarvest.training.train import train_cascade
-
-type Splits = Mapping[Path, HeldOutSplit]
 
 FORMAT_VERSION = 1
 _QUICK_WEAK_COUNT, _MAX_QUICK_OBJECT_COUNT = 320, 1000
@@ -58,34 +55,34 @@ def read_rounds(path: Path) -> list[Round]:
 
 
 def write_rounds(path: Path, rounds: list[Round]) -> None:
-    write_atomically(path, msgspec.json.format(msgspec.json.encode(_History(FORMAT_VERSION, rounds))))
+    write_atomically(
+        path, msgspec.json.format(msgspec.json.encode(_History(FORMAT_VERSION, rounds))), create_parents=False
+    )
 
 
 def check_trainable(dataset: Dataset) -> None:
     """Raise `ParameterError` with the user's next step unless `dataset` has both objects and background."""
-    if not dataset.object_count:
-        raise ParameterError("Draw at least one box before training.")
-    if not any(image.is_complete for image in dataset):
+    training = split_dataset(dataset)[0]
+    if not training.object_count:
+        scope = " outside the validation and test splits" if dataset.object_count else ""
+        raise ParameterError(f"Draw at least one box{scope} before training.")
+    if not any(image.is_complete for image in training):
         raise ParameterError("Mark at least one image as complete: only complete images supply the background.")
 
 
-def split_dataset(dataset: Dataset, splits: Splits | None = None) -> tuple[Dataset, Dataset]:
-    """Return (training, validation), as `splits` assigns the images. Test images are in neither.
+def split_dataset(dataset: Dataset) -> tuple[Dataset, Dataset]:
+    """Return (training, validation). Imported validation images stay such, and test images are in neither.
 
-    Without `splits`, the choice follows a hash of the file name, so it varies little by round.
+    Without imported validation images, the choice follows a hash of the file name, so it varies little by round.
     """
-    if splits:
-        return (
-            Dataset([image for image in dataset if image.path not in splits], dataset.problems),
-            Dataset(
-                [image for image in dataset if image.is_complete and image.path and splits.get(image.path) == "val"]
-            ),
-        )
+    validation = [image for image in dataset if image.split == "val" and image.is_complete]
+    dataset = Dataset([image for image in dataset if image.split not in ("val", "test")], dataset.problems)
+    if validation:
+        return dataset, Dataset(validation)
 
     def hash_name(image: LabelledImage) -> int:
         return zlib.crc32(image.path.name.encode() if image.path else b"")
 
-    validation: list[LabelledImage] = []
     for has_objects in (True, False):
         images = [image for image in dataset if image.is_complete and bool(image.labels) == has_objects]
         validation += sorted(images, key=hash_name)[: len(images) // _VALIDATION_PERIOD]
@@ -104,7 +101,6 @@ def train_detector(dataset: Dataset, *, threads: int | None, **options: Any) -> 
 
 def run_round(
     dataset: Dataset,
-    splits: Splits,
     inferred_count: int,
     *,
     time_limit: float | None,
@@ -119,7 +115,7 @@ def run_round(
     Raises:
         TrainingInterrupted: `cancel` is set.
     """
-    training, validation = split_dataset(dataset, splits)
+    training, validation = split_dataset(dataset)
     detector = train_detector(training, time_limit=time_limit, threads=threads, on_progress=on_progress, cancel=cancel)
     monitor, detections = Monitor(on_progress, cancel), {}
     monitor.update(phase="validating", fraction=1.0)

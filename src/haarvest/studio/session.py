@@ -19,7 +19,7 @@ from haarvest.imaging.files import ImageLike
 from haarvest.parallel import resolve_thread_count
 from haarvest.studio.history import History
 from haarvest.studio.project import Project
-from haarvest.studio.rounds import Splits, check_trainable, compile_kernels, run_round, split_dataset
+from haarvest.studio.rounds import check_trainable, compile_kernels, run_round
 from haarvest.studio.selection import Proposal, Ranking, create_proposals
 from haarvest.training.progress import Monitor, Progress, check_time_limit
 lazy from haarvest.detection.detector import Detector
@@ -110,15 +110,15 @@ class Session:
     def start_training(self) -> None:
         """Train on the labels as they are now, unless a job is reporting progress."""
         project = self.project
-        inferred, splits = self._rank_candidates().infer_objects(), project.collect_splits()
+        inferred = self._rank_candidates().infer_objects()
         dataset = project.create_dataset(inferred)
         paths = {image.path for image in dataset}
         inferred = [proposal for proposal in inferred if project.directory / project.names[proposal.index] in paths]
         project.store.check_directory()
-        check_trainable(split_dataset(dataset, splits)[0])
+        check_trainable(dataset)
         with self._lock:
             if self._progress is None:
-                self._start_job(lambda cancel: self._train_and_scan(dataset, splits, inferred, cancel), "starting")
+                self._start_job(lambda cancel: self._train_and_scan(dataset, inferred, cancel), "starting")
 
     def cancel_training(self, previous_round: int = 0) -> None:
         """Discard the running round; the previous model and its proposals remain.
@@ -204,12 +204,9 @@ class Session:
                 if progress and progress.is_warning and progress.message:
                     self._warnings.append(progress.message)
 
-    def _train_and_scan(
-        self, dataset: Dataset, splits: Splits, inferred: list[Proposal], cancel: threading.Event
-    ) -> None:
+    def _train_and_scan(self, dataset: Dataset, inferred: list[Proposal], cancel: threading.Event) -> None:
         detector, record = run_round(
             dataset,
-            splits,
             len(inferred),
             time_limit=self._time_limit,
             threads=self._threads,

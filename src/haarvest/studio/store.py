@@ -147,9 +147,8 @@ class LabelStore:
             self._reload_if_changed()
             labels_by_name = {**self.labels, **compute_changes(self.labels)}
             labels_by_name = {name: labels for name, labels in labels_by_name.items() if not labels.is_empty}
-            content = _encode_labels(labels_by_name, self.label)
             self.check_directory()
-            write_atomically(self.path, content)
+            write_atomically(self.path, _encode_labels(labels_by_name, self.label), create_parents=False)
             self.labels, self._signature = labels_by_name, self._read_signature()
             self.revision += 1
             return self.revision
