@@ -75,6 +75,19 @@ def rotate_image(image: LabelledImage, pixels: Pixels, angle: float) -> Labelled
     return LabelledImage.create(cv2.warpAffine(pixels, matrix, size.tolist()), xyxy)
 
 
+def compute_cut_regions(xyxy: NDArray[np.float32], size: tuple[int, int]) -> dict[str, NDArray[np.int64]]:
+    """Return the regions of a photo that crop a face 10% inside each edge of its box, or cut 30% off one side."""
+    margins = np.tile(xyxy[2:] - xyxy[:2], 2) * [1, 1, -1, -1]
+    regions = {"close-up": xyxy + 0.1 * margins}
+    for index, side in enumerate(("left", "top", "right", "bottom")):
+        regions[f"cut at the {side}"] = np.where(np.arange(4) == index, xyxy + 0.3 * margins, (0, 0, *size))
+    return {name: np.rint(region).clip(0, size * 2).astype(np.int64) for name, region in regions.items()}
+
+
+def is_face_found(detections: Detections, xyxy: NDArray[np.float32]) -> bool:
+    return bool((compute_iou(detections.xyxy, xyxy[None]) >= 0.5).any())
+
+
 def create_frame(photos: Sequence[Pixels]) -> Pixels:
     """Return a 1920x1080 mosaic of photos, which has detail and faces everywhere."""
     tiles = [cv2.resize(photo, (384, 360)) for photo in photos[:15]]
@@ -155,6 +168,22 @@ class Benchmark:
         dataset = read_set("validation")
         print_breakdown(print_recalls("face", dataset, self.create_scorer(), self.detector.options.min_confidence))
         self.print_peer_recalls(dataset)
+
+    def measure_borders(self) -> None:
+        """The recall of each face in its whole photo and in crops, where its visible part must be found."""
+        rows = []
+        for image in read_set("validation"):
+            detections = self.detector.detect(image.pixels)
+            for xyxy in image.xyxy:
+                row = {"height": xyxy[3] - xyxy[1], "whole photo": is_face_found(detections, xyxy)}
+                for name, (x0, y0, x1, y1) in compute_cut_regions(xyxy, image.size).items():
+                    visible = xyxy.clip((x0, y0) * 2, (x1, y1) * 2) - (x0, y0) * 2
+                    row[name] = is_face_found(self.detector.detect(image.pixels[y0:y1, x0:x1]), visible)
+                rows.append(row | {"cut, mean": np.mean([row[name] for name in row if name.startswith("cut")])})
+        for min_height in (0, 48, 96):
+            selected = [row for row in rows if row["height"] >= min_height]
+            recalls = (f"{name} {100 * np.mean([row[name] for row in selected]):.1f}" for name in list(rows[0])[1:])
+            print(f"  {len(selected)} faces from {min_height} px: {', '.join(recalls)}")
 
     def read_rotated_set(self, step: int = 1) -> Dataset:
         dataset = read_set("fddb", step)

@@ -81,3 +81,33 @@ def test_turning_the_model_equals_turning_the_image(monkeypatch, portrait):
     np.testing.assert_allclose(actual.xyxy[:4], expected.xyxy[:4], atol=1e-3)
     np.testing.assert_array_equal(actual.confidence[:4], expected.confidence[:4])
     assert combine_turns(detector.cascade, (0, 1)).stages.parents.tolist().count(-1) == 2
+
+
+@pytest.mark.parametrize("shape", [(30, 20_000), (20_000, 30)])
+def test_canvases_of_a_strip_are_in_proportion_to_its_pixels(shape):
+    canvas_sizes = []
+
+    def record_canvas(_cascade, canvas, _mask):
+        canvas_sizes.append(canvas.size)
+        return [haarvest.Detections.create_empty()]
+
+    rotation.detect_rotated(haarvest.Cascade.load("face"), np.zeros(shape, np.uint8), [45], record_canvas)
+    assert np.prod(shape) < sum(canvas_sizes) < 15 * np.prod(shape)  # One canvas would have 334 times the pixels.
+
+
+@pytest.mark.parametrize("is_vertical", [False, True])
+def test_each_face_in_a_strip_is_found_once(detector, portrait, is_vertical):
+    """The strip has three segments, and two of the faces lie on their boundaries."""
+    face, positions = portrait.rotate(-40, Image.Resampling.BILINEAR, center=(99, 82)).crop((34, 17, 164, 147)), []
+    image = Image.new("RGB", (130, 2400) if is_vertical else (2400, 130))
+    for position in (300, 800, 1600, 2200):
+        image.paste(face, (0, position - 65) if is_vertical else (position - 65, 0))
+        positions.append((65, position) if is_vertical else (position, 65))
+    detector = detector.replace(rotations=[40])
+    centers = sorted(map(compute_center, detector.detect(image).xyxy), key=sum)
+    np.testing.assert_allclose(centers, positions, atol=12)
+    mask = np.ones((240, 13) if is_vertical else (13, 240), bool)
+    mask[(slice(120), ...) if is_vertical else (..., slice(120))] = False
+    np.testing.assert_allclose(
+        sorted(map(compute_center, detector.detect(image, mask=mask).xyxy), key=sum), centers[2:]
+    )

@@ -20,9 +20,11 @@ from haarvest.files import PathLike
 from haarvest.imaging.files import ImageLike, convert_to_array
 lazy from haarvest.detection.batch import ImageResult, detect_many
 lazy from haarvest.detection.candidates import create_candidates
+lazy from haarvest.detection.masks import check_mask, crop_mask
 lazy from haarvest.detection.pyramid import create_pyramid
 lazy from haarvest.detection.rotation import detect_rotated, split_hits
 lazy from haarvest.detection.suppression import suppress_duplicates
+lazy from haarvest.detection.truncation import add_truncated_objects
 lazy from haarvest.detection.verifier import verify_detections
 lazy from haarvest.detection.windows import score_crops
 lazy from haarvest.imaging.grayscale import convert_to_gray
@@ -117,23 +119,24 @@ class Detector:
         pixels, options = convert_to_array(image), self._options
         height, width = pixels.shape[:2]
         left, top, right, bottom = (0, 0, width, height) if region is None else _clip_region(region, width, height)
-        window_mask = None if mask is None else _check_mask(mask, width, height)
+        window_mask = None if mask is None else check_mask(mask, width, height)
         if part is not None:
             _check_part(part)
+        gray = None
         if right <= left or bottom <= top:
             angles = None if options.rotations is None else np.empty(0, np.float32)
             detections = dataclasses.replace(Detections.create_empty(), angle=angles)
-        elif region is None:
-            detections = self._find_candidates(convert_to_gray(pixels), window_mask, part)
+        elif (left, top, right, bottom) == (0, 0, width, height):
+            gray = convert_to_gray(pixels)
+            detections = self._find_candidates(gray, window_mask, part)
         else:
-            if window_mask is not None:
-                rows = (np.arange(top, bottom) + 0.5) * (window_mask.shape[0] / height)
-                columns = (np.arange(left, right) + 0.5) * (window_mask.shape[1] / width)
-                window_mask = window_mask[rows.astype(np.intp)][:, columns.astype(np.intp)]
-            detections = self._find_candidates(convert_to_gray(pixels[top:bottom, left:right]), window_mask, part)
+            region_mask = crop_mask(window_mask, (width, height), (left, top, right, bottom))
+            detections = self._find_candidates(convert_to_gray(pixels[top:bottom, left:right]), region_mask, part)
             detections = dataclasses.replace(detections, xyxy=detections.xyxy + np.array([left, top] * 2, np.float32))
         if options.verify and self._cascade.verifier is not None:
             detections = verify_detections(self._cascade.verifier, pixels, detections, options.threads)
+            if gray is not None and (part is None or part[0] == 0) and 0 in (options.rotations or (0,)):
+                detections = add_truncated_objects(self._cascade, pixels, gray, window_mask, detections, options)
         elif options.rotations is not None:
             detections = suppress_duplicates(detections)
         if not len(detections):
@@ -228,11 +231,3 @@ def _clip_region(region: ArrayLike, width: int, height: int) -> tuple[int, int, 
         min(max(value, 0), limit) for value, limit in zip(corners.tolist(), (width, height) * 2, strict=True)
     )
     return math.floor(x0), math.floor(y0), math.ceil(x1), math.ceil(y1)
-
-
-def _check_mask(mask: ArrayLike, width: int, height: int) -> NDArray[np.bool_]:
-    array = np.asarray(mask)
-    # Each side of a reduced copy is within one pixel of the exact ratio.
-    if array.ndim != 2 or not array.size or abs(array.shape[0] * width - array.shape[1] * height) > width + height:
-        raise ParameterError(f"mask has shape {array.shape}, expected {(height, width)} or the same aspect ratio")
-    return array.astype(np.bool_, copy=False)

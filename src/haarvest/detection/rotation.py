@@ -5,6 +5,8 @@ the image, they share the pyramid and the channel integrals too. An angle is in 
 """
 
 import dataclasses
+import functools
+import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
 from numbers import Real
@@ -15,16 +17,17 @@ from numpy.typing import NDArray
 from haarvest.boxes import Detections
 from haarvest.cascade.model import Cascade
 from haarvest.cascade.turning import combine_turns, is_turnable
+from haarvest.detection.masks import Mask, crop_mask
 from haarvest.detection.scan import HIT_STAGE
 from haarvest.errors import ParameterError
 from haarvest.imaging.warp import create_crop_matrices, warp_crops
 
-type Mask = NDArray[np.bool_]
 type CandidateFinder = Callable[[Cascade, NDArray[np.uint8], Mask | None], list[Detections]]
 
 MAX_ANGLE_COUNT = 360
 _ANGLE_STEP, _VERIFIED_ANGLE_STEP = 30, 45  # A verifier turns each candidate upright, so it needs fewer angles.
 _MASK_CELL_SIZE = 4  # pixels per side of a cell of a rotated copy's mask
+_SEGMENT_ASPECT_RATIO, _MIN_SEGMENT_LENGTH = 6, 256
 
 
 def wrap_angles[T: (float, NDArray[np.float32])](angles: T) -> T:
@@ -89,6 +92,54 @@ def _map_to_image(
     )
 
 
+def _scan_canvas(
+    cascade: Cascade,
+    gray: NDArray[np.uint8],
+    mask: Mask | None,
+    base_angle: float,
+    turn_counts: tuple[int, ...],
+    find_candidates: CandidateFinder,
+) -> list[Detections]:
+    """Return the candidates at `base_angle` plus each number of quarter turns, from one rotated copy of `gray`."""
+    canvas, canvas_mask = _rotate_image(gray, mask, base_angle)
+    if is_turnable(cascade):
+        found = find_candidates(combine_turns(cascade, turn_counts), canvas, canvas_mask)
+        return [_map_to_image(candidates, base_angle, canvas.shape, gray.shape) for candidates in found]
+    found = []
+    for turn_count in turn_counts:
+        turned = np.rot90(canvas, turn_count).copy()
+        turned_mask = None if canvas_mask is None else np.rot90(canvas_mask, turn_count)
+        (candidates,) = find_candidates(cascade, turned, turned_mask)
+        found.append(_map_to_image(candidates, base_angle + 90 * turn_count, turned.shape, gray.shape))
+    return found
+
+
+def _scan_segments(
+    gray: NDArray[np.uint8],
+    mask: Mask | None,
+    scan_canvas: Callable[[NDArray[np.uint8], Mask | None], list[Detections]],
+) -> list[Detections]:
+    """Call `scan_canvas` on overlapping segments of an elongated image: a canvas grows with its length squared."""
+    size = gray.shape[1], gray.shape[0]
+    length, breadth, axis = max(size), min(size), int(size[1] > size[0])
+    segment_count = length // max(_SEGMENT_ASPECT_RATIO * breadth, _MIN_SEGMENT_LENGTH)
+    if segment_count < 2:
+        return scan_canvas(gray, mask)
+    segments = []
+    for start, end in itertools.pairwise(np.arange(segment_count + 1) * length // segment_count):
+        region = np.array([0, 0, *size])
+        region[axis::2] = max(start - 2 * breadth, 0), min(end + 2 * breadth, length)
+        left, top, right, bottom = region.tolist()
+        parts = []
+        for found in scan_canvas(gray[top:bottom, left:right], crop_mask(mask, size, (left, top, right, bottom))):
+            xyxy = found.xyxy + np.array([left, top] * 2, np.float32)
+            # The ranges overlap, so that an object between two segments is found. Suppression removes its duplicate.
+            is_inside = abs(xyxy[:, axis::2].sum(axis=1) - (start + end)) <= end - start + breadth
+            parts.append(dataclasses.replace(found, xyxy=xyxy)[is_inside])
+        segments.append(parts)
+    return [Detections.concatenate(parts) for parts in zip(*segments, strict=True)]
+
+
 def detect_rotated(
     cascade: Cascade,
     gray: NDArray[np.uint8],
@@ -111,17 +162,10 @@ def detect_rotated(
         turns_by_base.setdefault(angle % 90, {})[int(angle // 90) % 4] = angle
     parts = []
     for base_angle, turns in turns_by_base.items():
-        canvas, canvas_mask = _rotate_image(gray, mask, base_angle)
-        if is_turnable(cascade):
-            found = find_candidates(combine_turns(cascade, tuple(turns)), canvas, canvas_mask)
-            found = [_map_to_image(candidates, base_angle, canvas.shape, gray.shape) for candidates in found]
-        else:
-            found = []
-            for turn_count, angle in turns.items():
-                turned = np.rot90(canvas, turn_count).copy()
-                turned_mask = None if canvas_mask is None else np.rot90(canvas_mask, turn_count)
-                (candidates,) = find_candidates(cascade, turned, turned_mask)
-                found.append(_map_to_image(candidates, angle, turned.shape, gray.shape))
+        scan_canvas = functools.partial(
+            _scan_canvas, cascade, base_angle=base_angle, turn_counts=tuple(turns), find_candidates=find_candidates
+        )
+        found = _scan_segments(gray, mask, scan_canvas) if base_angle else scan_canvas(gray, mask)
         for candidates, angle in zip(found, turns.values(), strict=True):
             parts.append(dataclasses.replace(candidates, angle=np.full(len(candidates), angle, np.float32)))
     return Detections.concatenate(parts)

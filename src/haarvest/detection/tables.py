@@ -46,6 +46,7 @@ _FIRST_WEIGHT, _SECOND_WEIGHT, _GAIN, _BIAS, _TABLE, _CORNERS = 0, 1, 2, 3, 4, 8
 _WORD_COUNT = LANE_COUNT // 2
 _NORM_SCALE = 2.0**17
 _NOISE_FLOOR = 2.0  # added to the mean gradient, so that a flat window's noise is not amplified
+_OVERHANG_FRACTION = 3 / 8  # of the window: its context, and about a third of the object
 _ROW_COST = 9.0
 _PASS_RATE = 0.7
 
@@ -95,8 +96,9 @@ def create_program_rows(classifiers: ChannelTables, strides: Strides) -> NDArray
 
 
 def compute_overhang(window_size: tuple[int, int]) -> tuple[int, int]:
-    """Return the pixels (x, y) by which a window may extend past a pyramid level: a quarter, in whole cells."""
-    return window_size[0] // (4 * CELL_SIZE) * CELL_SIZE, window_size[1] // (4 * CELL_SIZE) * CELL_SIZE
+    """Return the pixels (x, y) by which a window may extend past a pyramid level, in whole cells."""
+    x, y = (int(side * _OVERHANG_FRACTION) // CELL_SIZE * CELL_SIZE for side in window_size)
+    return x, y
 
 
 def compile_tables(cascade: Cascade, window_size: tuple[int, int]) -> tuple[Layout, TableEvaluator, Program]:

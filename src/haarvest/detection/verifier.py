@@ -101,19 +101,25 @@ def run_pass(
 
 
 def estimate_objects(
-    verifier: Verifier, pixels: NDArray[np.uint8], candidates: Detections, thread_count: int = 1
+    verifier: Verifier,
+    pixels: NDArray[np.uint8],
+    candidates: Detections,
+    thread_count: int = 1,
+    *,
+    calibration: tuple[float, float, float] | None = None,
+    min_second_pass_logit: float = _MIN_SECOND_PASS_LOGIT,
 ) -> Estimates:
-    """Like `verify_detections`, with the logits that calibration needs."""
+    """Like `verify_detections`, with the logits that calibration needs. `calibration` replaces the verifier's."""
     is_bgr = pixels.shape[2:] == (3,) and pixels.strides[2] < 0  # A reversed view of BGR is read without a copy.
     pixels = prepare_pixels(pixels[..., ::-1] if is_bgr else pixels)
     confidence, epsilon = candidates.confidence, np.float32(1e-7)
     cascade_logits = np.log((confidence + epsilon) / (1 - confidence + epsilon))
-    network_weight, cascade_weight, intercept = verifier.calibration
+    network_weight, cascade_weight, intercept = calibration or verifier.calibration
     priors = cascade_weight * cascade_logits + intercept
     rows = run_pass(verifier, pixels, convert_to_frames(candidates.xyxy, candidates.angle), thread_count, is_bgr)
     logits = network_weight * rows[:, LOGIT] + priors
 
-    plausible = np.flatnonzero(logits > _MIN_SECOND_PASS_LOGIT)
+    plausible = np.flatnonzero(logits > min_second_pass_logit)
     first = rows[plausible]
     frames = np.column_stack([first[:, CENTER], np.sqrt(first[:, SIZE].prod(axis=1)), first[:, ANGLE]])
     rows[plausible] = run_pass(verifier, pixels, frames, thread_count, is_bgr, verifier.mirror_order)
