@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -11,6 +11,8 @@ from numpy.typing import ArrayLike, NDArray
 from haarvest.errors import ParameterError
 
 type Boxes = NDArray[np.floating[Any]]
+
+_MAX_DENSE_PAIR_COUNT = 10_000
 
 
 def compute_area(boxes: Boxes) -> Boxes:
@@ -30,6 +32,28 @@ def compute_iou(first: Boxes, second: Boxes) -> Boxes:
     intersection = compute_intersection(first, second)
     union = compute_area(first)[:, None] + compute_area(second) - intersection
     return intersection / np.maximum(union, 1e-12)
+
+
+def find_overlaps(
+    first: Boxes, second: Boxes, measure: Callable[[Boxes, Boxes], Boxes]
+) -> tuple[NDArray[np.intp], NDArray[np.intp], Boxes]:
+    """Return the rows, columns and values of the positive entries of `measure(first, second)`, in any order.
+
+    Many boxes are halved by position until few pairs remain, so that boxes far apart are never compared.
+    """
+    if len(first) * len(second) <= _MAX_DENSE_PAIR_COUNT or len(first) == 1:
+        values = measure(first, second)
+        rows, columns = np.nonzero(values > 0)
+        return rows, columns, values[rows, columns]
+    parts = []
+    for half in np.array_split(np.argsort(first[:, np.ptp(first[:, :2], axis=0).argmax()]), 2):
+        boxes = first[half]
+        is_apart = (second[:, 2:] < boxes[:, :2].min(axis=0)) | (second[:, :2] > boxes[:, 2:].max(axis=0))
+        nearby = np.flatnonzero(~is_apart.any(axis=1))
+        rows, columns, values = find_overlaps(boxes, second[nearby], measure)
+        parts.append((half[rows], nearby[columns], values))
+    rows, columns, values = map(np.concatenate, zip(*parts, strict=True))
+    return rows, columns, values
 
 
 def convert_to_xywh[T: np.generic](xyxy: NDArray[T]) -> NDArray[T]:

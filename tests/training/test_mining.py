@@ -1,9 +1,11 @@
+import tracemalloc
+
 import msgspec
 import numpy as np
 import pytest
 
 from haarvest.training.data import Geometry, Scene
-from haarvest.training.mining import MiningPolicy, mine_negatives, transform_scene
+from haarvest.training.mining import MiningPolicy, find_backgrounds, mine_negatives, transform_scene
 from haarvest.training.native.matrix import REJECTED, SampleMatrix
 from haarvest.training.progress import Monitor
 from tests.training.badges import create_backgrounds
@@ -72,3 +74,15 @@ def test_boxes_follow_a_transformed_scene(seed):
     scene = transform_scene(create_marked_scene(False), (True, True), True, np.random.default_rng(seed))
     rows, columns = np.nonzero(scene.pixels > 160)
     assert scene.xyxy.reshape(2, 2).mean(axis=0) == pytest.approx([columns.mean() + 0.5, rows.mean() + 0.5], abs=1)
+
+
+def test_thousands_of_objects_are_not_compared_with_every_window():
+    corners = 40 * np.indices((70, 72)).reshape(2, -1).T
+    xyxy = np.hstack([corners, corners + 16]).astype(np.float32)
+    scene = Scene(np.zeros((1, 1), np.uint8), xyxy[::2], xyxy[1::2])
+    tracemalloc.start()
+    is_background = find_backgrounds(np.vstack([xyxy + 1, xyxy + 20]).astype(np.float64), scene, GEOMETRY)
+    _, peak_bytes = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert is_background.tolist() == [False] * 5040 + [True] * 5040
+    assert peak_bytes < 10e6  # A matrix of all pairs takes 400 MB.

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from haarvest.boxes import compute_area, compute_intersection, compute_iou
+from haarvest.boxes import compute_area, compute_intersection, compute_iou, find_overlaps
 from haarvest.cascade.model import Cascade
 from haarvest.imaging.warp import create_crop_matrices, warp_crops
 from haarvest.parallel import map_in_threads
@@ -95,9 +95,12 @@ def find_backgrounds(boxes: NDArray[np.float64], scene: Scene, geometry: Geometr
     centers = (scene.xyxy[:, :2] + scene.xyxy[:, 2:]) / 2
     radii = geometry.compute_scales(scene.xyxy[:, 2:] - scene.xyxy[:, :2])[:, None] * geometry.object_size / 2
     objects = np.vstack([scene.xyxy, np.hstack([centers - radii, centers + radii])])
-    is_ignored = compute_intersection(boxes, scene.ignored) > _MAX_IGNORED_FRACTION * compute_area(boxes)[:, None]
-    is_excluded: NDArray[np.bool_] = is_ignored.any(axis=1) | (compute_iou(boxes, objects) > MAX_OBJECT_IOU).any(axis=1)
-    return ~is_excluded
+    is_background = np.ones(len(boxes), np.bool_)
+    rows, _, areas = find_overlaps(boxes, scene.ignored, compute_intersection)
+    is_background[rows[areas > _MAX_IGNORED_FRACTION * compute_area(boxes[rows])]] = False
+    rows, _, iou = find_overlaps(boxes, objects, compute_iou)
+    is_background[rows[iou > MAX_OBJECT_IOU]] = False
+    return is_background
 
 
 def _draw_windows(

@@ -103,6 +103,13 @@ def test_objects_below_the_window_size_lower_min_size():
     assert result.average_precision >= 0.9
 
 
+def test_objects_of_half_the_training_size_are_found():
+    cascade = train_cascade(resize_dataset(badges.create_scenes(20), 1.3), **OPTIONS)
+    result = evaluate_detector(Detector(cascade), resize_dataset(badges.create_scenes(40, seed=5), 0.65))
+    assert result.recall >= 0.95
+    assert result.precision >= 0.9
+
+
 def test_mixed_aspect_ratios_get_a_branch_and_a_box_each():
     cascade = train_cascade(create_bars(40, 0), **OPTIONS)
     assert sorted(width / height for width, height in cascade.classifiers.branch_sizes) == pytest.approx(

@@ -24,10 +24,15 @@ def create_scenes(sides):
 
 
 @pytest.mark.parametrize(
-    ("sides", "expected"), [([30], 0.75), ([30] * 8, 0.95), (30 * 1.1 ** np.arange(8), 1.1**-1.5), ([20, 40, 70], 0.75)]
+    ("sides", "expected"), [([15], 0.75), ([15] * 8, 0.95), (15 * 1.1 ** np.arange(8), 1.1**-1.5), ([10, 20, 35], 0.75)]
 )
-def test_size_margin_follows_the_gaps_between_the_smallest_objects(sides, expected):
+def test_size_margin_of_tiny_objects_follows_the_gaps_between_the_smallest(sides, expected):
     assert derive_defaults(create_scenes(sides)).size_margin == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(("side", "expected"), [(24, 16), (32, 16), (44, 22), (70, 35)])
+def test_min_size_is_half_the_smallest_object_and_at_least_16(side, expected):
+    assert derive_defaults(create_scenes([side] * 8 + [74])).min_size == pytest.approx((expected,) * 2, abs=0.01)
 
 
 def test_objects_in_incomplete_images_count_as_scenes_and_crops_do_not():

@@ -21,6 +21,7 @@ _MAX_ASPECT_RATIO = 12
 _MAX_CONTROLLED_DEVIATION = 16  # gray levels, between the objects' surroundings
 _MIN_SCENE_WEAK_COUNT = 640  # A longer model averages over more random samples, which counters overfitting.
 _SMALLEST_COUNT, _GAP_FACTOR, _MAX_ESTIMATED_MARGIN = 5, 1.5, 0.95
+_DEFAULT_SIZE_MARGIN, _MIN_DEFAULT_SIDE = 0.5, 16  # The second, in pixels, limits the first.
 
 # Each setting at 20, 500, 20,000 and 100,000 objects.
 _ENLARGEMENTS = (1.35, 1, 1, 1)  # Finer cells generalize better from few objects.
@@ -151,12 +152,16 @@ def derive_settings(
     if not (has_context and _has_constant_lighting(data.objects)):  # Crops may have been normalized.
         values["mixed_fraction"] = 0.0
     scales = geometry.compute_scales(collect_object_sizes(dataset))
-    values["size_margin"] = max(values["size_margin"], _estimate_size_margin(scales))
+    # A stray tiny box must not make every scan enlarge its image, so the smallest 0.5% are left out.
+    smallest_scale = float(np.quantile(scales, 0.005, method="lower"))
+    values["size_margin"] = min(
+        max(values["size_margin"], _estimate_size_margin(scales)),
+        max(_DEFAULT_SIZE_MARGIN, _MIN_DEFAULT_SIDE / (smallest_scale * min(geometry.object_size))),
+    )
     values["branch_count"] = count_shapes(data.objects.sizes)
     values |= derive_flips(data.objects, geometry, options)
     values |= select_given_options(options, NativeSettings)
-    # A stray tiny box must not make every scan enlarge its image, so the smallest 0.5% are left out.
-    scale = float(np.quantile(values["size_margin"] * scales, 0.005, method="lower").clip(0.25, 1))
+    scale = min(max(values["size_margin"] * smallest_scale, 0.25), 1)
     min_size = round(geometry.object_size[0] * scale, 2), round(geometry.object_size[1] * scale, 2)
     values |= {"window_size": geometry.window_size, "object_size": geometry.object_size, "min_size": min_size}
     return NativeSettings(**values)
