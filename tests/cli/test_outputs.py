@@ -60,8 +60,28 @@ def test_own_output_is_replaced_and_other_file_is_not(command, name):
     Path(name).touch()
     results = [run_command(*command.split(), name) for _ in range(2)]
     assert [result.status for result in results] == [0, 0], results
+    if name.endswith((".jsonl", ".json", ".csv", ".txt", ".html")):
+        content = Path(name).read_bytes()
+        for edited in (b"My notes\n" + content, content + b"My notes\n"):
+            Path(name).write_bytes(edited)
+            run_refused(f"{command} {name}", f"cannot replace {name}")
     shutil.copyfile("backup/sub/b.jpg" if name == "a.jpg" else "truth.json", name)
     run_refused(f"{command} {name}", f"cannot replace {name}: it is not an output of `haarvest {command.split()[0]}")
+
+
+@pytest.mark.parametrize(
+    ("command", "content"),
+    [
+        ("evaluate truth.json", "We report 95% bootstrap intervals.\n"),
+        ("evaluate truth.json", '{"model":"mine","precision":0.9}\n'),
+        ("inspect face", "Notes\nStage 3 has more Weak classifiers than stage 2\n"),
+        ("detect photos", "image,label,confidence,x0,y0,x1,y1\na.png,cat,1,0,0,9,9\n"),
+        ("track clip.gif", '{"frame": 1, "time": 0.5, "comment": "a cut"}\n'),
+    ],
+)
+def test_file_that_resembles_an_output_is_kept(command, content):
+    Path("notes.txt").write_text(content)
+    run_refused(f"{command} -o notes.txt", "cannot replace notes.txt")
 
 
 def test_results_of_another_command_and_saved_labels_are_kept():

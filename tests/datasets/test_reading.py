@@ -192,11 +192,14 @@ def test_images_outside_any_split_are_only_for_training(tmp_path, suffix):
     ]
 
 
-def test_studio_labels_count_only_without_other_annotations(tmp_path):
+def test_studio_labels_of_the_class_have_priority(tmp_path):
     path = examples.write_coco_example(tmp_path)
     for label in ("cat", "dog"):
         write_dataset(read_dataset(path, label), tmp_path / "haarvest-studio" / label / "labels.json")
     dataset = read_dataset(tmp_path, "dog")
+    assert dataset.source_paths == [tmp_path / "haarvest-studio/dog/labels.json"]
+    assert [problem.path for problem in dataset.problems] == [path]
+    dataset = read_annotations(tmp_path)
     assert (dataset.source_paths, len(dataset.problems)) == ([path], 2)
     path.unlink()
     assert read_dataset(tmp_path, "dog").source_paths == [tmp_path / "haarvest-studio/dog/labels.json"]

@@ -41,7 +41,8 @@ def test_label_defaults_to_that_of_the_model(tmp_path, portrait_path, detector):
     image = read_dataset(write_portraits(tmp_path, portrait_path)).images[0]
     dataset = Dataset([LabelledImage.create(image.read_pixels(), [image.xyxy[0], [0, 0, 9, 9]], ["face", "flag"])])
     assert evaluate_detector(detector, dataset).recall == 1
-    assert evaluate_detector(detector, dataset, label="flag").recall == 0
+    with pytest.warns(UserWarning, match="smaller than min_size"):
+        assert evaluate_detector(detector, dataset, label="flag").recall == 0
 
 
 def test_truncated_image_is_skipped_with_a_warning(tmp_path, portrait_path, detector):

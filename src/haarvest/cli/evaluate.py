@@ -11,11 +11,16 @@ from haarvest.cli.options import DEFAULT_MODEL, DetectorOptions, ModelsOption, S
 from haarvest.cli.summaries import FormatOption, OutputOption, ReportOption, check_outputs, format_table, write_summary
 from haarvest.errors import ParameterError
 lazy from haarvest.cascade.files import resolve_model_path
-lazy from haarvest.datasets.model import format_problems
+lazy from haarvest.datasets.model import DEFAULT_LABEL, normalize_label
 lazy from haarvest.detection.detector import Detector
-lazy from haarvest.evaluation.detectors import compare_detectors, read_ground_truth
-lazy from haarvest.evaluation.scoring import DEFAULT_FALSE_POSITIVE_COUNTS, Evaluation
-lazy from haarvest.reports.evaluation import describe_protocol, tabulate_metrics, write_evaluation_report
+lazy from haarvest.evaluation.detectors import check_scoring_options, read_ground_truth, run_evaluations
+lazy from haarvest.evaluation.scoring import DEFAULT_FALSE_POSITIVE_COUNTS, Evaluation, ScoringOptions
+lazy from haarvest.reports.evaluation import (
+    describe_protocol,
+    format_input_problems,
+    tabulate_metrics,
+    write_evaluation_report,
+)
 
 
 def _parse_counts(text: str) -> list[int]:
@@ -40,7 +45,7 @@ def _format_evaluations(evaluations: list[Evaluation]) -> str:
     rows = [["", *(f"{evaluation.name:^20}" for evaluation in evaluations)]]
     for title, cells in tabulate_metrics(evaluations).items():
         rows.append([title, *(f"{value} {interval and f'({interval})':<13}" for value, interval in cells)])
-    return f"{describe_protocol(evaluations[0])}\n\n{format_table(rows)}\nIn parentheses: 95% bootstrap intervals.\n"
+    return f"{describe_protocol(evaluations)}\n\n{format_table(rows)}\nIn parentheses: 95% bootstrap intervals.\n"
 
 
 @add_detector_flags
@@ -49,7 +54,7 @@ def run(
     extra_argument: Annotated[str | None, typer.Argument(hidden=True)] = None,
     model: ModelsOption = None,
     label: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The class to find; by default the only one, or the model's.")
+        str | None, typer.Option(metavar="NAME", help="The class to find; by default each model's, or the only one.")
     ] = None,
     false_positives: Annotated[
         str | None,
@@ -71,25 +76,29 @@ def run(
     if extra_argument is not None:
         raise ParameterError(f"got the two arguments {dataset} and {extra_argument}; use: DATASET --model MODEL")
     counts = DEFAULT_FALSE_POSITIVE_COUNTS if false_positives is None else _parse_counts(false_positives)
+    options = ScoringOptions(false_positive_counts=counts, min_iou=min_iou, align_boxes=align_boxes)
+    check_scoring_options(**options)
     models = list(dict.fromkeys(model or [DEFAULT_MODEL]))
     detectors = {_name_model(source, models): Detector(source, **detector_options) for source in models}
-    truth = read_ground_truth(dataset, label, detectors.values())
+    truths = read_ground_truth(dataset, label, detectors.values())
+    truth = truths[0]
     image_paths = [image.path for image in truth if image.path]
     check_outputs("evaluate", report, output, [*map(resolve_model_path, models), *truth.source_paths, *image_paths])
-    if not model and (model_label := detectors[DEFAULT_MODEL].cascade.label) not in truth.labels:
-        print_message(f"warning: the default model detects {model_label!r}, not {truth.labels[0]!r}; see --model")
+    for (name, detector), labels in zip(detectors.items(), (each.labels for each in truths), strict=True):
+        model_label = normalize_label(detector.cascade.label)
+        if not model and model_label not in labels:
+            print_message(f"warning: the default model detects {model_label!r}, not {labels[0]!r}; see --model")
+        elif label is None and model_label not in labels and DEFAULT_LABEL not in (model_label, *labels):
+            print_message(f"warning: {name} detects {model_label!r}, but is scored on the only class, {labels[0]!r}")
 
-    evaluations = compare_detectors(
-        detectors,
-        truth,
-        false_positive_counts=counts,
-        min_iou=min_iou,
-        align_boxes=align_boxes,
-        scheduler=scheduler,
-        track_progress=functools.partial(track_progress, description="Evaluating", total=len(truth)),
-    )
-    for line in format_problems(evaluations[0].problems).splitlines():
+    track_images = functools.partial(track_progress, description="Evaluating", total=len(truth))
+    evaluations = run_evaluations(detectors, truths, scheduler, track_images, **options)
+    for line in format_input_problems(evaluations).splitlines():
         print_message(f"warning: {line}")
+    for evaluation in evaluations:
+        for exclusion in evaluation.size_exclusions:
+            flag = f"--{exclusion.parameter.replace('_', '-')}"
+            print_message(f"warning: {evaluation.name}: {exclusion.describe(flag)}")
     records = [evaluation.summarize() for evaluation in evaluations]
     write_summary(_format_evaluations(evaluations), records, output, output_format)
     if report:

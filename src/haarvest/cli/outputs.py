@@ -1,5 +1,6 @@
 """Checks of output paths, before any work. A command replaces only the kind of file that it writes itself."""
 
+import mmap
 import os
 import re
 from collections.abc import Iterable
@@ -11,18 +12,44 @@ from haarvest.errors import OutputError
 from haarvest.files import PathLike, check_file_writable, refuse_overwriting_inputs, report_write_errors
 lazy from haarvest.imaging.signatures import has_signature
 
-_HEADER_SIZE = 2**16
-_COCO_START = b'{"info": {"description": "haarvest"'
-# What the start of each command's text outputs matches, in JSON Lines, in CSV and as a table.
-_HEADER_PATTERNS = {
-    "detect": rb'\{"image": ".*", "(detections|error)": |image,label,confidence,x0,|label +confidence +x0 ',
-    "track": rb'\{"frame": \d+, "time": |frame,time,track_id,|frame +time +track_id ',
-    "evaluate": rb'\{"model":.*"precision":|(?s:.*)95% bootstrap intervals',
-    "inspect": rb'\{"model":.*"stages":|(?s:.*)\nStage .* Weak classifiers ',
-    "compare": rb'\{"classifier":|(?s:.*)\nClassifier +Error +95% interval',
-    "skin --fit": rb'\{"format":"haarvest-skin"',
+# A row of a CSV file has a fixed number of fields. Repetitions are possessive, so memory does not grow with a file.
+_CSV_FIELD = rb'(?:(?:"[^"]*+")++|[^",\r\n]*+)'
+_CSV_ROWS = rb"\r?\n(?:%b(?:,%b){%%d}\r?\n)*+" % (_CSV_FIELD, _CSV_FIELD)
+# The confidence and the corners in a row of a table.
+_BOX_CELLS = rb" (?:\d\.\d{3}|-)(?: +(?:-?\d+|-)){4} "
+# What the whole of each command's text outputs matches, in each format. So a file with any other text is kept.
+_OUTPUT_PATTERNS = {
+    "detect": [
+        rb'(?:\{"image": "(?>.*?", "(?:size|detections|error)": ).*\}\n)++',
+        rb"image,label,confidence,x0,y0,x1,y1,angle,error" + _CSV_ROWS % 8,
+        rb"label +confidence +x0 +y0 +x1 +y1 +(?:angle +)?image\n(?:.*%b.*\n)*+" % _BOX_CELLS,
+        # COCO. `write_dataset` writes ground truth in this form too, without `path` and `score`.
+        rb'\{"info": \{"description": "haarvest", "version": "\d+"\},\r?\n"images": \[\r?\n'
+        rb'(?:\{"id": .*"path": ".*"\},?\r?\n)*+\],\r?\n"annotations": \[\r?\n'
+        rb'(?:\{"id": .*"score": .*\},?\r?\n)*+\],\r?\n"categories": .*\}\r?\n',
+    ],
+    "track": [
+        rb'(?:\{"frame": \d+, "time": .*"detections": .*\}\n)++',
+        rb"frame,time,track_id,label,confidence,x0,y0,x1,y1,is_detected" + _CSV_ROWS % 9,
+        rb"frame,time,track_id,label,confidence,x0,y0,x1,y1,is_detected,angle" + _CSV_ROWS % 10,
+        rb"frame +time +track_id +label +confidence +x0 +y0 +x1 +y1 +is_detected(?: +angle)?\n"
+        rb"(?: *\d+ .*%b.*\n)*+" % _BOX_CELLS,
+    ],
+    "evaluate": [
+        rb'(?:\{"model":".*","image_count":\d+,"object_count":\d+,"min_confidence":.*\}\n)++',
+        rb"Images: [\d,]+\. Objects: .*\n\n .*\n(?:\w.*  .*\n)++\nIn parentheses: 95% bootstrap intervals\.\n",
+    ],
+    "inspect": [
+        rb'\{"model":".*","label":".*","kind":.*"stages":.*\}\n',
+        rb"Label: .*\nWindow: .*\n(?:[\w ]+: .*\n)++\nStage .* Weak classifiers .*\n(?:\d[-\d,.% ]*+\n)++",
+    ],
+    "compare": [
+        rb'(?:\{"classifier":"[^"]*","error":[^,]*,"low":[^,]*,"high":[^,]*\}\n)++',
+        rb"[\d,]+ rows, .*\n.*\n[\d,]+-fold .*\n\nClassifier +Error +95% interval\n(?:.*% to .*%\n)++",
+    ],
+    "skin --fit": [rb'\{"format":"haarvest-skin".*\}\n?'],
+    "--report": [rb"(?is:<!doctype html>.*)\n<footer>Written by haarvest\.</footer>\r?\n</body>\r?\n</html>\s*"],
 }
-_REPORT_FOOTER = b"<footer>Written by haarvest."
 
 
 def parse_output_file(text: str) -> Path | None:
@@ -42,22 +69,13 @@ def has_content(path: Path) -> bool:
     return path.is_file() and path.stat().st_size > 0
 
 
-def _is_ground_truth(line: bytes) -> bool:
-    """Return whether a line that `write_coco` wrote is a box without a score, or has a labelling state."""
-    return (b'"image_id"' in line and b'"score"' not in line) or b'"is_complete"' in line or b'"rejected_' in line
-
-
 def is_output_of(path: Path, command: str) -> bool:
     """Return whether `command` wrote the non-empty file at `path`."""
-    is_report = command.endswith("--report")
-    if not is_report and command not in _HEADER_PATTERNS:
+    patterns = _OUTPUT_PATTERNS.get("--report" if command.endswith("--report") else command)
+    if patterns is None:
         return has_signature(path, command)
-    with path.open("rb") as file:
-        if is_report:
-            return any(line.startswith(_REPORT_FOOTER) for line in file)
-        if command == "detect" and file.peek().startswith(_COCO_START):  # The studio saves its labels in this form.
-            return not any(map(_is_ground_truth, file))
-        return re.match(_HEADER_PATTERNS[command], file.read(_HEADER_SIZE)) is not None
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        return any(re.fullmatch(pattern, content) is not None for pattern in patterns)
 
 
 def refuse_foreign_file(path: Path, command: str) -> None:

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -10,8 +9,17 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from haarvest.datasets.model import DEFAULT_LABEL, NO_BOXES, Dataset, LabelledImage, Problem
-from haarvest.datasets.parsing import ParseError
+from haarvest.datasets.model import (
+    DEFAULT_LABEL,
+    NO_BOXES,
+    Dataset,
+    LabelledImage,
+    Problem,
+    SplitName,
+    is_fractional_box,
+    normalize_label,
+)
+from haarvest.datasets.parsing import ParseError, UnitError
 from haarvest.errors import ImageError
 from haarvest.imaging.files import read_image_size
 
@@ -43,6 +51,7 @@ class ImageEntry:
     size: tuple[int, int]
     is_crop: bool = False
     is_complete: bool = True
+    split: SplitName | None = None
     objects: list[Annotation] = dataclasses.field(default_factory=list)
     ignored: list[Sequence[float]] = dataclasses.field(default_factory=list)
     rejected: list[Sequence[float]] = dataclasses.field(default_factory=list)
@@ -62,6 +71,7 @@ class DatasetBuilder:
     def __init__(self) -> None:
         self.problems: list[Problem] = []
         self._entries: dict[Path, ImageEntry] = {}
+        self._unit_problems: list[Problem] = []
 
     def report(self, source: Path, line: int | None, message: str) -> None:
         """Record a file or an entry that cannot be read. That is not fatal."""
@@ -73,9 +83,14 @@ class DatasetBuilder:
         try:
             yield
         except ParseError as error:
-            self.problems.append(error.problem._replace(is_fatal=False, is_failure=True))
-            if entry is not None:
-                entry.is_complete = False
+            self._record_error(error, entry)
+
+    def _record_error(self, error: ParseError, entry: ImageEntry | None) -> None:
+        self.problems.append(error.problem._replace(is_fatal=False, is_failure=True))
+        if isinstance(error, UnitError):
+            self._unit_problems.append(error.problem)
+        if entry is not None:
+            entry.is_complete = False
 
     def add_image(
         self, path: Path, source: Path, line: int | None = None, stated_size: Sequence[float] = (0, 0)
@@ -110,10 +125,14 @@ class DatasetBuilder:
                 continue
             is_inside = min(x0, y0, width - x1, height - y1) >= -_BORDER_TOLERANCE
             if not (is_inside and x1 - x0 > 2 * _BORDER_TOLERANCE < y1 - y0):
+                description = f"the box ({x0:g}, {y0:g}) to ({x1:g}, {y1:g}) of {entry.path.name}"
+                if is_fractional_box(annotation.xyxy, entry.size):
+                    message = f"{description} is in fractions of the image size, but this format needs pixels"
+                    self._record_error(UnitError.create(source, annotation.line, message), entry)
+                    continue
                 defect, replacement = _check_box(annotation, width, height)
                 if defect and not annotation.is_ignored:
-                    corners = f"({x0:g}, {y0:g}) to ({x1:g}, {y1:g})"
-                    message = f"the box {corners} of {entry.path.name} {defect}"
+                    message = f"{description} {defect}"
                     self.problems.append(Problem(source, annotation.line, message, is_minor=replacement is annotation))
                 if replacement is None:
                     continue
@@ -129,19 +148,16 @@ class DatasetBuilder:
         entry.rejected += [box.xyxy for box in checked if box is not None and not box.is_ignored]
 
     def build(self, format_name: str, source_paths: Sequence[Path]) -> Dataset:
-        """Return the images in the order of addition."""
+        """Return the images in the order of addition. Raise `ParseError` if most boxes are in the wrong unit."""
         entries = self._entries.values()
+        if len(self._unit_problems) > sum(len(entry.objects) for entry in entries):
+            raise ParseError(self._unit_problems[0])
         keypoint_count = max((len(box.keypoints) for entry in entries for box in entry.objects), default=0)
         images = [_create_image(entry, keypoint_count) for entry in entries]
         confidences = [box.confidence for entry in entries for box in entry.objects]
         # Some labelling tools give every box the confidence 1.
         is_detector_output = None not in confidences and any(confidence != 1 for confidence in confidences)
         return Dataset(images, self.problems, format_name, source_paths, is_detector_output)
-
-
-def normalize_label(label: str) -> str:
-    """Return one spelling for the composed and decomposed forms of accented letters. A lone surrogate becomes "?"."""
-    return unicodedata.normalize("NFC", label.encode(errors="replace").decode()) or DEFAULT_LABEL
 
 
 def check_keypoint_count(count: int, path: Path, line: int | None) -> None:
@@ -194,4 +210,5 @@ def _create_image(entry: ImageEntry, keypoint_count: int) -> LabelledImage:
         entry.is_complete,
         rejected=_stack_boxes(entry.rejected),
         difficult_rows=tuple([row for row, box in enumerate(entry.objects) if box.is_difficult]),
+        split=entry.split,
     )

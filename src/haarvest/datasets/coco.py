@@ -15,13 +15,14 @@ import numpy as np
 
 from haarvest.boxes import convert_to_xywh
 from haarvest.datasets.builder import Annotation, DatasetBuilder, check_keypoint_count
-from haarvest.datasets.model import DEFAULT_LABEL, Dataset
+from haarvest.datasets.model import DEFAULT_LABEL, Dataset, SplitName
 from haarvest.datasets.parsing import ParseError, is_true, read_text
-from haarvest.datasets.paths import find_file, get_file_split
+from haarvest.datasets.paths import FileFinder
 from haarvest.datasets.records import AnnotatedImage, compute_upright_boxes
+from haarvest.datasets.splits import Split, get_file_split, parse_split_name, select_members
 
-# The version of the fields that haarvest adds to COCO: `path`, `is_complete`, `is_crop` and `rejected_bboxes` of an
-# image, and `difficult` of an annotation.
+# The version of the fields that haarvest adds to COCO: `path`, `is_complete`, `is_crop`, `split` and `rejected_bboxes`
+# of an image, and `difficult` of an annotation.
 FORMAT_VERSION = 1
 # Python writes a byte of a file name that is not UTF-8 as a lone surrogate, which msgspec refuses. The other
 # alternatives consume an escaped backslash and a surrogate pair.
@@ -38,6 +39,7 @@ class _Image(msgspec.Struct):
     path: str | None = None
     is_complete: bool = True
     is_crop: bool = False
+    split: Any = None
     rejected_bboxes: list[tuple[float, float, float, float]] = []
 
 
@@ -69,14 +71,14 @@ class _Document(msgspec.Struct):
     categories: list[_Category] | None = None
 
 
-def read_coco(path: Path) -> Dataset:
-    """Read the COCO file at `path`."""
+def read_coco(path: Path, split: Split | None = None) -> Dataset:
+    """Read the images of `split` in the COCO file at `path`; all of them if none has a held-out `split` key."""
     content = _hide_undecodable_bytes(read_text(path)).encode()
     try:
         document = msgspec.json.decode(content, type=_Document, strict=False)
     except (msgspec.DecodeError, RecursionError) as error:
         raise _locate_error(path, content, error) from error
-    builder = DatasetBuilder()
+    builder, finder = DatasetBuilder(), FileFinder()
     annotations, incomplete_ids = _group_annotations(document, content, path, builder)
     directories = _list_image_directories(path)
     image_decoder = msgspec.json.Decoder(_Image, strict=False)
@@ -91,19 +93,29 @@ def read_coco(path: Path) -> Dataset:
         other = images.setdefault(_normalize_id(image.id), (line, image))[1]
         if other.file_name != image.file_name:
             raise ParseError.create(path, line, f"{other.file_name} and {image.file_name} have the same id {image.id}")
-    for image_id, (line, image) in images.items():
-        boxes = annotations.pop(image_id, [])
-        image_path = _find_exact_file(image.path, path) or find_file(image.file_name, directories)
+    for image_id, split_name in _select_images(images, split).items():
+        (line, image), boxes = images[image_id], annotations.get(image_id, [])
+        image_path = _find_exact_file(image.path, path) or finder.find_reference(image.file_name, directories)
         if image_path is None:
             builder.report(path, line, f"the image {image.file_name} does not exist")
         elif entry := builder.add_image(image_path, path, line, (image.width or 0, image.height or 0)):
             entry.is_complete &= image.is_complete and image_id not in incomplete_ids
-            entry.is_crop = image.is_crop
+            entry.is_crop, entry.split = image.is_crop, split_name
             builder.add_annotations(entry, path, boxes)
             builder.add_rejected(entry, [(x, y, x + w, y + h) for x, y, w, h in image.rejected_bboxes])
     for image_id, boxes in annotations.items():
-        builder.report(path, boxes[0].line, f"image_id {image_id} is not in images")
+        if image_id not in images:
+            builder.report(path, boxes[0].line, f"image_id {image_id} is not in images")
     return builder.build("coco", [path])
+
+
+def _select_images(images: dict[str, tuple[int, _Image]], split: Split | None) -> dict[str, SplitName | None]:
+    """Return the split name of each image id of `split`. Training also reads the images without a split."""
+    names = {key: parse_split_name(str(image.split)) if image.split else None for key, (_, image) in images.items()}
+    held_out: dict[SplitName, list[str]] = {
+        name: [key for key in names if names[key] == name] for name in set(names.values()) if name and name != "train"
+    }
+    return {key: names[key] for key in select_members(names, held_out, split)}
 
 
 def _locate_error(path: Path, content: bytes, error: Exception) -> ParseError:
@@ -187,7 +199,8 @@ def _list_image_directories(path: Path) -> list[Path]:
     roots = [path.parent, path.parent.resolve().parent]
     subsets = filter(None, dict.fromkeys([path.stem.rpartition("_")[2], get_file_split(path.name)]))
     names = [*(parent + subset for subset in subsets for parent in ("", "images/")), "", "images", "data", "JPEGImages"]
-    return [root / name for root in roots for name in names if (root / name).is_dir()]
+    directory_finder = FileFinder(Path.is_dir)
+    return list(filter(None, (directory_finder.find_exact(name, root) for root in roots for name in names)))
 
 
 def write_coco(images: Iterable[AnnotatedImage], stream: IO[str]) -> None:
@@ -204,6 +217,8 @@ def write_coco(images: Iterable[AnnotatedImage], stream: IO[str]) -> None:
                 entry["is_complete"] = False
             if image.is_crop:
                 entry["is_crop"] = True
+            if image.split:
+                entry["split"] = image.split
             if image.rejected is not None and len(image.rejected):
                 entry["rejected_bboxes"] = convert_to_xywh(image.rejected.astype(np.float64)).round(2).tolist()
             stream.write(("\n" if image_id == 1 else ",\n") + json.dumps(entry))
@@ -223,7 +238,7 @@ def _create_annotations(image: AnnotatedImage, category_ids: dict[str, int]) -> 
         category_id = category_ids.setdefault(label, len(category_ids) + 1)
         return {"category_id": category_id, "bbox": xywh, "area": round(xywh[2] * xywh[3], 2), "iscrowd": int(is_crowd)}
 
-    boxes = convert_to_xywh(compute_upright_boxes(image)).round(2).tolist()
+    boxes = convert_to_xywh(compute_upright_boxes(image.detections, image.size).round(2)).round(2).tolist()
     difficult_rows = set(image.difficult_rows)
     for row, (xywh, detection) in enumerate(zip(boxes, image.detections, strict=True)):
         entry = create_entry(xywh, detection.label, is_crowd=False)

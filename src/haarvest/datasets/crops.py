@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from haarvest.datasets.builder import DatasetBuilder
-from haarvest.datasets.model import Dataset
+from haarvest.datasets.model import Dataset, normalize_label
 
 POSITIVE_NAMES = ("p", "pos", "positive", "positives", "positive_images")
 NEGATIVE_NAMES = ("n", "neg", "negative", "negatives", "negative_images", "bg", "background", "backgrounds")
@@ -12,8 +12,8 @@ NEGATIVE_NAMES = ("n", "neg", "negative", "negatives", "negative_images", "bg", 
 
 def find_subdirectories(directory: Path, names: Iterable[str]) -> list[Path]:
     """Return the subdirectories of `directory` that have one of `names`, in any case."""
-    names = {name.lower() for name in names}
-    return sorted(path for path in directory.glob("*/") if path.name.lower() in names)
+    names = {normalize_label(name).lower() for name in names}
+    return sorted(path for path in directory.glob("*/") if normalize_label(path.name).lower() in names)
 
 
 def find_sample_directories(directory: Path) -> tuple[list[Path], list[Path]]:

@@ -5,6 +5,7 @@ import functools
 import operator
 import os
 import re
+import urllib.parse
 from collections.abc import Callable, Sequence
 from itertools import compress
 from pathlib import Path
@@ -16,27 +17,20 @@ from haarvest.datasets.coco import read_coco
 from haarvest.datasets.crops import POSITIVE_NAMES, find_sample_directories, find_subdirectories, read_unlabelled_images
 from haarvest.datasets.imglab import read_imglab
 from haarvest.datasets.lists import is_info_list, read_image_list, read_info_list
-from haarvest.datasets.model import Dataset, Problem
-from haarvest.datasets.parsing import ParseError, read_lines, read_root_tag, read_text
+from haarvest.datasets.model import Dataset, Problem, SplitName, normalize_label
+from haarvest.datasets.parsing import ParseError, read_root_tag, read_text
 from haarvest.datasets.paths import (
-    Split,
+    FileFinder,
     find_annotation_directories,
-    find_file,
     find_image_directories,
-    get_directory_split,
-    get_file_split,
-    select_split,
+    get_dataset_root,
+    read_path_list,
 )
+from haarvest.datasets.splits import Split, assign_splits, get_directory_split, get_file_split, select_split
+from haarvest.datasets.ultralytics import YAML_SUFFIXES, is_configuration
 from haarvest.datasets.vec import read_vec
 from haarvest.datasets.voc import list_image_set, read_voc, select_image_sets
-from haarvest.datasets.yolo import (
-    NAMES_PATTERNS,
-    LabelFiles,
-    find_label_files,
-    read_yolo,
-    read_yolo_configuration,
-    select_listed_images,
-)
+from haarvest.datasets.yolo import NAMES_PATTERNS, LabelFiles, find_label_files, read_darknet, read_yolo_configuration
 from haarvest.imaging.files import IMAGE_SUFFIXES, iterate_image_files
 
 STUDIO_DIRECTORY = "haarvest-studio"
@@ -69,35 +63,54 @@ class _Source(NamedTuple):
     path: Path
     format: str
     read: Callable[[], Dataset]
+    split: SplitName | None = None
+
+    def read_split(self) -> Dataset:
+        """Return the result of `read`, with `split` assigned to its images."""
+        return assign_splits(self.read(), lambda _: self.split)
 
 
 def read_path(path: Path, options: ReadOptions) -> Dataset:
     """Read every class in the file or directory at `path`."""
     if path.is_dir():
-        return _read_directory(path, options)
+        return _assign_directory_splits(_read_directory(path, options), path)
     if not path.is_file():
         raise ParseError.create(path, None, "is not a file or directory" if path.exists() else "does not exist")
-    if path.parts[-3:-1] == ("ImageSets", "Main"):
-        return read_voc(list_image_set(path))
+    if path.absolute().match("ImageSets/Main/*", case_sensitive=False):
+        return read_voc(dict.fromkeys(list_image_set(path, path.resolve().parents[2])))
     match path.suffix.lower():
         case ".json":
-            return read_coco(path)
+            return read_coco(path, options.split)
         case ".xml":
-            return read_voc([path]) if read_root_tag(path) == "annotation" else read_imglab(path)
-        case ".yaml" | ".yml":
+            return read_voc({path: None}) if read_root_tag(path) == "annotation" else read_imglab(path)
+        case suffix if suffix in YAML_SUFFIXES:
             return read_yolo_configuration(path, options.split)
         case ".vec":
             return read_vec(path, options.window_size)
         case suffix if suffix in IMAGE_SUFFIXES:
             return read_unlabelled_images([path], path, is_crop=options.is_crop)
-        case suffix if suffix == ".data" or any(map(path.match, NAMES_PATTERNS)):
+        case suffix if suffix == ".data" or any(
+            path.match(pattern, case_sensitive=False) for pattern in NAMES_PATTERNS
+        ):
             images, _ = _list_files(path.parent, options.split)
-            label_files = select_listed_images(_find_yolo_labels(path.parent, images), path.parent, options.split)
-            return read_yolo(label_files, None if suffix == ".data" else path)
+            names_path = None if suffix == ".data" else path
+            dataset = read_darknet(_find_yolo_labels(path.parent, images), path.parent, options.split, names_path)
+            return _assign_directory_splits(dataset, path.parent)
         case ".csv" | ".jsonl" | ".zip":
             raise ParseError.create(path, None, f"is not in a supported format: {_FORMATS}")
-    lines = read_lines(path)
+    lines = read_path_list(path)
     return read_info_list(path, lines) if is_info_list(lines) else read_image_list(path, lines, is_crop=options.is_crop)
+
+
+def _assign_directory_splits(dataset: Dataset, root: Path) -> Dataset:
+    """Assign the splits that the directories between `root` and each image name."""
+
+    @functools.cache
+    def get_split(name: str) -> SplitName | None:
+        directory = Path(name)
+        return get_directory_split(directory.relative_to(root)) if directory.is_relative_to(root) else None
+
+    return assign_splits(dataset, lambda path: get_split(os.path.dirname(path)))  # noqa: PTH120 (Path.parent is slow)
 
 
 def _list_files(directory: Path, split: Split | None) -> tuple[list[Path], list[Path]]:
@@ -137,7 +150,7 @@ def _read_directory(directory: Path, options: ReadOptions) -> Dataset:
         raise ParseError.create(detections[0].path, None, _DETECTIONS_MESSAGE)
     skipped_paths = {path for source in detections for path in source.read().source_paths}
     files = [path for path in files if path not in skipped_paths]
-    dataset = _read_contents(directory, sources, images, files, options)
+    dataset = _read_contents(directory, sources, images, files, (positives, negatives), options)
     problems = [Problem(source.path, None, _DETECTIONS_MESSAGE) for source in detections]
     return dataclasses.replace(dataset, problems=[*problems, *dataset.problems])
 
@@ -150,10 +163,15 @@ def _is_detector_output(source: _Source) -> bool:
 
 
 def _read_contents(
-    directory: Path, sources: list[_Source], images: list[Path], files: list[Path], options: ReadOptions
+    directory: Path,
+    sources: list[_Source],
+    images: list[Path],
+    files: list[Path],
+    sample_directories: tuple[list[Path], list[Path]],
+    options: ReadOptions,
 ) -> Dataset:
     """Read the annotations in `sources` or, without any, the images as crops or backgrounds."""
-    positives, negatives = find_sample_directories(directory)
+    positives, negatives = sample_directories
     if sources:
         dataset = _read_preferred_source(directory, sources, options.label)
         if dataset.format != "info list" or any(image.path.parent in negatives for image in dataset if image.path):
@@ -195,11 +213,11 @@ def _report_unread_files(files: list[Path], images: list[Path], options: ReadOpt
 
 def _find_sources(directory: Path, images: list[Path], files: list[Path], options: ReadOptions) -> list[_Source]:
     """Return the sets of annotations among `files`."""
-    label_files = _find_yolo_labels(directory, images) if any(path.suffix == ".txt" for path in files) else {}
+    label_files = _find_yolo_labels(directory, images) if any(path.suffix.lower() == ".txt" for path in files) else {}
     label_paths = set(filter(None, label_files.values()))
     formats = {path: _sniff_format(path) for path in files if path not in label_paths}
     sources = [
-        _Source(path, name, functools.partial(read_path, path, options))
+        _Source(path, name, functools.partial(read_path, path, options), _get_source_split(path, name, directory))
         for path, name in formats.items()
         if name and name not in ("voc", "damaged")
     ]
@@ -208,34 +226,50 @@ def _find_sources(directory: Path, images: list[Path], files: list[Path], option
         voc_paths = [
             path for path, name in formats.items() if name in ("voc", "damaged") and path.suffix.lower() == ".xml"
         ]
-        selected_paths = select_image_sets(voc_paths, directory, options.split)
+        selected_paths = select_image_sets(voc_paths, get_dataset_root(directory), options.split)
         sources.append(_Source(voc_paths[0].parent, "voc", lambda: read_voc(selected_paths)))
     if label_paths and not any(source.format == "yolo" for source in sources):
-        selected_files = select_listed_images(label_files, directory, options.split)
-        sources.append(_Source(min(label_paths).parent, "yolo", lambda: read_yolo(selected_files)))
+        read = functools.partial(read_darknet, label_files, get_dataset_root(directory), options.split)
+        sources.append(_Source(min(label_paths).parent, "yolo", read))
     return sources
 
 
+def _get_source_split(path: Path, format_name: str, directory: Path) -> SplitName | None:
+    """Return the split that the name of an annotation file, or of its subdirectory, states."""
+    relative_directory = path.parent.relative_to(directory) if path.is_relative_to(directory) else Path()
+    if format_name == "yolo" or STUDIO_DIRECTORY in relative_directory.parts:  # These files state their own splits.
+        return None
+    return get_file_split(path.name) or get_directory_split(relative_directory)
+
+
 def _read_preferred_source(directory: Path, sources: list[_Source], label: str | None) -> Dataset:
-    """The studio's labels count only if there are no others."""
+    """Read the studio's labels of the class, which hold the user's corrections, and otherwise the other annotations."""
     edited = [source for source in sources if source.path.is_relative_to(directory / STUDIO_DIRECTORY)]
     original = [source for source in sources if source not in edited]
+    dataset = _read_equivalent_sources(directory, original) if original else Dataset([])
+    labels = [normalize_label(label)] if label else dataset.labels
+    selected = [each for each in edited if [normalize_label(urllib.parse.unquote(each.path.parent.name))] == labels]
     if not original:
-        return _read_equivalent_sources(
-            directory, [each for each in edited if each.path.parent.name == label] or edited
-        )
-    dataset = _read_equivalent_sources(directory, original)
-    message = "was not read, because the directory has other annotations. Pass this file to use the studio's labels"
-    problems = [Problem(source.path, None, message) for source in edited]
+        return _read_equivalent_sources(directory, selected or edited)
+    # Without the splits of the original annotations, training and evaluation would read the same images.
+    has_splits = any(image.split for image in _assign_directory_splits(dataset, directory)) if selected else False
+    if selected and (not has_splits or any(image.split for image in read_coco(selected[0].path))):
+        dataset, unread = selected[0].read(), original
+        message = f"was not read, because the studio has labels for {labels[0]!r}. Pass this path to use it"
+    else:
+        unread = edited
+        message = "was not read, because the directory has other annotations. Pass this file to use the studio's labels"
+    problems = [Problem(source.path, None, message) for source in unread]
     return dataclasses.replace(dataset, problems=[*problems, *dataset.problems])
 
 
 def _find_yolo_labels(directory: Path, images: list[Path]) -> LabelFiles:
     if images:
         return find_label_files(images)
-    parent = [directory.resolve().parent] if directory.resolve().name == "labels" else []
+    parent = [directory.resolve().parent] if directory.resolve().name.lower() == "labels" else []
+    finder = FileFinder()
     return {
-        path: find_file(str(path.relative_to(image_directory).with_suffix(".txt")), [directory])
+        path: finder.find_exact(str(path.relative_to(image_directory).with_suffix(".txt")), directory)
         for image_directory in [*find_image_directories(directory), *parent][:1]
         for path in iterate_image_files(image_directory)
     }
@@ -251,20 +285,21 @@ def _sniff_format(path: Path) -> str | None:
             text = read_text(path)
             is_coco = '"file_name"' in text and ('"images"' in text or '"bbox"' in text)
             return "coco" if is_coco else None if text else "damaged"
-        if suffix in (".yaml", ".yml"):
-            text = read_text(path)
-            return "yolo" if re.search(r"\b(train|val)[\"' ]*:", text) and "names" in text else None
-        return "info list" if suffix in _LIST_SUFFIXES and is_info_list(read_lines(path)) else None
+        if suffix in YAML_SUFFIXES:
+            return "yolo" if is_configuration(path) else None
+        return "info list" if suffix in _LIST_SUFFIXES and is_info_list(read_path_list(path)) else None
     except ParseError:
         return "damaged"
 
 
 def _read_equivalent_sources(directory: Path, sources: Sequence[_Source]) -> Dataset:
-    """Read the only source, or one of several exports of the same boxes. Any other choice is the user's."""
+    """Read the only source, one of several exports of the same boxes, or one source per split."""
     if len({source.format for source in sources}) == len(sources):
-        first = sources[0].read()
+        first = sources[0].read_split()
         if all(_have_equal_boxes(first, source.read()) for source in sources[1:]):
             return first
+    if len({source.split for source in sources if source.split}) == len(sources):
+        return Dataset.concatenate(source.read_split() for source in sources)
     choices = ", ".join(f"{source.path} ({source.format})" for source in sources[:20])
     raise ParseError.create(directory, None, f"holds different sets of annotations. Pass one or more of: {choices}")
 

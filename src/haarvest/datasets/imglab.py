@@ -6,7 +6,7 @@ from pathlib import Path
 from haarvest.datasets.builder import Annotation, DatasetBuilder, check_keypoint_count
 from haarvest.datasets.model import DEFAULT_LABEL, Dataset
 from haarvest.datasets.parsing import Element, is_true, parse_numbers, read_xml
-from haarvest.datasets.paths import find_file
+from haarvest.datasets.paths import FileFinder
 
 
 def read_imglab(path: Path) -> Dataset:
@@ -14,10 +14,10 @@ def read_imglab(path: Path) -> Dataset:
     root = read_xml(path, "dataset")
     part_names = sorted({part.get("name", "") for part in root.iter("part")}, key=lambda name: (len(name), name))
     check_keypoint_count(len(part_names), path, None)
-    builder = DatasetBuilder()
+    builder, finder = DatasetBuilder(), FileFinder()
     for image in root.iter("image"):
         name, line = image.get("file", "").strip(), image.sourceline
-        image_path = find_file(name, [path.parent])
+        image_path = finder.find_reference(name, [path.parent])
         if image_path is None:
             builder.report(path, line, f"the image {name} does not exist")
             continue

@@ -7,7 +7,7 @@ from pathlib import Path
 from haarvest.datasets.builder import Annotation, DatasetBuilder
 from haarvest.datasets.model import Dataset
 from haarvest.datasets.parsing import ParseError, parse_numbers
-from haarvest.datasets.paths import find_file
+from haarvest.datasets.paths import FileFinder
 from haarvest.datasets.yolo import find_label_files, read_yolo
 
 type Lines = Sequence[tuple[int, str]]
@@ -23,24 +23,23 @@ def is_info_list(lines: Lines) -> bool:
     return any(match and match[2].split()[0].isdecimal() for match in matches)
 
 
-def _find_listed_file(reference: str, list_path: Path, line: int) -> Path:
+def _find_listed_file(finder: FileFinder, reference: str, list_path: Path, line: int) -> Path:
     """Resolve `reference` against the list's directory, as createsamples does, or the working directory."""
     name = reference[1:-1] if reference[0] == reference[-1] and reference[0] in "\"'" else reference
-    # Darknet's lists, and CVAT's exports of them, are in the data/ directory with which their paths start.
-    if path := find_file(name, [list_path.parent, Path()]) or find_file(name.removeprefix("data/"), [list_path.parent]):
+    if path := finder.find_reference(name, [list_path.parent, Path()]):
         return path
     raise ParseError.create(list_path, line, f"the image {name} does not exist")
 
 
 def read_info_list(path: Path, lines: Lines) -> Dataset:
     """Read the `lines` of the info list at `path`."""
-    builder = DatasetBuilder()
+    builder, finder = DatasetBuilder(), FileFinder()
     for number, line in lines:
         with builder.skip_invalid():
             match = _INFO_PATTERN.fullmatch(line)
             if match is None:
                 raise ParseError.create(path, number, f"expected `path count x y width height ...`: {line[:80]!r}")
-            if entry := builder.add_image(_find_listed_file(match[1], path, number), path, number):
+            if entry := builder.add_image(_find_listed_file(finder, match[1], path, number), path, number):
                 with builder.skip_invalid(entry):
                     builder.add_annotations(entry, path, _parse_boxes(match[2], path, number))
     return builder.build("info list", [path])
@@ -48,11 +47,11 @@ def read_info_list(path: Path, lines: Lines) -> Dataset:
 
 def read_image_list(path: Path, lines: Lines, *, is_crop: bool) -> Dataset:
     """Read a plain list as YOLO's train.txt if its images have label files, and else as crops or backgrounds."""
-    builder = DatasetBuilder()
+    builder, finder = DatasetBuilder(), FileFinder()
     line_numbers = {}
     for number, line in lines:
         with builder.skip_invalid():
-            line_numbers[_find_listed_file(line, path, number)] = number
+            line_numbers[_find_listed_file(finder, line, path, number)] = number
     label_files = find_label_files(line_numbers)
     if any(label_files.values()):
         return Dataset.concatenate([builder.build("yolo", [path]), read_yolo(label_files)])

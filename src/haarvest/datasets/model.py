@@ -4,9 +4,12 @@ Coordinates are float32 pixels of the image as displayed, that is, after EXIF ro
 """
 
 import dataclasses
+import functools
+import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -18,6 +21,30 @@ lazy from haarvest.imaging.grayscale import convert_to_gray
 
 DEFAULT_LABEL = "object"
 NO_BOXES = np.empty((0, 4), np.float32)
+# Soft hyphens, zero-width spaces, direction marks and byte order marks. Joiners are part of a spelling.
+_INVISIBLE_PATTERN = re.compile(r"[\xad\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]")
+# Latin ligatures, and full-width and half-width forms. NFKC of all text would also merge superscripts with digits.
+_PRESENTATION_FORM_PATTERN = re.compile(r"[\ufb00-\ufb06\uff00-\uffef]+")
+
+type SplitName = Literal["train", "val", "test"]
+
+
+@functools.lru_cache(maxsize=4096)
+def normalize_label(label: str) -> str:
+    """Return one spelling for class names that differ only in accent encoding, spaces or invisible characters.
+
+    A lone surrogate becomes "?".
+    """
+    label = _INVISIBLE_PATTERN.sub("", label.encode(errors="replace").decode())
+    label = _PRESENTATION_FORM_PATTERN.sub(lambda match: unicodedata.normalize("NFKC", match[0]), label)
+    label = re.sub(r"[\u2010\u2011]", "-", label)
+    return " ".join(unicodedata.normalize("NFC", label).split()) or DEFAULT_LABEL
+
+
+def is_fractional_box(xyxy: Sequence[float], image_size: tuple[int, int]) -> bool:
+    """Return whether a box is at most one pixel large and at the origin, as one in fractions of `image_size` is."""
+    x0, y0, x1, y1 = xyxy
+    return 0 < x1 - x0 <= 1 and 0 < y1 - y0 <= 1 and max(abs(x0), abs(y0)) <= 1 and min(image_size) > 2
 
 
 class Problem(NamedTuple):
@@ -68,6 +95,7 @@ class LabelledImage:
         pixels: uint8 gray, RGB or RGBA pixels; `None` if they are decoded from `path` on demand.
         rejected: float32 (K, 4) boxes that are known not to be objects, even if the image is not complete.
         difficult_rows: the indices in `xyxy` of the objects that evaluation ignores, Pascal VOC's `difficult`.
+        split: "train", "val" or "test", if the source assigns the image to a split.
     """
 
     path: Path | None
@@ -81,6 +109,7 @@ class LabelledImage:
     pixels: NDArray[np.uint8] | None = None
     rejected: NDArray[np.float32] = dataclasses.field(default_factory=lambda: NO_BOXES)
     difficult_rows: tuple[int, ...] = ()
+    split: SplitName | None = None
 
     @classmethod
     def create(
@@ -95,6 +124,7 @@ class LabelledImage:
         is_crop: bool = False,
         is_complete: bool = True,
         size: tuple[int, int] | None = None,
+        split: SplitName | None = None,
     ) -> Self:
         """Label `image`, a path or an array. `labels` is one name for all boxes, or a name per box.
 
@@ -105,14 +135,17 @@ class LabelledImage:
         if size is None:
             size = read_image_size(path) if path else convert_to_array(image).shape[1::-1]
         boxes = _convert_boxes("xyxy", [(0, 0, *size)] if is_crop else xyxy)
-        names = (labels,) * len(boxes) if isinstance(labels, str) else tuple(labels)
+        if (boxes % 1).any() and all(is_fractional_box(box, size) for box in boxes):
+            raise ParameterError(f"xyxy must be in pixels, but {boxes[0]} is in fractions of the image size")
+        names = tuple(map(normalize_label, map(str, [labels] * len(boxes) if isinstance(labels, str) else labels)))
         if len(names) != len(boxes):
             raise ParameterError(f"labels has {len(names)} names, but xyxy has {len(boxes)} boxes")
         points = None if keypoints is None else np.asarray(keypoints, np.float32)
         if points is not None and (points.ndim != 3 or points.shape[::2] != (len(boxes), 2)):
             raise ParameterError(f"keypoints has shape {points.shape}; expected ({len(boxes)}, K, 2)")
         regions, negatives = _convert_boxes("ignored", ignored), _convert_boxes("rejected", rejected)
-        return cls(path, size, boxes, names, regions, points, is_crop, is_complete and not is_crop, pixels, negatives)
+        is_complete = is_complete and not is_crop
+        return cls(path, size, boxes, names, regions, points, is_crop, is_complete, pixels, negatives, split=split)
 
     def read_pixels(self) -> NDArray[np.uint8]:
         """Return uint8 (H, W), (H, W, 3) RGB or (H, W, 4) RGBA pixels. A file is decoded on every call."""
@@ -127,7 +160,8 @@ class LabelledImage:
 
     def select_label(self, label: str) -> Self:
         """Return the image with only the boxes of class `label`. Objects of other classes become background."""
-        return self._select_rows([row for row, name in enumerate(self.labels) if name == label])
+        label = label and normalize_label(label)
+        return self._select_rows([row for row, name in enumerate(self.labels) if normalize_label(name) == label])
 
     def ignore_objects(self, rows: Sequence[int]) -> Self:
         """Return the image with the objects at `rows` of `xyxy` turned into ignored regions."""

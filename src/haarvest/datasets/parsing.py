@@ -29,6 +29,10 @@ class ParseError(DatasetError):
         return problem
 
 
+class UnitError(ParseError):
+    """A box is in pixels where its format has fractions of the image size, or the reverse."""
+
+
 @contextlib.contextmanager
 def translate_os_errors(path: Path) -> Iterator[None]:
     """Convert an `OSError` in the block to a `ParseError` that names `path`."""

@@ -1,51 +1,39 @@
-"""Directory conventions: training and test splits, parallel directories, and where a named image is."""
+"""Directory conventions: parallel directories, and where a named file is. Names match in any case."""
 
-import re
+import functools
+import os
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path, PureWindowsPath
-from typing import Literal
 
-type Split = Literal["train", "test"]
+from haarvest.datasets.parsing import read_lines
+from haarvest.imaging.files import is_hidden_name
 
-_SPLIT_PATTERN = re.compile(r"(?<![a-z])(train|val|test)(?:ing|id|idation)?(?![a-z])")
-_SPLIT_DIRECTORY_PATTERN = re.compile(r"(train|val|test)(?:ing|id|idation)?(?:[ _-]?(?:\d+|set|data|images|labels))?")
-_ANNOTATION_DIRECTORIES = {"images": ("labels", "annotations", "Annotations"), "JPEGImages": ("Annotations", "labels")}
-_IMAGE_DIRECTORIES = ("images", "JPEGImages")
-
-
-def get_file_split(name: str) -> str | None:
-    """Return "train", "val" or "test" if that word is part of the file name, as in instances_val2017.json."""
-    match = _SPLIT_PATTERN.search(name.lower())
-    return match and match[1]
+_ANNOTATION_DIRECTORIES = {"images": ("labels", "annotations"), "jpegimages": ("annotations", "labels")}
+_IMAGE_DIRECTORIES = tuple(_ANNOTATION_DIRECTORIES)
+_MAX_TAIL_LENGTH = 8
 
 
-def get_directory_split(relative_directory: Path) -> str | None:
-    """Return "train", "val" or "test" if a component of the path is named so, as in images/val2017."""
-    matches = map(_SPLIT_DIRECTORY_PATTERN.fullmatch, map(str.lower, relative_directory.parts))
-    return next((match[1] for match in matches if match), None)
+def fold_name(name: str) -> str:
+    """Return one key for the spellings of a file name that Windows or macOS treats as equal."""
+    return unicodedata.normalize("NFC", name).lower()
 
 
-def select_split[T](items: Sequence[T], get_split: Callable[[T], str | None], split: Split | None) -> list[T]:
-    """Drop the items of other splits, if there are several. "test" prefers validation items to test items."""
-    names = [get_split(item) for item in items]
-    held_out = next((name for name in ("val", "test") if name in names), None)
-    if split is None or held_out is None:
-        return list(items)
-    kept = (None, "train" if split == "train" else held_out)
-    return [item for item, name in zip(items, names, strict=True) if name in kept] or list(items)
+def find_paths(directory: Path, patterns: Iterable[str]) -> list[Path]:
+    """Return the matches of each glob pattern, in any case, without hidden names such as macOS's `._obj.names`."""
+    paths = (path for pattern in patterns for path in sorted(directory.glob(pattern, case_sensitive=False)))
+    return [path for path in paths if not is_hidden_name(path.name)]
 
 
-def find_split_list(directory: Path, split: Split | None) -> Path | None:
-    """Return the list of images for `split`, such as train.txt, if `directory` has a validation or test list."""
+def read_path_list(path: Path) -> list[tuple[int, str]]:
+    """Return the result of `read_lines` for a list of files, without the `._*` metadata files of macOS."""
+    return [(number, line) for number, line in read_lines(path) if "/._" not in "/" + line.replace("\\", "/")]
 
-    def find_list(*stems: str) -> Path | None:
-        paths = (directory / f"{stem}.txt" for stem in stems)
-        return next((path for path in paths if path.is_file() and path.stat().st_size), None)
 
-    training = find_list("train", "trainval")
-    held_out = find_list("test") if training and training.stem == "trainval" else find_list("val", "valid", "test")
-    return held_out and {"train": training, "test": held_out, None: None}[split]
+def get_dataset_root(directory: Path) -> Path:
+    """Return the parent of a directory such as images or Annotations, and any other directory itself."""
+    is_part = directory.name.lower() in (*_IMAGE_DIRECTORIES, *_ANNOTATION_DIRECTORIES["images"])
+    return directory.parent if is_part else directory
 
 
 def find_annotation_directories(image_directory: Path) -> list[Path]:
@@ -63,26 +51,66 @@ def find_image_directories(annotation_directory: Path) -> list[Path]:
 def _replace_component(directory: Path, get_replacements: Callable[[str], Iterable[str]]) -> list[Path]:
     """Replace one component of `directory`, the last one for which the result exists."""
     parts = (directory if directory.name not in ("", "..") else directory.resolve()).parts
-    for index in reversed(range(len(parts))):
-        candidates = (Path(*parts[:index], name, *parts[index + 1 :]) for name in get_replacements(parts[index]))
-        if existing := [candidate for candidate in candidates if candidate.is_dir()]:
-            return existing
+    for index in reversed(range(bool(Path(*parts).anchor), len(parts))):
+        if names := get_replacements(parts[index].lower()):
+            finder, tail = FileFinder(Path.is_dir), "/".join(parts[index + 1 :])
+            candidates = (finder.find_exact(tail, parent) for parent in find_paths(Path(*parts[:index]), names))
+            if existing := list(filter(None, candidates)):
+                return existing
     return []
 
 
-def find_file(
-    reference: str, directories: Sequence[Path], exists: Callable[[Path], bool] = Path.is_file
-) -> Path | None:
-    """Return the file that `reference` names, relative to the first of `directories` in which it `exists`.
+class FileFinder:
+    """Finds the paths that annotations name, and for which `exists` is true. It lists each directory at most once."""
 
-    Backslashes are separators. If a path from another machine does not exist, its longest existing tail is used.
-    """
-    reference = reference.strip().replace("\\", "/")
-    references = [reference]
+    def __init__(self, exists: Callable[[Path], bool] = os.path.isfile) -> None:
+        self._exists = exists
+        self._index_directory = functools.cache(_index_directory)
+
+    def find_exact(self, name: str, directory: Path) -> Path | None:
+        """Return `directory / name`, or the path that differs from it only in case or Unicode normalization."""
+        if self._exists(path := directory / name):
+            return path
+        path = directory
+        for part in Path(name).parts:
+            names = self._index_directory(path).get(fold_name(part), ())
+            path /= names[0] if len(names) == 1 else part
+        return path if path != directory / name and self._exists(path) else None
+
+    def find_reference(self, reference: str, directories: Sequence[Path]) -> Path | None:
+        """Return the path that `reference` names, relative to the first of `directories` that has it.
+
+        Backslashes are separators. If the path does not exist, the longest of `_list_tails` that exists is used.
+        """
+        reference = reference.strip().replace("\\", "/")
+        for name in _list_tails(reference, directories):
+            # An exact match in any directory has priority over another spelling.
+            if path := next(filter(self._exists, (directory / name for directory in directories)), None):
+                return path
+            if path := next(filter(None, (self.find_exact(name, directory) for directory in directories)), None):
+                return path
+        return None
+
+
+def _index_directory(directory: Path) -> dict[str, list[str]]:
+    """Return the names in `directory` by `fold_name`; none if it cannot be listed."""
+    index: dict[str, list[str]] = {}
+    try:
+        for path in directory.iterdir():
+            index.setdefault(fold_name(path.name), []).append(path.name)
+    except OSError, ValueError:
+        return {}
+    return index
+
+
+def _list_tails(reference: str, directories: Sequence[Path]) -> Iterator[str]:
+    """Yield `reference`, and then what remains of it without the directories of another machine or layout."""
+    yield reference
     if reference.startswith(("/", "../")) or reference[1:3] == ":/":
         parts = PureWindowsPath(reference).parts
-        references += ["/".join(parts[start:]) for start in range(max(1, len(parts) - 8), len(parts))]
-    if not reference.isascii():  # macOS decomposes accented letters in file names.
-        references += [unicodedata.normalize(form, name) for name in references for form in ("NFC", "NFD")]
-    paths = (directory / name for name in references for directory in directories)
-    return next((path for path in paths if exists(path)), None)
+        yield from ("/".join(parts[start:]) for start in range(max(1, len(parts) - _MAX_TAIL_LENGTH), len(parts)))
+        return
+    # Darknet and CVAT start each path with data/, and Roboflow with the name of the dataset's directory.
+    first, _, tail = reference.removeprefix("./").partition("/")
+    if tail and (first == "data" or any(first == directory.absolute().name for directory in directories)):
+        yield tail

@@ -4,13 +4,12 @@ import dataclasses
 from collections import Counter
 from pathlib import Path
 
-from haarvest.datasets.builder import normalize_label
 from haarvest.datasets.discovery import ReadOptions, read_path
-from haarvest.datasets.model import DEFAULT_LABEL, Dataset, Problem, raise_fatal_problems
+from haarvest.datasets.model import DEFAULT_LABEL, Dataset, Problem, normalize_label, raise_fatal_problems
 from haarvest.datasets.parsing import ParseError, translate_os_errors
-from haarvest.datasets.paths import Split
+from haarvest.datasets.splits import Split
 from haarvest.errors import ImageError, ParameterError
-from haarvest.files import PathLike
+from haarvest.files import PathLike, check_path
 
 
 def read_annotations(
@@ -20,7 +19,8 @@ def read_annotations(
 
     With `allow_detections`, a detector's output is read from a directory of images that has no other annotations.
     """
-    return _finish(_read_any(Path(path), ReadOptions(None, split, allow_detections=allow_detections)), strict)
+    check_path("path", path)
+    return _raise_if_strict(_read_any(Path(path), ReadOptions(None, split, allow_detections=allow_detections)), strict)
 
 
 def read_dataset(
@@ -43,8 +43,9 @@ def read_dataset(
     Raises:
         DatasetError: a problem is fatal. The message lists the other problems too.
     """
+    check_path("path", path)
     path = Path(path)
-    return _finish(select_class(_read_any(path, ReadOptions(label, split, window_size)), label, path), strict)
+    return _raise_if_strict(select_class(_read_any(path, ReadOptions(label, split, window_size)), label, path), strict)
 
 
 def select_class(dataset: Dataset, label: str | None, path: Path) -> Dataset:
@@ -76,9 +77,10 @@ def read_negatives(path: PathLike, label: str | None = None, *, strict: bool = T
     The result has no objects. In labelled images the boxes of class `label` become ignored regions; if there is no
     such class, all boxes do.
     """
+    check_path("path", path)
     path = Path(path)
     dataset = _read_any(path, ReadOptions(label, "train", is_crop=False))
-    return _finish(select_backgrounds(dataset, label, path), strict)
+    return _raise_if_strict(select_backgrounds(dataset, label, path), strict)
 
 
 def select_backgrounds(dataset: Dataset, label: str | None, path: Path) -> Dataset:
@@ -92,6 +94,15 @@ def select_backgrounds(dataset: Dataset, label: str | None, path: Path) -> Datas
     return dataset if images else _add_fatal_problem(dataset, path, "has no image in which all objects are marked")
 
 
+def report_training_images(dataset: Dataset, path: Path) -> Dataset:
+    """Return `dataset`, which is to be scored, with one problem that counts its images of the training split."""
+    count = sum(image.split == "train" for image in dataset)
+    message = f"{count:,} of the {len(dataset):,} images to score are in the training split"
+    if not count or any(problem.message == message for problem in dataset.problems):
+        return dataset
+    return dataclasses.replace(dataset, problems=[Problem(path, None, message), *dataset.problems])
+
+
 def _read_any(path: Path, options: ReadOptions) -> Dataset:
     if options.split not in ("train", "test", None):
         raise ParameterError(f"split={options.split!r} must be 'train', 'test' or None")
@@ -102,6 +113,8 @@ def _read_any(path: Path, options: ReadOptions) -> Dataset:
         return Dataset([], [error.problem])
     except ImageError as error:
         return Dataset([], [Problem(path, None, str(error), is_fatal=True)])
+    if options.split == "test":
+        dataset = report_training_images(dataset, path)
     return dataset if dataset.images else _add_fatal_problem(dataset, path, "has no usable images")
 
 
@@ -112,7 +125,7 @@ def _add_fatal_problem(dataset: Dataset, path: Path, message: str) -> Dataset:
     return dataclasses.replace(dataset, problems=[*dataset.problems, Problem(path, None, message, is_fatal=True)])
 
 
-def _finish(dataset: Dataset, strict: bool) -> Dataset:
+def _raise_if_strict(dataset: Dataset, strict: bool) -> Dataset:
     if strict:
         raise_fatal_problems(dataset.problems)
     return dataset

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from haarvest.boxes import Detections
+from haarvest.datasets.model import SplitName
 from haarvest.datasets.parsing import ParseError
 from haarvest.errors import OutputError
 
@@ -30,6 +31,7 @@ class AnnotatedImage(NamedTuple):
         rejected: (K, 4) boxes that are known not to be objects.
         difficult_rows: the indices of the boxes that are marked as `difficult`.
         is_crop: the image is one bare object.
+        split: the split that the image belongs to.
     """
 
     name: str
@@ -41,17 +43,18 @@ class AnnotatedImage(NamedTuple):
     rejected: NDArray[np.float32] | None = None
     difficult_rows: tuple[int, ...] = ()
     is_crop: bool = False
+    split: SplitName | None = None
 
 
-def compute_upright_boxes(image: AnnotatedImage) -> NDArray[np.float64]:
-    """Return the boxes to write, rounded to 0.01 px. A rotated box becomes the upright box that encloses it."""
-    xyxy, angles = image.detections.xyxy.astype(np.float64), image.detections.angle
+def compute_upright_boxes(detections: Detections, image_size: tuple[int, int]) -> NDArray[np.float64]:
+    """Return the boxes of `detections`. A rotated box becomes the upright box that encloses it, within the image."""
+    xyxy, angles = detections.xyxy.astype(np.float64), detections.angle
     if angles is not None:
         centers, radii = (xyxy[:, :2] + xyxy[:, 2:]) / 2, (xyxy[:, 2:] - xyxy[:, :2]) / 2
         radians = np.radians(angles.astype(np.float64))[:, None]
         radii = abs(np.cos(radians)) * radii + abs(np.sin(radians)) * radii[:, ::-1]
-        xyxy = np.hstack([centers - radii, centers + radii])
-    return xyxy.round(2)
+        xyxy = np.hstack([centers - radii, centers + radii]).clip(0, tuple(image_size) * 2)
+    return xyxy
 
 
 def _has_labelled_boxes(directory: Path, suffix: str, read_flags: FlagReader) -> bool:

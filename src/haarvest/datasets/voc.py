@@ -4,16 +4,17 @@ import contextlib
 import functools
 import math
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 lazy from lxml import etree
 
 from haarvest.datasets.builder import Annotation, DatasetBuilder
-from haarvest.datasets.model import DEFAULT_LABEL, Dataset
-from haarvest.datasets.parsing import Element, ParseError, is_true, parse_numbers, read_lines, read_xml
-from haarvest.datasets.paths import Split, find_file, find_image_directories, find_split_list
+from haarvest.datasets.model import DEFAULT_LABEL, Dataset, SplitName
+from haarvest.datasets.parsing import Element, ParseError, is_true, parse_numbers, read_xml
+from haarvest.datasets.paths import FileFinder, find_image_directories, find_paths, read_path_list
 from haarvest.datasets.records import AnnotatedImage, PathAssigner, compute_upright_boxes
+from haarvest.datasets.splits import Split, find_split_lists, select_members
 from haarvest.errors import OutputError
 from haarvest.files import replace_atomically
 from haarvest.imaging.files import IMAGE_SUFFIXES
@@ -23,42 +24,48 @@ _IGNORED_NAME = "__ignore__"
 _CORNER_TAGS = ("xmin", "ymin", "xmax", "ymax")
 
 
-def read_voc(paths: Sequence[Path]) -> Dataset:
-    """Read the VOC files at `paths`. An invalid file is reported and skipped."""
-    builder = DatasetBuilder()
+def read_voc(split_names: Mapping[Path, SplitName | None]) -> Dataset:
+    """Read the VOC files that are the keys of `split_names`. An invalid file is reported and skipped."""
+    builder, finder = DatasetBuilder(), FileFinder()
     index_images = functools.cache(_index_images)
-    for path in paths:
+    for path, split_name in split_names.items():
         with builder.skip_invalid():
             root = read_xml(path, "annotation")
-            image_path = _find_image(root, path, *index_images(path.parent))
+            image_path = _find_image(root, path, finder, *index_images(path.parent))
             size = root.find("size")
             texts = () if size is None else (size.findtext(tag, "").strip() or "0" for tag in ("width", "height"))
             stated_size = parse_numbers(texts, "<size>", path, None) or (0, 0)
             if entry := builder.add_image(image_path, path, None if size is None else size.sourceline, stated_size):
-                annotations = []
+                entry.split, annotations = split_name, []
                 for element in root.iterchildren("object"):
                     with builder.skip_invalid(entry):
                         annotations.append(_parse_object(element, path))
                 builder.add_annotations(entry, path, annotations)
-    return builder.build("voc", paths)
+    return builder.build("voc", list(split_names))
 
 
-def list_image_set(path: Path) -> list[Path]:
-    """Return the XML files of the image names in `path`, a file in ImageSets/Main."""
-    directory = path.resolve().parents[2] / "Annotations"
-    names = [line for _, line in read_lines(path)]
+def list_image_set(path: Path, root: Path) -> list[Path]:
+    """Return the XML files of the image names in `path`, a file in ImageSets/Main under `root`."""
+    finder = FileFinder()
+    directory = next(iter(find_paths(root, ["Annotations/"])), root / "Annotations")
+    names = [line for _, line in read_path_list(path)]
     # In a list for one class, such as cat_train.txt, a flag follows each name. A name such as "photo 1" has none.
     if "_" in path.stem and all(matches := [re.fullmatch(r"(.*\S)\s+(?:-1|0|1)", name) for name in names]):
         names = [match[1] for match in matches if match]
-    return [directory / f"{name}.xml" for name in names]
+    return [finder.find_exact(f"{name}.xml", directory) or directory / f"{name}.xml" for name in names]
 
 
-def select_image_sets(paths: list[Path], directory: Path, split: Split | None) -> list[Path]:
-    """Replace the XML files of each VOC root, which is `directory` or a subdirectory, by its image set for `split`."""
-    for root in [directory, *sorted(directory.glob("*/"))]:
-        if list_path := find_split_list(root / "ImageSets" / "Main", split):
-            paths = [path for path in paths if not path.is_relative_to(root)] + list_image_set(list_path)
-    return paths
+def select_image_sets(paths: list[Path], directory: Path, split: Split | None) -> dict[Path, SplitName | None]:
+    """Select the XML files of `split` by the image sets of each VOC root, at most two levels below `directory`."""
+    split_names: dict[Path, SplitName | None] = dict.fromkeys(paths)
+    for main in find_paths(directory, [f"{'*/' * depth}ImageSets/Main/" for depth in range(3)]):
+        root = main.parents[1]
+        members = {name: list_image_set(path, root) for name, path in find_split_lists(main).items()}
+        items = [path for path in split_names if path.is_relative_to(root)]
+        for path in items:
+            del split_names[path]
+        split_names |= select_members(items, members, split) if items else {}
+    return split_names
 
 
 def _index_images(directory: Path) -> tuple[list[Path], dict[str, list[Path]]]:
@@ -72,12 +79,14 @@ def _index_images(directory: Path) -> tuple[list[Path], dict[str, list[Path]]]:
     return directories, index
 
 
-def _find_image(root: Element, path: Path, directories: list[Path], index: dict[str, list[Path]]) -> Path:
+def _find_image(
+    root: Element, path: Path, finder: FileFinder, directories: list[Path], index: dict[str, list[Path]]
+) -> Path:
     """Prefer the image with the XML file's stem: `<filename>` is stale once both files are renamed."""
     name, stated_path = (root.findtext(tag, "").strip() for tag in ("filename", "path"))
     if candidates := index.get(path.stem):
         return next((candidate for candidate in candidates if candidate.name == name), candidates[0])
-    if image_path := find_file(stated_path, directories) or find_file(name, directories):
+    if image_path := finder.find_reference(stated_path, directories) or finder.find_reference(name, directories):
         return image_path
     raise ParseError.create(path, None, f"the image {name or path.stem} does not exist")
 
@@ -153,7 +162,8 @@ def _create_document(image: AnnotatedImage) -> Element:
         add_elements(root, path=image.path)
     add_elements(etree.SubElement(root, "size"), width=image.size[0], height=image.size[1], depth=3)
     difficult_rows = set(image.difficult_rows)
-    for row, (xyxy, detection) in enumerate(zip(compute_upright_boxes(image).tolist(), image.detections, strict=True)):
+    boxes = compute_upright_boxes(image.detections, image.size).round(2).tolist()
+    for row, (xyxy, detection) in enumerate(zip(boxes, image.detections, strict=True)):
         element = add_object(detection.label, xyxy, difficult=int(row in difficult_rows))
         if not math.isnan(detection.confidence):
             add_elements(element, confidence=round(detection.confidence, 6))

@@ -16,7 +16,7 @@ from haarvest.datasets.model import Dataset
 from haarvest.datasets.records import AnnotatedImage
 from haarvest.datasets.voc import check_voc_output, write_voc
 from haarvest.datasets.yolo import check_yolo_output, write_yolo
-from haarvest.errors import ParameterError
+from haarvest.errors import OutputError, ParameterError
 from haarvest.files import PathLike, check_directory_writable, open_atomically, refuse_overwriting_inputs
 
 type AnnotationFormat = Literal["coco", "yolo", "voc"]
@@ -64,22 +64,44 @@ def write_dataset(dataset: Dataset, output: PathLike, format: AnnotationFormat =
         raise ParameterError("dataset has images that are not files, so annotations cannot refer to them")
     images = [image for image in dataset if format == "coco" or image.is_complete or image.is_crop]
     paths = [image.path.absolute() for image in images if image.path]
-    root = Path(output).absolute().parent
-    if format != "coco" and paths:
-        root = Path(os.path.commonpath([path.parent for path in paths]))
+    names = (
+        [_compute_reference(path, Path(output).absolute().parent) for path in paths]
+        if format == "coco"
+        else _compute_names(paths, output)
+    )
     records = []
-    for image, path in zip(images, paths, strict=True):
+    for image, path, name in zip(images, paths, names, strict=True):
         confidence = np.full(len(image.xyxy), np.nan, np.float32)
         boxes = Detections(image.xyxy, confidence, np.array(image.labels, np.str_), keypoints=image.keypoints)
-        name = Path(os.path.relpath(path, root)).as_posix()
         stated_path = None if format == "coco" else path
         attributes = (image.ignored, image.is_complete, image.rejected, image.difficult_rows, image.is_crop)
-        records.append(AnnotatedImage(name, image.size, boxes, stated_path, *attributes))
+        records.append(AnnotatedImage(name, image.size, boxes, stated_path, *attributes, image.split))
     if format == "yolo" or format == "voc":
         check_annotation_output(format, output, (record.name for record in records))
     write_annotations(format, output, records)
     if losses := ", ".join(f"{name} ({count:,})" for name, count in _count_losses(dataset, format).items()):
         warnings.warn(f"{output}: the {format} format cannot hold {losses}; the coco format can", stacklevel=2)
+
+
+def _compute_reference(path: Path, directory: Path) -> str:
+    """Return `path` relative to `directory`, or absolute if they are on different Windows drives."""
+    try:
+        name = os.path.relpath(path, directory)
+        if name.startswith(os.pardir):  # The parent of a symbolic link is that of its target.
+            name = os.path.relpath(path.parent.resolve() / path.name, directory.resolve())
+    except ValueError:
+        return path.as_posix()
+    return Path(name).as_posix()
+
+
+def _compute_names(paths: list[Path], output: PathLike) -> list[str]:
+    """Return `paths` relative to their deepest common directory."""
+    try:
+        root = os.path.commonpath([path.parent for path in paths]) if paths else ""
+        return [Path(os.path.relpath(path, root)).as_posix() for path in paths]
+    except ValueError as error:
+        message = "the images are on different drives, so they have no common directory. Use the coco format"
+        raise OutputError(f"cannot write {output}: {message}") from error
 
 
 def _count_losses(dataset: Dataset, format: AnnotationFormat) -> Counter[str]:
@@ -95,4 +117,6 @@ def _count_losses(dataset: Dataset, format: AnnotationFormat) -> Counter[str]:
             counts["difficult flags"] += len(image.difficult_rows)
             is_outside = (image.xyxy < 0) | (image.xyxy > image.size * 2)
             counts["parts of boxes outside the image"] += int(is_outside.any(axis=1).sum())
+    if format != "coco" and len({image.split for image in dataset}) > 1:
+        counts["assignments to splits"] = sum(image.split is not None for image in dataset)
     return +counts

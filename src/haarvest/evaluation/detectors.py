@@ -3,7 +3,7 @@
 import dataclasses
 import time
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple, Unpack
@@ -13,13 +13,14 @@ from numpy.typing import NDArray
 
 from haarvest.boxes import Detections
 from haarvest.cascade.model import Cascade
-from haarvest.datasets.model import Dataset, Problem, format_problems, raise_fatal_problems
-from haarvest.datasets.reading import read_annotations, select_class
+from haarvest.datasets.model import Dataset, Problem, format_problems, normalize_label, raise_fatal_problems
+from haarvest.datasets.reading import read_annotations, report_training_images, select_class
 from haarvest.detection.detector import Detector
 from haarvest.detection.executors import map_batch
 from haarvest.errors import DatasetError, HaarvestError, ParameterError
 from haarvest.evaluation.scoring import Evaluation, ScoringOptions, score_detections
-from haarvest.files import PathLike
+from haarvest.evaluation.size_limits import find_size_exclusions
+from haarvest.files import PathLike, check_path
 from haarvest.imaging.files import convert_to_array
 
 _MAX_WARM_UP_COUNT = 8
@@ -55,25 +56,34 @@ class _Task:
         return _Measurement(detections, time.thread_time() - start)
 
 
-def read_ground_truth(source: PathLike | Dataset, label: str | None, detectors: Iterable[Detector]) -> Dataset:
-    """Return one class of `source`, from its validation or test split. `label` defaults to the models' label."""
-    path = Path("dataset" if isinstance(source, Dataset) else source)
-    dataset = (
-        source
-        if isinstance(source, Dataset)
-        else read_annotations(path, split="test", strict=False, allow_detections=False)
-    )
-    model_labels = {detector.cascade.label for detector in detectors}
-    if label is None and len(model_labels) == 1 and model_labels <= set(dataset.labels):
-        label = model_labels.pop()
-    dataset = select_class(dataset, label, path)
-    raise_fatal_problems(dataset.problems)
-    if any(image.is_crop for image in dataset):
+def check_scoring_options(**scoring_options: Unpack[ScoringOptions]) -> None:
+    """Raise the error that `score_detections` would raise for an option after the run."""
+    score_detections(Dataset([]), [], **scoring_options)
+
+
+def read_ground_truth(source: PathLike | Dataset, label: str | None, detectors: Iterable[Detector]) -> list[Dataset]:
+    """Return for each detector one class of `source`, from its validation or test split.
+
+    `label` defaults to the model's label if `source` has that class, and otherwise to the only class.
+    """
+    if isinstance(source, Dataset):
+        path = Path("dataset")
+        dataset = report_training_images(source, path)
+    else:
+        check_path("dataset", source)
+        path = Path(source)
+        dataset = read_annotations(path, split="test", strict=False, allow_detections=False)
+    names, truths = dataset.labels, []
+    for detector in detectors:
+        model_label = normalize_label(detector.cascade.label)
+        truths.append(select_class(dataset, model_label if label is None and model_label in names else label, path))
+        raise_fatal_problems(truths[-1].problems)
+    if any(image.is_crop for truth in truths for image in truth):
         raise DatasetError(
             f"{path} has images without boxes, which are read as crops. Evaluation needs "
             "whole images with annotations; Detector.score_windows classifies crops"
         )
-    return dataset
+    return truths
 
 
 def compare_detectors(
@@ -89,30 +99,49 @@ def compare_detectors(
 
     `track_progress` wraps an iterable with one item per finished image, as `tqdm` does.
     """
-    score_detections(Dataset([]), [], **scoring_options)  # Refuses an invalid option before the run.
+    check_scoring_options(**scoring_options)
     if not detectors or not all(isinstance(detector, Detector) for detector in detectors.values()):
         raise ParameterError(f"detectors={detectors!r} must map one or more names to haarvest.Detector objects")
-    truth = read_ground_truth(dataset, label, detectors.values())
-    sources = (image.path.absolute() if image.path and image.pixels is None else image.read_pixels() for image in truth)
+    truths = read_ground_truth(dataset, label, detectors.values())
+    return run_evaluations(detectors, truths, scheduler, track_progress, **scoring_options)
+
+
+def run_evaluations(
+    detectors: Mapping[str, Detector],
+    truths: Sequence[Dataset],
+    scheduler: str | None,
+    track_progress: Callable[[Iterable[Any]], Iterable[Any]],
+    **scoring_options: Unpack[ScoringOptions],
+) -> list[Evaluation]:
+    """Score each detector on its entry of `truths`, the result of `read_ground_truth`."""
+    images = truths[0].images
+    sources = (each.path.absolute() if each.path and each.pixels is None else each.read_pixels() for each in images)
     threads = next(iter(detectors.values())).options.threads
     with closing(map_batch(_Task(detectors.values()), sources, threads=threads, scheduler=scheduler)) as results:
-        pairs = list(zip(truth, track_progress(results), strict=True))
-    measured = [(image, result) for image, result in pairs if not isinstance(result, str)]
+        pairs = list(zip(images, track_progress(results), strict=True))
+    measured = {row: result for row, (_, result) in enumerate(pairs) if not isinstance(result, str)}
     failures = [
         Problem(image.path or Path("dataset"), None, f"skipped: {result}", is_fatal=not measured)
         for image, result in pairs
         if isinstance(result, str)
     ]
     raise_fatal_problems(failures)
-    truth = dataclasses.replace(truth, images=[image for image, _ in measured], problems=[*truth.problems, *failures])
     evaluations = []
-    for index, (name, detector) in enumerate(detectors.items()):
-        found = [result[index].detections for _, result in measured]
-        evaluation = score_detections(truth, found, min_confidence=detector.options.min_confidence, **scoring_options)
-        seconds = sum(result[index].seconds for _, result in measured) / len(measured)
-        neighbors = detector.options.min_neighbors
+    for index, ((name, detector), truth) in enumerate(zip(detectors.items(), truths, strict=True)):
+        scored = dataclasses.replace(
+            truth, images=[truth.images[row] for row in measured], problems=[*truth.problems, *failures]
+        )
+        found = [result[index].detections for result in measured.values()]
+        evaluation = score_detections(scored, found, min_confidence=detector.options.min_confidence, **scoring_options)
+        is_missed = np.isinf(evaluation.object_confidence)
         evaluations.append(
-            dataclasses.replace(evaluation, name=name, seconds_per_image=seconds, min_neighbors=neighbors)
+            dataclasses.replace(
+                evaluation,
+                name=name,
+                seconds_per_image=sum(result[index].seconds for result in measured.values()) / len(measured),
+                min_neighbors=detector.options.min_neighbors,
+                size_exclusions=find_size_exclusions(detector, evaluation.object_xyxy, is_missed),
+            )
         )
     return evaluations
 
@@ -128,12 +157,13 @@ def evaluate_detector(
     """Measure the accuracy and the speed of `detector`.
 
     Precision and recall are at the detector's `min_confidence`; the other metrics use every candidate. Skipped
-    images and boxes cause one warning, and are listed in `Evaluation.problems`.
+    images and boxes cause one warning, and are listed in `Evaluation.problems`. Objects that are missed
+    beyond `min_size` or `max_size` cause another, and are counted in `Evaluation.size_exclusions`.
 
     Args:
         detector: the detector, or a model for one. Its `threads` option sets how many images are processed at once.
         dataset: labelled images in any supported format. If it has splits, the validation or test split is used.
-        label: the class to find. By default it is the only class, or the one with the model's label.
+        label: the class to find. By default it is the one with the model's label, or else the only class.
         scheduler: the address of a Dask scheduler whose workers see the same paths.
         **scoring_options: `false_positive_counts`, `min_iou` and `align_boxes`, as in `score_detections`.
     """
@@ -141,5 +171,7 @@ def evaluate_detector(
     detectors = {detector.cascade.label: detector}
     (evaluation,) = compare_detectors(detectors, dataset, label=label, scheduler=scheduler, **scoring_options)
     if evaluation.problems:
-        warnings.warn(f"some input was skipped:\n{format_problems(evaluation.problems, limit=5)}", stacklevel=2)
+        warnings.warn(f"the input has problems:\n{format_problems(evaluation.problems, limit=5)}", stacklevel=2)
+    for exclusion in evaluation.size_exclusions:
+        warnings.warn(exclusion.describe(), stacklevel=2)
     return evaluation

@@ -124,7 +124,7 @@ def inspect_model(model: PathLike | Cascade, image: ImageLike | None = None, **d
 
     With `image`, also scan it with `detector_options`, which are those of `Detector` except `rotations`.
     """
-    cascade = model if isinstance(model, Cascade) else Cascade.load(model)
+    cascade = Detector(model).cascade
     if detector_options.get("rotations") is not None:
         raise ParameterError("rotations cannot be inspected: the stages are traced on the upright image")
     if detector_options and image is None:

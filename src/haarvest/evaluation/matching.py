@@ -1,12 +1,20 @@
 """Assignment of detections to objects, and the alignment of a detector's box convention to the labels'."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from haarvest.boxes import Boxes, compute_area, compute_intersection, compute_iou, convert_to_xywh, convert_to_xyxy
+from haarvest.boxes import (
+    Boxes,
+    compute_area,
+    compute_intersection,
+    compute_iou,
+    convert_to_xywh,
+    convert_to_xyxy,
+    find_overlaps,
+)
 from haarvest.datasets.model import LabelledImage
 
 # The outcome of a detection is the index of its object, or one of these.
@@ -15,7 +23,6 @@ IGNORED = -2
 
 _ALIGNMENT_IOU = 0.3
 _IGNORED_FRACTION = 0.5
-_MAX_DENSE_PAIR_COUNT = 10_000
 
 
 class Alignment(NamedTuple):
@@ -40,28 +47,6 @@ def restore_decimals(xyxy: NDArray[np.float32]) -> Boxes:
     return convert_to_xyxy(convert_to_xywh(xyxy.astype(np.float64)).round(3))
 
 
-def _find_overlaps(
-    first: Boxes, second: Boxes, measure: Callable[[Boxes, Boxes], Boxes]
-) -> tuple[NDArray[np.intp], NDArray[np.intp], Boxes]:
-    """Return the rows, columns and values of the positive entries of `measure(first, second)`, in any order.
-
-    Many boxes are halved by position until few pairs remain, so that boxes far apart are never compared.
-    """
-    if len(first) * len(second) <= _MAX_DENSE_PAIR_COUNT or len(first) == 1:
-        values = measure(first, second)
-        rows, columns = np.nonzero(values > 0)
-        return rows, columns, values[rows, columns]
-    parts = []
-    for half in np.array_split(np.argsort(first[:, np.ptp(first[:, :2], axis=0).argmax()]), 2):
-        boxes = first[half]
-        is_apart = (second[:, 2:] < boxes[:, :2].min(axis=0)) | (second[:, :2] > boxes[:, 2:].max(axis=0))
-        nearby = np.flatnonzero(~is_apart.any(axis=1))
-        rows, columns, values = _find_overlaps(boxes, second[nearby], measure)
-        parts.append((half[rows], nearby[columns], values))
-    rows, columns, values = map(np.concatenate, zip(*parts, strict=True))
-    return rows, columns, values
-
-
 def fit_alignment(pairs: Iterable[tuple[Boxes, Boxes]]) -> Alignment:
     """Return the median alignment from each object's most confident overlapping detection to the object.
 
@@ -69,7 +54,7 @@ def fit_alignment(pairs: Iterable[tuple[Boxes, Boxes]]) -> Alignment:
     """
     rows = []
     for objects, detected in pairs:
-        object_indices, detection_indices, iou = _find_overlaps(objects, detected, compute_iou)
+        object_indices, detection_indices, iou = find_overlaps(objects, detected, compute_iou)
         order = np.argsort(detection_indices)
         order = order[iou[order] > _ALIGNMENT_IOU]
         object_indices, first = np.unique(object_indices[order], return_index=True)
@@ -89,15 +74,15 @@ def match_detections(xyxy: Boxes, image: LabelledImage, min_iou: float = 0.5) ->
     false positive, unless more than half of it lies in one ignored region. In an image that is not complete, only
     a box on a rejected box or on an already matched object is a false positive.
     """
-    rows, objects, iou = _find_overlaps(xyxy, restore_decimals(image.xyxy), compute_iou)
+    rows, objects, iou = find_overlaps(xyxy, restore_decimals(image.xyxy), compute_iou)
     order = np.lexsort((objects, -iou, rows))
     order = order[iou[order] >= min_iou]
     outcomes = np.full(len(xyxy), FALSE_POSITIVE if image.is_complete else IGNORED)
     if not image.is_complete:
-        rejected_rows, _, rejected_iou = _find_overlaps(xyxy, image.rejected, compute_iou)
+        rejected_rows, _, rejected_iou = find_overlaps(xyxy, image.rejected, compute_iou)
         outcomes[rows[order]] = outcomes[rejected_rows[rejected_iou >= min_iou]] = FALSE_POSITIVE
     if len(image.ignored):
-        covered_rows, _, areas = _find_overlaps(xyxy, restore_decimals(image.ignored), compute_intersection)
+        covered_rows, _, areas = find_overlaps(xyxy, restore_decimals(image.ignored), compute_intersection)
         outcomes[covered_rows[areas > _IGNORED_FRACTION * compute_area(xyxy)[covered_rows]]] = IGNORED
     matched_objects = set()
     for row, object_index in zip(rows[order].tolist(), objects[order].tolist(), strict=True):

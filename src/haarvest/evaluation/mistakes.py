@@ -37,11 +37,7 @@ def find_worst_misses(evaluation: Evaluation, count: int) -> list[Mistake]:
     """Return up to `count` objects that are missed at `min_confidence`: least confident first, then largest."""
     images = evaluation.dataset.images
     starts = np.cumsum([0, *(len(image.xyxy) for image in images)])
-    boxes = np.concatenate([np.empty((0, 4)), *(image.xyxy for image in images)])
-    is_match = evaluation.object_indices >= 0
-    confidence = np.full(len(boxes), -np.inf, np.float32)
-    matched_rows = (starts[evaluation.image_indices] + evaluation.object_indices)[is_match]
-    confidence[matched_rows] = evaluation.confidence[is_match]
+    boxes, confidence = evaluation.object_xyxy, evaluation.object_confidence
     order = np.lexsort((-compute_area(boxes), confidence))
     mistakes = []
     for row in order[confidence[order] < np.float32(evaluation.min_confidence)][:count]:

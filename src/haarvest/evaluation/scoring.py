@@ -11,9 +11,11 @@ from numpy.typing import NDArray
 
 from haarvest.boxes import Detections
 from haarvest.datasets.model import Dataset, Problem
+from haarvest.datasets.records import compute_upright_boxes
 from haarvest.errors import ParameterError
 from haarvest.evaluation.curves import Curve
 from haarvest.evaluation.matching import IGNORED, Alignment, fit_alignment, match_detections, restore_decimals
+lazy from haarvest.evaluation.size_limits import SizeExclusion
 
 DEFAULT_FALSE_POSITIVE_COUNTS = (0, 5, 10, 50, 100)
 _RESAMPLE_COUNT = 1000
@@ -35,7 +37,7 @@ class Evaluation:
 
     Attributes:
         dataset: the ground truth, with its difficult objects as ignored regions.
-        xyxy: the boxes, after alignment.
+        xyxy: the upright boxes, after alignment.
         confidence: their confidences.
         image_indices: the index in `dataset` of each detection's image.
         object_indices: the index of the matched box in that image, or -1 for a false positive.
@@ -46,6 +48,7 @@ class Evaluation:
         name: the model's name.
         seconds_per_image: the mean detection time without decoding, if it was measured.
         min_neighbors: the detector's option, if a detector was run. It applies to every metric.
+        size_exclusions: the detector's size limits beyond which objects were missed.
     """
 
     dataset: Dataset
@@ -60,6 +63,7 @@ class Evaluation:
     name: str = "detector"
     seconds_per_image: float | None = None
     min_neighbors: int | None = None
+    size_exclusions: tuple[SizeExclusion, ...] = ()
 
     @functools.cached_property
     def curve(self) -> Curve:
@@ -70,6 +74,20 @@ class Evaluation:
     def metrics(self) -> dict[str, float]:
         """`precision`, `recall`, `average_precision`, and `recall_at_N` for each of `false_positive_counts`."""
         return self._compute_metrics(self.curve)
+
+    @functools.cached_property
+    def object_xyxy(self) -> NDArray[np.float64]:
+        """The boxes of all objects, in the order of `dataset`."""
+        return np.concatenate([np.empty((0, 4)), *(image.xyxy for image in self.dataset)])
+
+    @functools.cached_property
+    def object_confidence(self) -> NDArray[np.float32]:
+        """For each row of `object_xyxy`, the confidence of its detection, or -inf if it has none."""
+        starts = np.cumsum([0, *(len(image.xyxy) for image in self.dataset)])
+        is_match = self.object_indices >= 0
+        confidence = np.full(starts[-1], -np.inf, np.float32)
+        confidence[(starts[self.image_indices] + self.object_indices)[is_match]] = self.confidence[is_match]
+        return confidence
 
     @property
     def precision(self) -> float:
@@ -93,7 +111,7 @@ class Evaluation:
 
     @property
     def problems(self) -> list[Problem]:
-        """The images and boxes of the ground truth that were skipped."""
+        """The defects of the ground truth, such as skipped images and boxes."""
         return [problem for problem in self.dataset.problems if not problem.is_minor]
 
     def compute_recall_at(self, false_positive_count: int) -> float:
@@ -136,6 +154,8 @@ class Evaluation:
             **{f"threshold_at_{count}": self.compute_threshold_at(count) for count in self.false_positive_counts},
             "intervals": self.intervals,
             "seconds_per_image": self.seconds_per_image,
+            "label": ", ".join(self.dataset.labels),
+            "size_exclusions": [exclusion._asdict() for exclusion in self.size_exclusions],
         }
 
     def _resample_curves(self) -> Iterator[Curve]:
@@ -188,6 +208,8 @@ def score_detections(
 ) -> Evaluation:
     """Score `detections`, one per image of `dataset` and in its order. Labels are not compared.
 
+    A rotated detection is matched as the upright box that encloses it.
+
     Args:
         dataset: the ground truth of one class.
         detections: every candidate; confidences can be any finite scores.
@@ -205,7 +227,9 @@ def score_detections(
     confidence = np.concatenate([np.empty(0), *(found.confidence for found in ranked)], dtype=np.float32)
     if not np.isfinite(confidence).all():
         raise ParameterError("detections has a confidence that is not finite")
-    boxes: list[NDArray[Any]] = [found.xyxy.astype(np.float64) for found in ranked]
+    boxes: list[NDArray[Any]] = [
+        compute_upright_boxes(found, image.size) for found, image in zip(ranked, dataset, strict=True)
+    ]
     alignment = None
     if align_boxes:
         alignment = fit_alignment(zip((restore_decimals(image.xyxy) for image in dataset), boxes, strict=True))

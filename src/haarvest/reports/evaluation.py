@@ -36,7 +36,11 @@ def _format_rate(evaluation: Evaluation, name: str) -> Cell:
 
 def tabulate_metrics(evaluations: Sequence[Evaluation]) -> dict[str, list[Cell]]:
     """Return the rows of the table by title, with one cell per evaluation."""
-    rows = {"Confidence threshold": [Cell(f"{each.min_confidence:g}") for each in evaluations]}
+    rows = {}
+    if len({tuple(each.dataset.labels) for each in evaluations}) > 1:
+        rows["Class"] = [Cell(", ".join(each.dataset.labels)) for each in evaluations]
+        rows["Objects"] = [Cell(f"{each.dataset.object_count:,}") for each in evaluations]
+    rows["Confidence threshold"] = [Cell(f"{each.min_confidence:g}") for each in evaluations]
     if any(each.min_neighbors for each in evaluations):
         rows["Neighbor threshold"] = [Cell(str(each.min_neighbors or "-")) for each in evaluations]
     rows |= {
@@ -56,14 +60,18 @@ def tabulate_metrics(evaluations: Sequence[Evaluation]) -> dict[str, list[Cell]]
     return rows
 
 
-def describe_protocol(evaluation: Evaluation) -> str:
+def describe_protocol(evaluations: Sequence[Evaluation]) -> str:
     """Return one line about the data and the matching rule."""
-    dataset = evaluation.dataset
-    alignment = "" if evaluation.alignment is None else ", after box alignment"
-    return (
-        f"Images: {len(dataset):,}. Objects: {dataset.object_count:,} ({', '.join(dataset.labels)}). "
-        f"A match needs IoU >= {evaluation.min_iou:g}{alignment}."
-    )
+    counts = {", ".join(each.dataset.labels): each.dataset.object_count for each in evaluations}
+    objects = ", ".join(f"{count:,} ({label})" for label, count in counts.items())
+    first = evaluations[0]
+    alignment = "" if first.alignment is None else ", after box alignment"
+    return f"Images: {len(first.dataset):,}. Objects: {objects}. A match needs IoU >= {first.min_iou:g}{alignment}."
+
+
+def format_input_problems(evaluations: Sequence[Evaluation]) -> str:
+    """Return the distinct problems of `evaluations`, one per line."""
+    return format_problems(list(dict.fromkeys(problem for each in evaluations for problem in each.problems)))
 
 
 def _plot_curves(evaluations: Sequence[Evaluation], *, by_false_positives: bool) -> str:
@@ -127,13 +135,13 @@ def _describe_mistakes(evaluation: Evaluation) -> dict[str, Any]:
 
 
 def write_evaluation_report(evaluations: Sequence[Evaluation], path: PathLike, title: str = "Evaluation") -> None:
-    """Write one self-contained HTML page for `evaluations`, which share a dataset and options."""
+    """Write one self-contained HTML page for `evaluations`, which share their images and options."""
     write_page(
         path,
         "evaluation.html",
         title=title,
-        protocol=describe_protocol(evaluations[0]),
-        problems=format_problems(evaluations[0].problems),
+        protocol=describe_protocol(evaluations),
+        problems=format_input_problems(evaluations),
         rows=tabulate_metrics(evaluations),
         recall_plot=_plot_curves(evaluations, by_false_positives=True),
         precision_plot=_plot_curves(evaluations, by_false_positives=False),
