@@ -82,4 +82,5 @@ def open_page(browser):
 
     with browser.new_context(viewport={"width": 1200, "height": 760}) as context:
         yield open_url
-    assert not errors
+    # A page can outlive its server.
+    assert not [error for error in errors if "server does not respond" not in error.message]

@@ -101,6 +101,7 @@ def test_edits_are_saved_once_a_full_file_system_has_space(open_page, photo_dire
 def test_tab_of_a_killed_server_saves_to_the_restarted_one(open_page, photo_directory):
     with run_studio_process(photo_directory) as client:
         page = open_page(client.url)
+    expect(page.locator("#notice")).to_contain_text("does not respond")
     draw_unsaved_boxes(page, "does not respond")
     (photo_directory / "garden_001.jpg").copy(photo_directory / "a.jpg")  # This changes every index.
     with serve_directory(photo_directory):
@@ -112,6 +113,7 @@ def test_tab_of_a_killed_server_saves_to_the_restarted_one(open_page, photo_dire
 def test_downloaded_edits_can_be_saved_on_another_port(open_page, photo_directory, tmp_path):
     with serve_directory(photo_directory) as client:
         page = open_page(client.url)
+    expect(page.locator("#notice")).to_contain_text("does not respond")
     draw_unsaved_boxes(page, "does not respond")
     with page.expect_download() as download:
         page.get_by_role("button", name="Download edits").click()

@@ -90,8 +90,9 @@ def _encode_labels(labels_by_name: LabelsByName, label: str) -> bytes:
     document = _Document(_Info("haarvest studio", FORMAT_VERSION), (_Category(1, label),), [], [])
     for image_id, (name, labels) in enumerate(labels_by_name.items(), 1):
         rejected = tuple(_convert_to_bbox(box) for box in labels.boxes if box.kind == "rejected")
-        fields = labels.is_complete, rejected, labels.orientation, labels.split, labels.is_imported
-        document.images.append(_Image(image_id, _IMAGE_PREFIX + name, *labels.size, *fields))
+        image = _Image(image_id, _IMAGE_PREFIX + name, labels.size[0], labels.size[1], labels.is_complete, rejected)
+        image.orientation, image.split, image.is_imported = labels.orientation, labels.split, labels.is_imported
+        document.images.append(image)
         for box in labels.boxes:
             if box.kind != "rejected":
                 document.annotations.append(_create_annotation(len(document.annotations) + 1, image_id, box))

@@ -1,7 +1,7 @@
 // The header and the banners: totals, save state and training progress.
 
 import { sendRequest } from "./api.js";
-import { formatCount, getElement, showNotice } from "./dom.js";
+import { clearError, formatCount, getElement, showNotice } from "./dom.js";
 import { addSingleClickListener } from "./exposure.js";
 import { downloadUnsavedEdits } from "./recovery.js";
 import { addListener, canUndo, hasUnsavedEdits, refreshStatus, saveEdits, state } from "./store.js";
@@ -22,8 +22,9 @@ function renderSaveState() {
   element.textContent = state.saveError ? "Not saved" : hasUnsavedEdits() ? "Saving…" : "Saved";
   element.title = state.status.labels_path;
   element.classList.toggle("error", Boolean(state.saveError));
+  if (state.saveError && getElement("save-error").hidden) clearError(); // This banner gives the reason instead.
   getElement("save-error").hidden = !state.saveError;
-  getElement("save-error-text").textContent = `Your latest changes are not saved yet. This tab retries each second, also after a restart of the studio.\n${state.saveError}`;
+  getElement("save-error-text").textContent = `Your latest changes are not saved yet. This tab retries each second, also after a restart of the studio.\nReason: ${state.saveError}`;
   for (const button of document.querySelectorAll(".undo")) button.disabled = !canUndo();
 }
 

@@ -102,7 +102,7 @@ export function createReviewView(openImage) {
     for (const id of ["accept-rest", "reject-rest"]) getElement(id).disabled = !isRestSeen;
     const isOutdated = state.status.proposal_round && pageRound !== state.status.proposal_round;
     getElement("next-page").hidden = !cards.length || isLoading || (!isOutdated && undecided.length > 0);
-    getElement("next-page").firstChild.textContent = isOutdated ? `Show proposals of round ${state.status.proposal_round}` : "Next page";
+    getElement("next-page").firstChild.textContent = isOutdated ? `Review round ${state.status.proposal_round}` : "Next page";
   }
 
   function showCards(newCards) {
