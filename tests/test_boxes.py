@@ -32,3 +32,15 @@ def test_concatenation_fills_missing_arrays():
 def test_arrays_must_be_parallel():
     with pytest.raises(ParameterError, match="confidence has 1 rows"):
         dataclasses.replace(DETECTIONS, confidence=np.float32([1]))
+
+
+def test_lists_become_arrays():
+    detections = Detections([[1, 2, 3, 4]], [1], ["a"], track_id=[7])
+    assert (detections.xyxy.dtype, detections[0].xywh.tolist()) == (np.float32, [[1, 2, 2, 2]])
+    assert next(iter(detections)).track_id == 7
+    assert Detections([], [], []).xyxy.shape == (0, 4)
+    for xyxy in ([1, 2, 3, 4], None, "box"):
+        with pytest.raises(ParameterError, match="xyxy must be"):
+            Detections(xyxy, [1], ["a"])
+    with pytest.raises(ParameterError, match="parts must be Detections"):
+        Detections.concatenate(list(detections))

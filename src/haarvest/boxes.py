@@ -66,6 +66,16 @@ def convert_to_xyxy[T: np.generic](xywh: NDArray[T]) -> NDArray[T]:
     return np.concatenate([xywh[..., :2], np.add(xywh[..., :2], xywh[..., 2:])], axis=-1)
 
 
+def _convert_field(name: str, value: ArrayLike) -> NDArray[Any]:
+    """Return a sequence as the array of the `Detections` field `name`."""
+    dtypes = {"label": np.str_, "track_id": np.int64, "is_detected": np.bool_}
+    try:
+        array: NDArray[Any] = np.asarray(value, dtypes.get(name, np.float32))
+        return array.reshape(len(array), 4) if name == "xyxy" else array[:]
+    except (TypeError, ValueError, IndexError) as error:
+        raise ParameterError(f"{name} must be an array or a list with one row per object: {error}") from error
+
+
 class Detection(NamedTuple):
     """One row of `Detections`, as Python values."""
 
@@ -101,10 +111,13 @@ class Detections:
     is_detected: NDArray[np.bool_] | None = None
 
     def __post_init__(self) -> None:
-        row_count = len(self.xyxy)
         for name, array in vars(self).items():
-            if array is not None and len(array) != row_count:
-                raise ParameterError(f"{name} has {len(array)} rows, but xyxy has {row_count}")
+            if array is None and name not in ("xyxy", "confidence", "label"):
+                continue
+            if not isinstance(array, np.ndarray):
+                object.__setattr__(self, name, array := _convert_field(name, array))
+            if len(array) != len(self.xyxy):
+                raise ParameterError(f"{name} has {len(array)} rows, but xyxy has {len(self.xyxy)}")
 
     @classmethod
     @functools.cache
@@ -115,6 +128,8 @@ class Detections:
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
         """Join `parts` in order. Where a part lacks an optional array, keypoints are NaN and other values are 0."""
+        if not all(isinstance(part, Detections) for part in parts):
+            raise ParameterError("parts must be Detections; select rows by indexing, since iteration gives tuples")
         arrays = [part._get_arrays() for part in parts]
         joined: dict[str, Any] = {}
         for name, example in {name: array for part in arrays for name, array in part.items()}.items():

@@ -11,9 +11,18 @@ from haarvest.cli.train import _show_progress
 from haarvest.training.options import describe_options
 from haarvest.training.progress import Progress
 from tests.cli.commands import COMMAND, run_command
-from tests.training.badges import QUICK_FLAGS, create_backgrounds, create_crops, write_images, write_scenes
+from tests.training.badges import (
+    QUICK_FLAGS,
+    QUICK_OPTIONS,
+    create_backgrounds,
+    create_crops,
+    format_flags,
+    write_images,
+    write_scenes,
+)
 
-SLOWER_FLAGS = [*QUICK_FLAGS, "--positive-count=1500", "--negative-count=1500", "--threads=1"]
+SLOWER_OPTIONS = QUICK_OPTIONS | {"positive_count": 1500, "negative_count": 1500}
+SLOWER_FLAGS = format_flags(SLOWER_OPTIONS | {"threads": 1})
 
 
 @pytest.fixture(scope="module")
@@ -74,7 +83,10 @@ def test_killed_runs_resume_to_same_file(labels_path, tmp_path, name):
         with start_training(labels_path, output) as process:
             time.sleep(rng.uniform(0.01, 0.05))
             process.kill()
-    assert run_command("train", labels_path, "--output", output, *SLOWER_FLAGS, "--threads=2").status == 0
+    assert (
+        run_command("train", labels_path, "--output", output, *format_flags(SLOWER_OPTIONS | {"threads": 2})).status
+        == 0
+    )
     assert output.read_bytes() == expected.read_bytes()
     assert not output.with_name(f"{name}.checkpoint").exists()
 

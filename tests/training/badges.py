@@ -17,7 +17,13 @@ QUICK_OPTIONS = {
     "mining_pixel_count": 400_000,
     "weak_count": 96,
 }
-QUICK_FLAGS = [f"--{name.replace('_', '-')}={value}" for name, value in QUICK_OPTIONS.items()]
+
+
+def format_flags(options):
+    return [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
+
+
+QUICK_FLAGS = format_flags(QUICK_OPTIONS)
 
 
 def draw_background(rng, size=(112, 96)):

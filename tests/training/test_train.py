@@ -12,6 +12,8 @@ from haarvest import Cascade, Dataset, Detector, train_cascade
 from haarvest.cascade.json_format import encode_json
 from haarvest.datasets import LabelledImage
 from haarvest.errors import DatasetError, OutputError, ParameterError
+from haarvest.training.classic.settings import derive_geometry
+from haarvest.training.options import TrainingOptions
 from haarvest.training.progress import TrainingInterrupted
 from tests.training.badges import (
     QUICK_OPTIONS,
@@ -233,3 +235,19 @@ def test_full_disk_loses_nothing(tmp_path, monkeypatch):
     assert "training continues without this checkpoint" in log.messages
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == contents
     assert encode_json(train_quickly(output=output)) == encode_json(train_quickly())
+
+
+def test_rejected_box_on_an_object_is_not_a_negative():
+    scenes = create_scenes(12)
+    marked = Dataset([dataclasses.replace(image, rejected=image.xyxy + 2) for image in scenes])
+    expected, actual = (encode_json(train_cascade(dataset, **QUICK_OPTIONS)) for dataset in (scenes, marked))
+    assert actual == expected
+
+
+def test_opencv_window_is_half_the_smallest_marked_object():
+    def derive_window(side, **arguments):
+        image = LabelledImage.create(np.zeros((side, side), np.uint8), **arguments)
+        return derive_geometry(Dataset([image]), TrainingOptions()).window_size
+
+    assert [derive_window(99, xyxy=[[0, 0, side, side]])[0] for side in (24, 40, 90)] == [16, 20, 24]
+    assert derive_window(24, is_crop=True) == (24, 24)

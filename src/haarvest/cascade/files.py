@@ -9,7 +9,7 @@ lazy import zlib
 from haarvest.cascade.model import MAX_LABEL_LENGTH, Cascade
 from haarvest.cascade.validation import MAX_MODEL_BYTES
 from haarvest.errors import ModelError, ParameterError
-from haarvest.files import PathLike, write_atomically
+from haarvest.files import PathLike, check_path, write_atomically
 lazy from haarvest.cascade.json_format import decode_json, encode_json
 lazy from haarvest.cascade.xml_reader import decode_xml
 lazy from haarvest.cascade.xml_writer import encode_xml
@@ -40,6 +40,7 @@ def list_bundled_models() -> dict[str, Path]:
 
 def resolve_model_path(source: PathLike) -> Path:
     """Return the path of the bundled model if `source` is a string with its name, else `source` as a path."""
+    check_path("model", source)
     return list_bundled_models().get(source, Path(source)) if isinstance(source, str) else Path(source)
 
 

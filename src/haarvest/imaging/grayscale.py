@@ -53,6 +53,7 @@ def convert_to_gray(image: NDArray[np.uint8], *, is_bgr: bool = False) -> NDArra
     `image` is uint8 (H, W) or (H, W, C) with 1, 3 or 4 channels; a fourth channel is ignored. A contiguous gray
     image is returned without a copy.
     """
+    image = np.asarray(image)
     if image.dtype != np.uint8 or not (image.ndim == 2 or (image.ndim == 3 and image.shape[2] in (1, 3, 4))):
         raise ImageError(f"image must be uint8 with 1, 3 or 4 channels, not {image.dtype} of shape {image.shape}")
     if image.ndim == 2 or image.shape[2] == 1:

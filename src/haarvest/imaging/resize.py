@@ -135,6 +135,7 @@ def resize_region(
 
 def resize_image(image: NDArray[np.uint8], size: tuple[int, int]) -> NDArray[np.uint8]:
     """Return the uint8 (H, W) `image` resized to `size` (width, height). It does not filter before reducing."""
+    image = np.asarray(image)
     if image.dtype != np.uint8 or image.ndim != 2 or image.size == 0:
         raise ImageError(f"image must be a non-empty uint8 (H, W) array, not {image.dtype} of shape {image.shape}")
     width, height = int(size[0]), int(size[1])

@@ -7,7 +7,7 @@ import hashlib
 import time
 import zlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -154,13 +154,11 @@ class CheckpointFile:
         except (OSError, ValueError, RecursionError) as error:
             raise self._create_error(f"it is not a valid checkpoint: {error}") from error
 
-    def find_earlier_defaults(self, settings: msgspec.Struct) -> dict[str, Any]:
-        """Return the saved values of the options that `settings` derives differently, as a later release may."""
+    def find_earlier_defaults(self, settings: msgspec.Struct, names: Container[str]) -> dict[str, Any]:
+        """Return the saved values of the options `names` that `settings` derives differently, as a release may."""
         current = _convert_to_plain(settings)
         saved = self._saved.run.settings if self._saved else {}
-        return {
-            name: value for name, value in saved.items() if name in self._run.options and current.get(name) != value
-        }
+        return {name: value for name, value in saved.items() if name in names and current.get(name) != value}
 
     def restore[S](self, settings: msgspec.Struct, state_type: type[S]) -> tuple[S, int] | None:
         """Record the derived `settings`. Return the saved state and its step count, or `None` for a new run."""

@@ -106,6 +106,11 @@ def collect_object_sizes(dataset: Dataset) -> NDArray[np.float32]:
     return convert_to_xywh(np.concatenate([image.xyxy for image in dataset]))[:, 2:]
 
 
+def has_context(dataset: Dataset) -> bool:
+    """Return whether most objects are marked in larger images, and are not crops."""
+    return 2 * sum(image.is_crop for image in dataset) < dataset.object_count
+
+
 def _compute_reductions(scales: NDArray[np.float64]) -> NDArray[np.float64]:
     """Return the powers of 2 that bring `scales` to at most `_MAX_PATCH_SCALE`."""
     reductions: NDArray[np.float64] = 2 ** np.ceil(np.log2(scales / _MAX_PATCH_SCALE) - 1e-6).clip(0)

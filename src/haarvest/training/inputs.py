@@ -6,6 +6,9 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
+import numpy as np
+
+from haarvest.boxes import compute_iou, find_overlaps
 from haarvest.cascade.model import MAX_LABEL_LENGTH
 from haarvest.datasets.model import DEFAULT_LABEL, Dataset, LabelledImage, Problem
 from haarvest.datasets.reading import read_dataset, read_negatives, select_backgrounds, select_class
@@ -13,6 +16,7 @@ from haarvest.errors import ImageError, OutputError, ParameterError
 from haarvest.files import PathLike, check_file_writable, refuse_overwriting_inputs
 from haarvest.parallel import map_in_threads
 from haarvest.training.options import Profile
+lazy from haarvest.training.mining import MAX_OBJECT_IOU
 
 type Sources = PathLike | Dataset | Iterable[PathLike | Dataset]
 
@@ -59,6 +63,14 @@ def _exclude_crops(backgrounds: Dataset, objects: Dataset) -> Dataset:
         return backgrounds
     problem = Problem(Path("negatives"), None, f"skipped {len(backgrounds) - len(images):,} that are also positives")
     return dataclasses.replace(backgrounds, images=images, problems=[*backgrounds.problems, problem])
+
+
+def remove_misplaced_rejections(image: LabelledImage) -> LabelledImage:
+    """A rejected box that overlaps an object was placed badly. As a negative, it would contradict the object."""
+    if not len(image.rejected):
+        return image
+    rows, _, iou = find_overlaps(image.rejected, image.xyxy, compute_iou)
+    return dataclasses.replace(image, rejected=np.delete(image.rejected, rows[iou > MAX_OBJECT_IOU], axis=0))
 
 
 def read_inputs(

@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from haarvest.training.data import Geometry, Patches
 from haarvest.training.options import TrainingOptions
@@ -13,6 +14,7 @@ from haarvest.training.samples import is_flip_safe
 
 OBJECT_COUNTS = (20, 500, 20_000, 100_000)
 _COUNT_MULTIPLE = 32
+_SIZE_MARGIN, _MIN_DETECTED_SIDE = 0.5, 16
 
 
 def interpolate_schedule(
@@ -25,6 +27,16 @@ def interpolate_schedule(
         is_count = min(points) > _COUNT_MULTIPLE
         values[name] = _COUNT_MULTIPLE * round(value / _COUNT_MULTIPLE) if is_count else round(value, 4)
     return values
+
+
+def find_smallest_scale(scales: NDArray[np.float64]) -> float:
+    """Return the minimum without the lowest 0.5%, since a stray tiny box must not make every scan slow."""
+    return float(np.quantile(scales, 0.005, method="lower"))
+
+
+def compute_size_margin(smallest_side: float) -> float:
+    """Return the fraction of the smallest training object that a model should reach, given its shorter side."""
+    return max(_SIZE_MARGIN, _MIN_DETECTED_SIDE / smallest_side)
 
 
 def derive_flips(objects: Patches, geometry: Geometry, options: TrainingOptions) -> dict[str, bool]:

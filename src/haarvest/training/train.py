@@ -1,5 +1,6 @@
 """`train_cascade`: check the input, run a training method step by step, and keep a checkpoint."""
 
+import dataclasses
 import math
 import threading
 from collections.abc import Callable
@@ -20,6 +21,7 @@ from haarvest.training.inputs import (
     Sources,
     find_output_problems,
     read_inputs,
+    remove_misplaced_rejections,
     remove_undecodable_images,
     select_profile,
 )
@@ -98,6 +100,8 @@ def train_cascade(
     if checkpoint is not None:
         identity = {"label": dataset.labels[0], **msgspec.structs.asdict(settings)}
         checkpoint_file = CheckpointFile(Path(checkpoint), identity, dataset, restart=restart)
+    # After the checkpoint has recorded the annotations, which it compares with those of earlier releases.
+    dataset = dataclasses.replace(dataset, images=list(map(remove_misplaced_rejections, dataset)))
     try:
         method = _create_method(dataset, settings, thread_count, monitor)
     except ImageError:  # Reading checks only the headers of the images.
@@ -105,9 +109,10 @@ def train_cascade(
         raise_fatal_problems(dataset.problems)
         monitor.warn(format_problems(dataset.problems))
         method = _create_method(dataset, settings, thread_count, monitor)
-    if checkpoint_file and (earlier_defaults := checkpoint_file.find_earlier_defaults(method.settings)):
-        settings = create_options(msgspec.structs.asdict(settings) | earlier_defaults)
-        method = _create_method(dataset, settings, thread_count, monitor)
+    for names in (["window_size"], TrainingOptions.__struct_fields__):  # Other defaults follow from the window.
+        if checkpoint_file and (earlier_defaults := checkpoint_file.find_earlier_defaults(method.settings, names)):
+            settings = create_options(msgspec.structs.asdict(settings) | earlier_defaults)
+            method = _create_method(dataset, settings, thread_count, monitor)
 
     run = _Run(method, settings, monitor, checkpoint_file)
     cascade = run.train_stages().replace(label=dataset.labels[0])

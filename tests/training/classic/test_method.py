@@ -99,9 +99,10 @@ def test_stages_meet_their_targets():
     cascade = train_quickly(positive_count=1000, negative_count=1000, on_progress=(log := ProgressLog()), **rates)
     assert "reached false_positive_rate=0.005" in log.messages
     assert 1 < len(cascade.stages) <= 6
+    shape = cascade.window_size[::-1]
     windows = np.concatenate(
         [
-            np.lib.stride_tricks.sliding_window_view(image.pixels, (24, 24))[::3, ::3].reshape(-1, 24, 24)
+            np.lib.stride_tricks.sliding_window_view(image.pixels, shape)[::3, ::3].reshape(-1, *shape)
             for image in create_backgrounds(20, seed=7)
         ]
     )

@@ -9,9 +9,15 @@ from haarvest.boosting.rules import Rule
 from haarvest.cascade.features import FeatureSet
 from haarvest.datasets.model import Dataset
 from haarvest.errors import ParameterError
-from haarvest.training.data import Geometry, Patches, collect_object_sizes
+from haarvest.training.data import Geometry, Patches, collect_object_sizes, has_context
 from haarvest.training.options import TrainingOptions
-from haarvest.training.schedule import derive_flips, interpolate_schedule, select_given_options
+from haarvest.training.schedule import (
+    compute_size_margin,
+    derive_flips,
+    find_smallest_scale,
+    interpolate_schedule,
+    select_given_options,
+)
 
 _WINDOW_SIDE_RANGE = (16, 24)  # pixels, for the geometric mean of the width and the height
 _MAX_ASPECT_RATIO = 7
@@ -76,8 +82,11 @@ def derive_geometry(dataset: Dataset, options: TrainingOptions) -> Geometry:
     sizes = collect_object_sizes(dataset).astype(np.float64)
     aspect_ratio = np.clip(np.median(sizes[:, 0] / sizes[:, 1]), 1 / _MAX_ASPECT_RATIO, _MAX_ASPECT_RATIO)
     # OpenCV finds no object that is smaller than the window.
-    side = np.clip(np.quantile(np.sqrt(sizes.prod(axis=1)), 0.05), *_WINDOW_SIDE_RANGE)
-    shape = side * aspect_ratio ** np.array([0.5, -0.5])
+    sides, unit_shape = np.sqrt(sizes.prod(axis=1)), aspect_ratio ** np.array([0.5, -0.5])
+    side, smallest_side = float(np.quantile(sides, 0.05)), find_smallest_scale(sides)
+    if has_context(dataset):
+        side = min(side, smallest_side * compute_size_margin(smallest_side * unit_shape.min()))
+    shape = np.clip(side, *_WINDOW_SIDE_RANGE) * unit_shape
     width, height = options.window_size or options.object_size or np.rint(shape).astype(int).tolist()
     object_size = np.array(options.object_size or shape * ((width, height) / shape).min(), np.float64).round(2)
     return Geometry((width, height), (float(object_size[0]), float(object_size[1])))

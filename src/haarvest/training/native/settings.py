@@ -10,10 +10,16 @@ from haarvest.cascade.tables import CELL_SIZE, MAX_WINDOW_SIDE, MIN_WINDOW_SIDE
 from haarvest.datasets.model import Dataset
 from haarvest.errors import ParameterError
 from haarvest.imaging.channels import HALO
-from haarvest.training.data import Geometry, Patches, TrainingData, collect_object_sizes
+from haarvest.training.data import Geometry, Patches, TrainingData, collect_object_sizes, has_context
 from haarvest.training.native.clustering import count_shapes
 from haarvest.training.options import TrainingOptions
-from haarvest.training.schedule import derive_flips, interpolate_schedule, select_given_options
+from haarvest.training.schedule import (
+    compute_size_margin,
+    derive_flips,
+    find_smallest_scale,
+    interpolate_schedule,
+    select_given_options,
+)
 
 _MIN_OBJECT_SIDE, _MAX_OBJECT_SIDE = 24, 32  # pixels, for the geometric mean of the width and the height
 _CONTEXT_FRACTION = 0.2  # of that mean, added to the object's width and height
@@ -21,7 +27,6 @@ _MAX_ASPECT_RATIO = 12
 _MAX_CONTROLLED_DEVIATION = 16  # gray levels, between the objects' surroundings
 _MIN_SCENE_WEAK_COUNT = 640  # A longer model averages over more random samples, which counters overfitting.
 _SMALLEST_COUNT, _GAP_FACTOR, _MAX_ESTIMATED_MARGIN = 5, 1.5, 0.95
-_DEFAULT_SIZE_MARGIN, _MIN_DEFAULT_SIDE = 0.5, 16  # The second, in pixels, limits the first.
 
 # Each setting at 20, 500, 20,000 and 100,000 objects.
 _ENLARGEMENTS = (1.35, 1, 1, 1)  # Finer cells generalize better from few objects.
@@ -97,11 +102,6 @@ class NativeSettings(msgspec.Struct, frozen=True, kw_only=True):
     shared_weak_count: int = 32
 
 
-def _has_context(dataset: Dataset) -> bool:
-    """Return whether most objects are marked in larger images, and are not crops."""
-    return 2 * sum(image.is_crop for image in dataset) < dataset.object_count
-
-
 def derive_geometry(dataset: Dataset, options: TrainingOptions) -> Geometry:
     """Return the window and the object in it: the median shape, at the size of the smaller objects, with context."""
     sizes = collect_object_sizes(dataset).astype(np.float64)
@@ -117,7 +117,7 @@ def derive_geometry(dataset: Dataset, options: TrainingOptions) -> Geometry:
     if is_mixed:  # The window must hold the boxes of all branches.
         shapes = sizes / Geometry((0, 0), tuple(object_size)).compute_scales(sizes)[:, None]
         extent = np.quantile(shapes, 0.9, axis=0).clip(object_size, 0.9 * MAX_WINDOW_SIDE)
-    extent = extent + _has_context(dataset) * _CONTEXT_FRACTION * math.sqrt(object_size.prod())
+    extent = extent + has_context(dataset) * _CONTEXT_FRACTION * math.sqrt(object_size.prod())
     width, height = options.window_size or (CELL_SIZE * np.rint(extent / CELL_SIZE).astype(int)).tolist()
     if any(side % CELL_SIZE or not MIN_WINDOW_SIDE <= side <= MAX_WINDOW_SIDE for side in (width, height)):
         raise ParameterError(
@@ -147,16 +147,15 @@ def derive_settings(
     """Return the settings: the options that are given, and otherwise values that follow from the data."""
     values = interpolate_schedule(_SCHEDULE, len(data.objects))
     values |= interpolate_schedule(_REGULARIZATION_SCHEDULE, len(data.objects), _REGULARIZATION_COUNTS)
-    if has_context := _has_context(dataset):
+    if is_in_context := has_context(dataset):
         values["weak_count"] = max(values["weak_count"], _MIN_SCENE_WEAK_COUNT)
-    if not (has_context and _has_constant_lighting(data.objects)):  # Crops may have been normalized.
+    if not (is_in_context and _has_constant_lighting(data.objects)):  # Crops may have been normalized.
         values["mixed_fraction"] = 0.0
     scales = geometry.compute_scales(collect_object_sizes(dataset))
-    # A stray tiny box must not make every scan enlarge its image, so the smallest 0.5% are left out.
-    smallest_scale = float(np.quantile(scales, 0.005, method="lower"))
+    smallest_scale = find_smallest_scale(scales)
     values["size_margin"] = min(
         max(values["size_margin"], _estimate_size_margin(scales)),
-        max(_DEFAULT_SIZE_MARGIN, _MIN_DEFAULT_SIDE / (smallest_scale * min(geometry.object_size))),
+        compute_size_margin(smallest_scale * min(geometry.object_size)),
     )
     values["branch_count"] = count_shapes(data.objects.sizes)
     values |= derive_flips(data.objects, geometry, options)
