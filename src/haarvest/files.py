@@ -126,7 +126,10 @@ def replace_atomically(path: PathLike, *, create_parents: bool = True) -> Iterat
 @contextlib.contextmanager
 def open_atomically(path: PathLike, mode: str, *, create_parents: bool = True, **options: Any) -> Iterator[IO[Any]]:
     """Yield a stream like `open`. If the block succeeds, its content reaches the disk and then replaces `path`."""
-    with replace_atomically(path, create_parents=create_parents) as temporary, temporary.open(mode, **options) as stream:
+    with (
+        replace_atomically(path, create_parents=create_parents) as temporary,
+        temporary.open(mode, **options) as stream,
+    ):
         yield stream
         stream.flush()
         os.fsync(stream.fileno())
