@@ -24,9 +24,9 @@ from PIL import Image
 import haarvest
 from benchmarks.common import get_data_directory
 from haarvest.datasets import Dataset, LabelledImage
-from haarvest.detection.pyramid import create_pyramid
-from haarvest.detection.scan import count_windows
-from haarvest.detection.windows import classify_windows
+from haarvest.scan.pyramid import create_pyramid
+from haarvest.scan.scanner import count_windows
+from haarvest.scan.windows import classify_windows
 
 
 class Task(NamedTuple):

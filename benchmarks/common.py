@@ -9,7 +9,7 @@ import cv2
 import llvmlite.binding
 import numpy as np
 
-from haarvest.simd import LANE_COUNT
+from haarvest.jit.simd import LANE_COUNT
 
 
 def get_data_directory() -> Path:

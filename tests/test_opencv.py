@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from haarvest import Cascade, opencv
 from haarvest.errors import ModelError
-from tests.detection.random_cascades import create_accepting_cascade, draw_cascade, draw_image
 from tests.detection.reference import count_cluster_members
+from tests.scan.random_cascades import create_accepting_cascade, draw_cascade, draw_image
 
 FACE_MODEL = "haarcascade_frontalface_alt2.xml"
 

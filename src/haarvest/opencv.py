@@ -18,14 +18,14 @@ from haarvest.cascade.trees import LbpTrees, Trees
 from haarvest.detection.candidates import group_opencv_hits
 from haarvest.detection.grouping import DEFAULT_TOLERANCE, Clusters, group_boxes
 from haarvest.detection.options import check_scale_factor
-from haarvest.detection.pyramid import create_pyramid
 from haarvest.errors import HaarvestError, ModelError, ParameterError
 from haarvest.files import PathLike, refuse_overwriting_inputs
 from haarvest.imaging.files import convert_to_array
 from haarvest.imaging.grayscale import convert_to_gray
 from haarvest.parallel import resolve_thread_count
-lazy from haarvest.cascade.xml_elements import parse_storage
-lazy from haarvest.cascade.xml_reader import decode_xml, is_old_schema
+from haarvest.scan.pyramid import create_pyramid
+lazy from haarvest.cascade.formats.xml_elements import parse_storage
+lazy from haarvest.cascade.formats.xml_reader import decode_xml, is_old_schema
 lazy from haarvest.stock import fetch_cascade
 
 __all__ = [

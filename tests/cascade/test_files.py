@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from haarvest.cascade import files
-from haarvest.cascade.json_format import encode_json
+from haarvest.cascade.formats.json_format import encode_json
 from haarvest.cascade.model import Cascade
 from haarvest.cascade.validation import MAX_MODEL_BYTES
 from haarvest.errors import ModelError, ParameterError

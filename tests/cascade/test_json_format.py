@@ -5,8 +5,8 @@ import zlib
 import numpy as np
 import pytest
 
-from haarvest.cascade import json_format
-from haarvest.cascade.json_format import decode_json, encode_json
+from haarvest.cascade.formats import json_format
+from haarvest.cascade.formats.json_format import decode_json, encode_json
 from haarvest.errors import ModelError
 from tests.cascade.examples import LBP_XML, NEW_XML, create_native_cascade, list_values, load_text
 

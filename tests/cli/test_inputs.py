@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from haarvest.cli import inputs
+from haarvest.batch import inputs
 from tests.cli.commands import run_command
 
 

@@ -15,7 +15,7 @@ from haarvest.cascade.model import Defaults
 from haarvest.cascade.stages import Stages
 from haarvest.errors import ImageError, ModelError, ParameterError
 from haarvest.imaging import convert_to_gray
-from tests.detection.random_cascades import create_accepting_cascade
+from tests.scan.random_cascades import create_accepting_cascade
 
 FACE = np.float32([[160, 110, 375, 325]])
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from haarvest.detection.network import run_network
+from haarvest.detection.verifier.network import run_network
 from tests.cascade.verifiers import create_random_verifier
 
 

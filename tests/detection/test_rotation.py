@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 import haarvest
-from haarvest.cascade.turning import combine_turns
+from haarvest.cascade.rotation import combine_turns
 from haarvest.detection import rotation
 from haarvest.detection.rotation import resolve_angles, wrap_angles
 from haarvest.errors import ParameterError

@@ -10,7 +10,7 @@ from haarvest.boxes import Detections
 from haarvest.datasets import Dataset, LabelledImage
 from haarvest.errors import ParameterError
 from haarvest.evaluation import score_detections
-from haarvest.evaluation.mistakes import find_worst_false_positives, find_worst_misses
+from haarvest.evaluation.error_analysis import find_worst_false_positives, find_worst_misses
 
 A, B, C, ELSEWHERE = [0, 0, 10, 10], [20, 0, 40, 20], [50, 0, 60, 10], [70, 70, 80, 80]
 

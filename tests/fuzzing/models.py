@@ -9,11 +9,11 @@ from unittest import mock
 
 import numpy as np
 
-from haarvest.cascade import json_format
+from haarvest.cascade.formats import json_format
+from haarvest.cascade.formats.xml_writer import encode_xml
 from haarvest.cascade.model import Cascade, Defaults
 from haarvest.cascade.tables import ChannelTables
 from haarvest.cascade.trees import HaarTrees
-from haarvest.cascade.xml_writer import encode_xml
 from haarvest.detection.detector import Detector
 from haarvest.errors import ModelError, ParameterError
 from tests.cascade.examples import LBP_XML, NEW_XML, OLD_XML, create_native_cascade, create_stage_tree_xml, load_text

@@ -6,7 +6,7 @@ import msgspec
 import pytest
 
 from haarvest import Dataset, train_cascade
-from haarvest.cascade.json_format import encode_json
+from haarvest.cascade.formats.json_format import encode_json
 from haarvest.training import schedule
 from haarvest.training.checkpoint import CheckpointError
 from haarvest.training.native import settings

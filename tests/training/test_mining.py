@@ -4,9 +4,9 @@ import msgspec
 import numpy as np
 import pytest
 
-from haarvest.training.data import Geometry, Scene
-from haarvest.training.mining import MiningPolicy, find_backgrounds, mine_negatives, transform_scene
-from haarvest.training.native.matrix import REJECTED, SampleMatrix
+from haarvest.training.data.loading import Geometry, Scene
+from haarvest.training.data.mining import MiningPolicy, find_backgrounds, mine_negatives, transform_scene
+from haarvest.training.native.sample_matrix import REJECTED, SampleMatrix
 from haarvest.training.progress import Monitor
 from tests.training.badges import create_backgrounds
 from tests.training.native.reference import create_random_cascade

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 from haarvest.datasets import Dataset, LabelledImage, read_dataset
-from haarvest.training.data import Geometry, load_training_data, select_scenes, split_training_data
-from haarvest.training.mosaics import create_scenes
+from haarvest.training.data.augmentation import Augmentation, is_flip_safe, sample_positives
+from haarvest.training.data.loading import Geometry, load_training_data, select_scenes, split_training_data
+from haarvest.training.data.mosaics import create_scenes
 from haarvest.training.progress import Monitor
-from haarvest.training.samples import Augmentation, is_flip_safe, sample_positives
 from tests.training import badges
 
 GEOMETRY = Geometry((24, 24), (24, 24))

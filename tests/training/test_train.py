@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from haarvest import Cascade, Dataset, Detector, train_cascade
-from haarvest.cascade.json_format import encode_json
+from haarvest.cascade.formats.json_format import encode_json
 from haarvest.datasets import LabelledImage
 from haarvest.errors import DatasetError, OutputError, ParameterError
 from haarvest.training.classic.settings import derive_geometry

@@ -3,12 +3,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from haarvest.video.appearance import ArrayPixels, Pose
-from haarvest.video.camshift import CamShift
-from haarvest.video.correlation import CorrelationFilter
-from haarvest.video.cuts import CutDetector
-from haarvest.video.orientations import match_template, sample_patch
-from haarvest.video.sampling import sample_region
+from haarvest.imaging.patches import sample_region
+from haarvest.tracking.appearance import ArrayPixels, Pose
+from haarvest.tracking.camshift import CamShift
+from haarvest.tracking.correlation import CorrelationFilter
+from haarvest.tracking.cuts import CutDetector
+from haarvest.tracking.gradient_features import match_template, sample_patch
 from tests.video.scenes import Actor, render_frames
 
 NOISE = np.random.default_rng(0).integers(0, 256, (200, 300), np.uint8)

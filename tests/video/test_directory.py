@@ -10,8 +10,8 @@ from PIL import Image
 from haarvest import read_video
 from haarvest.errors import ImageError, OutputError
 from haarvest.files import write_atomically
+from haarvest.redaction.directory import stage_directory
 from haarvest.video import Redactor, VideoWriter
-from haarvest.video.directory import stage_directory
 from tests.video.clips import encode_clip
 from tests.video.scenes import PLAIN, find_covered_frames
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from haarvest.jit import inline, kernel, subroutine
-from haarvest.simd import Vector, concatenate, load_lanes, store_vector
+from haarvest.jit.simd import Vector, concatenate, load_lanes, store_vector
 
 BLOCK_WIDTH = 8
 _MIN_UPDATES_PER_THREAD = 500_000

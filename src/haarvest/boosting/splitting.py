@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from haarvest.boosting.histogram import BLOCK_WIDTH, accumulate_histograms
 from haarvest.jit import inline, subroutine
-from haarvest.simd import (
+from haarvest.jit.simd import (
     Vector,
     broadcast_like,
     compute_square_root,

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from haarvest.boosting.histogram import BLOCK_WIDTH, accumulate_histograms, split_columns
 from haarvest.boosting.rules import compute_real_outputs
 from haarvest.jit import inline, kernel
+from haarvest.jit.simd import broadcast_like, compute_square_root, load_lanes, store_vector
 from haarvest.parallel import map_in_threads
-from haarvest.simd import broadcast_like, compute_square_root, load_lanes, store_vector
 
 TABLE_SIZE = 16
 _GROUP_WIDTH = 2 * BLOCK_WIDTH

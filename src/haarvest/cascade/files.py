@@ -10,9 +10,9 @@ from haarvest.cascade.model import MAX_LABEL_LENGTH, Cascade
 from haarvest.cascade.validation import MAX_MODEL_BYTES
 from haarvest.errors import ModelError, ParameterError
 from haarvest.files import PathLike, check_path, write_atomically
-lazy from haarvest.cascade.json_format import decode_json, encode_json
-lazy from haarvest.cascade.xml_reader import decode_xml
-lazy from haarvest.cascade.xml_writer import encode_xml
+lazy from haarvest.cascade.formats.json_format import decode_json, encode_json
+lazy from haarvest.cascade.formats.xml_reader import decode_xml
+lazy from haarvest.cascade.formats.xml_writer import encode_xml
 
 MAX_TAG_COUNT = 1_500_000
 _BUNDLED_DIRECTORY = Path(__file__).parents[1] / "models"

@@ -24,12 +24,11 @@ from haarvest.cli.options import (
 from haarvest.cli.outputs import check_output, has_content, is_device, parse_output_file
 from haarvest.errors import ImageError, OutputError, ParameterError
 from haarvest.files import check_file_writable
-lazy from haarvest.cascade.files import resolve_model_path
-lazy from haarvest.cascade.json_format import encode_json
-lazy from haarvest.cli.image_outputs import ImageOutputs
-lazy from haarvest.cli.inputs import ImageInputs, PathNamer
-lazy from haarvest.cli.journal import open_journal, remove_partial_files
-lazy from haarvest.cli.results import (
+lazy from haarvest.batch.image_outputs import ImageOutputs
+lazy from haarvest.batch.images import ImageResult, detect_many
+lazy from haarvest.batch.inputs import ImageInputs, PathNamer
+lazy from haarvest.batch.journal import open_journal, remove_partial_files
+lazy from haarvest.batch.results import (
     Record,
     deserialize_detections,
     open_output,
@@ -37,10 +36,11 @@ lazy from haarvest.cli.results import (
     serialize_detections,
     write_records,
 )
-lazy from haarvest.datasets.coco import write_coco
+lazy from haarvest.cascade.files import resolve_model_path
+lazy from haarvest.cascade.formats.json_format import encode_json
+lazy from haarvest.datasets.formats.coco import write_coco
 lazy from haarvest.datasets.records import AnnotatedImage
 lazy from haarvest.datasets.writing import check_annotation_output, write_annotations
-lazy from haarvest.detection.batch import ImageResult, detect_many
 lazy from haarvest.detection.detector import Detector
 lazy from haarvest.imaging.files import IMAGE_SUFFIXES, convert_to_array
 lazy from haarvest.skin.prefilter import compute_search_mask

@@ -10,9 +10,9 @@ from haarvest.cli.console import format_count, print_message, track_progress
 from haarvest.cli.options import DEFAULT_MODEL, DetectorOptions, ModelsOption, SchedulerOption, add_detector_flags
 from haarvest.cli.outputs import check_output
 from haarvest.errors import ParameterError
-lazy from haarvest.cli.inputs import PathNamer
-lazy from haarvest.video.directory import MEDIA_SUFFIXES, create_output_name
-lazy from haarvest.video.redaction import RedactionResult, Redactor
+lazy from haarvest.batch.inputs import PathNamer
+lazy from haarvest.redaction.directory import MEDIA_SUFFIXES, create_output_name
+lazy from haarvest.redaction.redactor import RedactionResult, Redactor
 
 
 def _redact_several(

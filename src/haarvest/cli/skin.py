@@ -15,12 +15,12 @@ from haarvest.cli.options import DEFAULT_MODEL, DetectorOptions, ModelOption, ad
 from haarvest.cli.outputs import check_output
 from haarvest.errors import ImageError, ParameterError
 from haarvest.files import refuse_overwriting_inputs
+lazy from haarvest.batch.executors import map_batch
+lazy from haarvest.batch.inputs import ImageInputs, PathNamer
+lazy from haarvest.batch.mirror import Mirror
+lazy from haarvest.batch.results import Record, open_output, write_records
 lazy from haarvest.boxes import Detections
-lazy from haarvest.cli.inputs import ImageInputs, PathNamer
-lazy from haarvest.cli.mirror import Mirror
-lazy from haarvest.cli.results import Record, open_output, write_records
 lazy from haarvest.detection.detector import Detector
-lazy from haarvest.detection.executors import map_batch
 lazy from haarvest.imaging.files import flatten_alpha, list_image_files, write_image
 lazy from haarvest.reports.drawing import draw_detections
 lazy from haarvest.skin.model import SkinModel

@@ -10,7 +10,7 @@ lazy import msgspec
 from haarvest.cli.console import escape_control_characters
 from haarvest.cli.outputs import check_output, parse_output_file
 from haarvest.errors import ParameterError
-lazy from haarvest.cli.results import open_output
+lazy from haarvest.batch.results import open_output
 
 SummaryFormat = Literal["table", "jsonl"]
 

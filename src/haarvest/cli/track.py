@@ -16,13 +16,13 @@ from haarvest.cli.options import DEFAULT_MODEL, DetectorOptions, ModelsOption, S
 from haarvest.cli.outputs import check_output
 from haarvest.cli.summaries import OutputOption
 from haarvest.errors import ParameterError, VideoError
+lazy from haarvest.batch.results import Record, open_output, select_text_format, serialize_detections, write_records
 lazy from haarvest.cascade.files import resolve_model_path
-lazy from haarvest.cli.results import Record, open_output, select_text_format, serialize_detections, write_records
 lazy from haarvest.detection.detector import Detector
 lazy from haarvest.reports.drawing import draw_detections
+lazy from haarvest.tracking.tracker import Tracker
 lazy from haarvest.video.frame import Frame
 lazy from haarvest.video.reader import read_video
-lazy from haarvest.video.tracker import Tracker
 lazy from haarvest.video.writer import WRITABLE_SUFFIXES, VideoWriter, write_video
 
 _DRAW_COMMAND = "track --draw"

@@ -13,10 +13,25 @@ from typing import NamedTuple
 
 import numpy as np
 
-from haarvest.datasets.coco import read_coco
-from haarvest.datasets.crops import POSITIVE_NAMES, find_sample_directories, find_subdirectories, read_unlabelled_images
-from haarvest.datasets.imglab import read_imglab
-from haarvest.datasets.lists import is_info_list, read_image_list, read_info_list
+from haarvest.datasets.formats.coco import read_coco
+from haarvest.datasets.formats.crops import (
+    POSITIVE_NAMES,
+    find_sample_directories,
+    find_subdirectories,
+    read_unlabelled_images,
+)
+from haarvest.datasets.formats.imglab import read_imglab
+from haarvest.datasets.formats.lists import is_info_list, read_image_list, read_info_list
+from haarvest.datasets.formats.ultralytics import YAML_SUFFIXES, is_configuration
+from haarvest.datasets.formats.vec import read_vec
+from haarvest.datasets.formats.voc import list_image_set, read_voc, select_image_sets
+from haarvest.datasets.formats.yolo import (
+    NAMES_PATTERNS,
+    LabelFiles,
+    find_label_files,
+    read_darknet,
+    read_yolo_configuration,
+)
 from haarvest.datasets.model import Dataset, Problem, SplitName, normalize_label
 from haarvest.datasets.parsing import ParseError, read_root_tag, read_text
 from haarvest.datasets.paths import (
@@ -27,10 +42,6 @@ from haarvest.datasets.paths import (
     read_path_list,
 )
 from haarvest.datasets.splits import Split, assign_splits, get_directory_split, get_file_split, select_split
-from haarvest.datasets.ultralytics import YAML_SUFFIXES, is_configuration
-from haarvest.datasets.vec import read_vec
-from haarvest.datasets.voc import list_image_set, read_voc, select_image_sets
-from haarvest.datasets.yolo import NAMES_PATTERNS, LabelFiles, find_label_files, read_darknet, read_yolo_configuration
 from haarvest.imaging.files import IMAGE_SUFFIXES, iterate_image_files
 
 STUDIO_DIRECTORY = "haarvest-studio"

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from haarvest.jit import inline, subroutine
-from haarvest.simd import Pointer, get_pointer, load_lanes, maximum, minimum, pack_bits, store_vector
+from haarvest.jit.simd import Pointer, get_pointer, load_lanes, maximum, minimum, pack_bits, store_vector
 
 _LEAF_SIZE = 8
 # The columns of a node: the bounds of its points, their range in `order`, its first child, parent, and live points.

@@ -6,9 +6,9 @@ from numpy.typing import NDArray
 from haarvest.boxes import Detections
 from haarvest.cascade.model import Cascade
 from haarvest.cascade.tables import ChannelTables
-from haarvest.detection.pyramid import Pyramid
-from haarvest.detection.scan import HIT_SCORE, HIT_STAGE
-from haarvest.detection.tiles import is_strictly_ordered
+from haarvest.scan.pyramid import Pyramid
+from haarvest.scan.scanner import HIT_SCORE, HIT_STAGE
+from haarvest.scan.tiles import is_strictly_ordered
 lazy from haarvest.detection.grouping import Clusters, group_boxes
 lazy from haarvest.detection.merging import apply_branch_sizes, compute_confidence, merge_hits
 

@@ -18,16 +18,16 @@ from haarvest.detection.options import DetectorOptions, resolve_options
 from haarvest.errors import ModelError, ParameterError
 from haarvest.files import PathLike
 from haarvest.imaging.files import ImageLike, convert_to_array
-lazy from haarvest.detection.batch import ImageResult, detect_many
+lazy from haarvest.batch.images import ImageResult, detect_many
 lazy from haarvest.detection.candidates import create_candidates
 lazy from haarvest.detection.masks import check_mask, crop_mask
-lazy from haarvest.detection.pyramid import create_pyramid
 lazy from haarvest.detection.rotation import detect_rotated, split_hits
 lazy from haarvest.detection.suppression import suppress_duplicates
-lazy from haarvest.detection.truncation import add_truncated_objects
-lazy from haarvest.detection.verifier import verify_detections
-lazy from haarvest.detection.windows import score_crops
+lazy from haarvest.detection.verifier.passes import verify_detections
+lazy from haarvest.detection.verifier.truncation import add_truncated_objects
 lazy from haarvest.imaging.grayscale import convert_to_gray
+lazy from haarvest.scan.pyramid import create_pyramid
+lazy from haarvest.scan.windows import score_crops
 
 
 class Detector:

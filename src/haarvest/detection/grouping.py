@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from haarvest.detection.box_index import NODE_SIZE, BoxIndex, build_index, find_points, remove_point
 from haarvest.jit import kernel, subroutine
-from haarvest.simd import get_pointer, load_lanes, pack_bits, store_vector
+from haarvest.jit.simd import get_pointer, load_lanes, pack_bits, store_vector
 
 DEFAULT_TOLERANCE = 0.2
 _UNBOUNDED = 2**40

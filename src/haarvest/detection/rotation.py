@@ -16,11 +16,11 @@ from numpy.typing import NDArray
 
 from haarvest.boxes import Detections
 from haarvest.cascade.model import Cascade
-from haarvest.cascade.turning import combine_turns, is_turnable
+from haarvest.cascade.rotation import combine_turns, is_turnable
 from haarvest.detection.masks import Mask, crop_mask
-from haarvest.detection.scan import HIT_STAGE
 from haarvest.errors import ParameterError
 from haarvest.imaging.warp import create_crop_matrices, warp_crops
+from haarvest.scan.scanner import HIT_STAGE
 
 type CandidateFinder = Callable[[Cascade, NDArray[np.uint8], Mask | None], list[Detections]]
 

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from haarvest.jit import inline, kernel
+from haarvest.jit.simd import Pointer, cast_pointer, get_pointer
 from haarvest.parallel import map_in_threads
-from haarvest.simd import Pointer, cast_pointer, get_pointer
 
 FEATURE, LEFT_STEP, SPLIT_SIZE = 2, 3, 4
 """The columns of a split. The first two hold its float64 threshold, so that a node is read from one cache line."""

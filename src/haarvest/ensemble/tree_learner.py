@@ -13,7 +13,7 @@ from haarvest.boosting.trees import Tree, grow_tree
 from haarvest.ensemble.forest import FEATURE, LEFT_STEP, SPLIT_SIZE, Forest, concatenate_forests
 from haarvest.ensemble.votes import VoteRule, Votes
 from haarvest.jit import inline, kernel
-from haarvest.simd import cast_pointer
+from haarvest.jit.simd import cast_pointer
 
 # Where a binned column puts the missing values of its feature.
 _MISSING_LEFT, _MISSING_RIGHT, _NONE_MISSING = range(3)

@@ -12,10 +12,10 @@ from haarvest.boxes import Detections
 from haarvest.cascade.model import Cascade
 from haarvest.cascade.trees import HaarTrees
 from haarvest.detection.detector import Detector
-from haarvest.detection.pyramid import Pyramid, create_pyramid
-from haarvest.detection.scan import HIT_COLUMN, HIT_LEVEL, HIT_ROW, HIT_STAGE, count_windows
 from haarvest.imaging.files import ImageLike, convert_to_array
 from haarvest.imaging.grayscale import convert_to_gray
+from haarvest.scan.pyramid import Pyramid, create_pyramid
+from haarvest.scan.scanner import HIT_COLUMN, HIT_LEVEL, HIT_ROW, HIT_STAGE, count_windows
 
 # Each window yields a hit per passed stage, so the scan runs in parts of at most this many (window, stage) pairs.
 _MAX_PART_PAIRS = 4_000_000

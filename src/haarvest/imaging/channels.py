@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from haarvest.jit import inline, subroutine
-from haarvest.simd import (
+from haarvest.jit.simd import (
     LANE_COUNT,
     Vector,
     accumulate_lanes,

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from haarvest.errors import ImageError
 from haarvest.jit import kernel, make_read_only
-from haarvest.simd import (
+from haarvest.jit.simd import (
     convert,
     get_pointer,
     load_blocks,

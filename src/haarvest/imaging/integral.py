@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from haarvest.errors import ImageError, ParameterError
 from haarvest.jit import inline, kernel
-from haarvest.simd import (
+from haarvest.jit.simd import (
     LANE_COUNT,
     Pointer,
     accumulate_lanes,

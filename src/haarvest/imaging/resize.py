@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from haarvest.errors import ImageError, ParameterError
 from haarvest.jit import inline, kernel, make_read_only
-from haarvest.simd import (
+from haarvest.jit.simd import (
     BLOCK_BYTES,
     Pointer,
     Vector,

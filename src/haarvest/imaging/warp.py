@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from haarvest.errors import ParameterError
 from haarvest.jit import inline, kernel, make_read_only, subroutine
-from haarvest.simd import cast_pointer, get_pointer
+from haarvest.jit.simd import cast_pointer, get_pointer
 
 _FRACTION_BITS = 16
 _MAX_SUBSAMPLES = 8  # per axis of an output pixel

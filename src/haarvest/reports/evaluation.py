@@ -8,7 +8,7 @@ import numpy as np
 lazy from PIL import Image, ImageDraw
 
 from haarvest.datasets.model import format_problems
-from haarvest.evaluation.mistakes import Mistake, find_worst_false_positives, find_worst_misses, select_detections
+from haarvest.evaluation.error_analysis import Mistake, find_worst_false_positives, find_worst_misses, select_detections
 from haarvest.evaluation.scoring import Evaluation
 from haarvest.files import PathLike
 from haarvest.imaging.files import convert_to_rgb

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from haarvest.jit import inline, kernel, make_read_only
-from haarvest.simd import get_pointer
+from haarvest.jit.simd import get_pointer
 
 type TableShape = tuple[int, int, int]
 

@@ -8,9 +8,9 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from haarvest.training.data import Geometry, Patches
+from haarvest.training.data.augmentation import is_flip_safe
+from haarvest.training.data.loading import Geometry, Patches
 from haarvest.training.options import TrainingOptions
-from haarvest.training.samples import is_flip_safe
 
 OBJECT_COUNTS = (20, 500, 20_000, 100_000)
 _COUNT_MULTIPLE = 32

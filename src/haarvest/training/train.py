@@ -17,7 +17,7 @@ from haarvest.errors import DatasetError, ImageError, OutputError, ParameterErro
 from haarvest.files import PathLike
 from haarvest.parallel import resolve_thread_count
 from haarvest.training.checkpoint import CheckpointFile
-from haarvest.training.inputs import (
+from haarvest.training.data.inputs import (
     Sources,
     find_output_problems,
     read_inputs,
@@ -25,11 +25,11 @@ from haarvest.training.inputs import (
     remove_undecodable_images,
     select_profile,
 )
-from haarvest.training.method import Method, Status
 from haarvest.training.options import Profile, TrainingOptions, create_options
 from haarvest.training.progress import Monitor, Progress, TrainingInterrupted, check_time_limit
-lazy from haarvest.training.classic.method import ClassicMethod
-lazy from haarvest.training.native.method import NativeMethod
+from haarvest.training.trainer import Method, Status
+lazy from haarvest.training.classic.trainer import ClassicMethod
+lazy from haarvest.training.native.trainer import NativeMethod
 lazy from haarvest.training.verifier import train_verifier
 
 CHECKPOINT_SUFFIX = ".checkpoint"

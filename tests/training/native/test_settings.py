@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from haarvest.datasets import Dataset, LabelledImage
-from haarvest.training.data import load_training_data
+from haarvest.training.data.loading import load_training_data
 from haarvest.training.native.settings import derive_geometry, derive_settings
 from haarvest.training.options import TrainingOptions
 from haarvest.training.progress import Monitor

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from haarvest.cascade.verifier import ANGLE_COLUMN, KEYPOINT_COLUMN, LOG_SIZE_COLUMNS, OFFSET_COLUMNS
-from haarvest.detection.crops import prepare_pixels
+from haarvest.imaging.crops import prepare_pixels
 from haarvest.training.verifier import batches
 from haarvest.training.verifier.augmentation import augment_crops
 from haarvest.training.verifier.batches import BatchSampler, Samples, find_mirror_order

@@ -4,7 +4,7 @@ import pytest
 import haarvest
 from haarvest.boxes import compute_iou
 from haarvest.datasets import Dataset, LabelledImage
-from haarvest.detection.network import run_network
+from haarvest.detection.verifier.network import run_network
 
 
 def create_scene(rng):

@@ -9,7 +9,7 @@ from haarvest.boosting.rules import Rule
 from haarvest.cascade.features import FeatureSet
 from haarvest.datasets.model import Dataset
 from haarvest.errors import ParameterError
-from haarvest.training.data import Geometry, Patches, collect_object_sizes, has_context
+from haarvest.training.data.loading import Geometry, Patches, collect_object_sizes, has_context
 from haarvest.training.options import TrainingOptions
 from haarvest.training.schedule import (
     compute_size_margin,

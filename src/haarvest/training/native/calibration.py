@@ -11,8 +11,8 @@ from haarvest.datasets.model import LabelledImage
 from haarvest.detection.merging import compute_confidence, merge_hits
 from haarvest.evaluation.matching import IGNORED, match_detections
 from haarvest.parallel import map_in_threads
-from haarvest.training.data import Scene
-from haarvest.training.windows import scan_scene
+from haarvest.training.data.loading import Scene
+from haarvest.training.data.windows import scan_scene
 
 _PRIOR, _PRIOR_PRECISIONS = (2.0, 0.0), (1.0, 0.01)  # of the slope and the intercept
 _MIN_SLOPE = 0.1

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from haarvest.cascade.tables import CELL_SIZE, CHANNEL_COUNT, MAX_WEIGHTED_AREA, ChannelTables
-from haarvest.training.native.matrix import create_untrained_tables
+from haarvest.training.native.sample_matrix import create_untrained_tables
 
 _GRADIENT_FRACTION = 0.75
 _EQUAL_SIZE_FRACTION = 0.6

@@ -9,8 +9,8 @@ import numpy as np
 from haarvest.cascade.model import Cascade
 from haarvest.cascade.stages import Stages
 from haarvest.cascade.tables import ChannelTables
-from haarvest.training.data import Geometry
-from haarvest.training.native.matrix import NO_TABLES
+from haarvest.training.data.loading import Geometry
+from haarvest.training.native.sample_matrix import NO_TABLES
 
 _ARRAY_FIELDS = ("rectangles", "weights", "gains", "biases", "tables")
 

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from haarvest.training.data import Geometry, Patches
-from haarvest.training.samples import describe_appearance
+from haarvest.training.data.augmentation import describe_appearance
+from haarvest.training.data.loading import Geometry, Patches
 
 _CHUNK_SIZE = 2048
 _MAX_FITTED_COUNT = 4096

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from haarvest.training.data import Geometry, Patches, Scene, TrainingData
-from haarvest.training.mosaics import create_scenes
+from haarvest.training.data.loading import Geometry, Patches, Scene, TrainingData
+from haarvest.training.data.mosaics import create_scenes
 from haarvest.training.native.clustering import cluster_objects
 from haarvest.training.native.settings import NativeSettings
 

@@ -11,11 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from haarvest.parallel import map_in_threads
-from haarvest.training.data import Geometry, Scene
-from haarvest.training.mining import find_backgrounds
+from haarvest.training.data.loading import Geometry, Scene
+from haarvest.training.data.mining import find_backgrounds
+from haarvest.training.data.windows import SceneHits, scan_scene
 from haarvest.training.native.chain import Chain, join_chains
-from haarvest.training.native.matrix import SampleMatrix
-from haarvest.training.windows import SceneHits, scan_scene
+from haarvest.training.native.sample_matrix import SampleMatrix
 
 _MIN_HIT_COUNT = 100
 _MAX_SAMPLE_COUNT = 4000

@@ -10,7 +10,7 @@ from haarvest.cascade.tables import CELL_SIZE, MAX_WINDOW_SIDE, MIN_WINDOW_SIDE
 from haarvest.datasets.model import Dataset
 from haarvest.errors import ParameterError
 from haarvest.imaging.channels import HALO
-from haarvest.training.data import Geometry, Patches, TrainingData, collect_object_sizes, has_context
+from haarvest.training.data.loading import Geometry, Patches, TrainingData, collect_object_sizes, has_context
 from haarvest.training.native.clustering import count_shapes
 from haarvest.training.options import TrainingOptions
 from haarvest.training.schedule import (

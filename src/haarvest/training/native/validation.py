@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from haarvest.training.data import Geometry, Scene, TrainingData, split_training_data
-from haarvest.training.mining import MiningPolicy, mine_negatives, transform_scene
-from haarvest.training.mosaics import create_scenes
+from haarvest.training.data.augmentation import Augmentation, sample_positives
+from haarvest.training.data.loading import Geometry, Scene, TrainingData, split_training_data
+from haarvest.training.data.mining import MiningPolicy, mine_negatives, transform_scene
+from haarvest.training.data.mosaics import create_scenes
 from haarvest.training.native.chain import Chain
-from haarvest.training.native.matrix import REJECTED, SampleMatrix
+from haarvest.training.native.sample_matrix import REJECTED, SampleMatrix
 from haarvest.training.progress import Monitor
-from haarvest.training.samples import Augmentation, sample_positives
 
 _MIN_SPARE_COUNT = 300  # With fewer objects, the final model needs all of them.
 _SMALL_FRACTION, _LARGE_FRACTION = 0.25, 0.08  # held out below and above that count

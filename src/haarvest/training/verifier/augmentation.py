@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from haarvest.detection.crops import PIXEL_LANES, Floats
+from haarvest.imaging.crops import PIXEL_LANES, Floats
 from haarvest.jit import kernel, subroutine
-from haarvest.simd import get_pointer, load_lanes, maximum, minimum, store_vector, sum_lanes
+from haarvest.jit.simd import get_pointer, load_lanes, maximum, minimum, store_vector, sum_lanes
 
 _GRAY_RATE, _OCCLUSION_RATE, _TRUNCATION_RATE, _BLUR_RATE, _NOISE_RATE = 0.2, 0.25, 0.12, 0.4, 0.3
 _NOISE = np.random.default_rng(0).standard_normal(1 << 17, np.float32)

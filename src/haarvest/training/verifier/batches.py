@@ -13,7 +13,7 @@ from haarvest.cascade.verifier import (
     LOGIT_COLUMN,
     OFFSET_COLUMNS,
 )
-from haarvest.detection.crops import PIXEL_LANES, Floats, compute_axes, convert_to_inputs, sample_crops
+from haarvest.imaging.crops import PIXEL_LANES, Floats, compute_axes, convert_to_inputs, sample_crops
 from haarvest.training.verifier.augmentation import augment_crops
 
 # Standard deviations of (x, y, log scale, angle in radians), with shifts in units of the scale.

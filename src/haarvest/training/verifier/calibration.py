@@ -10,7 +10,7 @@ from haarvest.cascade.model import Cascade
 from haarvest.cascade.verifier import DEFAULT_CALIBRATION
 from haarvest.datasets.model import LabelledImage
 from haarvest.detection.detector import Detector
-from haarvest.detection.verifier import estimate_objects
+from haarvest.detection.verifier.passes import estimate_objects
 from haarvest.errors import ParameterError
 from haarvest.evaluation.matching import IGNORED, match_detections
 from haarvest.parallel import map_in_threads, resolve_thread_count

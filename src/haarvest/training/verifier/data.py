@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from haarvest.datasets.model import NO_BOXES, Dataset, LabelledImage
-from haarvest.detection.crops import Floats, convert_to_frames, prepare_pixels
+from haarvest.imaging.crops import Floats, convert_to_frames, prepare_pixels
 from haarvest.imaging.grayscale import convert_to_gray
 from haarvest.parallel import map_in_threads
-from haarvest.training.data import Geometry, select_scenes
+from haarvest.training.data.loading import Geometry, select_scenes
 from haarvest.training.progress import Monitor
 from haarvest.training.verifier.batches import Samples
 

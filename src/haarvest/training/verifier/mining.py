@@ -12,8 +12,8 @@ from haarvest.cascade.model import Cascade
 from haarvest.cascade.stages import Stages
 from haarvest.cascade.tables import ChannelTables
 from haarvest.datasets.model import LabelledImage
-from haarvest.detection.crops import Floats, convert_to_frames
 from haarvest.detection.detector import Detector
+from haarvest.imaging.crops import Floats, convert_to_frames
 from haarvest.parallel import map_in_threads
 from haarvest.training.native.chain import select_tables
 from haarvest.training.progress import Monitor

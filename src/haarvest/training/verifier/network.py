@@ -15,7 +15,7 @@ from haarvest.cascade.verifier import (
     LOGIT_COLUMN,
     Layer,
 )
-from haarvest.detection.crops import Floats
+from haarvest.imaging.crops import Floats
 from haarvest.training.verifier.batches import BatchSampler
 
 INPUT_SIZE = 40

@@ -10,7 +10,7 @@ from haarvest.cascade.tables import ChannelTables
 from haarvest.cascade.verifier import Verifier
 from haarvest.datasets.model import Dataset
 from haarvest.errors import DatasetError, ParameterError
-from haarvest.training.data import Geometry
+from haarvest.training.data.loading import Geometry
 from haarvest.training.progress import Monitor
 from haarvest.training.verifier.batches import BatchSampler, find_mirror_order
 from haarvest.training.verifier.calibration import calibrate_verifier

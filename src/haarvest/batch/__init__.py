@@ -1,0 +1,1 @@
+"""Many images: tasks on threads or Dask, journals, result files and image outputs."""

@@ -1,0 +1,100 @@
+"""The images that `detect --draw` and `detect --crop` write."""
+
+import dataclasses
+import re
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from haarvest.batch.inputs import ImageInputs, PathNamer
+from haarvest.boxes import Detection, Detections
+from haarvest.cli.outputs import check_output
+from haarvest.errors import ParameterError
+from haarvest.imaging.files import IMAGE_SUFFIXES, write_image
+lazy from haarvest.batch.mirror import Mirror
+lazy from haarvest.reports.drawing import crop_detection, draw_detections
+
+_DRAW_COMMAND, _CROP_COMMAND = "detect --draw", "detect --crop"
+
+
+def _enlarge_box(detection: Detection, margin: float) -> Detection:
+    x0, y0, x1, y1 = detection.xyxy
+    x_margin, y_margin = margin * (x1 - x0), margin * (y1 - y0)
+    return detection._replace(xyxy=[x0 - x_margin, y0 - y_margin, x1 + x_margin, y1 + y_margin])
+
+
+@dataclasses.dataclass(frozen=True)
+class ImageWriter:
+    """Writes the drawing and the crops of an image, in the worker that holds the pixels. Its paths are absolute."""
+
+    namer: PathNamer
+    draw_path: Path | None
+    is_draw_path_file: bool
+    crop_directory: Path | None
+    crop_margin: float
+
+    def _get_name(self, path: Any) -> PurePosixPath:
+        name = PurePosixPath(self.namer.get_name(path))
+        return name if name.suffix.lower() in IMAGE_SUFFIXES else PurePosixPath(f"{name}.png")
+
+    def locate_drawing(self, path: Any) -> Path | None:
+        """Return the path of the drawing of the image at `path`, or `None` without --draw."""
+        if self.draw_path is None or self.is_draw_path_file:
+            return self.draw_path
+        return self.draw_path / self._get_name(path)
+
+    def locate_crops(self, path: Any, count: int) -> list[Path]:
+        """Return the paths of the first `count` crops of the image at `path`; none without --crop."""
+        if self.crop_directory is None:
+            return []
+        name = self._get_name(path)
+        return [self.crop_directory / name.with_stem(f"{name.stem}_{index}") for index in range(count)]
+
+    def __call__(self, path: Any, pixels: Any, detections: Detections) -> None:
+        if drawing_path := self.locate_drawing(path):
+            write_image(drawing_path, draw_detections(pixels, detections), signed_by=_DRAW_COMMAND)
+        for crop_path, detection in zip(self.locate_crops(path, len(detections)), detections, strict=False):
+            crop = crop_detection(pixels, _enlarge_box(detection, self.crop_margin))
+            write_image(crop_path, crop, signed_by=_CROP_COMMAND)
+
+
+def _find_crop_source(name: str) -> str:
+    """Return the name of the image that has a crop called `name`, or "" if no crop has such a name."""
+    match = re.fullmatch(r"(.*)_(?:0|[1-9][0-9]*)(\.\w+)", name, re.DOTALL)
+    return match[1] + match[2] if match else ""
+
+
+class ImageOutputs:
+    """The checked destinations of --draw and --crop. With `is_resumed`, the interrupted run has checked their files.
+
+    Attributes:
+        writer: The callback for `detect_many`, or `None` if neither flag is given.
+    """
+
+    def __init__(
+        self, inputs: ImageInputs, draw: Path | None, crop: Path | None, crop_margin: float, *, is_resumed: bool
+    ) -> None:
+        if draw and crop and draw.resolve() == crop.resolve():
+            raise ParameterError(f"--draw and --crop must be different directories, but both are {draw}")
+        is_file = draw is not None and draw.suffix.lower() in IMAGE_SUFFIXES and not draw.is_dir()
+        if is_file:
+            if len(inputs.arguments) > 1 or inputs.arguments[0].is_dir():
+                raise ParameterError(f"--draw {draw} names one image, so it needs one input file; or give a directory")
+            check_output(draw, _DRAW_COMMAND, inputs.arguments)
+        drawings = Mirror(inputs, draw, _DRAW_COMMAND) if draw and not is_file else None
+        self._crops = Mirror(inputs, crop, _CROP_COMMAND, _find_crop_source) if crop else None
+        for mirror in filter(None, (drawings, self._crops)):
+            mirror.prepare(is_resumed=is_resumed)
+        writer = ImageWriter(inputs.namer, draw and draw.absolute(), is_file, crop and crop.absolute(), crop_margin)
+        self.writer = writer if draw or crop else None
+
+    def are_written(self, path: str, detection_count: int) -> bool:
+        """Return whether the drawing and the crops of the image at `path` exist."""
+        if self.writer is None:
+            return True
+        paths = [self.writer.locate_drawing(path), *self.writer.locate_crops(path, detection_count)]
+        return all(output.exists() for output in paths if output)
+
+    def remove_stale_crops(self, path: Any, detection_count: int) -> None:
+        """Delete the crops of the image at `path` that remain from a run with more detections."""
+        if self._crops and self.writer:
+            self._crops.remove_outputs(path, {crop.name for crop in self.writer.locate_crops(path, detection_count)})

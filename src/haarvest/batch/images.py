@@ -1,0 +1,119 @@
+"""Detection in many images: streaming, in input order, on local threads or a Dask cluster."""
+
+import dataclasses
+import io
+import itertools
+import os
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from haarvest.batch.executors import map_batch
+from haarvest.boxes import Detections
+from haarvest.errors import HaarvestError, ParameterError
+from haarvest.files import PathLike
+from haarvest.imaging.files import ImageLike, convert_to_array, iterate_image_files
+from haarvest.parallel import resolve_thread_count
+lazy from haarvest.detection.detector import Detector
+
+type MaskFunction = Callable[[NDArray[np.uint8]], NDArray[np.bool_] | None]
+type Callback = Callable[[ImageLike, NDArray[np.uint8], Detections], None]
+
+
+class ImageResult(NamedTuple):
+    """The outcome for one image of a batch.
+
+    Attributes:
+        image: The input, as it was given.
+        detections: The objects found; empty after an error.
+        size: (width, height) as displayed; (0, 0) after an error.
+        error: Why the image could not be processed, or `None`.
+    """
+
+    image: ImageLike
+    detections: Detections
+    size: tuple[int, int]
+    error: str | None
+
+
+@dataclasses.dataclass(frozen=True)
+class _Task:
+    """The work for one image. A class, so that it can be pickled for a cluster."""
+
+    detectors: Sequence[Detector]
+    compute_mask: MaskFunction | None
+    on_detected: Callback | None
+
+    def __call__(self, image: ImageLike) -> tuple[Detections, tuple[int, int], str | None]:
+        try:
+            pixels = convert_to_array(image)
+            mask = self.compute_mask(pixels) if self.compute_mask else None
+            parts = [detector.detect(pixels, mask=mask) for detector in self.detectors]
+        except (HaarvestError, MemoryError) as error:
+            return Detections.create_empty(), (0, 0), str(error) or "out of memory"
+        detections = parts[0] if len(parts) == 1 else Detections.concatenate(parts).sort_by_confidence()
+        if self.on_detected:
+            self.on_detected(image, pixels, detections)
+        return detections, (pixels.shape[1], pixels.shape[0]), None
+
+
+def _make_absolute(image: ImageLike, directory: str) -> ImageLike:
+    """A cluster's workers have their own working directories."""
+    return os.path.join(directory, image) if isinstance(image, str | os.PathLike) else image  # noqa: PTH118
+
+
+def detect_many(
+    detectors: Sequence[Detector],
+    images: PathLike | Iterable[ImageLike],
+    *,
+    scheduler: str | None = None,
+    compute_mask: MaskFunction | None = None,
+    on_detected: Callback | None = None,
+) -> Generator[ImageResult]:
+    """Yield one `ImageResult` per image, in input order. A bad image gets an `error`, and the rest continue.
+
+    Each thread decodes and scans whole images. Inputs are consumed a few images ahead of the results, so an
+    iterator must not reuse an array.
+
+    Args:
+        detectors: One or more detectors, whose detections are merged. The first sets the thread count.
+        images: A directory, or an iterable of paths, PIL images or arrays.
+        scheduler: The address of a Dask scheduler whose workers see the same paths.
+        compute_mask: Returns the `mask` of `Detector.detect` for an image's pixels.
+        on_detected: Called in the worker with the image (a path is absolute), its pixels and its detections.
+    """
+    if isinstance(images, str | os.PathLike):
+        images = iterate_image_files(images) if Path(images).is_dir() else [images]
+    elif isinstance(images, bytes | io.IOBase):  # Both are iterable, but not over images.
+        raise ParameterError("images is the content of one file; pass a list of images, or call detect")
+    elif isinstance(images, np.ndarray) and (images.ndim < 3 or (images.ndim == 3 and images.shape[2] in (1, 3, 4))):
+        raise ParameterError(f"images is one image of shape {images.shape}; pass a list of images, or call detect")
+    elif not isinstance(images, Iterable):
+        raise ParameterError(f"images is of type {type(images).__name__}; pass a list of images, or call detect")
+    thread_count = resolve_thread_count(detectors[0].options.threads)
+    remaining = iter(images)
+    first_images = list(itertools.islice(remaining, thread_count))
+    # With fewer images than threads, the spare threads work within each image.
+    worker_count = max(1, len(first_images))
+    threads_per_image = 1 if scheduler else thread_count // worker_count
+    task = _Task([detector.replace(threads=threads_per_image) for detector in detectors], compute_mask, on_detected)
+
+    pending: deque[ImageLike] = deque()
+    directory = str(Path.cwd())
+
+    def submit_images() -> Iterator[ImageLike]:
+        for image in itertools.chain(first_images, remaining):
+            pending.append(image)
+            yield _make_absolute(image, directory)
+
+    with closing(map_batch(task, submit_images(), threads=worker_count, scheduler=scheduler)) as outcomes:
+        for detections, size, error in outcomes:
+            image = pending.popleft()
+            if error is not None and isinstance(image, str | os.PathLike):
+                error = error.replace(str(_make_absolute(image, directory)), os.fspath(image))
+            yield ImageResult(image, detections, size, error)

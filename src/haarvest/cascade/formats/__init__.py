@@ -1,0 +1,1 @@
+"""The JSON and XML forms of a model."""

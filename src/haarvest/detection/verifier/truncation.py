@@ -1,0 +1,107 @@
+"""Truncated objects: close-ups, and large objects that an image border cuts.
+
+A cascade relies on an object's outline, which these lack. A model with a verifier therefore gets a few more upright
+candidates: the whole image, and the best windows on the border of a scan with lower thresholds.
+"""
+
+import functools
+import math
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from haarvest.boxes import Detections
+from haarvest.cascade.model import Cascade
+from haarvest.cascade.tables import CELL_SIZE, SCORE_SCALE, ChannelTables
+from haarvest.detection.candidates import create_candidates
+from haarvest.detection.masks import Mask
+from haarvest.detection.options import DetectorOptions
+from haarvest.detection.suppression import suppress_duplicates
+from haarvest.detection.verifier.passes import estimate_objects
+from haarvest.scan.pyramid import Size, create_pyramid
+from haarvest.scan.scanner import ScanJob, get_scanner, run_scan
+from haarvest.scan.tiles import LEVEL_HEIGHT, LEVEL_WIDTH
+
+_CLOSE_UP_FRACTION = 0.8  # of the candidate's scale, which the image covers
+_MAX_ASPECT_FACTOR = 1.5  # between a close-up's aspect ratio and the object's
+_MIN_CLOSE_UP_SIZE = 0.6  # times min_size; the scan finds objects somewhat below min_size too
+_MIN_SIZE_FRACTION = 1 / 6  # of the image's scale, which makes the cost independent of the resolution
+_MIN_CUT_FRACTION = 0.1  # of a box's side
+_THRESHOLD_DECREASE = 0.08 * SCORE_SCALE  # times the square root of the number of weak classifiers so far
+_MIN_BORDER_CONFIDENCE, _MAX_BORDER_CANDIDATE_COUNT = 0.5, 3
+# The model's calibration describes the many candidates of a scan. These few have the network's own confidence.
+_CALIBRATION = (1.0, 0.0, 0.0)
+_MIN_CONFIDENCE = 0.9
+_MIN_SECOND_PASS_LOGIT = -1.5
+
+
+@functools.lru_cache(8)
+def _lower_thresholds(cascade: Cascade) -> Cascade:
+    stages = cascade.stages
+    weak_counts = np.diff(stages.weak_starts)
+    for stage, parent in enumerate(stages.parents.tolist()):
+        weak_counts[stage] += weak_counts[parent] if parent >= 0 else 0
+    thresholds = np.rint(stages.thresholds - _THRESHOLD_DECREASE * np.sqrt(weak_counts)).clip(-(2**15))
+    return cascade.replace(stages=msgspec.structs.replace(stages, thresholds=thresholds), verifier=None)
+
+
+def _find_border_boxes(
+    cascade: Cascade, object_size: Size, gray: NDArray[np.uint8], options: DetectorOptions
+) -> NDArray[np.float32]:
+    """Return the best large boxes that extend past the border by at least `_MIN_CUT_FRACTION`."""
+    size, relaxed = (gray.shape[1], gray.shape[0]), _lower_thresholds(cascade)
+    scale = _MIN_SIZE_FRACTION * math.sqrt(gray.size / math.prod(object_size))
+    min_size = max(options.min_size[0], scale * object_size[0]), max(options.min_size[1], scale * object_size[1])
+    if min_size[0] > options.max_size[0] or min_size[1] > options.max_size[1]:
+        return Detections.create_empty().xyxy
+    pyramid = create_pyramid(cascade, size, options.scale_factor, min_size, options.max_size)
+    images, scanner = pyramid.create_octaves(gray), get_scanner(relaxed, CELL_SIZE)
+    x, y = (math.ceil(side * (0.5 - _MIN_CUT_FRACTION)) for side in object_size)
+    hits = [run_scan([])]
+    for level, octave in zip(pyramid.levels, pyramid.octaves, strict=True):
+        is_on_border = np.ones((level[LEVEL_HEIGHT], level[LEVEL_WIDTH]), np.bool_)
+        is_on_border[y:-y, x:-x] = False
+        hits.append(run_scan([ScanJob(scanner, images[min(octave, len(images) - 1)], level[None])], is_on_border))
+    candidates = create_candidates(
+        relaxed, pyramid, np.concatenate(hits), size, options.scale_factor, options.min_neighbors
+    )
+    return candidates.xyxy[candidates.confidence >= _MIN_BORDER_CONFIDENCE][:_MAX_BORDER_CANDIDATE_COUNT]
+
+
+def _list_close_up_boxes(object_size: Size, image_size: Size, options: DetectorOptions) -> list[list[float]]:
+    """Return the box around the image, if it has about the object's shape and an allowed size."""
+    x_scale, y_scale = np.divide(image_size, object_size)
+    size = np.multiply(object_size, math.sqrt(x_scale * y_scale) / _CLOSE_UP_FRACTION)
+    is_allowed = (size / _MIN_CLOSE_UP_SIZE >= options.min_size).all() and (size <= options.max_size).all()
+    if is_allowed and 1 / _MAX_ASPECT_FACTOR <= x_scale / y_scale <= _MAX_ASPECT_FACTOR:
+        return [[*(image_size - size) / 2, *(image_size + size) / 2]]
+    return []
+
+
+def add_truncated_objects(
+    cascade: Cascade,
+    pixels: NDArray[np.uint8],
+    gray: NDArray[np.uint8],
+    mask: Mask | None,
+    detections: Detections,
+    options: DetectorOptions,
+) -> Detections:
+    """Return the verified `detections` of the whole image `pixels`, with its truncated objects, best first."""
+    assert cascade.verifier is not None and isinstance(cascade.classifiers, ChannelTables)
+    object_size, image_size = cascade.classifiers.object_size, (gray.shape[1], gray.shape[0])
+    boxes = _list_close_up_boxes(object_size, image_size, options)
+    xyxy = np.array([*boxes, *_find_border_boxes(cascade, object_size, gray, options)], np.float32).reshape(-1, 4)
+    if mask is not None:
+        centers = ((xyxy[:, :2] + xyxy[:, 2:]) / 2 / image_size).clip(0, 1 - 1e-6) * mask.shape[::-1]
+        xyxy = xyxy[mask[centers[:, 1].astype(np.intp), centers[:, 0].astype(np.intp)]]
+    if not (count := len(xyxy)):
+        return detections
+    angles = None if options.rotations is None else np.zeros(count, np.float32)
+    candidates = Detections(xyxy, np.full(count, 0.5, np.float32), np.full(count, cascade.label), angles)
+    found = estimate_objects(
+        cascade.verifier, pixels, candidates, calibration=_CALIBRATION, min_second_pass_logit=_MIN_SECOND_PASS_LOGIT
+    ).detections
+    if not len(found := found[found.confidence >= _MIN_CONFIDENCE]):
+        return detections
+    return suppress_duplicates(Detections.concatenate([detections, found]))

@@ -1,0 +1,1 @@
+"""Copies of images and videos with their objects covered."""

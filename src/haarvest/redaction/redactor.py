@@ -1,0 +1,247 @@
+"""`Redactor`: copies of images and videos with their faces painted over."""
+
+import contextlib
+import copy
+import functools
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import ImageColor
+
+from haarvest.batch.executors import map_batch, raise_if_cancelled
+from haarvest.cascade.model import Cascade
+from haarvest.detection.detector import Detector
+from haarvest.errors import HaarvestError, ImageError, OutputError, ParameterError, VideoError
+from haarvest.files import PathLike, check_file_writable, refuse_overwriting_inputs
+from haarvest.imaging.files import IMAGE_SUFFIXES, ImageLike, convert_to_array
+from haarvest.redaction.coverage import compute_coverage, detect_objects
+from haarvest.redaction.directory import Staging, create_output_name, list_files, stage_directory
+from haarvest.redaction.fill import Fill, erase_hidden_pixels
+from haarvest.redaction.page_reader import ImageHeader, Page, drop_previews, read_header, read_pages
+from haarvest.redaction.page_writer import MULTI_FRAME_SUFFIXES, write_pages
+from haarvest.tracking.appearance import ArrayPixels
+from haarvest.tracking.search import check_scan_period, convert_to_model_list, relax_thresholds
+from haarvest.video.frame import Frame
+from haarvest.video.writer import write_video
+lazy from haarvest.video.reader import read_video
+
+type Progress = Callable[[Iterable[Any], str, int | None], Iterable[Any]]
+
+_THRESHOLD_ODDS = 0.03
+_DEFAULT_FRAME_MILLISECONDS = 100  # Browsers show a frame that states no duration for this long.
+
+
+class RedactionResult(NamedTuple):
+    """One file. `face_count` counts tracks in a video. After an `error` there is no output.
+
+    `is_omitted` marks a file of a directory that is hidden or is no image or video; its `error` says which.
+    """
+
+    source: Path
+    face_count: int
+    error: str | None = None
+    is_omitted: bool = False
+
+
+def _ignore_progress(items: Iterable[Any], _description: str, _total: int | None) -> Iterable[Any]:
+    return items
+
+
+class Redactor:
+    """Covers each face with a solid rectangle. A detector can miss faces: check the output before you publish it.
+
+    Args:
+        model: As for `Detector`, or a list of models, all of which apply.
+        margin: Each side of a box moves outward by this fraction of the box's size.
+        color: The fill, as a CSS color.
+        scan_period: By default each frame of a video is searched like a photo. A higher value spreads the search
+            over that many frames, which is faster but can miss a face that is visible in few of them.
+        detector_options: As for `Detector`, but by default with all rotations and thresholds below the model's.
+
+    Attributes:
+        detectors: One per model.
+    """
+
+    def __init__(
+        self,
+        model: PathLike | Cascade | Sequence[PathLike | Cascade] = "face",
+        *,
+        margin: float = 0.3,
+        color: str = "black",
+        scan_period: int = 1,
+        **detector_options: Any,
+    ) -> None:
+        if not 0 <= margin < math.inf:
+            raise ParameterError(f"margin={margin!r} must be a non-negative number")
+        try:
+            self._fill = Fill(ImageColor.getrgb(color)[:3], margin)
+        except ValueError as error:
+            raise ParameterError(f"color={color!r} must be a CSS color, such as 'black' or '#808080'") from error
+        check_scan_period(scan_period)
+        self._scan_period = scan_period
+        given_options = {name: value for name, value in detector_options.items() if value is not None}
+        self.detectors = [
+            relax_thresholds(Detector(item, rotations="all"), _THRESHOLD_ODDS).replace(**given_options)
+            for item in convert_to_model_list(model)
+        ]
+
+    def redact_image(self, image: ImageLike) -> tuple[NDArray[np.uint8], int]:
+        """Return a gray, RGB or RGBA copy of `image` with its faces covered, and their number.
+
+        Pixels that alpha hides are erased.
+        """
+        pixels = erase_hidden_pixels(convert_to_array(image))
+        return pixels, self._cover_objects(pixels)
+
+    def _cover_objects(self, pixels: NDArray[np.uint8]) -> int:
+        poses = [item.pose for detector in self.detectors for item in detect_objects(pixels, detector)]
+        self._fill.cover_boxes(pixels, poses)
+        return len(poses)
+
+    def redact_file(self, source: PathLike, output: PathLike, *, progress: Progress = _ignore_progress) -> int:
+        """Write a redacted copy of an image or a video, and return the number of faces (tracks, in a video).
+
+        `progress(items, description, total)` may wrap each pass over a video's frames.
+        """
+        refuse_overwriting_inputs(output, [source])
+        check_file_writable(output)
+        source, output = Path(source), Path(output)
+        if source.exists() and not source.is_file():
+            raise VideoError(f"cannot redact {source}: it must be a regular file, because it is read twice")
+        if source.suffix.lower() not in IMAGE_SUFFIXES:
+            return self._redact_video(source, output, progress)
+        header = read_header(source)
+        if not header.is_animation:
+            return self._redact_pages(source, output, header)
+        if source.suffix.lower() == ".gif" and output.suffix.lower() not in IMAGE_SUFFIXES:
+            return self._redact_video(source, output, progress)
+        return self._redact_animation(source, output, header, progress)
+
+    def _redact_pages(self, source: Path, output: Path, header: ImageHeader) -> int:
+        pages = drop_previews(list(read_pages(source)))
+        _check_frame_count(source, output, len(pages))
+        count = sum(self._cover_objects(page.pixels) for page in pages)
+        write_pages(output, pages, header, [0] * len(pages), has_alpha=any(page.has_alpha for page in pages))
+        return count
+
+    def _redact_animation(self, source: Path, output: Path, header: ImageHeader, progress: Progress) -> int:
+        milliseconds: list[float] = []
+        has_alpha = False
+
+        def read_frames() -> Iterator[tuple[float, ArrayPixels]]:
+            nonlocal has_alpha
+            time = 0.0
+            for page in progress(read_pages(source), "Finding faces", None):
+                yield time, ArrayPixels(page.pixels)
+                time += (page.milliseconds or _DEFAULT_FRAME_MILLISECONDS) / 1000
+                milliseconds.append(page.milliseconds)
+                has_alpha |= page.has_alpha
+
+        def cover_frames() -> Iterator[Page]:
+            for page, poses in zip(progress(read_pages(source), "Writing", len(coverage)), coverage, strict=True):
+                self._fill.cover_boxes(page.pixels, poses)
+                yield page
+
+        coverage, count = compute_coverage(read_frames(), self.detectors, self._scan_period)
+        _check_frame_count(source, output, len(coverage))
+        write_pages(output, cover_frames(), header, milliseconds, has_alpha=has_alpha)
+        return count
+
+    def _redact_video(self, source: Path, output: Path, progress: Progress) -> int:
+        threads = self.detectors[0].options.threads
+        sizes: dict[tuple[int, int], None] = {}
+
+        def read_frames() -> Iterator[tuple[float, Frame]]:
+            for frame in progress(video, "Finding faces", video.estimated_frame_count):
+                sizes[frame.gray.shape[::-1]] = None
+                yield frame.time, frame
+
+        with (
+            read_video(source, threads=threads) as video,
+            write_video(output, video.frame_rate, source, signed_by="redact") as writer,
+        ):
+            coverage, count = compute_coverage(read_frames(), self.detectors, self._scan_period)
+            writer.size = max(sizes, key=math.prod)
+            with read_video(source, threads=threads) as second_pass:
+                for frame in progress(second_pass, "Writing", len(coverage)):
+                    if frame.index >= len(coverage):
+                        raise VideoError(f"cannot redact {source}: it grew while it was read")
+                    pixels = frame.convert_for_encoding()
+                    self._fill.cover_boxes(pixels, coverage[frame.index])
+                    writer.write(frame, pixels)
+        return count
+
+    def redact_directory(
+        self,
+        source: PathLike,
+        output: PathLike,
+        *,
+        paths: Iterable[Path] | None = None,
+        scheduler: str | None = None,
+        progress: Progress = _ignore_progress,
+    ) -> list[RedactionResult]:
+        """Mirror the images and videos under `source` to `output`, which must be new or empty.
+
+        Every file has a result, also an omitted one. The outputs appear only when all are done. `paths` selects files
+        and directories that start with `source`, instead of all. `scheduler` is the address of a Dask scheduler.
+        """
+        reasons = list_files(source) if paths is None else {}
+        for path in paths or ():
+            reasons |= list_files(path) if path.is_dir() else {path: None}
+        names = [path.relative_to(source) for path, reason in reasons.items() if reason is None]
+        results = {
+            path: RedactionResult(path, 0, f"omitted {path}: {reason}", is_omitted=True)
+            for path, reason in reasons.items()
+            if reason is not None
+        }
+        if not names:
+            omissions = "".join(f"\n{result.error}" for result in results.values())
+            raise ImageError(f"no image or video files in {source}{omissions}")
+        taken = set(names)
+        jobs = [(name, create_output_name(name, taken)) for name in names]
+        threads = self.detectors[0].options.threads
+        worker = copy.copy(self)
+        worker_threads = 1 if scheduler else max(threads // len(jobs), 1)
+        worker.detectors = [detector.replace(threads=worker_threads) for detector in self.detectors]
+        with stage_directory(Path(output)) as staging:
+            task = functools.partial(_redact_into, worker, Path(source).absolute(), staging)
+            with contextlib.closing(map_batch(task, jobs, threads=threads, scheduler=scheduler)) as outcomes:
+                for name, (count, error) in zip(names, progress(outcomes, "Redacting", len(jobs)), strict=True):
+                    path = source / name
+                    results[path] = RedactionResult(
+                        path, count, error and error.replace(str(path.absolute()), str(path))
+                    )
+        return [results[path] for path in reasons]
+
+
+def _check_frame_count(source: Path, output: Path, frame_count: int) -> None:
+    if frame_count > 1 and output.suffix.lower() not in MULTI_FRAME_SUFFIXES:
+        raise ImageError(
+            f"cannot write the {frame_count} frames of {source} as {output.suffix}: "
+            f"the extension must be one of {', '.join(MULTI_FRAME_SUFFIXES)}"
+        )
+
+
+def _check_cancellation(items: Iterable[Any], _description: str, _total: int | None) -> Iterator[Any]:
+    for item in items:
+        raise_if_cancelled()
+        yield item
+
+
+def _redact_into(redactor: Redactor, source: Path, staging: Staging, job: tuple[Path, Path]) -> tuple[int, str | None]:
+    """Redact one file of a directory. A bad input is a result, but an error of the file system ends the run."""
+    name, output_name = job
+    with staging.guard_task():
+        try:
+            return redactor.redact_file(source / name, staging.files / output_name, progress=_check_cancellation), None
+        except OutputError as error:
+            cause = error.__cause__
+            if isinstance(cause, OSError) and cause.errno:  # `stage_directory` reports it with the final path.
+                raise OSError(cause.errno, cause.strerror) from None
+            return 0, f"cannot encode {source / name}: {cause or error}"
+        except HaarvestError as error:
+            return 0, str(error)

@@ -1,0 +1,1 @@
+"""One vectorized evaluator per kind of weak classifier."""

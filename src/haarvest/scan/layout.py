@@ -1,0 +1,69 @@
+"""How a tile lies in memory.
+
+A *tile* is a rectangle of windows on one pyramid level, small enough to stay in cache. Its *table* holds planes of
+integrals at a fixed pitch. The window in tile row r and column c has the *position* `r * pitch + c`, and each corner
+that it reads is at a constant *offset* from that position. So adjacent windows are adjacent lanes of a vector.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from haarvest.jit import inline
+from haarvest.jit.simd import LANE_COUNT, Pointer, Vector, cast_pointer, load_vector
+
+TILE_COLUMNS = 256
+TILE_ROWS = 64
+_ALIGNMENT_BYTES = 64
+
+
+class Layout(NamedTuple):
+    """The geometry of a tile.
+
+    Attributes:
+        step: Pixels between adjacent windows.
+        extent: (width, height) of the pixels that a window reads.
+        border: (x, y) by which the first window's extent starts before the level, whose border pixels repeat.
+        tile_columns: Windows per tile row, a multiple of `LANE_COUNT`.
+        tile_rows: Rows of windows per tile.
+        pitch: Table elements per plane row. A row can be filled in whole vectors.
+        plane_size: Table elements per plane.
+    """
+
+    step: int
+    extent: tuple[int, int]
+    border: tuple[int, int]
+    tile_columns: int
+    tile_rows: int
+    pitch: int
+    plane_size: int
+
+
+def create_layout(step: int, extent: tuple[int, int], border: tuple[int, int] = (0, 0)) -> Layout:
+    """Return the layout for windows of `extent` pixels, `step` pixels apart."""
+    overlap_columns, overlap_rows = (side // step + 1 for side in extent)
+    tile_rows = max(TILE_ROWS * 2 // step, overlap_rows)
+    pitch = -(-(TILE_COLUMNS + overlap_columns) // LANE_COUNT) * LANE_COUNT
+    return Layout(step, extent, border, TILE_COLUMNS, tile_rows, pitch, (tile_rows + overlap_rows + 1) * pitch)
+
+
+def compute_offset[T: (int, NDArray[np.int32])](layout: Layout, x: T, y: T) -> T:
+    """Return the offset of the point (x, y) of a pixel-resolution integral, stored as `step ** 2` planes."""
+    step = layout.step
+    return (y % step * step + x % step) * layout.plane_size + y // step * layout.pitch + x // step
+
+
+@inline
+def load_corners(table: Pointer, offsets: Pointer) -> tuple[Vector, Vector]:
+    """Return the vectors at two int32 `offsets`. These are read as one word, since loads limit the scan's speed."""
+    word = cast_pointer(offsets, np.int64)[0]
+    return load_vector(table, np.int32(word)), load_vector(table, word >> 32)
+
+
+def allocate_aligned[T: np.generic](size: int, dtype: np.dtype[T]) -> NDArray[T]:
+    """Return `size` zeros that start on a cache line, with room for a vector before and after them."""
+    margin = _ALIGNMENT_BYTES + LANE_COUNT * dtype.itemsize
+    memory = np.zeros(size * dtype.itemsize + 2 * margin, np.uint8)
+    start = margin - (memory.ctypes.data + margin) % _ALIGNMENT_BYTES
+    return memory[start : start + size * dtype.itemsize].view(dtype)

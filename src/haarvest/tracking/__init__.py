@@ -1,0 +1,1 @@
+"""Objects with stable ids in a sequence of frames."""

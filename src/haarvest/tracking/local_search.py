@@ -1,0 +1,191 @@
+"""The search near a known box. Its cost does not depend on the size of the frame or of the object.
+
+A model with a verifier needs no scan for that: one pass of the network scores the box and corrects it. Any other
+model scans a small patch.
+"""
+
+import math
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from haarvest.cascade.tables import ChannelTables
+from haarvest.cascade.verifier import Verifier
+from haarvest.detection.detector import Detector
+from haarvest.imaging.patches import Sample, sample_region
+from haarvest.tracking.appearance import Pose
+from haarvest.tracking.search import (
+    RELAXED_ODDS,
+    compute_logit,
+    convert_to_observations,
+    create_proposer,
+    relax_thresholds,
+)
+from haarvest.tracking.track import CONFIRMING_EVIDENCE, STRONG_EVIDENCE, Observation, Track
+lazy from haarvest.detection.rotation import wrap_angles
+lazy from haarvest.detection.verifier.passes import KEYPOINTS, run_pass
+lazy from haarvest.imaging.crops import prepare_pixels
+lazy from haarvest.imaging.warp import create_crop_matrices, warp_crops
+
+type Gray = NDArray[np.uint8]
+
+
+class _SearchRange(NamedTuple):
+    """The sizes to scan, as a ratio to the known box in both directions, and the margin in units of its size."""
+
+    size_ratio: float
+    margin: float
+
+
+_NARROW = _SearchRange(size_ratio=1.22, margin=0.3)
+_WIDE = _SearchRange(size_ratio=1.44, margin=1.0)
+_MAX_IGNORED_ANGLE = 15.0
+_MAX_WIDE_PROPOSALS = 2
+_MIN_LIKELY_CONFIDENCE = 0.9
+# Evidence is a logit's excess over the threshold's, plus the evidence at the threshold.
+_THRESHOLD_EVIDENCE = 1.0
+_FULL_DETECTION_BONUS = 2.0  # The detector itself has run the whole cascade and two passes of the network.
+_EVIDENCE_RANGE = (-0.2, CONFIRMING_EVIDENCE)
+
+
+class LocalSearch(Protocol):
+    """How a track finds its object, and how a proposal of the full scan is checked."""
+
+    def search_track(self, gray: Gray, track: Track) -> list[Observation]:
+        """Return the objects near `track.estimate`."""
+        ...
+
+    def confirm_proposal(self, gray: Gray, proposal: Observation) -> list[Observation]:
+        """Return the object at a result of `create_proposer`'s detector, if there is one."""
+        ...
+
+    def adopt_detection(self, gray: Gray, detection: Observation) -> Observation:
+        """Return a result of the detector itself, with its evidence and the box that this search gives it."""
+        ...
+
+
+def create_local_search(detector: Detector) -> LocalSearch:
+    """Return the search that suits `detector`."""
+    verifier = detector.cascade.verifier
+    return VerifierSearch(detector, verifier) if verifier and detector.options.verify else ScanSearch(detector)
+
+
+class _PatchScan:
+    """Detects in a patch in which the known box is upright and has a fixed size."""
+
+    def __init__(self, detector: Detector, size_ratio: float, margin: float) -> None:
+        classifiers = detector.cascade.classifiers
+        is_native = isinstance(classifiers, ChannelTables)
+        width, height = (
+            classifiers.object_size if isinstance(classifiers, ChannelTables) else detector.cascade.window_size
+        )
+        self._model_area = width * height
+        # OpenCV's step halves from scale 2 on, which changes the neighbor counts that its thresholds rely on.
+        self._plans = []
+        for first_scale in (1,) if is_native else (1, 2):
+            scale, last_scale = first_scale * size_ratio, first_scale * size_ratio**2
+            limited = detector.replace(
+                min_size=(width * first_scale, height * first_scale),
+                max_size=(width * last_scale, height * last_scale),
+                scale_factor=min(detector.options.scale_factor, 1.2),
+                rotations=[0],
+                threads=1,
+            )
+            extent = scale * (1 + 2 * margin)
+            self._plans.append((limited, scale, (round(width * extent), round(height * extent))))
+
+    def scan(self, gray: Gray, pose: Pose) -> list[Observation]:
+        scale = math.sqrt(pose.width * pose.height / self._model_area)
+        detector, patch_scale, size = self._plans[0 if scale < 2 else -1]
+        step, center = scale / patch_scale, (pose.x, pose.y)
+        angle = pose.angle if abs(pose.angle) >= _MAX_IGNORED_ANGLE else 0.0
+        if angle:
+            pixels = warp_crops(gray, create_crop_matrices(center, step, angle, size), size)[0]
+            sample = Sample(pixels, *center, step, step)
+        else:
+            sample = sample_region(gray, center, (step, step), size)
+        found = convert_to_observations(detector.detect(sample.pixels))
+        return [
+            Observation(_map_to_frame(item.pose, sample, angle), item.confidence, STRONG_EVIDENCE) for item in found
+        ]
+
+
+def _map_to_frame(pose: Pose, sample: Sample, angle: float) -> Pose:
+    height, width = sample.pixels.shape
+    offset = complex((pose.x - width / 2) * sample.x_step, (pose.y - height / 2) * sample.y_step)
+    offset *= complex(math.cos(math.radians(angle)), math.sin(math.radians(angle)))
+    return Pose(
+        sample.x + offset.real, sample.y + offset.imag, pose.width * sample.x_step, pose.height * sample.y_step, angle
+    )
+
+
+class ScanSearch:
+    """The `LocalSearch` of any cascade."""
+
+    def __init__(self, detector: Detector) -> None:
+        self._strict = _PatchScan(detector, *_NARROW)
+        self._relaxed = _PatchScan(relax_thresholds(detector), *_NARROW)
+        self._wide = _PatchScan(detector, *_WIDE)
+
+    def search_track(self, gray: Gray, track: Track) -> list[Observation]:
+        if track.match is None:
+            return self._wide.scan(gray, track.estimate) if track.needs_wide_search else []
+        if track.is_established:
+            return [item._replace(is_weak=True) for item in self._relaxed.scan(gray, track.estimate)]
+        return self._strict.scan(gray, track.estimate)
+
+    def confirm_proposal(self, gray: Gray, proposal: Observation) -> list[Observation]:
+        return self._strict.scan(gray, proposal.pose)[:1]
+
+    def adopt_detection(self, gray: Gray, detection: Observation) -> Observation:
+        pose = [*self._relaxed.scan(gray, detection.pose), detection][0].pose
+        return Observation(pose, detection.confidence, CONFIRMING_EVIDENCE)
+
+
+class VerifierSearch:
+    """The `LocalSearch` of a model with a verifier."""
+
+    def __init__(self, detector: Detector, verifier: Verifier) -> None:
+        self._verifier = verifier
+        self._threshold = compute_logit(detector.options.min_confidence)
+        proposer = create_proposer(detector.replace(rotations=[0]))
+        self._narrow = _PatchScan(proposer, *_NARROW)
+        self._wide = _PatchScan(proposer, *_WIDE)
+
+    def _verify(self, gray: Gray, pose: Pose, cascade_logit: float = 0.0) -> list[Observation]:
+        frames = np.array([[pose.x, pose.y, math.sqrt(pose.width * pose.height), math.radians(pose.angle)]], np.float32)
+        (row,) = run_pass(self._verifier, prepare_pixels(gray), frames, thread_count=1)
+        x, y, width, height, radians, logit = row[: KEYPOINTS.start].tolist()
+        network_weight, cascade_weight, intercept = self._verifier.calibration
+        logit = network_weight * logit + cascade_weight * cascade_logit + intercept
+        if logit < self._threshold + math.log(RELAXED_ODDS) or min(width, height) < 1:
+            return []
+        found = Pose(x, y, width, height, wrap_angles(math.degrees(radians)))
+        return [Observation(found, 1 / (1 + math.exp(-logit)), self._weigh_logit(logit), logit < self._threshold)]
+
+    def _weigh_logit(self, logit: float) -> float:
+        return min(max(logit - self._threshold + _THRESHOLD_EVIDENCE, _EVIDENCE_RANGE[0]), _EVIDENCE_RANGE[1])
+
+    def search_track(self, gray: Gray, track: Track) -> list[Observation]:
+        # The network is trained on boxes that the cascade accepts, so alone it can only check a likely object that
+        # appearance has followed.
+        if track.match and (track.is_confirmed or track.confidence >= _MIN_LIKELY_CONFIDENCE):
+            return self._verify(gray, track.estimate)
+        if track.match:
+            proposals = self._narrow.scan(gray, track.estimate)[:1]
+            return [
+                item for best in proposals for item in self._verify(gray, best.pose, compute_logit(best.confidence))
+            ]
+        proposals = self._wide.scan(gray, track.estimate)[:_MAX_WIDE_PROPOSALS] if track.needs_wide_search else []
+        return [item for proposal in proposals for item in self.confirm_proposal(gray, proposal)]
+
+    def confirm_proposal(self, gray: Gray, proposal: Observation) -> list[Observation]:
+        # The proposal may hold only some of the object's windows, and the next frames check it again: be lenient.
+        found = self._verify(gray, proposal.pose, compute_logit(proposal.confidence))
+        return [item._replace(is_weak=False) for item in found]
+
+    def adopt_detection(self, gray: Gray, detection: Observation) -> Observation:
+        pose = [*self._verify(gray, detection.pose), detection][0].pose
+        evidence = self._weigh_logit(compute_logit(detection.confidence) + _FULL_DETECTION_BONUS)
+        return Observation(pose, detection.confidence, evidence)

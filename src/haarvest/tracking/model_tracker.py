@@ -1,0 +1,162 @@
+"""`ModelTracker`: the tracks of one model. It searches each frame, and assigns the detections to the tracks."""
+
+import math
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from haarvest.detection.detector import Detector
+from haarvest.tracking.appearance import AppearanceModel, ArrayPixels, Pixels, Pose, measure_overlap
+from haarvest.tracking.correlation import CorrelationFilter
+from haarvest.tracking.cuts import Transition
+from haarvest.tracking.drift import History
+from haarvest.tracking.local_search import create_local_search
+from haarvest.tracking.search import SpreadScan, convert_to_observations
+from haarvest.tracking.track import STRONG_EVIDENCE, Observation, Track
+from haarvest.video.frame import Frame
+lazy from haarvest.skin import prefilter
+
+# The share of the smaller box that another covers.
+_DUPLICATE_OVERLAP = 0.6
+_SAME_MATCH_OVERLAP = 0.75
+_CROWDED_OVERLAP = 0.2
+
+
+def _is_duplicate(pose: Pose, others: Iterable[Pose]) -> bool:
+    return any(measure_overlap(pose, other) > _DUPLICATE_OVERLAP for other in others)
+
+
+def _assign_observations(
+    pixels: Pixels, tracks: list[Track], observations: list[Observation]
+) -> dict[Track, Observation]:
+    """Pair tracks and observations, cheapest first. A confirmed track takes precedence over a tentative one."""
+    pairs = [
+        ((not track.is_confirmed, cost), track, item)
+        for track in tracks
+        for item in observations
+        if (cost := track.measure_cost(pixels, item.pose)) < math.inf
+    ]
+    assigned: dict[Track, Observation] = {}
+    used: set[Observation] = set()
+    for _, track, item in sorted(pairs, key=lambda pair: pair[0]):
+        if track not in assigned and item not in used:
+            assigned[track] = item
+            used.add(item)
+    return assigned
+
+
+class ModelTracker:
+    """Follows the objects that `detector` finds. The options are those of `Tracker`.
+
+    Attributes:
+        tracks: Every live track, also the unconfirmed and hidden ones.
+    """
+
+    def __init__(
+        self,
+        detector: Detector,
+        scan_period: int,
+        appearance_model: type[AppearanceModel] = CorrelationFilter,
+        *,
+        max_missed_frames: int | None = None,
+        skin_filter: bool = False,
+    ) -> None:
+        self.detector = detector
+        self.local_search = create_local_search(detector)
+        self.tracks: list[Track] = []
+        self._model = appearance_model
+        self._max_missed_frames = max_missed_frames
+        self._has_skin_filter = skin_filter
+        self._spread_scan = SpreadScan(detector, scan_period)
+        self._history = History()
+
+    def update(
+        self, pixels: Frame | ArrayPixels, transition: Transition, detections: list[Observation] | None = None
+    ) -> None:
+        """Move `tracks` to the next frame. `detections`, the detector's result for it, replaces the full scan."""
+        gray = pixels.gray
+        if transition.is_resized:
+            self.tracks = []
+        elif (
+            transition.is_cut
+        ):  # A flash or a fast pan looks like a cut too, so recognizable objects keep their tracks.
+            self.tracks = [track for track in self.tracks if track.is_recognized(pixels, track.pose)]
+        for track in self.tracks:
+            track.predict(pixels, transition.interval)
+            if track.is_drifting and self._history.is_background(pixels, track):
+                track.abandon_drift()
+        crowded = self._resolve_overlaps(pixels)
+
+        searched, taken = [], []  # `taken` holds the boxes of the objects that are already accounted for.
+        for track in self.tracks:
+            if track.can_skip_search and track not in crowded:
+                track.skip_search()
+                taken.append(track.pose)
+            else:
+                searched.append(track)
+        found = [
+            item for track in searched if not track.is_dormant for item in self.local_search.search_track(gray, track)
+        ]
+        known = taken + [item.pose for item in found if item.evidence >= STRONG_EVIDENCE]
+        found += self._scan_frame(pixels, transition, known, detections)
+        observations = []
+        for observation in sorted(found, key=lambda item: -item.confidence):
+            if not _is_duplicate(observation.pose, taken):
+                observations.append(observation)
+                taken.append(observation.pose)
+
+        assigned = _assign_observations(pixels, searched, observations)
+        for track in searched:
+            track.correct(pixels, assigned.get(track), is_crowded=track in crowded)
+        self.tracks = [track for track in self.tracks if not track.has_ended(gray.shape, self._max_missed_frames)]
+        self._start_tracks(pixels, [item for item in observations if item not in assigned.values()])
+        self._history.record(pixels, self.tracks)
+
+    def _resolve_overlaps(self, pixels: Pixels) -> set[Track]:
+        """Leave a match that two tracks share to one of them, and return the tracks that overlap another."""
+        crowded: set[Track] = set()
+        active = sorted((track for track in self.tracks if not track.is_dormant), key=lambda track: track.estimate.x)
+        max_width = max((track.estimate.width for track in active), default=0)
+        for index, first in enumerate(active):
+            for second in active[index + 1 :]:
+                if second.estimate.x - first.estimate.x > max_width:
+                    break
+                overlap = measure_overlap(first.estimate, second.estimate)
+                if overlap > _CROWDED_OVERLAP and first.is_established and second.is_established:
+                    crowded |= {first, second}
+                if overlap > _SAME_MATCH_OVERLAP and first.match and second.match:
+                    min(first, second, key=lambda track: track.score_match(pixels)).discard_match()
+        return crowded
+
+    def _scan_frame(
+        self,
+        pixels: Frame | ArrayPixels,
+        transition: Transition,
+        known: list[Pose],
+        detections: list[Observation] | None,
+    ) -> list[Observation]:
+        """Return the new objects in the next part of the frame, or in all of it after a cut and in a time-lapse."""
+        gray, search = pixels.gray, self.local_search
+        if detections is None:
+            mask = _compute_skin_mask(pixels) if self._has_skin_filter else None
+            if not (transition.is_cut or transition.is_time_lapse):
+                proposals = self._spread_scan.scan_next_part(gray, mask, known)
+                proposals = [item for item in proposals if not _is_duplicate(item.pose, known)]
+                return [item for proposal in proposals for item in search.confirm_proposal(gray, proposal)]
+            detections = convert_to_observations(self.detector.detect(gray, mask=mask))
+        return [search.adopt_detection(gray, item) for item in detections if not _is_duplicate(item.pose, known)]
+
+    def _start_tracks(self, pixels: Pixels, observations: list[Observation]) -> None:
+        for item in observations:
+            seen = (
+                track.pose for track in self.tracks if track.missed_count == 0 or (track.match and track.is_established)
+            )
+            if not item.is_weak and not _is_duplicate(item.pose, seen):
+                self.tracks.append(Track(pixels, item, self._model))
+
+
+def _compute_skin_mask(pixels: Frame | ArrayPixels) -> NDArray[np.bool_] | None:
+    if isinstance(pixels, ArrayPixels):
+        return prefilter.compute_search_mask(pixels.array)
+    return prefilter.compute_search_mask(pixels.convert_pixels("rgb24", reduction=prefilter.SAMPLING_STEP), step=1)

@@ -1,0 +1,1 @@
+"""Training data: loading, the held-out split, augmentation and mining."""

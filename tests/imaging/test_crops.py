@@ -1,0 +1,51 @@
+import numpy as np
+import pytest
+
+from haarvest.imaging.crops import compute_axes, prepare_pixels, sample_crops, standardize_crops
+
+SIZE = 8
+
+
+def sample_crop(pixels, frame):
+    frames, crops = np.array([frame], np.float32), np.empty((1, SIZE, SIZE, 4), np.float32)
+    sample_crops(prepare_pixels(pixels), frames[:, :2].copy(), compute_axes(frames), crops)
+    return crops[0, ..., :3]
+
+
+def sample_reference_crop(pixels, frame):
+    x, y, scale, angle = frame
+    v, u = (np.mgrid[:SIZE, :SIZE] + 0.5 - SIZE / 2) * scale / SIZE
+    xs = (x + u * np.cos(angle) - v * np.sin(angle) - 0.5).clip(0, pixels.shape[1] - 1)
+    ys = (y + u * np.sin(angle) + v * np.cos(angle) - 0.5).clip(0, pixels.shape[0] - 1)
+    x_weights = (1 - abs(xs[..., None] - np.arange(pixels.shape[1]))).clip(0)
+    y_weights = (1 - abs(ys[..., None] - np.arange(pixels.shape[0]))).clip(0)
+    crop = np.einsum("vuy,vux,yxc->vuc", y_weights, x_weights, np.atleast_3d(pixels)[..., :3])
+    return np.broadcast_to(crop, (SIZE, SIZE, 3))
+
+
+@pytest.mark.parametrize("shape", [(11, 13), (11, 13, 3), (11, 13, 4), (1, 1), (1, 1, 3)])
+def test_crops_match_bilinear_reference_across_the_border(shape):
+    rng = np.random.default_rng(0)
+    pixels = rng.integers(0, 256, shape, np.uint8)
+    for frame in rng.uniform([-2, -2, 3, -3], [16, 14, 15, 3], (20, 4)):
+        np.testing.assert_allclose(sample_crop(pixels, frame), sample_reference_crop(pixels, frame), atol=0.1)
+
+
+@pytest.mark.parametrize("factor", [3, 4])
+def test_large_region_is_averaged(factor):
+    side = SIZE * factor
+    pixels = np.random.default_rng(0).integers(0, 256, (side, side, 3), np.uint8)
+    expected = pixels.reshape(SIZE, factor, SIZE, factor, 3).mean(axis=(1, 3))
+    np.testing.assert_allclose(sample_crop(pixels, (side / 2, side / 2, side, 0)), expected, atol=1e-3)
+
+
+def test_standardization_matches_reference():
+    crops = np.random.default_rng(0).uniform(0, 255, (3, SIZE, SIZE, 4)).astype(np.float32)
+    crops[1, 2:6, 2:6] = 100
+    inputs = np.empty((3, SIZE, SIZE, 3), np.float32)
+    standardize_crops(crops, inputs)
+    luma = crops[..., :3] @ [0.299, 0.587, 0.114]
+    mean, deviation = (statistic(luma[:, 2:6, 2:6], axis=(1, 2), keepdims=True) for statistic in (np.mean, np.std))
+    np.testing.assert_allclose(inputs[..., 0], ((luma - mean) / (deviation + 2)).clip(-4, 4), atol=0.02)
+    np.testing.assert_allclose(inputs[..., 1], 3 * (crops[..., 0] - crops[..., 1]) / (mean + 16), atol=1e-4)
+    np.testing.assert_allclose(inputs[..., 2], 3 * (crops[..., 2] - crops[..., 1]) / (mean + 16), atol=1e-4)

@@ -1,0 +1,68 @@
+"""The channels and the table arithmetic, in the trainer's layout and in the scan's."""
+
+import numpy as np
+import pytest
+
+from haarvest.training.data.windows import scan_scene
+from haarvest.training.native.candidates import propose_features
+from haarvest.training.native.sample_matrix import REJECTED, SampleMatrix
+from tests.training.badges import create_backgrounds
+from tests.training.native.reference import compute_bins, compute_stage_scores, create_random_cascade
+
+WINDOW_SIZES = [(8, 8), (32, 32), (40, 36), (50, 20), (72, 128)]
+
+
+def create_samples(window_size, count, rng):
+    """Noise from flat to saturating contrast."""
+    noise = (
+        rng.normal(0, 1, (count, window_size[1] + 2, window_size[0] + 2)) * np.geomspace(0.1, 999, count)[:, None, None]
+    )
+    return (128 + noise).clip(0, 255).astype(np.uint8)
+
+
+@pytest.mark.parametrize("window_size", WINDOW_SIZES)
+def test_bins_and_scores_match_reference(window_size):
+    rng = np.random.default_rng(0)
+    cascade, samples = create_random_cascade(window_size, rng), create_samples(window_size, 171, rng)
+    matrix = SampleMatrix(samples, thread_count=2)
+    expected_bins = np.transpose([compute_bins(cascade.classifiers, sample) for sample in samples])
+    assert np.array_equal(matrix.compute_bins(cascade.classifiers), expected_bins)
+    scores = np.array([compute_stage_scores(cascade, sample) for sample in samples])
+    expected = np.where((scores >= cascade.stages.thresholds).all(axis=1), scores[:, -1], REJECTED)
+    assert np.array_equal(matrix.compute_scores(cascade.classifiers, cascade.stages), expected)
+
+
+@pytest.mark.parametrize("window_size", WINDOW_SIZES)
+def test_scan_finds_exactly_the_windows_that_the_matrix_accepts(window_size):
+    cascade = create_random_cascade(window_size, np.random.default_rng(0))
+    pixels = create_backgrounds(1, (300, 150)).images[0].pixels
+    hits = scan_scene(cascade, pixels, 1.0, 1.7)
+    levels = hits.pyramid.levels
+    windows = np.array([(i, y, x, 0, 0) for i, *_, columns, _, rows in levels for y, x in np.ndindex(rows, columns)])
+    samples = hits._replace(hits=windows.astype(float)).cut_samples()
+    scores = SampleMatrix(samples).compute_scores(cascade.classifiers, cascade.stages)
+    is_accepted = scores != REJECTED
+    assert 0 < is_accepted.mean() < 1
+    assert np.array_equal(hits.hits[:, [0, 1, 2, 4]], np.c_[windows[:, :3], scores][is_accepted])
+
+
+def test_fitted_ranges_spread_values_over_the_bins():
+    rng = np.random.default_rng(2)
+    matrix = SampleMatrix(rng.integers(0, 256, (160, 26, 26), np.uint8))
+    bins = matrix.compute_bins(
+        matrix.fit_ranges(propose_features((24, 24), np.empty((0, 2, 5), np.int32), 100, 0, rng))
+    )
+    assert np.median(bins.mean(axis=1)) == pytest.approx(7.5, abs=0.5)
+    assert np.median(bins.std(axis=1)) == pytest.approx(16 / 4.5, abs=0.5)
+
+
+@pytest.mark.parametrize("window_size", WINDOW_SIZES)
+def test_candidates_are_valid_and_gray_ones_ignore_brightness(window_size):
+    rng, parents = np.random.default_rng(3), np.empty((0, 2, 5), np.int32)
+    for _ in range(10):
+        features = propose_features(window_size, parents, 200, 0.2, rng)
+        features.validate(window_size)
+        weighted_areas = features.weights * features.rectangles[..., 3:].prod(axis=2)
+        assert (weighted_areas * [1, -1] > 0).all() and abs(weighted_areas).max() * 255 < 2**15
+        assert not weighted_areas[(features.rectangles[..., 0] == 0).all(axis=1)].sum(axis=1).any()
+        parents = features.rectangles[-100:]
