@@ -15,9 +15,10 @@ from numpy.typing import NDArray
 
 import haarvest
 from benchmarks.common import get_data_directory, time_functions
-from haarvest.boxes import Detections, compute_iou, convert_to_xyxy
 from haarvest.datasets import Dataset, LabelledImage
+from haarvest.detections import Detections
 from haarvest.evaluation import Evaluation, score_detections
+from haarvest.geometry.boxes import compute_iou, convert_to_xyxy
 from recipes.face import KEYPOINT_TEST_SHEET
 
 type Pixels = NDArray[np.uint8]

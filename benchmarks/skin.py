@@ -8,7 +8,7 @@ import numpy as np
 
 from benchmarks.common import get_data_directory
 from haarvest import Detector, read_dataset, read_image
-from haarvest.boxes import compute_iou
+from haarvest.geometry.boxes import compute_iou
 from haarvest.imaging.files import convert_to_array
 from haarvest.imaging.grayscale import convert_to_gray
 from haarvest.skin import SkinModel, compute_search_mask, find_regions

@@ -23,10 +23,10 @@ import typer
 from benchmarks.common import describe_machine, get_data_directory
 from benchmarks.datasets import write_images
 from haarvest import Detector
-from haarvest.boxes import compute_iou
 from haarvest.datasets import Dataset, LabelledImage, read_dataset, write_dataset
 from haarvest.evaluation import score_detections
 from haarvest.evaluation.matching import IGNORED, match_detections
+from haarvest.geometry.boxes import compute_iou
 from haarvest.studio.labels import MAX_DISTINCT_IOU, Box, BoxKind, Edit, ImageLabels
 from haarvest.studio.project import Project
 from haarvest.studio.rounds import train_detector

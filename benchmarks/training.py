@@ -22,8 +22,8 @@ from PIL import Image
 
 import haarvest
 from benchmarks.common import describe_machine, get_data_directory
-from haarvest.boxes import Detections
 from haarvest.datasets import Dataset, LabelledImage, read_negatives, write_dataset
+from haarvest.detections import Detections
 from haarvest.evaluation import score_detections
 from haarvest.training.data.loading import collect_object_sizes
 

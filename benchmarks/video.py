@@ -20,8 +20,8 @@ from PIL import Image, ImageOps
 from benchmarks.common import get_data_directory
 from benchmarks.processes import DETECT_COMMAND, MODEL, measure_process
 from haarvest import Detector, Tracker, read_dataset, read_image, read_video
-from haarvest.boxes import compute_iou, convert_to_xyxy
 from haarvest.files import replace_atomically
+from haarvest.geometry.boxes import compute_iou, convert_to_xyxy
 from haarvest.video import Redactor
 from tests.video.clips import encode_clip
 from tests.video.scenes import Actor, cut_head, find_track_id, render_frames

@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 
 import haarvest
-from haarvest.training.progress import Progress
+from haarvest.progress import Progress
 from haarvest.training.verifier import calibrate_verifier
 
 DEFAULT_OUTPUT = Path(__file__).parents[1] / "src/haarvest/models/face.json"

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from haarvest import Detections
-from haarvest.boxes import compute_iou
 from haarvest.errors import ParameterError
+from haarvest.geometry.boxes import compute_iou
 
 DETECTIONS = Detections(np.float32([[0, 0, 4, 2], [2, 0, 6, 4]]), np.float32([0.25, 0.5]), np.array(["a", "b"]))
 

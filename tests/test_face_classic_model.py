@@ -2,8 +2,8 @@ import cv2
 import numpy as np
 
 import haarvest
-from haarvest.boxes import compute_iou, convert_to_xyxy
 from haarvest.cascade.files import resolve_model_path
+from haarvest.geometry.boxes import compute_iou, convert_to_xyxy
 from tests.test_face_model import FACE
 
 

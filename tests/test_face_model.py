@@ -3,8 +3,8 @@ import pytest
 from PIL import Image, ImageOps
 
 import haarvest
-from haarvest.boxes import compute_iou
 from haarvest.cascade.files import resolve_model_path
+from haarvest.geometry.boxes import compute_iou
 
 # In the 512x600 portrait: the face, and its eyes, nose and mouth corners.
 FACE = np.array([[175.0, 115, 355, 335]])

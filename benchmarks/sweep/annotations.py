@@ -9,7 +9,6 @@ import numpy as np
 from benchmarks.sweep.inputs import PHOTOS, STOCK_MODEL, create_boxes, create_path, load_detector, write_input_image
 from benchmarks.sweep.timing import Case, Input
 from haarvest import Dataset, Detections, evaluate_detector, read_dataset
-from haarvest.boxes import convert_to_xyxy
 from haarvest.datasets import (
     AnnotatedImage,
     LabelledImage,
@@ -22,6 +21,7 @@ from haarvest.datasets import (
     write_dataset,
 )
 from haarvest.evaluation import compare_detectors, score_detections
+from haarvest.geometry.boxes import convert_to_xyxy
 
 
 @functools.cache

@@ -86,7 +86,7 @@ def create_problem(row_count: int, column_count: int) -> Problem:
 def run_booster(problem: Problem) -> None:
     booster = boosting.Booster(problem.classes)
     for _ in range(ROUND_COUNT):
-        booster.add_tree(lambda: problem.columns)
+        booster.add_tree(problem.columns)
 
 
 def bin_with_peer(strategy: str) -> Callable:

@@ -19,7 +19,7 @@ from benchmarks.sweep.inputs import (
 )
 from benchmarks.sweep.timing import Case, Input
 from haarvest import Detections, crop_detection, draw_detections, read_image, write_image
-from haarvest.boxes import convert_to_xyxy
+from haarvest.geometry.boxes import convert_to_xyxy
 from haarvest.imaging import compute_integral_image, convert_to_gray, resize_image
 from haarvest.opencv import CascadeClassifier, groupRectangles
 from haarvest.skin import SkinModel, compute_search_mask, find_regions

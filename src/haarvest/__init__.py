@@ -2,11 +2,11 @@
 
 lazy from importlib import metadata as _metadata
 
-lazy from haarvest.boxes import Detection, Detections
 lazy from haarvest.cascade.model import Cascade
 lazy from haarvest.datasets import read_dataset
 lazy from haarvest.datasets.model import Dataset
 lazy from haarvest.detection.detector import Detector
+lazy from haarvest.detections import Detection, Detections
 lazy from haarvest.errors import HaarvestError
 lazy from haarvest.evaluation import evaluate_detector
 lazy from haarvest.evaluation.inspection import inspect_model

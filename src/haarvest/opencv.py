@@ -11,15 +11,15 @@ lazy from xml.etree import ElementTree
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from haarvest.boxes import convert_to_xywh, convert_to_xyxy
 from haarvest.cascade.files import read_model_content, resolve_model_path
 from haarvest.cascade.model import Cascade
-from haarvest.cascade.trees import LbpTrees, Trees
+from haarvest.cascade.trees import LbpTrees
 from haarvest.detection.candidates import group_opencv_hits
 from haarvest.detection.grouping import DEFAULT_TOLERANCE, Clusters, group_boxes
 from haarvest.detection.options import check_scale_factor
-from haarvest.errors import HaarvestError, ModelError, ParameterError
+from haarvest.errors import HaarvestError, ImageError, ModelError, ParameterError
 from haarvest.files import PathLike, refuse_overwriting_inputs
+from haarvest.geometry.boxes import convert_to_xywh, convert_to_xyxy
 from haarvest.imaging.files import convert_to_array
 from haarvest.imaging.grayscale import convert_to_gray
 from haarvest.parallel import resolve_thread_count
@@ -69,7 +69,7 @@ class CascadeClassifier:
             self._missing_path = filename
             return False
         cascade = Cascade.load(filename)
-        if not isinstance(cascade.classifiers, Trees):
+        if cascade.is_native:
             raise ModelError(f"{filename} is a native model: run it with haarvest.Detector")
         self._cascade = cascade
         return True
@@ -170,6 +170,8 @@ class CascadeClassifier:
         image = image.get() if type(image).__name__ == "UMat" else image
         if image is None or not (pixels := np.asarray(image)).size:
             return None
+        if pixels.dtype != np.uint8:
+            raise ImageError(f"image has dtype {pixels.dtype}, expected uint8, as in OpenCV")
         gray = convert_to_gray(convert_to_array(pixels), is_bgr=True)
         size = (gray.shape[1], gray.shape[0])
         pyramid = create_pyramid(cascade, size, scale_factor, lower, upper if all(upper) else size)

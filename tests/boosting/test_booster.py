@@ -21,7 +21,7 @@ def test_regression_rules_equal_their_definitions(rule):
             targets = np.clip((CLASSES - probabilities) / weights, -4, 4) / 2
         assert booster.weights == pytest.approx(weights / weights.sum())
         scores += 0.7 * fit_regression_stump(X, targets, weights)
-        booster.add_tree(lambda: X.T)
+        booster.add_tree(X.T)
         assert booster.scores == pytest.approx(scores)
 
 
@@ -29,7 +29,7 @@ def test_real_rule_equals_its_definition():
     booster = Booster(SIGNS, "real", smoothing=0.01)
     for _ in range(8):
         weights = np.exp(-SIGNS * booster.scores) / np.exp(-SIGNS * booster.scores).sum()
-        tree, outputs, error = booster.add_tree(lambda: X.T, max_depth=2)
+        tree, outputs, error = booster.add_tree(X.T, max_depth=2)
         leaves = route_samples(tree, X.T)
         for leaf in set(leaves):
             negative, positive = (weights[(leaves == leaf) & (sign == SIGNS)].sum() for sign in (-1, 1))
@@ -42,7 +42,7 @@ def test_real_rule_equals_its_definition():
 def test_separable_data_stays_finite(rule, max_depth):
     booster, candidates = Booster(X[:, 0] > 0, rule), bin_by_quantiles(X.T)
     for _ in range(400):
-        assert np.isfinite(booster.add_tree(lambda: candidates, max_depth=max_depth).outputs).all()
+        assert np.isfinite(booster.add_tree(candidates, max_depth=max_depth).outputs).all()
     assert np.array_equal(booster.scores > 0, X[:, 0] > 0)
     assert booster.weights.sum() == pytest.approx(1)
 
@@ -51,12 +51,12 @@ def test_separable_data_stays_finite(rule, max_depth):
 def test_subsample_estimates_later_weights(rule):
     values, classes = create_problem(4000)
     booster = Booster(classes, rule)
-    booster.add_tree(lambda: values.T)
+    booster.add_tree(values.T)
     subsample = booster.draw_subsample(2000, np.random.default_rng(0))
-    booster.add_tree(lambda: values.T)
+    booster.add_tree(values.T)
     assert booster.select_entries(subsample).weights.sum() == pytest.approx(1, abs=0.02)
     impurities = booster.compute_impurities(bin_by_quantiles(values[subsample.samples].T), subsample)
-    assert impurities.argmin() == booster.add_tree(lambda: values.T).tree.columns[0]
+    assert impurities.argmin() == booster.add_tree(values.T).tree.columns[0]
 
 
 def test_invalid_arguments_are_refused():
@@ -67,4 +67,4 @@ def test_invalid_arguments_are_refused():
     with pytest.raises(ParameterError, match="index 1, but outputs has 1 rows"):
         Booster(SIGNS).add_outputs(CLASSES, np.ones(1))
     with pytest.raises(ParameterError, match="5 samples, expected 60"):
-        Booster(SIGNS).add_tree(lambda: X)
+        Booster(SIGNS).add_tree(X)

@@ -16,7 +16,7 @@ def test_exact_search_equals_brute_force_and_the_histogram_search(seed):
     stump = fit_stump(X, signs, 7 * weights)
     assert stump == pytest.approx((*expected, error))
     assert weights[stump.predict(X) != signs].sum() == pytest.approx(error)
-    weak = Booster(signs, "discrete", weights=weights).add_tree(lambda: bin_by_quantiles(X.T))
+    weak = Booster(signs, "discrete", weights=weights).add_tree(bin_by_quantiles(X.T))
     assert (weak.tree.columns[0], weak.tree.thresholds[0], weak.error) == pytest.approx((*expected[:2], error))
 
 

@@ -83,4 +83,4 @@ def test_incremental_and_threaded_searches_equal_the_plain_search(rule):
         assert single == pytest.approx(
             StumpSearch(candidates).compute_impurities(booster.entries, Criterion.GINI), 2e-7
         )
-        booster.add_tree(lambda: candidates)
+        booster.add_tree(candidates)

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from haarvest.errors import ModelError
-from tests.training.native.reference import create_random_cascade
+from tests.scan.random_tables import create_random_cascade
 
 TABLES = create_random_cascade((24, 16), np.random.default_rng(0)).classifiers
 

@@ -8,8 +8,8 @@ import pytest
 
 from haarvest import Cascade
 from haarvest.cli.train import _show_progress
-from haarvest.training.options import describe_options
-from haarvest.training.progress import Progress
+from haarvest.progress import Progress
+from haarvest.training.options import OPTIONS
 from tests.cli.commands import COMMAND, run_command
 from tests.training.badges import (
     QUICK_FLAGS,
@@ -55,7 +55,7 @@ def test_flags_reach_the_trainer(tmp_path):
 def test_every_option_has_a_flag(monkeypatch):
     monkeypatch.setenv("COLUMNS", "250")
     help_text = run_command("train", "--help").stdout
-    assert all(f"--{option.name.replace('_', '-')} " in help_text for option in describe_options())
+    assert all(f"--{name.replace('_', '-')} " in help_text for name in OPTIONS)
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from haarvest.boxes import Detections
 from haarvest.datasets import (
     AnnotatedImage,
     Dataset,
@@ -17,6 +16,7 @@ from haarvest.datasets import (
     write_annotations,
     write_dataset,
 )
+from haarvest.detections import Detections
 from haarvest.errors import DatasetError, ParameterError
 from tests.datasets import examples
 from tests.datasets.examples import get_boxes, write_blank_image, write_file

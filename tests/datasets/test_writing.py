@@ -9,7 +9,6 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-from haarvest.boxes import Detections
 from haarvest.datasets import (
     AnnotatedImage,
     Dataset,
@@ -19,6 +18,7 @@ from haarvest.datasets import (
     write_dataset,
 )
 from haarvest.datasets.writing import check_annotation_output
+from haarvest.detections import Detections
 from haarvest.errors import OutputError, ParameterError
 from tests.datasets import examples
 from tests.datasets.examples import EXPECTED, get_boxes, write_blank_image

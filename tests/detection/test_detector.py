@@ -10,10 +10,10 @@ import pytest
 from PIL import Image
 
 from haarvest import Cascade, Detector, read_image
-from haarvest.boxes import compute_iou
 from haarvest.cascade.model import Defaults
 from haarvest.cascade.stages import Stages
 from haarvest.errors import ImageError, ModelError, ParameterError
+from haarvest.geometry.boxes import compute_iou
 from haarvest.imaging import convert_to_gray
 from tests.scan.random_cascades import create_accepting_cascade
 

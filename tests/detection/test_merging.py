@@ -2,10 +2,10 @@ import msgspec
 import numpy as np
 import pytest
 
-from haarvest.boxes import compute_area, compute_intersection, compute_iou
 from haarvest.cascade.tables import SCORE_SCALE
-from haarvest.detection.merging import apply_branch_sizes, compute_confidence, merge_hits
-from tests.training.native.reference import create_random_cascade
+from haarvest.detection.merging import compute_confidence, merge_hits
+from haarvest.geometry.boxes import compute_area, compute_intersection, compute_iou
+from tests.scan.random_tables import create_random_cascade
 
 
 def merge_naively(xyxy, margins):
@@ -55,5 +55,5 @@ def test_each_leaf_has_its_own_box_size():
         stages=msgspec.structs.replace(chain.stages, parents=np.int32([-1, 0, 1, 0])),
         classifiers=msgspec.structs.replace(chain.classifiers, branch_sizes=((10, 20), (20, 5))),
     )
-    boxes = apply_branch_sizes(tree, np.tile([0.0, 0, 40, 40], (2, 1)), np.array([3, 2]))
+    boxes = tree.apply_branch_sizes(np.tile([0.0, 0, 40, 40], (2, 1)), np.array([3, 2]))
     assert boxes.tolist() == [[0, 15, 40, 25], [10, 0, 30, 40]]

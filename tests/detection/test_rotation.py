@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 import haarvest
-from haarvest.cascade.rotation import combine_turns
+from haarvest.cascade.rotation import combine_rotations
 from haarvest.detection import rotation
 from haarvest.detection.rotation import resolve_angles, wrap_angles
 from haarvest.errors import ParameterError
@@ -75,12 +75,12 @@ def test_turning_the_model_equals_turning_the_image(monkeypatch, portrait):
     face = np.asarray(portrait.convert("L").resize((64, 64), box=(10, 0, 192, 182)))
     image = np.hstack([np.rot90(face, -turn_count) for turn_count in range(4)])
     actual = detector.detect(image)
-    monkeypatch.setattr(rotation, "is_turnable", lambda _: False)
+    monkeypatch.setattr(rotation, "supports_rot90", lambda _: False)
     expected = detector.detect(image)
     assert actual.angle[np.argsort(actual.xyxy[:4, 0])].tolist() == [0, 90, -180, -90]
     np.testing.assert_allclose(actual.xyxy[:4], expected.xyxy[:4], atol=1e-3)
     np.testing.assert_array_equal(actual.confidence[:4], expected.confidence[:4])
-    assert combine_turns(detector.cascade, (0, 1)).stages.parents.tolist().count(-1) == 2
+    assert combine_rotations(detector.cascade, (0, 1)).stages.parents.tolist().count(-1) == 2
 
 
 @pytest.mark.parametrize("shape", [(30, 20_000), (20_000, 30)])

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import haarvest
-from haarvest.boxes import compute_iou
+from haarvest.geometry.boxes import compute_iou
 
 DETECTOR = haarvest.Detector("face")
 # Fractions of the face's box that are outside the left, top, right and bottom borders; None keeps the photo's border.

@@ -1,8 +1,9 @@
 import numpy as np
 from msgspec.structs import replace
 
-from haarvest.boxes import Detections, convert_to_xyxy
 from haarvest.detection.verifier.passes import verify_detections
+from haarvest.detections import Detections
+from haarvest.geometry.boxes import convert_to_xyxy
 from tests.cascade.verifiers import create_constant_verifier, create_random_verifier
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (200, 300, 3), np.uint8)

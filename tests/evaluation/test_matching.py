@@ -3,9 +3,9 @@ import math
 import numpy as np
 import pytest
 
-from haarvest.boxes import compute_iou
 from haarvest.datasets import LabelledImage
 from haarvest.evaluation import matching
+from haarvest.geometry.boxes import compute_iou
 
 
 def create_boxes(rng, count):
@@ -34,7 +34,7 @@ def test_splitting_the_boxes_does_not_change_a_result(monkeypatch, is_complete):
     )
     results = []
     for pair_count in (1, math.inf):
-        monkeypatch.setattr("haarvest.boxes._MAX_DENSE_PAIR_COUNT", pair_count)
+        monkeypatch.setattr("haarvest.geometry.boxes._MAX_DENSE_PAIR_COUNT", pair_count)
         outcomes = matching.match_detections(detected, image)
         results.append((outcomes.tolist(), matching.fit_alignment([(objects, detected)])))
     assert results[0] == results[1]

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from haarvest import Detector, evaluate_detector
-from haarvest.boxes import Detections
 from haarvest.datasets import AnnotatedImage, Dataset, LabelledImage, read_annotations, write_annotations, write_dataset
+from haarvest.detections import Detections
 from haarvest.evaluation import score_detections
 from tests.cli.commands import run_command
 from tests.datasets.examples import write_blank_image

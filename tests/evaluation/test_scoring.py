@@ -6,8 +6,8 @@ import math
 import numpy as np
 import pytest
 
-from haarvest.boxes import Detections
 from haarvest.datasets import Dataset, LabelledImage
+from haarvest.detections import Detections
 from haarvest.errors import ParameterError
 from haarvest.evaluation import score_detections
 from haarvest.evaluation.error_analysis import find_worst_false_positives, find_worst_misses

@@ -1,14 +1,16 @@
 import numpy as np
 import pytest
 
-from haarvest.imaging.crops import compute_axes, prepare_pixels, sample_crops, standardize_crops
+from haarvest.detection.verifier.inputs import standardize_crops
+from haarvest.geometry.rotated import compute_axes
+from haarvest.imaging.crops import prepare_pixels, sample_crops
 
 SIZE = 8
 
 
 def sample_crop(pixels, frame):
     frames, crops = np.array([frame], np.float32), np.empty((1, SIZE, SIZE, 4), np.float32)
-    sample_crops(prepare_pixels(pixels), frames[:, :2].copy(), compute_axes(frames), crops)
+    sample_crops(prepare_pixels(pixels), frames[:, :2].copy(), compute_axes(frames[:, 3], frames[:, 2:3]), crops)
     return crops[0, ..., :3]
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from haarvest.boxes import Detections
+from haarvest.detections import Detections
 from haarvest.errors import HaarvestError
 from haarvest.imaging.files import write_image
 from haarvest.reports.drawing import crop_detection, draw_detections

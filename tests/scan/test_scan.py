@@ -6,10 +6,9 @@ import pytest
 from haarvest import Cascade
 from haarvest.cascade.stages import Stages
 from haarvest.cascade.trees import HaarTrees
-from haarvest.scan import plan
+from haarvest.scan import plan, reference
 from haarvest.scan.evaluators.tree_stages import order_nodes
-from haarvest.scan.scanner import HIT_SCORE, HIT_STAGE, ScanJob, get_scanner, run_scan
-from tests.detection import reference
+from haarvest.scan.scanner import ScanJob, get_scanner, run_scan
 from tests.scan.random_cascades import draw_cascade, draw_image
 
 CHAIN = (-1, 0, 1, 2, 3, 4)
@@ -21,7 +20,7 @@ def scan_level(cascade, image, step, **options):
     height, width = image.shape
     column_count, row_count = np.subtract((width, height), cascade.window_size) // step + 1
     levels = np.array([[0, width, height, column_count, 0, row_count]])
-    return run_scan([ScanJob(get_scanner(cascade, step, **options), image, levels)])[:, 1:]
+    return run_scan([ScanJob(get_scanner(cascade, step, **options), image, levels)]).records[:, 1:]
 
 
 def assert_matches_reference(cascade, image, step):
@@ -111,6 +110,6 @@ def test_reporting_every_stage_ends_in_the_same_hits():
     rng = np.random.default_rng(4)
     cascade, image = draw_cascade(rng, "usual", (20, 20)), draw_image(rng, 90, 70)
     hits = scan_level(cascade, image, 2, reports_every_stage=True)
-    counts = np.bincount(hits[:, HIT_STAGE - 1].astype(int))
+    counts = np.bincount(hits[:, 2].astype(int))
     assert (np.diff(counts) <= 0).all() and counts[0] > counts[-1] > 0
-    np.testing.assert_array_equal(hits[hits[:, HIT_STAGE - 1] == 5][:, :HIT_SCORE], scan_level(cascade, image, 2))
+    np.testing.assert_array_equal(hits[hits[:, 2] == 5][:, :4], scan_level(cascade, image, 2))

@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from haarvest import Detector
-from haarvest.boxes import compute_iou
+from haarvest.geometry.boxes import compute_iou
 from haarvest.scan.evaluators.window_scaling import enlarge_haar, enlarge_lbp
 from tests.scan.random_cascades import draw_cascade
 

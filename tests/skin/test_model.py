@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from haarvest.boxes import Detections
+from haarvest.detections import Detections
 from haarvest.errors import ModelError, ParameterError
 from haarvest.imaging.files import read_image
 from haarvest.skin import SkinModel, compute_search_mask

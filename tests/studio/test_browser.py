@@ -9,7 +9,7 @@ import pytest
 from playwright.sync_api import expect
 
 import haarvest
-from haarvest.boxes import compute_iou
+from haarvest.geometry.boxes import compute_iou
 from tests.studio.client import TIMEOUT_SECONDS, serve_directory
 from tests.studio.page import (
     convert_to_screen,

@@ -5,11 +5,11 @@ import threading
 import numpy as np
 from playwright.sync_api import expect
 
-from haarvest.boxes import Detections
 from haarvest.detection.detector import Detector
+from haarvest.detections import Detections
 from haarvest.errors import DatasetError
+from haarvest.progress import Progress
 from haarvest.studio import rounds, session
-from haarvest.training.progress import Progress
 from tests.studio.client import TIMEOUT_SECONDS, wait_until
 from tests.studio.page import drop_file, open_review, requires_chromium
 from tests.studio.photos import train_small_cascade

@@ -7,9 +7,9 @@ import pytest
 
 from haarvest import Dataset, train_cascade
 from haarvest.cascade.formats.json_format import encode_json
-from haarvest.training import schedule
 from haarvest.training.checkpoint import CheckpointError
-from haarvest.training.native import settings
+from haarvest.training.data import symmetry
+from haarvest.training.options import OPTIONS
 from tests.training.badges import QUICK_OPTIONS, ProgressLog, create_scenes, write_scenes
 
 
@@ -60,8 +60,8 @@ def test_changed_settings_and_data_are_refused_with_differences(tmp_path):
 def test_checkpoint_keeps_its_defaults_after_they_change(tmp_path, monkeypatch):
     scenes, checkpoint = create_scenes(30), tmp_path / "state"
     with monkeypatch.context() as patch:
-        patch.setitem(settings._REGULARIZATION_SCHEDULE, "size_margin", (0.97, 0.97, 0.97))
-        patch.setattr(schedule, "is_flip_safe", lambda *_: False)
+        patch.setitem(OPTIONS, "learning_rate", OPTIONS["learning_rate"]._replace(native=0.3))
+        patch.setattr(symmetry, "is_flip_safe", lambda *_: False)
         expected, _ = train_until(None, scenes, None, profile="native")
         train_until(2, scenes, checkpoint, profile="native")
     cascade, log = train_until(None, scenes, checkpoint, profile="native")

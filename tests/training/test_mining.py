@@ -4,18 +4,18 @@ import msgspec
 import numpy as np
 import pytest
 
-from haarvest.training.data.loading import Geometry, Scene
+from haarvest.progress import Monitor
+from haarvest.training.data.loading import Geometry, create_scene
 from haarvest.training.data.mining import MiningPolicy, find_backgrounds, mine_negatives, transform_scene
 from haarvest.training.native.sample_matrix import REJECTED, SampleMatrix
-from haarvest.training.progress import Monitor
+from tests.scan.random_tables import create_random_cascade
 from tests.training.badges import create_backgrounds
-from tests.training.native.reference import create_random_cascade
 
 GEOMETRY = Geometry((16, 16), (16, 16), halo=1)
 CASCADE = create_random_cascade((16, 16), np.random.default_rng(0))
 ACCEPT_ALL = CASCADE.replace(stages=msgspec.structs.replace(CASCADE.stages, thresholds=np.full(6, -9999)))
 NO_BOXES = np.empty((0, 4), np.float32)
-SCENES = [Scene(image.pixels, NO_BOXES, NO_BOXES) for image in create_backgrounds(10)]
+SCENES = [create_scene(image.pixels, NO_BOXES, NO_BOXES) for image in create_backgrounds(10)]
 
 
 def mine_scenes(cascade, scenes, count, thread_count=1, **policy):
@@ -31,7 +31,7 @@ def create_marked_scene(is_ignored):
     """A dark scene with a white box."""
     pixels, box = np.random.default_rng(0).integers(0, 60, (90, 120), np.uint8), np.float32([[10, 20, 50, 60]])
     pixels[20:60, 10:50] = 255
-    return Scene(pixels, NO_BOXES, box) if is_ignored else Scene(pixels, box, NO_BOXES)
+    return create_scene(pixels, NO_BOXES, box) if is_ignored else create_scene(pixels, box, NO_BOXES)
 
 
 def test_negatives_are_distinct_accepted_and_independent_of_thread_count():
@@ -64,7 +64,7 @@ def test_parts_of_objects_are_negatives_but_objects_are_not():
 
 @pytest.mark.parametrize("cascade", [None, ACCEPT_ALL])
 def test_exhausted_scenes_give_fewer_negatives(cascade):
-    flat, tiny = (Scene(np.zeros(shape, np.uint8), NO_BOXES, NO_BOXES) for shape in [(28, 66), (3, 2)])
+    flat, tiny = (create_scene(np.zeros(shape, np.uint8), NO_BOXES, NO_BOXES) for shape in [(28, 66), (3, 2)])
     assert len(mine_scenes(cascade, [flat, tiny], 10_000).samples) == 1
     assert mine_scenes(cascade, [], 10).samples.shape == (0, 18, 18)
 
@@ -79,7 +79,7 @@ def test_boxes_follow_a_transformed_scene(seed):
 def test_thousands_of_objects_are_not_compared_with_every_window():
     corners = 40 * np.indices((70, 72)).reshape(2, -1).T
     xyxy = np.hstack([corners, corners + 16]).astype(np.float32)
-    scene = Scene(np.zeros((1, 1), np.uint8), xyxy[::2], xyxy[1::2])
+    scene = create_scene(np.zeros((1, 1), np.uint8), xyxy[::2], xyxy[1::2])
     tracemalloc.start()
     is_background = find_backgrounds(np.vstack([xyxy + 1, xyxy + 20]).astype(np.float64), scene, GEOMETRY)
     _, peak_bytes = tracemalloc.get_traced_memory()

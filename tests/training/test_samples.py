@@ -2,10 +2,11 @@ import numpy as np
 import pytest
 
 from haarvest.datasets import Dataset, LabelledImage, read_dataset
-from haarvest.training.data.augmentation import Augmentation, is_flip_safe, sample_positives
+from haarvest.progress import Monitor
+from haarvest.training.data.augmentation import Augmentation, sample_positives
 from haarvest.training.data.loading import Geometry, load_training_data, select_scenes, split_training_data
 from haarvest.training.data.mosaics import create_scenes
-from haarvest.training.progress import Monitor
+from haarvest.training.data.symmetry import is_flip_safe
 from tests.training import badges
 
 GEOMETRY = Geometry((24, 24), (24, 24))

@@ -13,7 +13,6 @@ from haarvest.cascade.formats.json_format import encode_json
 from haarvest.datasets import LabelledImage
 from haarvest.errors import DatasetError, OutputError, ParameterError
 from haarvest.training.classic.settings import derive_geometry
-from haarvest.training.options import TrainingOptions
 from haarvest.training.progress import TrainingInterrupted
 from tests.training.badges import (
     QUICK_OPTIONS,
@@ -247,7 +246,7 @@ def test_rejected_box_on_an_object_is_not_a_negative():
 def test_opencv_window_is_half_the_smallest_marked_object():
     def derive_window(side, **arguments):
         image = LabelledImage.create(np.zeros((side, side), np.uint8), **arguments)
-        return derive_geometry(Dataset([image]), TrainingOptions()).window_size
+        return derive_geometry(Dataset([image]), {}).window_size
 
     assert [derive_window(99, xyxy=[[0, 0, side, side]])[0] for side in (24, 40, 90)] == [16, 20, 24]
     assert derive_window(24, is_crop=True) == (24, 24)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from haarvest.boxes import compute_iou
+from haarvest.geometry.boxes import compute_iou
 
 PLAIN = np.full((120, 160, 3), 170, np.uint8)
 _HEAD_EXTENT = 1.6  # times the face's box

@@ -6,8 +6,8 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from haarvest.batch.inputs import ImageInputs, PathNamer
-from haarvest.boxes import Detection, Detections
 from haarvest.cli.outputs import check_output
+from haarvest.detections import Detection, Detections
 from haarvest.errors import ParameterError
 from haarvest.imaging.files import IMAGE_SUFFIXES, write_image
 lazy from haarvest.batch.mirror import Mirror

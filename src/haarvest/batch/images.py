@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from haarvest.batch.executors import map_batch
-from haarvest.boxes import Detections
+from haarvest.detections import Detections
 from haarvest.errors import HaarvestError, ParameterError
 from haarvest.files import PathLike
 from haarvest.imaging.files import ImageLike, convert_to_array, iterate_image_files

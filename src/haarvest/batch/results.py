@@ -15,9 +15,9 @@ from typing import IO, Any, Literal
 
 import numpy as np
 
-from haarvest.boxes import Detections
 from haarvest.cli.console import escape_control_characters
 from haarvest.cli.outputs import is_device
+from haarvest.detections import Detections
 from haarvest.files import open_atomically, report_write_errors
 
 type Record = dict[str, Any]

@@ -1,7 +1,7 @@
 """The boosting core: rules, binning and weak learners over columns of feature values."""
 
 lazy from haarvest.boosting.binning import BinnedColumns, bin_by_quantiles, bin_uniformly
-lazy from haarvest.boosting.booster import Booster, FeatureSource, Subsample, WeakClassifier
+lazy from haarvest.boosting.booster import Booster, Subsample, WeakClassifier
 lazy from haarvest.boosting.rules import RULES, Rule
 lazy from haarvest.boosting.search import StumpSearch
 lazy from haarvest.boosting.splitting import Criterion, group_by_class
@@ -16,7 +16,6 @@ __all__ = [
     "BinnedColumns",
     "Booster",
     "Criterion",
-    "FeatureSource",
     "Rule",
     "Stump",
     "StumpSearch",

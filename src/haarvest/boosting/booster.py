@@ -27,8 +27,8 @@ from haarvest.errors import ParameterError
 
 _NEGATED_LABELS = np.array([1.0, -1.0])
 
-type FeatureSource = Callable[[], BinnedColumns | NDArray[Any]]
-"""Returns the candidate columns of one round: binned, or as raw `values[column, sample]`."""
+type Columns = BinnedColumns | NDArray[Any]
+"""The candidate columns of one round: binned, or as raw `values[column, sample]`."""
 
 
 class WeakClassifier(NamedTuple):
@@ -111,13 +111,13 @@ class Booster:
         criterion = select_criterion(self.rule, 1, self.class_count)
         return StumpSearch(candidates, thread_count).compute_impurities(self.select_entries(subsample), criterion)
 
-    def add_tree(self, source: FeatureSource, *, max_depth: int = 1) -> WeakClassifier:
-        """Run one round: grow a tree on the source's candidates, and update the scores and the weights."""
-        candidates = source()
+    def add_tree(self, candidates: Columns | Callable[[], Columns], *, max_depth: int = 1) -> WeakClassifier:
+        """Run one round: grow a tree on the columns `candidates`, or those that it returns, and update the weights."""
+        candidates = candidates() if callable(candidates) else candidates
         if not isinstance(candidates, BinnedColumns):
             candidates = bin_by_quantiles(candidates)
         if candidates.bins.shape[1] != len(self.scores):
-            raise ParameterError(f"source returned {candidates.bins.shape[1]} samples, expected {len(self.scores)}")
+            raise ParameterError(f"candidates has {candidates.bins.shape[1]} samples, expected {len(self.scores)}")
         criterion = select_criterion(self.rule, max_depth, self.class_count)
         tree, leaves = grow_tree(candidates, self.entries, criterion=criterion, max_depth=max_depth)
         output_rule = self.fit_output_rule(leaves, tree.class_weights)

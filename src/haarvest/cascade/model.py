@@ -6,11 +6,12 @@ from typing import Any
 import msgspec
 import numpy as np
 from msgspec.structs import force_setattr
+from numpy.typing import NDArray
 
 from haarvest.cascade.stages import Stages
 from haarvest.cascade.tables import ChannelTables
 from haarvest.cascade.trees import HaarTrees, LbpTrees
-from haarvest.cascade.validation import MAX_WINDOW_SIZE, check_rows, freeze_arrays
+from haarvest.cascade.validation import MAX_WINDOW_SIZE, freeze_arrays
 from haarvest.cascade.verifier import Verifier
 from haarvest.errors import ModelError
 from haarvest.files import PathLike
@@ -67,15 +68,38 @@ class Cascade(msgspec.Struct, frozen=True, eq=False, weakref=True, kw_only=True)
         force_setattr(self, "classifiers", freeze_arrays(self.classifiers, "classifiers"))
         force_setattr(self, "stages", freeze_arrays(self.stages, "stages"))
         self.classifiers.validate(self.window_size)
-        self.stages.validate(len(self.classifiers))
-        if isinstance(self.classifiers, ChannelTables):
-            thresholds = self.stages.thresholds
-            is_score = thresholds == np.rint(thresholds).clip(-(2**15), 2**15 - 1)
-            check_rows("stages.thresholds", thresholds, is_score, "is not a valid int16")
+        self.classifiers.validate_stages(self.stages)
         if self.verifier is not None:
             verifier = freeze_arrays(self.verifier, "verifier")
             verifier.validate()
             force_setattr(self, "verifier", verifier)
+
+    @property
+    def is_native(self) -> bool:
+        """Whether the model has channel tables. Any other follows OpenCV's pyramid and grouping."""
+        return isinstance(self.classifiers, ChannelTables)
+
+    @property
+    def tables(self) -> ChannelTables:
+        """The `classifiers` of a native model."""
+        if not isinstance(self.classifiers, ChannelTables):
+            raise ModelError(f"{self!r} is not a native model")
+        return self.classifiers
+
+    @property
+    def box_size(self) -> tuple[float, float]:
+        """The (width, height) of the reported box, which is centered in the window."""
+        return self.tables.object_size if self.is_native else self.window_size
+
+    def apply_branch_sizes(self, xyxy: NDArray[Any], stages: NDArray[np.intp]) -> NDArray[Any]:
+        """Return the boxes of hits, resized about their centers for the leaf `stages` that accepted them."""
+        if not (self.is_native and self.tables.branch_sizes):
+            return xyxy
+        branches = np.flatnonzero(self.stages.is_leaf).searchsorted(stages)
+        factors = np.divide(self.tables.branch_sizes, self.box_size).take(branches, axis=0, mode="wrap")
+        growth = (xyxy[:, 2:] - xyxy[:, :2]) / 2 * (factors - 1)
+        resized: NDArray[Any] = xyxy + np.hstack([-growth, growth])
+        return resized
 
     @staticmethod
     def load(source: PathLike) -> Cascade:

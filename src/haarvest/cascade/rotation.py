@@ -1,4 +1,4 @@
-"""Quarter turns of a native model, so that four angles share one pyramid and one set of channel integrals."""
+"""Rotations by multiples of 90° of a native model, which share one pyramid and one set of integrals."""
 
 import functools
 
@@ -8,39 +8,38 @@ from numpy.typing import NDArray
 
 from haarvest.cascade.model import Cascade
 from haarvest.cascade.stages import Stages
-from haarvest.cascade.tables import CELL_SIZE, CHANNEL_NAMES, ChannelTables
+from haarvest.cascade.tables import CELL_SIZE, CHANNEL_NAMES
 
-_TURNED_NAMES = ("gray", "vertical", "horizontal", "antidiagonal", "diagonal")
-_TURNED_CHANNELS = np.array([CHANNEL_NAMES.index(name) for name in _TURNED_NAMES])
-
-
-def is_turnable(cascade: Cascade) -> bool:
-    """Return whether `combine_turns` accepts `cascade`: it is a native model with a square window."""
-    return isinstance(cascade.classifiers, ChannelTables) and cascade.window_size[0] == cascade.window_size[1]
+_ROTATED_NAMES = ("gray", "vertical", "horizontal", "antidiagonal", "diagonal")
+_ROTATED_CHANNELS = np.array([CHANNEL_NAMES.index(name) for name in _ROTATED_NAMES])
 
 
-def _turn_rectangles(rectangles: NDArray[np.int32], side: int, turn_count: int) -> NDArray[np.int32]:
+def supports_rot90(cascade: Cascade) -> bool:
+    """Return whether `combine_rotations` accepts `cascade`: it is a native model with a square window."""
+    return cascade.is_native and cascade.window_size[0] == cascade.window_size[1]
+
+
+def _rotate_rectangles(rectangles: NDArray[np.int32], side: int, turn_count: int) -> NDArray[np.int32]:
     for _ in range(turn_count):
         channel, x, y, width, height = np.moveaxis(rectangles, -1, 0)
-        rectangles = np.stack([_TURNED_CHANNELS[channel], side - y - height, x, height, width], axis=-1)
+        rectangles = np.stack([_ROTATED_CHANNELS[channel], side - y - height, x, height, width], axis=-1)
     return rectangles
 
 
 @functools.lru_cache(8)
-def combine_turns(cascade: Cascade, turn_counts: tuple[int, ...]) -> Cascade:
+def combine_rotations(cascade: Cascade, turn_counts: tuple[int, ...]) -> Cascade:
     """Return a tree with a copy of `cascade` for objects at each number of clockwise quarter turns, from 0 to 3.
 
     Stage s of copy i is stage `i * len(cascade.stages) + s`.
     """
-    tables, stages, count = cascade.classifiers, cascade.stages, len(turn_counts)
-    assert isinstance(tables, ChannelTables)
+    tables, stages, count = cascade.tables, cascade.stages, len(turn_counts)
     arrays = {
         name: np.concatenate([value] * count)
         for name, value in msgspec.structs.asdict(tables).items()
         if isinstance(value, np.ndarray)
     }
     side = cascade.window_size[0] // CELL_SIZE
-    arrays["rectangles"] = np.concatenate([_turn_rectangles(tables.rectangles, side, turns) for turns in turn_counts])
+    arrays["rectangles"] = np.concatenate([_rotate_rectangles(tables.rectangles, side, turns) for turns in turn_counts])
     copies = np.arange(count)[:, None]
     combined_stages = Stages(
         np.append(stages.weak_starts[:-1] + copies * len(tables), count * len(tables)),

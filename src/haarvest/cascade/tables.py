@@ -1,10 +1,13 @@
 """The weak classifiers of a native model: lookup tables over rectangle features of five channels."""
 
-import msgspec
+from typing import ClassVar
+
 import numpy as np
 from numpy.typing import NDArray
 
-from haarvest.cascade.validation import MAX_CALIBRATION
+from haarvest.cascade.classifiers import Classifiers, Rectangle
+from haarvest.cascade.stages import Stages
+from haarvest.cascade.validation import MAX_CALIBRATION, check_rows
 from haarvest.errors import ModelError
 
 CHANNEL_NAMES = ("gray", "horizontal", "vertical", "diagonal", "antidiagonal")
@@ -16,7 +19,7 @@ MAX_WEIGHTED_AREA = 128  # of a rectangle, in cells: its weighted sum of 8-bit c
 MIN_WINDOW_SIDE, MAX_WINDOW_SIDE = 8, 128  # in pixels
 
 
-class ChannelTables(msgspec.Struct, frozen=True, eq=False, tag="tables"):
+class ChannelTables(Classifiers, frozen=True, eq=False, tag="tables"):
     """T lookup tables that add to one running score. A stage rejects a window whose score is below its threshold.
 
     With `high(a, b) = (a * b) >> 16`, weak classifier t adds `tables[t, bin]` to the score, where
@@ -43,9 +46,32 @@ class ChannelTables(msgspec.Struct, frozen=True, eq=False, tag="tables"):
     object_size: tuple[float, float]
     calibration: tuple[float, float] = (1.0, 0.0)
     branch_sizes: tuple[tuple[float, float], ...] = ()
+    score_scale: ClassVar[int] = SCORE_SCALE
 
     def __len__(self) -> int:
         return len(self.tables)
+
+    def describe_kind(self) -> str:
+        return "lookup tables over channel features"
+
+    def count_rectangles(self) -> NDArray[np.intp]:
+        return np.asarray(np.count_nonzero(self.weights, axis=1))
+
+    def list_rectangles(self) -> list[list[Rectangle]]:
+        rectangles = (self.rectangles * [1, *[CELL_SIZE] * 4]).tolist()
+        return [
+            [
+                Rectangle(x, y, width, height, weight, channel=CHANNEL_NAMES[channel])
+                for (channel, x, y, width, height), weight in zip(rows, weights, strict=True)
+                if weight
+            ]
+            for rows, weights in zip(rectangles, self.weights.tolist(), strict=True)
+        ]
+
+    def validate_stages(self, stages: Stages) -> None:
+        super().validate_stages(stages)
+        is_score = stages.thresholds == np.rint(stages.thresholds).clip(-(2**15), 2**15 - 1)
+        check_rows("stages.thresholds", stages.thresholds, is_score, "is not a valid int16")
 
     def validate(self, window_size: tuple[int, int]) -> None:
         """Raise `ModelError` unless the kernels can run these tables in a window of `window_size` pixels."""

@@ -1,15 +1,17 @@
 """Weak classifiers that OpenCV can run: decision trees over Haar or LBP features. A stump is a tree of one node."""
 
-import msgspec
+from typing import ClassVar
+
 import numpy as np
 from numpy.typing import NDArray
 
+from haarvest.cascade.classifiers import Classifiers, Rectangle
 from haarvest.cascade.validation import check_rows, check_shape, check_starts
 
 MAX_WEIGHT = 1e18  # so that a weighted sum fits float32, also in an enlarged window
 
 
-class Trees(msgspec.Struct, frozen=True, eq=False):
+class Trees(Classifiers, frozen=True, eq=False):
     """T trees with N nodes in total, each node with its own feature.
 
     Attributes:
@@ -25,6 +27,13 @@ class Trees(msgspec.Struct, frozen=True, eq=False):
 
     def __len__(self) -> int:
         return len(self.node_starts) - 1
+
+    def describe_kind(self) -> str:
+        node_count = np.diff(self.node_starts).max()
+        return "stumps" if node_count == 1 else f"trees of up to {node_count} nodes"
+
+    def list_feature_starts(self) -> NDArray[np.int32]:
+        return self.node_starts
 
     def validate(self, window_size: tuple[int, int]) -> None:
         """Raise `ModelError` unless each tree reaches each of its nodes and leaves by exactly one path."""
@@ -60,6 +69,25 @@ class HaarTrees(Trees, frozen=True, eq=False, tag="haar"):
     weights: NDArray[np.float32]
     is_tilted: NDArray[np.bool_]
     thresholds: NDArray[np.float32]
+    rejects_flat_windows: ClassVar[bool] = True
+
+    def describe_kind(self) -> str:
+        count = np.count_nonzero(self.is_tilted)
+        return f"{super().describe_kind()} over Haar features" + (f", {count:,} of them tilted" if count else "")
+
+    def count_rectangles(self) -> NDArray[np.intp]:
+        return np.asarray(np.count_nonzero(self.weights, axis=1))
+
+    def list_rectangles(self) -> list[list[Rectangle]]:
+        nodes = zip(self.rectangles.tolist(), self.weights.tolist(), self.is_tilted.tolist(), strict=True)
+        return [
+            [
+                Rectangle(x, y, w, h, weight, is_tilted)
+                for (x, y, w, h), weight in zip(rows, weights, strict=True)
+                if weight
+            ]
+            for rows, weights, is_tilted in nodes
+        ]
 
     def validate(self, window_size: tuple[int, int]) -> None:
         """Raise `ModelError` unless the trees are valid and each rectangle is inside the window."""
@@ -98,6 +126,18 @@ class LbpTrees(Trees, frozen=True, eq=False, tag="lbp"):
 
     cells: NDArray[np.int32]
     subsets: NDArray[np.int32]
+
+    def describe_kind(self) -> str:
+        return f"{super().describe_kind()} over LBP features"
+
+    def count_rectangles(self) -> NDArray[np.intp]:
+        return np.full(len(self.cells), 9)
+
+    def list_rectangles(self) -> list[list[Rectangle]]:
+        return [
+            [Rectangle(x + i % 3 * w, y + i // 3 * h, w, h, -1 if i == 4 else 1) for i in range(9)]
+            for x, y, w, h in self.cells.tolist()
+        ]
 
     def validate(self, window_size: tuple[int, int]) -> None:
         """Raise `ModelError` unless the trees are valid and each grid of cells is inside the window."""

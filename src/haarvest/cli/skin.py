@@ -19,8 +19,8 @@ lazy from haarvest.batch.executors import map_batch
 lazy from haarvest.batch.inputs import ImageInputs, PathNamer
 lazy from haarvest.batch.mirror import Mirror
 lazy from haarvest.batch.results import Record, open_output, write_records
-lazy from haarvest.boxes import Detections
 lazy from haarvest.detection.detector import Detector
+lazy from haarvest.detections import Detections
 lazy from haarvest.imaging.files import flatten_alpha, list_image_files, write_image
 lazy from haarvest.reports.drawing import draw_detections
 lazy from haarvest.skin.model import SkinModel

@@ -15,16 +15,10 @@ lazy from rich import console, progress
 
 from haarvest.cli.console import EXIT_INTERRUPTED, cancel_on_signals, print_message
 from haarvest.cli.options import ThreadsOption, parse_size, parse_time_limit
-from haarvest.training.options import describe_options
-from haarvest.training.progress import Progress, TrainingInterrupted
+from haarvest.progress import Progress, TrainingInterrupted
+from haarvest.training.options import OPTION_TYPES, OPTIONS, Option
 lazy from haarvest.training.train import train_cascade
 
-_PANELS = {
-    "common": "Samples and model (defaults: derived from the data)",
-    "native": "Profile native (defaults: derived from the data)",
-    "opencv": "Profile opencv (defaults: derived from the data)",
-    "verifier": "Verifier (defaults: derived from the data)",
-}
 _MAX_USEFUL_FALSE_POSITIVE_RATE = 0.05
 
 
@@ -83,14 +77,21 @@ def _show_progress() -> Iterator[Callable[[Progress], None]]:
         yield show_report
 
 
+def _select_panel(option: Option) -> str | None:
+    if option.is_basic:
+        return None
+    profile = "opencv" if option.native is None else "native" if option.opencv is None else None
+    return f"Expert options{f' of profile {profile}' if profile else ''} (the defaults follow from the data)"
+
+
 def _add_training_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """Replace the `**options` of a Typer command with one flag per derived training option."""
+    """Replace the `**options` of a Typer command with one flag per training option."""
     signature = inspect.signature(command)
     parameters = [parameter for name, parameter in signature.parameters.items() if name != "options"]
-    for option in describe_options():
-        flag, metavar = f"--{option.name.replace('_', '-')}", None
+    for name, option in OPTIONS.items():
+        flag, metavar = f"--{name.replace('_', '-')}", None
         value_type: Any
-        match option.type:
+        match option_type := msgspec.inspect.type_info(OPTION_TYPES[name]):
             case msgspec.inspect.BoolType():
                 value_type, flag = bool, f"{flag}/--no-{flag[2:]}"
             case msgspec.inspect.LiteralType(values=values):
@@ -98,12 +99,10 @@ def _add_training_flags(command: Callable[..., None]) -> Callable[..., None]:
             case msgspec.inspect.TupleType():
                 value_type, metavar = str, "N|WxH"
             case _:
-                value_type = int if isinstance(option.type, msgspec.inspect.IntType) else float
-        details = typer.Option(flag, help=option.description, metavar=metavar, rich_help_panel=_PANELS[option.scope])
+                value_type = int if isinstance(option_type, msgspec.inspect.IntType) else float
+        details = typer.Option(flag, help=option.description, metavar=metavar, rich_help_panel=_select_panel(option))
         annotation = Annotated[value_type | None, details]
-        parameters.append(
-            inspect.Parameter(option.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
-        )
+        parameters.append(inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation))
     command.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
     command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return command
@@ -128,8 +127,6 @@ def run(
         Literal["native", "opencv"] | None,
         typer.Option(help="The training method; by default opencv for .xml, else native."),
     ] = None,
-    verifier: Annotated[bool, typer.Option("--verifier", help="Also train a verifier network, with PyTorch.")] = False,
-    seed: Annotated[int, typer.Option(help="The same seed, data and settings give the same cascade.")] = 0,
     time_limit: Annotated[
         str | None, typer.Option(metavar="DURATION", help="Save the model so far after this time, such as 90s or 5m.")
     ] = None,
@@ -144,10 +141,10 @@ def run(
 
     Ctrl-C saves the model so far. After any interruption, the same command resumes from the checkpoint.
     """
-    for option in describe_options():
-        if isinstance(option.type, msgspec.inspect.TupleType):
-            size = parse_size(f"--{option.name.replace('_', '-')}", options[option.name])
-            options[option.name] = (size, size) if isinstance(size, int) else size
+    for name, text in options.items():
+        if isinstance(msgspec.inspect.type_info(OPTION_TYPES[name]), msgspec.inspect.TupleType):
+            size = parse_size(f"--{name.replace('_', '-')}", text)
+            options[name] = (size, size) if isinstance(size, int) else size
     with cancel_on_signals() as cancel, _show_progress() as show_report:
         try:
             cascade = train_cascade(
@@ -155,8 +152,6 @@ def run(
                 negatives,
                 label=label,
                 profile=profile,
-                verifier=verifier,
-                seed=seed,
                 output=output,
                 checkpoint=checkpoint,
                 restart=restart,

@@ -147,6 +147,10 @@ class LabelledImage:
         is_complete = is_complete and not is_crop
         return cls(path, size, boxes, names, regions, points, is_crop, is_complete, pixels, negatives, split=split)
 
+    @property
+    def pixel_count(self) -> int:
+        return self.size[0] * self.size[1]
+
     def read_pixels(self) -> NDArray[np.uint8]:
         """Return uint8 (H, W), (H, W, 3) RGB or (H, W, 4) RGBA pixels. A file is decoded on every call."""
         if self.pixels is not None:

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from haarvest.boxes import Detections
 from haarvest.datasets.model import SplitName
 from haarvest.datasets.parsing import ParseError
+from haarvest.detections import Detections
 from haarvest.errors import OutputError
 
 type FlagReader = Callable[[Path], list[bool]]

@@ -10,12 +10,12 @@ from typing import Literal
 
 import numpy as np
 
-from haarvest.boxes import Detections
 from haarvest.datasets.formats.coco import write_coco
 from haarvest.datasets.formats.voc import check_voc_output, write_voc
 from haarvest.datasets.formats.yolo import check_yolo_output, write_yolo
 from haarvest.datasets.model import Dataset
 from haarvest.datasets.records import AnnotatedImage
+from haarvest.detections import Detections
 from haarvest.errors import OutputError, ParameterError
 from haarvest.files import PathLike, check_directory_writable, open_atomically, refuse_overwriting_inputs
 

@@ -11,10 +11,9 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from haarvest.boxes import Detections
 from haarvest.cascade.model import Cascade
-from haarvest.cascade.trees import Trees
 from haarvest.detection.options import DetectorOptions, resolve_options
+from haarvest.detections import Detections
 from haarvest.errors import ModelError, ParameterError
 from haarvest.files import PathLike
 from haarvest.imaging.files import ImageLike, convert_to_array
@@ -22,7 +21,6 @@ lazy from haarvest.batch.images import ImageResult, detect_many
 lazy from haarvest.detection.candidates import create_candidates
 lazy from haarvest.detection.masks import check_mask, crop_mask
 lazy from haarvest.detection.rotation import detect_rotated, split_hits
-lazy from haarvest.detection.suppression import suppress_duplicates
 lazy from haarvest.detection.verifier.passes import verify_detections
 lazy from haarvest.detection.verifier.truncation import add_truncated_objects
 lazy from haarvest.imaging.grayscale import convert_to_gray
@@ -138,10 +136,10 @@ class Detector:
             if gray is not None and (part is None or part[0] == 0) and 0 in (options.rotations or (0,)):
                 detections = add_truncated_objects(self._cascade, pixels, gray, window_mask, detections, options)
         elif options.rotations is not None:
-            detections = suppress_duplicates(detections)
+            detections = detections.suppress_duplicates()
         if not len(detections):
             return detections
-        is_clipped = isinstance(self._cascade.classifiers, Trees) and not options.verify  # By OpenCV's grouping.
+        is_clipped = not (self._cascade.is_native or options.verify)  # By OpenCV's grouping.
         if detections.angle is None and not is_clipped:
             np.minimum(np.maximum(detections.xyxy, 0), (width, height) * 2, out=detections.xyxy)
         if options.min_confidence and not (is_kept := detections.confidence >= options.min_confidence).all():

@@ -8,7 +8,6 @@ from typing import Any
 import msgspec
 
 from haarvest.cascade.model import Cascade
-from haarvest.cascade.tables import ChannelTables
 from haarvest.errors import ParameterError
 from haarvest.parallel import resolve_thread_count
 lazy from haarvest.detection.rotation import resolve_angles
@@ -49,14 +48,12 @@ def _check_size(name: str, value: Any) -> tuple[float, float]:
 
 def resolve_options(cascade: Cascade, requested: dict[str, Any]) -> DetectorOptions:
     """Complete the `requested` options, in which `None` means the default. Raise `ParameterError` for a bad value."""
-    classifiers = cascade.classifiers
-    is_native = isinstance(classifiers, ChannelTables)
     values: dict[str, Any] = {
-        "min_size": classifiers.object_size if isinstance(classifiers, ChannelTables) else cascade.window_size,
+        "min_size": cascade.box_size,
         "max_size": math.inf,
         "scaling": "image",
         "verify": True,
-        **(_NATIVE_DEFAULTS if is_native else _OPENCV_DEFAULTS),
+        **(_NATIVE_DEFAULTS if cascade.is_native else _OPENCV_DEFAULTS),
     }
     for overrides in (msgspec.structs.asdict(cascade.defaults), requested):
         values |= {name: value for name, value in overrides.items() if value is not None}

@@ -1,6 +1,6 @@
 """Detection of rotated objects with an upright model, by scanning rotated copies of the image.
 
-Angles that differ by quarter turns share one interpolated copy and its mask. If the model can be turned instead of
+Angles that differ by quarter turns share one interpolated copy and its mask. If the model can be rotated instead of
 the image, they share the pyramid and the channel integrals too. An angle is in degrees clockwise.
 """
 
@@ -14,25 +14,21 @@ from numbers import Real
 import numpy as np
 from numpy.typing import NDArray
 
-from haarvest.boxes import Detections
 from haarvest.cascade.model import Cascade
-from haarvest.cascade.rotation import combine_turns, is_turnable
+from haarvest.cascade.rotation import combine_rotations, supports_rot90
 from haarvest.detection.masks import Mask, crop_mask
+from haarvest.detections import Detections
 from haarvest.errors import ParameterError
+from haarvest.geometry.rotated import wrap_angles
 from haarvest.imaging.warp import create_crop_matrices, warp_crops
-from haarvest.scan.scanner import HIT_STAGE
+from haarvest.scan.hits import Hits
 
 type CandidateFinder = Callable[[Cascade, NDArray[np.uint8], Mask | None], list[Detections]]
 
 MAX_ANGLE_COUNT = 360
-_ANGLE_STEP, _VERIFIED_ANGLE_STEP = 30, 45  # A verifier turns each candidate upright, so it needs fewer angles.
+_ANGLE_STEP, _VERIFIED_ANGLE_STEP = 30, 45  # A verifier rotates each candidate upright, so it needs fewer angles.
 _MASK_CELL_SIZE = 4  # pixels per side of a cell of a rotated copy's mask
 _SEGMENT_ASPECT_RATIO, _MIN_SEGMENT_LENGTH = 6, 256
-
-
-def wrap_angles[T: (float, NDArray[np.float32])](angles: T) -> T:
-    """Return the equivalent angles from -180 up to, but not including, 180."""
-    return (angles + 180) % 360 - 180
 
 
 def resolve_angles(rotations: str | Iterable[float] | None, *, is_verified: bool = False) -> tuple[float, ...]:
@@ -51,14 +47,15 @@ def resolve_angles(rotations: str | Iterable[float] | None, *, is_verified: bool
     return tuple(dict.fromkeys(wrap_angles(float(angle)) for angle in angles))
 
 
-def split_hits(hits: NDArray[np.float64], cascade: Cascade, scanned: Cascade) -> list[NDArray[np.float64]]:
+def split_hits(hits: Hits, cascade: Cascade, scanned: Cascade) -> list[Hits]:
     """Return the hits of each copy of `cascade` in the model `scanned`, with the stage indices of `cascade`."""
-    copies, hits[:, HIT_STAGE] = np.divmod(hits[:, HIT_STAGE], len(cascade.stages))
+    copies, stages = np.divmod(hits.stages, len(cascade.stages))
+    hits = hits.replace_stages(stages)
     return [hits[copies == index] for index in range(len(scanned.stages) // len(cascade.stages))]
 
 
 def _rotate_image(gray: NDArray[np.uint8], mask: Mask | None, angle: float) -> tuple[NDArray[np.uint8], Mask | None]:
-    """Return the image turned counterclockwise by `angle` (0 to 90) on a larger canvas, and the mask of its content."""
+    """Return the image rotated counterclockwise by `angle` (0 to 90) on a larger canvas, and its mask."""
     if angle == 0:
         return gray, mask
     size = np.array(gray.shape[::-1])
@@ -77,7 +74,7 @@ def _rotate_image(gray: NDArray[np.uint8], mask: Mask | None, angle: float) -> t
 def _map_to_image(
     detections: Detections, canvas_angle: float, canvas_shape: Sequence[int], shape: Sequence[int]
 ) -> Detections:
-    """Move the boxes' centers from an image that was turned counterclockwise by `canvas_angle` to the original."""
+    """Move the boxes' centers from an image that was rotated counterclockwise by `canvas_angle` to the original."""
     if canvas_angle == 0:
         return detections
     corner, opposite = detections.xyxy[:, :2], detections.xyxy[:, 2:]
@@ -102,15 +99,15 @@ def _scan_canvas(
 ) -> list[Detections]:
     """Return the candidates at `base_angle` plus each number of quarter turns, from one rotated copy of `gray`."""
     canvas, canvas_mask = _rotate_image(gray, mask, base_angle)
-    if is_turnable(cascade):
-        found = find_candidates(combine_turns(cascade, turn_counts), canvas, canvas_mask)
+    if supports_rot90(cascade):
+        found = find_candidates(combine_rotations(cascade, turn_counts), canvas, canvas_mask)
         return [_map_to_image(candidates, base_angle, canvas.shape, gray.shape) for candidates in found]
     found = []
     for turn_count in turn_counts:
-        turned = np.rot90(canvas, turn_count).copy()
-        turned_mask = None if canvas_mask is None else np.rot90(canvas_mask, turn_count)
-        (candidates,) = find_candidates(cascade, turned, turned_mask)
-        found.append(_map_to_image(candidates, base_angle + 90 * turn_count, turned.shape, gray.shape))
+        rotated = np.rot90(canvas, turn_count).copy()
+        rotated_mask = None if canvas_mask is None else np.rot90(canvas_mask, turn_count)
+        (candidates,) = find_candidates(cascade, rotated, rotated_mask)
+        found.append(_map_to_image(candidates, base_angle + 90 * turn_count, rotated.shape, gray.shape))
     return found
 
 
@@ -153,7 +150,7 @@ def detect_rotated(
         cascade: The model.
         gray: The image.
         angles: From `resolve_angles`.
-        find_candidates: Scans an image under a mask with `cascade`, or with several turned copies of it in one
+        find_candidates: Scans an image under a mask with `cascade`, or with several rotated copies of it in one
             model, and returns the candidates of each copy.
         mask: Where a candidate's center may lie; of any resolution, stretched over the image.
     """

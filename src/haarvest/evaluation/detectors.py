@@ -12,11 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from haarvest.batch.executors import map_batch
-from haarvest.boxes import Detections
 from haarvest.cascade.model import Cascade
 from haarvest.datasets.model import Dataset, Problem, format_problems, normalize_label, raise_fatal_problems
 from haarvest.datasets.reading import read_annotations, report_training_images, select_class
 from haarvest.detection.detector import Detector
+from haarvest.detections import Detections
 from haarvest.errors import DatasetError, HaarvestError, ParameterError
 from haarvest.evaluation.scoring import Evaluation, ScoringOptions, score_detections
 from haarvest.evaluation.size_limits import find_size_exclusions

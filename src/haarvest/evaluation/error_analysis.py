@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from haarvest.boxes import compute_area, compute_intersection, compute_iou
 from haarvest.evaluation.scoring import Evaluation
+from haarvest.geometry.boxes import compute_area, compute_intersection, compute_iou
 
 # Below this overlap, a detection and an object are unrelated.
 _RELATED_IOU = 0.2

@@ -7,8 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from haarvest.cascade.model import Cascade
-from haarvest.cascade.tables import ChannelTables
-from haarvest.cascade.trees import HaarTrees
 from haarvest.cascade.verifier import Verifier
 from haarvest.detection.options import resolve_options
 from haarvest.errors import ParameterError
@@ -16,8 +14,6 @@ from haarvest.files import PathLike
 from haarvest.imaging.files import ImageLike
 lazy from haarvest.detection.detector import Detector
 lazy from haarvest.evaluation.tracing import Trace, trace_detector
-
-_LBP_CELL_COUNT = 9
 
 
 class VerifierCost(NamedTuple):
@@ -51,15 +47,7 @@ class Inspection:
     @property
     def kind(self) -> str:
         """The kind of weak classifier, in words."""
-        classifiers = self.cascade.classifiers
-        if isinstance(classifiers, ChannelTables):
-            return "lookup tables over channel features"
-        node_count = np.diff(classifiers.node_starts).max()
-        shape = "stumps" if node_count == 1 else f"trees of up to {node_count} nodes"
-        if not isinstance(classifiers, HaarTrees):
-            return f"{shape} over LBP features"
-        tilted_count = np.count_nonzero(classifiers.is_tilted)
-        return f"{shape} over Haar features" + (f", {tilted_count:,} of them tilted" if tilted_count else "")
+        return self.cascade.classifiers.describe_kind()
 
     @property
     def defaults(self) -> dict[str, Any]:
@@ -130,16 +118,12 @@ def inspect_model(model: PathLike | Cascade, image: ImageLike | None = None, **d
     if detector_options and image is None:
         raise ParameterError(f"{', '.join(detector_options)} has no effect without an image")
     classifiers, weak_starts = cascade.classifiers, cascade.stages.weak_starts.astype(np.int64)
-    feature_starts = weak_starts if isinstance(classifiers, ChannelTables) else classifiers.node_starts[weak_starts]
-    if isinstance(classifiers, HaarTrees | ChannelTables):
-        rectangle_counts = np.count_nonzero(classifiers.weights, axis=1)
-    else:
-        rectangle_counts = np.full(len(classifiers.cells), _LBP_CELL_COUNT)
+    feature_starts = classifiers.list_feature_starts()[weak_starts]
     return Inspection(
         cascade,
         np.diff(weak_starts),
         np.diff(feature_starts).astype(np.int64),
-        np.add.reduceat(rectangle_counts, feature_starts[:-1]),
+        np.add.reduceat(classifiers.count_rectangles(), feature_starts[:-1]),
         None if cascade.verifier is None else _compute_verifier_cost(cascade.verifier),
         None if image is None else trace_detector(Detector(cascade, **detector_options), image),
     )

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from haarvest.boxes import (
+from haarvest.datasets.model import LabelledImage
+from haarvest.geometry.boxes import (
     Boxes,
     compute_area,
     compute_intersection,
@@ -15,7 +16,6 @@ from haarvest.boxes import (
     convert_to_xyxy,
     find_overlaps,
 )
-from haarvest.datasets.model import LabelledImage
 
 # The outcome of a detection is the index of its object, or one of these.
 FALSE_POSITIVE = -1

@@ -9,9 +9,9 @@ from typing import Any, TypedDict
 import numpy as np
 from numpy.typing import NDArray
 
-from haarvest.boxes import Detections
 from haarvest.datasets.model import Dataset, Problem
 from haarvest.datasets.records import compute_upright_boxes
+from haarvest.detections import Detections
 from haarvest.errors import ParameterError
 from haarvest.evaluation.curves import Curve
 from haarvest.evaluation.matching import IGNORED, Alignment, fit_alignment, match_detections, restore_decimals

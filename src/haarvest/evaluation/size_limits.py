@@ -6,9 +6,9 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from haarvest.boxes import Boxes
 from haarvest.cascade.tables import ChannelTables
 from haarvest.detection.detector import Detector
+from haarvest.geometry.boxes import Boxes
 
 
 class SizeExclusion(NamedTuple):

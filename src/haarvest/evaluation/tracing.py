@@ -8,14 +8,14 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from haarvest.boxes import Detections
 from haarvest.cascade.model import Cascade
-from haarvest.cascade.trees import HaarTrees
 from haarvest.detection.detector import Detector
+from haarvest.detections import Detections
 from haarvest.imaging.files import ImageLike, convert_to_array
 from haarvest.imaging.grayscale import convert_to_gray
+from haarvest.scan.hits import Hits
 from haarvest.scan.pyramid import Pyramid, create_pyramid
-from haarvest.scan.scanner import HIT_COLUMN, HIT_LEVEL, HIT_ROW, HIT_STAGE, count_windows
+from haarvest.scan.scanner import count_windows
 
 # Each window yields a hit per passed stage, so the scan runs in parts of at most this many (window, stage) pairs.
 _MAX_PART_PAIRS = 4_000_000
@@ -32,7 +32,7 @@ class Trace:
         flat_count: the windows that a Haar cascade rejects for low variance, before its first stage.
         entered_counts: per stage, the windows that reach it.
         passed_counts: per stage, the windows that pass it. With OpenCV's models, a window that the first stage
-            rejects takes its right neighbor with it.
+            rejects also rejects its right neighbor.
         accepted_count: the windows that pass a last stage.
         depth_map: for each square of `cell_size` pixels, the most stages that its nearest windows passed.
         cell_size: the side of a cell of `depth_map`, in pixels.
@@ -57,9 +57,7 @@ class Trace:
         return self.entered_counts - self.passed_counts
 
 
-def _scan_in_parts(
-    cascade: Cascade, pyramid: Pyramid, gray: NDArray[np.uint8], thread_count: int
-) -> Iterator[NDArray[np.float64]]:
+def _scan_in_parts(cascade: Cascade, pyramid: Pyramid, gray: NDArray[np.uint8], thread_count: int) -> Iterator[Hits]:
     # Few windows pass many stages, so long cascades need no smaller parts.
     part_count = math.ceil(count_windows(pyramid.levels) * min(len(cascade.stages), 32) / _MAX_PART_PAIRS)
     for index in range(part_count):
@@ -70,18 +68,17 @@ def _count_textured_windows(cascade: Cascade, pyramid: Pyramid, gray: NDArray[np
     """Count the windows that reach the first stage, with a copy in which that stage alone passes every window."""
     thresholds = np.where(np.arange(len(cascade.stages)) == 0, -np.inf, np.inf)
     probe = cascade.replace(stages=msgspec.structs.replace(cascade.stages, thresholds=thresholds))
-    return sum(int((hits[:, HIT_STAGE] == 0).sum()) for hits in _scan_in_parts(probe, pyramid, gray, thread_count))
+    return sum(int((hits.stages == 0).sum()) for hits in _scan_in_parts(probe, pyramid, gray, thread_count))
 
 
 def _paint_depths(
-    depth_map: NDArray[np.int64], cell_size: int, pyramid: Pyramid, hits: NDArray[np.float64], depths: NDArray[np.int64]
+    depth_map: NDArray[np.int64], cell_size: int, pyramid: Pyramid, hits: Hits, depths: NDArray[np.int64]
 ) -> None:
     """Raise `depth_map` to `depths` around the centers of `hits`, which are on one level, up to half a step away."""
-    level = int(hits[0, HIT_LEVEL])
-    origin, far = pyramid.compute_boxes(np.array([[level, 0, 0], [level, 1000, 1000]], np.float64))
+    origin, far = pyramid.compute_boxes(Hits.create(hits.levels[0], [(0, 0), (1000, 1000)]))
     spacing = (far[:2] - origin[:2]) / 1000
     radius = np.maximum(spacing / cell_size - 1, 0) / 2
-    centers = ((origin[:2] + origin[2:]) / 2 + hits[:, [HIT_COLUMN, HIT_ROW]] * spacing) / cell_size
+    centers = ((origin[:2] + origin[2:]) / 2 + hits.positions * spacing) / cell_size
     first, last = (centers - radius).astype(np.intp), (centers + radius).astype(np.intp)
     for offset in np.ndindex(*((last - first).max(axis=0) + 1)):
         x, y = np.minimum(first + offset, last).T
@@ -97,7 +94,7 @@ def trace_detector(detector: Detector, image: ImageLike) -> Trace:
         cascade, (width, height), options.scale_factor, options.min_size, options.max_size, options.scaling
     )
     window_count = textured_count = count_windows(pyramid.levels)
-    if isinstance(cascade.classifiers, HaarTrees):
+    if cascade.classifiers.rejects_flat_windows:
         textured_count = _count_textured_windows(cascade, pyramid, gray, options.threads)
 
     cell_size = max(math.ceil(max(width, height) / _MAX_MAP_SIDE), 1)
@@ -105,11 +102,11 @@ def trace_detector(detector: Detector, image: ImageLike) -> Trace:
     depths, is_last = cascade.stages.compute_depths(), cascade.stages.is_leaf
     passed_counts, accepted_count = np.zeros(len(parents), np.int64), 0
     for hits in _scan_in_parts(cascade, pyramid, gray, options.threads):
-        stages = hits[:, HIT_STAGE].astype(np.intp)
+        stages = hits.stages
         passed_counts += np.bincount(stages, minlength=len(parents))
-        accepted_count += len(np.unique(hits[is_last[stages], :HIT_STAGE], axis=0))
-        for level in np.unique(hits[:, HIT_LEVEL]):
-            is_on_level = hits[:, HIT_LEVEL] == level
+        accepted_count += len(hits[is_last[stages]].select_distinct_windows())
+        for level in np.unique(hits.levels):
+            is_on_level = hits.levels == level
             _paint_depths(depth_map, cell_size, pyramid, hits[is_on_level], depths[stages[is_on_level]])
     return Trace(
         pixels,

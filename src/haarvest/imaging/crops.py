@@ -1,14 +1,10 @@
-"""The verifier's input: rotated, antialiased color crops, standardized by their center.
-
-A frame is a row of (center x, center y, scale, angle in radians clockwise): a candidate's coordinate system.
-"""
+"""Rotated, antialiased color crops as floats."""
 
 import math
 
 import numpy as np
 from numpy.typing import NDArray
 
-from haarvest.cascade.verifier import INPUT_CHANNEL_COUNT
 from haarvest.jit import inline, kernel, make_read_only
 from haarvest.jit.simd import Vector, broadcast_like, convert, get_pointer, load_lanes, reinterpret, store_vector
 
@@ -17,26 +13,6 @@ type Floats = NDArray[np.float32]
 PIXEL_LANES = 4  # a crop's pixel is one vector: red, green, blue, unused
 _MAX_BILINEAR_STEP = 2.0  # in image pixels per crop pixel; above it, a grid of taps is averaged
 _MAX_TAP_COUNT = 4  # per axis
-_DEVIATION_FLOOR, _MEAN_FLOOR, _MAX_LUMA, _CHROMA_GAIN = 2.0, 16.0, 4.0, 3.0
-
-
-def convert_to_frames(xyxy: Floats, angle_degrees: Floats | None = None) -> Floats:
-    """Return the frame of each box."""
-    frames = np.zeros((len(xyxy), 4), np.float32)
-    frames[:, :2] = (xyxy[:, :2] + xyxy[:, 2:]) / 2
-    frames[:, 2] = np.sqrt((xyxy[:, 2] - xyxy[:, 0]) * (xyxy[:, 3] - xyxy[:, 1]))
-    if angle_degrees is not None:
-        frames[:, 3] = np.radians(angle_degrees)
-    return frames
-
-
-def compute_axes(frames: Floats) -> Floats:
-    """Return (N, 2, 2) matrices whose rows are each frame's x and y axes, in image pixels."""
-    axes = np.empty((len(frames), 2, 2), np.float32)
-    axes[:, 0, 0] = axes[:, 1, 1] = frames[:, 2] * np.cos(frames[:, 3])
-    axes[:, 0, 1] = frames[:, 2] * np.sin(frames[:, 3])
-    axes[:, 1, 0] = -axes[:, 0, 1]
-    return axes
 
 
 def prepare_pixels(pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
@@ -92,40 +68,3 @@ def sample_crops(pixels: NDArray[np.uint8], centers: Floats, spans: Floats, crop
         if pixels.shape[2] == 1:
             for offset in range(0, size * size * PIXEL_LANES, PIXEL_LANES):
                 crop[offset + 1] = crop[offset + 2] = crop[offset]
-
-
-@inline
-def _compute_luma(crop: Floats, pixel: int) -> np.float32:
-    red, green, blue = crop[PIXEL_LANES * pixel], crop[PIXEL_LANES * pixel + 1], crop[PIXEL_LANES * pixel + 2]
-    luma: np.float32 = np.float32(0.299) * red + np.float32(0.587) * green + np.float32(0.114) * blue
-    return luma
-
-
-@kernel
-def standardize_crops(crops: Floats, inputs: Floats) -> None:
-    """Fill `inputs` (N, S, S, 3) with luma in standard deviations of the center, and chroma relative to its mean."""
-    size = crops.shape[1]
-    for index in range(len(crops)):
-        crop = get_pointer(crops, index * size * size * PIXEL_LANES)
-        output = get_pointer(inputs, index * size * size * INPUT_CHANNEL_COUNT)
-        total, square_total, count = 0.0, 0.0, 0
-        for row in range(size // 4, size - size // 4):
-            for column in range(size // 4, size - size // 4):
-                luma = _compute_luma(crop, row * size + column)
-                total, square_total, count = total + float(luma), square_total + float(luma * luma), count + 1
-        deviation = math.sqrt(max(square_total / count - (total / count) ** 2, 0.0))
-        mean, luma_gain = np.float32(total / count), np.float32(1 / (deviation + _DEVIATION_FLOOR))
-        chroma_gain, limit = np.float32(_CHROMA_GAIN / (mean + _MEAN_FLOOR)), np.float32(_MAX_LUMA)
-        for pixel in range(size * size):
-            green = crop[PIXEL_LANES * pixel + 1]
-            luma = (_compute_luma(crop, pixel) - mean) * luma_gain
-            output[INPUT_CHANNEL_COUNT * pixel] = min(max(luma, -limit), limit)
-            output[INPUT_CHANNEL_COUNT * pixel + 1] = (crop[PIXEL_LANES * pixel] - green) * chroma_gain
-            output[INPUT_CHANNEL_COUNT * pixel + 2] = (crop[PIXEL_LANES * pixel + 2] - green) * chroma_gain
-
-
-def convert_to_inputs(crops: Floats) -> Floats:
-    """Return the network's inputs for `crops`, from `standardize_crops`."""
-    inputs = np.empty((*crops.shape[:3], INPUT_CHANNEL_COUNT), np.float32)
-    standardize_crops(crops, inputs)
-    return inputs

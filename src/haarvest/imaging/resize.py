@@ -20,6 +20,7 @@ from haarvest.jit.simd import (
     concatenate,
     convert,
     get_pointer,
+    keep_alive,
     load_blocks,
     load_lanes,
     multiply_pairs,
@@ -130,7 +131,7 @@ def resize_region(
             total = multiply_pairs(mixed, reinterpret(load_lanes(weights, x, CHUNK_WIDTH), np.int16))
             store_vector(target_row, x, convert((total + 257 * 0x8000) >> 16, np.uint8))
             x += CHUNK_WIDTH
-    scratch[0] = 0  # Numba frees an array after its last use, and pointers do not count as uses.
+    keep_alive(scratch)
 
 
 def resize_image(image: NDArray[np.uint8], size: tuple[int, int]) -> NDArray[np.uint8]:
@@ -144,3 +145,25 @@ def resize_image(image: NDArray[np.uint8], size: tuple[int, int]) -> NDArray[np.
     target = np.empty((height, (width + CHUNK_WIDTH - 1) & -CHUNK_WIDTH), np.uint8)
     resize_region(make_read_only(image), (width, height), (0, 0, width, height), target)
     return np.ascontiguousarray(target[:, :width])
+
+
+@kernel
+def _fill_regions(
+    planes: NDArray[np.uint8], rows: NDArray[np.int64], extent: tuple[int, int], regions: NDArray[np.uint8]
+) -> None:
+    for i in range(len(rows)):
+        for plane in range(len(planes)):
+            resize_region(planes[plane], (rows[i, 0], rows[i, 1]), (rows[i, 2], rows[i, 3], *extent), regions[i, plane])
+
+
+def resize_regions(
+    image: NDArray[np.uint8], sizes: NDArray[np.int64], corners: NDArray[np.int64], extent: tuple[int, int]
+) -> NDArray[np.uint8]:
+    """For each (width, height) of `sizes`, return the `extent` pixels from a corner (x, y) of `image` at that size.
+
+    `image` is (H, W), or (P, H, W) planes.
+    """
+    planes, (width, height) = make_read_only(image).reshape(-1, *image.shape[-2:]), extent
+    regions = np.empty((len(sizes), len(planes), height, -(-width // CHUNK_WIDTH) * CHUNK_WIDTH), np.uint8)
+    _fill_regions(planes, np.hstack([sizes, corners]), extent, regions)
+    return regions[..., :width].reshape(len(sizes), *image.shape[:-2], height, width)

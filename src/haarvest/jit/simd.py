@@ -158,6 +158,11 @@ def cast_pointer(emitter: _Emitter, array: _Value, _dtype: _Value) -> _Value:
     return emitter.get_address(array, _I64(0), emitter.context.get_data_type(emitter.signature.return_type.dtype))
 
 
+@_define(lambda _: types.void)
+def keep_alive(_emitter: _Emitter, _array: _Value) -> None:
+    """Keep `array` allocated up to this call. Numba frees an array after its last use, and a pointer is not a use."""
+
+
 @_define(lambda dtype, _: types.CPointer(dtype.dtype))
 def allocate_vectors(emitter: _Emitter, _dtype: _Value, _count: _Value) -> _Value:
     """Return a pointer to `count` uninitialized vectors on the stack, valid in the calling function."""

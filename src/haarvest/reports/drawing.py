@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 lazy from matplotlib.font_manager import findfont
 
-from haarvest.boxes import Detection, Detections
+from haarvest.detections import Detection, Detections
 from haarvest.errors import ImageError, ParameterError
 from haarvest.imaging.files import ImageLike, convert_to_array, flatten_alpha
 

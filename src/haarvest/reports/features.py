@@ -6,9 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 lazy from PIL import Image, ImageDraw
 
+from haarvest.cascade.classifiers import Rectangle
 from haarvest.cascade.model import Cascade
-from haarvest.cascade.tables import CELL_SIZE, CHANNEL_NAMES, ChannelTables
-from haarvest.cascade.trees import HaarTrees
 
 _COVERAGE_SIDE = 192
 
@@ -27,7 +26,8 @@ class FeatureShape(NamedTuple):
     channels: str = ""
 
 
-def _create_polygon(x: int, y: int, width: int, height: int, weight: float, is_tilted: bool = False) -> Polygon:
+def _create_polygon(rectangle: Rectangle) -> Polygon:
+    x, y, width, height, weight, is_tilted, _ = rectangle
     if is_tilted:
         points = [(x, y), (x + width, y + width), (x + width - height, y + width + height), (x - height, y + height)]
     else:
@@ -37,28 +37,13 @@ def _create_polygon(x: int, y: int, width: int, height: int, weight: float, is_t
 
 def list_feature_shapes(cascade: Cascade) -> list[FeatureShape]:
     """Return the shape of each feature, in the model's order. A smaller rectangle is drawn over a larger one."""
-    classifiers = cascade.classifiers
-    if not isinstance(classifiers, HaarTrees | ChannelTables):
-        return [
-            FeatureShape([_create_polygon(x + i % 3 * w, y + i // 3 * h, w, h, -1 if i == 4 else 1) for i in range(9)])
-            for x, y, w, h in classifiers.cells.tolist()
-        ]
     shapes = []
-    for index, (rectangles, weights) in enumerate(zip(classifiers.rectangles, classifiers.weights, strict=True)):
-        pairs = zip(rectangles.tolist(), weights.tolist(), strict=True)
-        used = sorted((pair for pair in pairs if pair[1]), key=lambda pair: -pair[0][-1] * pair[0][-2])
-        if isinstance(classifiers, HaarTrees):
-            is_tilted = bool(classifiers.is_tilted[index])
-            shapes.append(
-                FeatureShape([_create_polygon(x, y, w, h, weight, is_tilted) for (x, y, w, h), weight in used])
-            )
-        else:
-            scaled = (([CELL_SIZE * value for value in row[1:]], weight) for row, weight in used)
-            polygons = [_create_polygon(x, y, w, h, weight) for (x, y, w, h), weight in scaled]
-            if len(polygons) == 2 and polygons[0].points == polygons[1].points:
-                polygons[1] = polygons[1]._replace(points=polygons[1].points[:3])  # Show both channels, as triangles.
-            channels = dict.fromkeys(CHANNEL_NAMES[row[0]] for row, _ in sorted(used, key=lambda pair: -pair[1]))
-            shapes.append(FeatureShape(polygons, " vs ".join(channels)))
+    for rectangles in cascade.classifiers.list_rectangles():
+        polygons = [_create_polygon(item) for item in sorted(rectangles, key=lambda item: -item.width * item.height)]
+        channels = dict.fromkeys(item.channel for item in sorted(rectangles, key=lambda item: -item.weight))
+        if len(channels) == 2 and polygons[0].points == polygons[1].points:
+            polygons[1] = polygons[1]._replace(points=polygons[1].points[:3])  # Show both channels, as triangles.
+        shapes.append(FeatureShape(polygons, " vs ".join(channels)))
     return shapes
 
 

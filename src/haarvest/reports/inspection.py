@@ -10,7 +10,6 @@ lazy from matplotlib.ticker import MaxNLocator
 lazy from PIL import Image
 
 from haarvest.cascade.model import Cascade
-from haarvest.cascade.tables import ChannelTables
 from haarvest.evaluation.inspection import Inspection
 from haarvest.files import PathLike
 from haarvest.imaging.files import convert_to_rgb
@@ -31,8 +30,8 @@ def describe_inspection(inspection: Inspection) -> dict[str, str]:
     """Return the summary, as text by title."""
     cascade, trace, verifier = inspection.cascade, inspection.trace, inspection.verifier
     window = "{}x{} px".format(*cascade.window_size)
-    if isinstance(cascade.classifiers, ChannelTables):
-        window += ", around a box of {:.3g}x{:.3g}".format(*cascade.classifiers.object_size)
+    if cascade.is_native:
+        window += ", around a box of {:.3g}x{:.3g}".format(*cascade.box_size)
     defaults = inspection.defaults | {"min_size": "{:g}x{:g}".format(*inspection.defaults["min_size"])}
     branch_count = np.count_nonzero(cascade.stages.is_leaf)
     facts = {
@@ -129,8 +128,8 @@ def _plot_coverage(cascade: Cascade, shapes: list[FeatureShape]) -> str:
     with create_plot("x (px)", "y (px)") as axes:
         coverage = 100 * compute_coverage(shapes, cascade.window_size)
         image = axes.imshow(coverage, extent=(0, width, height, 0), vmin=0, interpolation="none")
-        if isinstance(cascade.classifiers, ChannelTables):
-            box_width, box_height = cascade.classifiers.object_size
+        if cascade.is_native:
+            box_width, box_height = cascade.box_size
             corner = ((width - box_width) / 2, (height - box_height) / 2)
             axes.add_patch(Rectangle(corner, box_width, box_height, fill=False, color="white", linestyle="--"))
         _add_color_bar(axes, image, "Features (%)")
@@ -159,9 +158,7 @@ def _embed_backdrop(cascade: Cascade, trace: Trace | None) -> str | None:
     if trace is None or not len(trace.detections):
         return None
     corners = trace.detections.xyxy[0].reshape(2, 2)
-    radius = (corners[1] - corners[0]) / 2
-    if isinstance(cascade.classifiers, ChannelTables):
-        radius = radius * cascade.window_size / cascade.classifiers.object_size
+    radius = (corners[1] - corners[0]) / 2 * cascade.window_size / cascade.box_size
     box = np.concatenate([corners.mean(axis=0) - np.ceil(radius), corners.mean(axis=0) + np.ceil(radius)])
     crop = Image.fromarray(convert_to_rgb(trace.pixels)).crop(tuple(box.tolist()))
     return embed_image(crop.resize((_BACKDROP_SIDE, _BACKDROP_SIDE)))

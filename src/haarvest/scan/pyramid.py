@@ -10,13 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from haarvest.cascade.model import Cascade
-from haarvest.cascade.tables import CELL_SIZE, ChannelTables
+from haarvest.cascade.tables import CELL_SIZE
 from haarvest.errors import ParameterError
 from haarvest.imaging.resize import resize_image
 from haarvest.jit import kernel, make_read_only
+from haarvest.scan.hits import HIT_COLUMN, HIT_LEVEL, Hits
 from haarvest.scan.scanner import (
-    HIT_COLUMN,
-    HIT_LEVEL,
     ScanJob,
     count_useful_threads,
     count_windows,
@@ -61,8 +60,8 @@ class Pyramid(abc.ABC):
     scales: NDArray[Any]
 
     @abc.abstractmethod
-    def compute_boxes(self, hits: NDArray[np.float64]) -> NDArray[Any]:
-        """Return the unclipped (x0, y0, x1, y1) of `hits`, whose rows start with (level, row, column)."""
+    def compute_boxes(self, hits: Hits) -> NDArray[Any]:
+        """Return the unclipped (x0, y0, x1, y1) of `hits`."""
 
     @functools.cached_property
     def _runs(self) -> list[_Run]:
@@ -104,7 +103,7 @@ class Pyramid(abc.ABC):
         thread_count: int = 1,
         *,
         reports_every_stage: bool = False,
-    ) -> NDArray[np.float64]:
+    ) -> Hits:
         """Return the hits of `cascade` on `gray`, as `run_scan` does."""
         images = self.create_octaves(gray)
         jobs = [
@@ -135,9 +134,9 @@ class OpenCvPyramid(Pyramid):
     """The levels of `detectMultiScale`. Boxes are integers, rounded from float32 products with `scales`."""
 
     @override
-    def compute_boxes(self, hits: NDArray[np.float64]) -> NDArray[np.int64]:
+    def compute_boxes(self, hits: Hits) -> NDArray[np.int64]:
         boxes = np.empty((len(hits), 4), np.int64)
-        _fill_opencv_boxes(np.ascontiguousarray(hits), self.steps, self.window_sizes, self.scales, boxes)
+        _fill_opencv_boxes(np.ascontiguousarray(hits.records), self.steps, self.window_sizes, self.scales, boxes)
         return boxes
 
 
@@ -152,8 +151,8 @@ class NativePyramid(Pyramid):
     first_boxes: NDArray[np.float64]
 
     @override
-    def compute_boxes(self, hits: NDArray[np.float64]) -> NDArray[np.float64]:
-        levels, origins = hits[:, HIT_LEVEL].astype(np.intp), hits[:, None, HIT_COLUMN:HIT_LEVEL:-1] * CELL_SIZE
+    def compute_boxes(self, hits: Hits) -> NDArray[np.float64]:
+        levels, origins = hits.levels, hits.positions[:, None] * CELL_SIZE
         boxes: NDArray[np.float64] = (origins + self.first_boxes[levels]) * self.scales[levels, None]
         return boxes.reshape(-1, 4)
 
@@ -271,6 +270,6 @@ def create_pyramid(
     Sizes are (width, height). A native model's first level has boxes of exactly `min_size`, and may enlarge the image.
     """
     request = (image_size, scale_factor, min_size, max_size, scaling)
-    if isinstance(cascade.classifiers, ChannelTables):
-        return _create_native_pyramid(cascade.window_size, cascade.classifiers.object_size, *request)
+    if cascade.is_native:
+        return _create_native_pyramid(cascade.window_size, cascade.box_size, *request)
     return _create_opencv_pyramid(cascade.window_size, *request)

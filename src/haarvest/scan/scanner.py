@@ -2,85 +2,33 @@
 
 import weakref
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from haarvest.cascade.model import Cascade
-from haarvest.cascade.trees import HaarTrees, LbpTrees, Trees
 from haarvest.jit import make_read_only
 from haarvest.parallel import map_in_threads
-from haarvest.scan.layout import Layout, create_layout
-from haarvest.scan.plan import Program, create_schedule
+from haarvest.scan.evaluators import compile_cascade
+from haarvest.scan.hits import Hits
+from haarvest.scan.plan import create_schedule
 from haarvest.scan.survivors import create_workspace
-from haarvest.scan.tiles import (
-    COLUMN_COUNT,
-    END_ROW,
-    FIRST_ROW,
-    HIT_COLUMN,
-    HIT_LEVEL,
-    HIT_ROW,
-    HIT_SCORE,
-    HIT_SIZE,
-    HIT_STAGE,
-    ScanState,
-    create_scan_state,
-    is_strictly_ordered,
-    scan_bands,
-)
-lazy from haarvest.scan.evaluators.haar import compile_haar
-lazy from haarvest.scan.evaluators.lbp import compile_lbp
-lazy from haarvest.scan.evaluators.tables import compile_tables
-lazy from haarvest.scan.evaluators.window_scaling import (
-    EnlargedTableEvaluator,
-    enlarge_haar,
-    enlarge_lbp,
-    enlarge_tables,
-)
-
-__all__ = [
-    "HIT_COLUMN",
-    "HIT_LEVEL",
-    "HIT_ROW",
-    "HIT_SCORE",
-    "HIT_STAGE",
-    "ScanJob",
-    "count_useful_threads",
-    "count_windows",
-    "get_scanner",
-    "run_scan",
-]
+from haarvest.scan.tiles import COLUMN_COUNT, END_ROW, FIRST_ROW, ScanState, create_scan_state, scan_bands
 
 _NO_MASK = make_read_only(np.empty((0, 0), np.bool_))
 _MIN_WINDOWS_PER_THREAD = 10_000
-_MAX_ROW_COUNT = 2.0**36
-
-
-def _compile_cascade(cascade: Cascade, step: int, window_size: tuple[int, int]) -> tuple[Layout, Any, Program]:
-    classifiers, sizes = cascade.classifiers, (cascade.window_size, window_size)
-    is_enlarged, layout = window_size != cascade.window_size, create_layout(step, window_size)
-    if isinstance(classifiers, HaarTrees):
-        haar_trees = enlarge_haar(classifiers, *sizes) if is_enlarged else classifiers
-        return layout, *compile_haar(haar_trees, cascade.stages, layout)
-    if isinstance(classifiers, LbpTrees):
-        lbp_trees = enlarge_lbp(classifiers, *sizes) if is_enlarged else classifiers
-        return layout, *compile_lbp(lbp_trees, cascade.stages, layout)
-    layout, evaluator, program = compile_tables(cascade, window_size)
-    if is_enlarged:
-        return layout, EnlargedTableEvaluator(evaluator), enlarge_tables(classifiers, *sizes, layout, program)
-    return layout, evaluator, program
 
 
 class Scanner:
     """A cascade compiled for one step and window size, with the memory of the threads that run it."""
 
     def __init__(self, cascade: Cascade, step: int, window_size: tuple[int, int], reports_every_stage: bool) -> None:
-        self.layout, self.evaluator, self.program = _compile_cascade(cascade, step, window_size)
+        self.layout, self.evaluator, self.program = compile_cascade(cascade, step, window_size)
         self.schedule = create_schedule(
             self.program,
             cascade.stages,
-            skips_after_rejection=isinstance(cascade.classifiers, Trees),
+            skips_after_rejection=not cascade.is_native,
             reports_every_stage=reports_every_stage,
         )
         self._idle_states: list[ScanState] = []
@@ -131,23 +79,11 @@ def count_windows(levels: NDArray[np.int64]) -> int:
 
 
 def count_useful_threads(levels: NDArray[np.int64]) -> int:
-    """Return the number of threads above which starting one costs more than its share of `levels`."""
+    """Return the number of threads above which starting one costs more than its part of `levels`."""
     return count_windows(levels) // _MIN_WINDOWS_PER_THREAD + 1
 
 
-def _sort_hits(hits: NDArray[np.float64]) -> NDArray[np.float64]:
-    """A window's hits come from one tile, in the order of their stages, which a stable sort keeps."""
-    if is_strictly_ordered(hits):
-        return hits
-    # A complex key sorts by its real part first. The sort merges the runs that are in order already.
-    keys = np.empty(len(hits), np.complex128)
-    keys.real, keys.imag = hits[:, HIT_LEVEL] * _MAX_ROW_COUNT + hits[:, HIT_ROW], hits[:, HIT_COLUMN]
-    return hits.take(keys.argsort(kind="stable"), axis=0)
-
-
-def run_scan(
-    jobs: Sequence[ScanJob], mask: NDArray[np.bool_] | None = None, thread_count: int = 1
-) -> NDArray[np.float64]:
+def run_scan(jobs: Sequence[ScanJob], mask: NDArray[np.bool_] | None = None, thread_count: int = 1) -> Hits:
     """Return the hits of `jobs`, sorted by level, row, column and stage.
 
     A window is a hit once for each leaf stage that it passes. Only windows whose centers are in `mask`, stretched
@@ -163,7 +99,4 @@ def run_scan(
             return [job.scanner.scan_bands(job.image, job.levels, mask, counters[i]) for i, job in enumerate(jobs)]
 
         parts = [hits for part in map_in_threads(scan_jobs, range(thread_count), thread_count) for hits in part]
-    parts = [hits for hits in parts if len(hits)]
-    if not parts:
-        return np.empty((0, HIT_SIZE))
-    return _sort_hits(np.concatenate(parts) if len(parts) > 1 else parts[0])
+    return Hits.join_sorted(parts)

@@ -10,17 +10,13 @@ from numpy.typing import NDArray
 from haarvest.imaging.resize import resize_region
 from haarvest.jit import inline, kernel
 from haarvest.jit.simd import LANE_COUNT, Pointer, get_pointer, increment_atomically, load_vector, pack_bits
+from haarvest.scan.hits import HIT_COLUMN, HIT_LEVEL, HIT_ROW, HIT_SCORE, HIT_SIZE, HIT_STAGE
 from haarvest.scan.layout import Layout
 from haarvest.scan.plan import END_STAGE, IS_REPORTED, SLOT, Schedule, prepare_tile
 from haarvest.scan.survivors import ALL_LANES, Workspace, get_slot, list_positions, run_segment
 
 LEVEL_INDEX, LEVEL_WIDTH, LEVEL_HEIGHT, COLUMN_COUNT, FIRST_ROW, END_ROW = range(6)
 """The columns of a level: its index for the caller, its size in pixels, and the windows to scan."""
-
-
-HIT_LEVEL, HIT_ROW, HIT_COLUMN, HIT_STAGE, HIT_SCORE = range(5)
-"""The columns of a hit. The window's extent starts at `(column, row) * step - border` on its level."""
-HIT_SIZE = 5
 
 
 @structref.register
@@ -120,18 +116,6 @@ def _write_hits(workspace: Workspace, pitch: int, level: Pointer, tile: _Tile, s
         hit[HIT_STAGE], hit[HIT_SCORE] = segment[END_STAGE] - 1, scores[positions[index]]
         hit = get_pointer(hit, HIT_SIZE)
     return count
-
-
-@kernel
-def is_strictly_ordered(hits: NDArray[np.float64]) -> bool:
-    """Return whether the windows of `hits` are distinct, and sorted by level, row and column."""
-    for index in range(1, len(hits)):
-        key = HIT_LEVEL
-        while key < HIT_COLUMN and hits[index, key] == hits[index - 1, key]:
-            key += 1
-        if hits[index, key] <= hits[index - 1, key]:
-            return False
-    return True
 
 
 @kernel

@@ -8,17 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from haarvest.cascade.model import Cascade
-from haarvest.cascade.tables import SCORE_SCALE, ChannelTables
 from haarvest.errors import ImageError
 from haarvest.imaging.files import ImageLike, convert_to_array
 from haarvest.imaging.grayscale import convert_to_gray
 from haarvest.imaging.warp import create_crop_matrices, warp_crops
 from haarvest.scan.pyramid import create_levels
 from haarvest.scan.scanner import (
-    HIT_COLUMN,
-    HIT_ROW,
-    HIT_SCORE,
-    HIT_STAGE,
     ScanJob,
     count_useful_threads,
     get_scanner,
@@ -46,7 +41,6 @@ def classify_windows(cascade: Cascade, windows: NDArray[np.uint8], thread_count:
     scanner, stages = get_scanner(cascade, _STEP, reports_every_stage=True), cascade.stages
     (width, height), (left, top) = scanner.layout.extent, scanner.layout.border
     stage_depths, is_leaf = stages.compute_depths(), stages.is_leaf
-    score_scale = SCORE_SCALE if isinstance(cascade.classifiers, ChannelTables) else 1
 
     # Each cell starts where a window's extent does, which is `border` before a multiple of the step.
     cell_width, cell_height = width + left % _STEP, height + top % _STEP
@@ -66,13 +60,10 @@ def classify_windows(cascade: Cascade, windows: NDArray[np.uint8], thread_count:
         levels = create_levels(sizes, (sizes - (width - left, height - top)) // _STEP + 1)
         job = ScanJob(scanner, sheet.reshape(shape), levels)
         hits = run_scan([job], mask.reshape(shape), min(thread_count, count_useful_threads(levels)))
-        cells = (hits[:, HIT_ROW] * _STEP - top) // cell_height * side + (
-            hits[:, HIT_COLUMN] * _STEP - left
-        ) // cell_width
-        indices, hit_stages = start + cells.astype(np.intp), hits[:, HIT_STAGE].astype(np.intp)
-        np.maximum.at(results.depths, indices, stage_depths[hit_stages])
-        is_final = is_leaf[hit_stages]
-        margins = (hits[is_final, HIT_SCORE] - stages.thresholds[hit_stages[is_final]]) / score_scale
+        columns, rows = ((hits.positions * _STEP - (left, top)) // (cell_width, cell_height)).T
+        indices, is_final = start + rows * side + columns, is_leaf[hits.stages]
+        np.maximum.at(results.depths, indices, stage_depths[hits.stages])
+        margins = hits[is_final].compute_margins(stages) / cascade.classifiers.score_scale
         np.maximum.at(results.margins, indices[is_final], np.fmax(margins, 0))
     return results
 
@@ -80,14 +71,12 @@ def classify_windows(cascade: Cascade, windows: NDArray[np.uint8], thread_count:
 def score_crops(cascade: Cascade, crops: Iterable[ImageLike], thread_count: int) -> NDArray[np.float32]:
     """See `Detector.score_windows`."""
     extent = get_scanner(cascade, _STEP, reports_every_stage=True).layout.extent
-    classifiers = cascade.classifiers
-    object_size = classifiers.object_size if isinstance(classifiers, ChannelTables) else cascade.window_size
 
     def resize_crops(stack: NDArray[np.uint8]) -> NDArray[np.uint8]:
         if 0 in stack.shape[1:]:
             raise ImageError(f"a crop of shape {stack.shape[1:]} is empty")
         sizes = np.tile(stack.shape[:0:-1], (len(stack), 1))
-        matrices = create_crop_matrices(sizes / 2, sizes / object_size, 0, extent)
+        matrices = create_crop_matrices(sizes / 2, sizes / cascade.box_size, 0, extent)
         return warp_crops(stack, matrices, extent, np.arange(len(stack)))
 
     if isinstance(crops, np.ndarray) and crops.ndim == 3 and crops.dtype == np.uint8 and crops.shape[2] > 4:

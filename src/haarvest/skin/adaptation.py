@@ -9,7 +9,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from haarvest.boxes import Detections
+from haarvest.detections import Detections
 from haarvest.skin.colors import compute_cells, convert_to_ycrcb, estimate_density
 
 TABLE_SHAPE = (16, 128, 128)

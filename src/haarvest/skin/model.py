@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from PIL import Image, ImageFilter
 
-from haarvest.boxes import Detection, Detections
+from haarvest.detections import Detection, Detections
 from haarvest.errors import ModelError, ParameterError
 from haarvest.files import PathLike, check_path, write_atomically
 from haarvest.imaging.files import ImageLike, convert_to_array, convert_to_rgb

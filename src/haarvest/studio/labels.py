@@ -9,9 +9,9 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from haarvest.boxes import compute_iou
 from haarvest.datasets import LabelledImage
 from haarvest.files import PathLike
+from haarvest.geometry.boxes import compute_iou
 from haarvest.studio.frames import Frame, Point
 
 type BoxKind = Literal["object", "ignored", "rejected"]

@@ -12,7 +12,7 @@ import numpy as np
 from haarvest.datasets import Dataset, LabelledImage
 from haarvest.errors import DatasetError, ImageError, ParameterError
 from haarvest.files import write_atomically
-from haarvest.training.progress import Monitor, Progress
+from haarvest.progress import Monitor, Progress
 lazy from haarvest.detection.detector import Detector
 lazy from haarvest.evaluation import score_detections
 lazy from haarvest.training.train import train_cascade
@@ -120,12 +120,12 @@ def run_round(
     monitor, detections = Monitor(on_progress, cancel), {}
     monitor.update(phase="validating", fraction=1.0)
     for image in validation:
-        monitor.check()
+        monitor.raise_if_cancelled()
         try:
             detections[image] = detector.detect(image.read_pixels())
         except ImageError as error:
             monitor.warn(f"skipped: {error}")
-    monitor.check()  # A cancelled `train_cascade` returns its unfinished model.
+    monitor.raise_if_cancelled()  # A cancelled `train_cascade` returns its unfinished model.
     validation = Dataset(list(detections))
     average_precision = score_detections(validation, list(detections.values())).average_precision
     scored_count = validation.object_count - sum(len(image.difficult_rows) for image in validation)

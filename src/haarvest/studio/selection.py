@@ -13,7 +13,8 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from haarvest.boxes import Detections, compute_iou
+from haarvest.detections import Detections
+from haarvest.geometry.boxes import compute_iou
 from haarvest.studio.labels import MAX_DISTINCT_IOU, Box, ImageLabels
 
 type LabelsByIndex = Mapping[int, ImageLabels]

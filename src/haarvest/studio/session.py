@@ -17,11 +17,11 @@ from haarvest.datasets import Dataset, format_problems
 from haarvest.errors import HaarvestError, ImageError, ParameterError
 from haarvest.imaging.files import ImageLike
 from haarvest.parallel import resolve_thread_count
+from haarvest.progress import Monitor, Progress, check_time_limit
 from haarvest.studio.history import History
 from haarvest.studio.project import Project
 from haarvest.studio.rounds import check_trainable, compile_kernels, run_round
 from haarvest.studio.selection import Proposal, Ranking, create_proposals
-from haarvest.training.progress import Monitor, Progress, check_time_limit
 lazy from haarvest.detection.detector import Detector
 
 _MAX_SCANNED_IMAGES = 2000
@@ -186,7 +186,7 @@ class Session:
 
     def _run_job(self, job: Callable[[threading.Event], None], cancel: threading.Event) -> None:
         try:
-            Monitor(cancel=cancel).check()
+            Monitor(cancel=cancel).raise_if_cancelled()
             job(cancel)
         except Exception as error:  # The executor would hide it.
             if not isinstance(error, HaarvestError):

@@ -10,7 +10,6 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from haarvest.cascade.tables import ChannelTables
 from haarvest.cascade.verifier import Verifier
 from haarvest.detection.detector import Detector
 from haarvest.imaging.patches import Sample, sample_region
@@ -23,8 +22,8 @@ from haarvest.tracking.search import (
     relax_thresholds,
 )
 from haarvest.tracking.track import CONFIRMING_EVIDENCE, STRONG_EVIDENCE, Observation, Track
-lazy from haarvest.detection.rotation import wrap_angles
 lazy from haarvest.detection.verifier.passes import KEYPOINTS, run_pass
+lazy from haarvest.geometry.rotated import wrap_angles
 lazy from haarvest.imaging.crops import prepare_pixels
 lazy from haarvest.imaging.warp import create_crop_matrices, warp_crops
 
@@ -75,15 +74,11 @@ class _PatchScan:
     """Detects in a patch in which the known box is upright and has a fixed size."""
 
     def __init__(self, detector: Detector, size_ratio: float, margin: float) -> None:
-        classifiers = detector.cascade.classifiers
-        is_native = isinstance(classifiers, ChannelTables)
-        width, height = (
-            classifiers.object_size if isinstance(classifiers, ChannelTables) else detector.cascade.window_size
-        )
+        width, height = detector.cascade.box_size
         self._model_area = width * height
         # OpenCV's step halves from scale 2 on, which changes the neighbor counts that its thresholds rely on.
         self._plans = []
-        for first_scale in (1,) if is_native else (1, 2):
+        for first_scale in (1,) if detector.cascade.is_native else (1, 2):
             scale, last_scale = first_scale * size_ratio, first_scale * size_ratio**2
             limited = detector.replace(
                 min_size=(width * first_scale, height * first_scale),
@@ -154,8 +149,8 @@ class VerifierSearch:
         self._wide = _PatchScan(proposer, *_WIDE)
 
     def _verify(self, gray: Gray, pose: Pose, cascade_logit: float = 0.0) -> list[Observation]:
-        frames = np.array([[pose.x, pose.y, math.sqrt(pose.width * pose.height), math.radians(pose.angle)]], np.float32)
-        (row,) = run_pass(self._verifier, prepare_pixels(gray), frames, thread_count=1)
+        boxes = np.array([[*pose[:4], math.radians(pose.angle)]], np.float32)
+        (row,) = run_pass(self._verifier, prepare_pixels(gray), boxes, thread_count=1)
         x, y, width, height, radians, logit = row[: KEYPOINTS.start].tolist()
         network_weight, cascade_weight, intercept = self._verifier.calibration
         logit = network_weight * logit + cascade_weight * cascade_logit + intercept

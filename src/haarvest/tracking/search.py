@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from haarvest.boxes import Detections
 from haarvest.detection.detector import Detector
+from haarvest.detections import Detections
 from haarvest.errors import ParameterError
 from haarvest.tracking.appearance import Pose
 from haarvest.tracking.track import Observation

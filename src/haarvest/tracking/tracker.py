@@ -6,9 +6,9 @@ from typing import Literal
 
 import numpy as np
 
-from haarvest.boxes import Detections
 from haarvest.cascade.model import Cascade
 from haarvest.detection.detector import Detector
+from haarvest.detections import Detections
 from haarvest.errors import ParameterError
 from haarvest.files import PathLike
 from haarvest.imaging.files import ImageLike, convert_to_array

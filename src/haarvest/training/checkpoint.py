@@ -7,7 +7,7 @@ import hashlib
 import time
 import zlib
 from collections import Counter
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -18,12 +18,13 @@ from numpy.typing import NDArray
 from haarvest.datasets.model import Dataset, LabelledImage
 from haarvest.errors import HaarvestError
 from haarvest.files import write_atomically
+from haarvest.training.options import OPTIONS, TrainingOptions
 
 FORMAT_NAME = "haarvest-checkpoint"
 FORMAT_VERSION = 1
 _MAX_LISTED_DIFFERENCES = 12
-_MAX_TIME_SHARE = 0.02  # of the training time, spent writing checkpoints
-_RESTART_ADVICE = "To train from the start, use --restart (restart=True)"
+_MAX_TIME_FRACTION = 0.02  # of the training time, spent writing checkpoints
+_RESTART_ADVICE = "To train from the start, pass restart=True"
 
 
 class CheckpointError(HaarvestError, ValueError):
@@ -92,9 +93,9 @@ def _record_image(image: LabelledImage, index: int) -> _ImageRecord:
 
 
 def _compare_values(saved: dict[str, Any], current: dict[str, Any]) -> Iterator[str]:
-    for name, value in saved.items():
-        if name in current and current[name] != value:
-            old, new = ("the default" if item is None else repr(item) for item in (value, current[name]))
+    for name in saved | current:
+        if saved.get(name) != current.get(name):
+            old, new = ("the default" if item is None else repr(item) for item in (saved.get(name), current.get(name)))
             yield f"{name} was {old} and is now {new}"
 
 
@@ -129,12 +130,15 @@ class CheckpointFile:
         self._saved_step_count = 0
         if self._saved is not None:
             run = self._saved.run
-            self._refuse([*_compare_values(run.options, self._run.options), *_compare_images(run.images, images)])
+            self._run.settings = run.settings
+            self._raise_if_different(
+                [*_compare_values(run.options, self._run.options), *_compare_images(run.images, images)]
+            )
 
     def _create_error(self, reason: str) -> CheckpointError:
         return CheckpointError(f"cannot resume from {self.path}: {reason}\n{_RESTART_ADVICE}")
 
-    def _refuse(self, differences: list[str]) -> None:
+    def _raise_if_different(self, differences: list[str]) -> None:
         if differences:
             lines = differences[:_MAX_LISTED_DIFFERENCES]
             if len(differences) > len(lines):
@@ -154,19 +158,17 @@ class CheckpointFile:
         except (OSError, ValueError, RecursionError) as error:
             raise self._create_error(f"it is not a valid checkpoint: {error}") from error
 
-    def find_earlier_defaults(self, settings: msgspec.Struct, names: Container[str]) -> dict[str, Any]:
-        """Return the saved values of the options `names` that `settings` derives differently, as a release may."""
-        current = _convert_to_plain(settings)
-        saved = self._saved.run.settings if self._saved else {}
-        return {name: value for name, value in saved.items() if name in names and current.get(name) != value}
+    @property
+    def saved_settings(self) -> dict[str, Any]:
+        """The settings of the interrupted run. A later release may derive other defaults, so they take priority."""
+        return {name: value for name, value in self._run.settings.items() if name in OPTIONS}
 
-    def restore[S](self, settings: msgspec.Struct, state_type: type[S]) -> tuple[S, int] | None:
-        """Record the derived `settings`. Return the saved state and its step count, or `None` for a new run."""
+    def restore[S](self, settings: TrainingOptions, state_type: type[S]) -> tuple[S, int] | None:
+        """Record the `settings` in effect. Return the saved state and its step count, or `None` for a new run."""
         self._run.settings = _convert_to_plain(settings)
         saved, self._saved = self._saved, None
         if saved is None:
             return None
-        self._refuse([*_compare_values(saved.run.settings, self._run.settings)])
         self._saved_step_count = saved.step_count
         try:
             return msgspec.msgpack.decode(saved.state, type=state_type, dec_hook=_decode_array), saved.step_count
@@ -189,5 +191,5 @@ class CheckpointFile:
         try:
             write_atomically(self.path, msgspec.msgpack.encode(envelope))
         finally:
-            self._next_save_time = start_time + (time.monotonic() - start_time) / _MAX_TIME_SHARE
+            self._next_save_time = start_time + (time.monotonic() - start_time) / _MAX_TIME_FRACTION
         self._saved_step_count = step_count

@@ -1,13 +1,12 @@
-"""`train_cascade`: check the input, run a training method step by step, and keep a checkpoint."""
+"""`train_cascade`: check the input, run a trainer step by step, and keep a checkpoint."""
 
 import dataclasses
 import math
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
-import msgspec
 import numpy as np
 
 from haarvest.backups import keep_backup
@@ -16,6 +15,7 @@ from haarvest.datasets.model import Dataset, format_problems, raise_fatal_proble
 from haarvest.errors import DatasetError, ImageError, OutputError, ParameterError, require_extra
 from haarvest.files import PathLike
 from haarvest.parallel import resolve_thread_count
+from haarvest.progress import Monitor, Progress, TrainingInterrupted, check_time_limit
 from haarvest.training.checkpoint import CheckpointFile
 from haarvest.training.data.inputs import (
     Sources,
@@ -25,16 +25,15 @@ from haarvest.training.data.inputs import (
     remove_undecodable_images,
     select_profile,
 )
-from haarvest.training.options import Profile, TrainingOptions, create_options
-from haarvest.training.progress import Monitor, Progress, TrainingInterrupted, check_time_limit
-from haarvest.training.trainer import Method, Status
-lazy from haarvest.training.classic.trainer import ClassicMethod
-lazy from haarvest.training.native.trainer import NativeMethod
+from haarvest.training.options import OPTIONS, Profile, TrainingOptions, check_options
+from haarvest.training.trainer import Status, Trainer
+lazy from haarvest.training.classic.trainer import ClassicTrainer
+lazy from haarvest.training.native.trainer import NativeTrainer
 lazy from haarvest.training.verifier import train_verifier
 
 CHECKPOINT_SUFFIX = ".checkpoint"
-# With a verifier, the cascade's shares of the progress and of a time limit.
-_CASCADE_PROGRESS_SHARE, _CASCADE_TIME_SHARE = 0.1, 0.4
+# With a verifier, the cascade's fractions of the progress and of a time limit.
+_CASCADE_PROGRESS_FRACTION, _CASCADE_TIME_FRACTION = 0.1, 0.4
 
 
 def train_cascade(
@@ -50,7 +49,7 @@ def train_cascade(
     threads: int | None = None,
     on_progress: Callable[[Progress], None] | None = None,
     cancel: threading.Event | None = None,
-    **options: Any,
+    **options: Unpack[TrainingOptions],
 ) -> Cascade:
     """Train a detector for one class of objects.
 
@@ -67,7 +66,7 @@ def train_cascade(
         threads: The number of threads, by default one per CPU. It changes only a verifier.
         on_progress: Receives each `Progress`, possibly in another thread. Without it, problems become warnings.
         cancel: Stop when this event is set.
-        **options: `seed`, `verifier`, and the other fields of `TrainingOptions`.
+        **options: `seed`, `verifier`, and the other keys of `TrainingOptions`.
 
     Returns:
         The model. After `cancel`, `time_limit` or `KeyboardInterrupt`, the model of the last complete step.
@@ -77,10 +76,11 @@ def train_cascade(
         CheckpointError: `checkpoint` belongs to other data or settings.
         TrainingInterrupted: training was stopped before its first step was complete.
     """
-    settings = create_options({"profile": select_profile(output, profile), **options})
+    profile = select_profile(output, profile)
+    options = check_options(profile, options)
     thread_count = resolve_thread_count(threads)
     check_time_limit(time_limit)
-    if settings.verifier:
+    if options.get("verifier"):
         require_extra("verifier", "torch")
     if checkpoint is None and output is not None:
         checkpoint = f"{Path(output)}{CHECKPOINT_SUFFIX}"
@@ -90,7 +90,7 @@ def train_cascade(
 
     monitor = Monitor(on_progress, cancel, time_limit)
     monitor.report("reading")
-    dataset = read_inputs(positives, negatives, label, settings.window_size)
+    dataset = read_inputs(positives, negatives, label, options.get("window_size"))
     output_problems = next(filter(None, (find_output_problems(path, dataset) for path in output_paths)), [])
     raise_fatal_problems([*output_problems, *dataset.problems])
     if dataset.problems:
@@ -98,25 +98,22 @@ def train_cascade(
 
     checkpoint_file = None
     if checkpoint is not None:
-        identity = {"label": dataset.labels[0], **msgspec.structs.asdict(settings)}
+        identity = {"label": dataset.labels[0], "profile": profile, "seed": 0, "verifier": False, **options}
         checkpoint_file = CheckpointFile(Path(checkpoint), identity, dataset, restart=restart)
+        options = check_options(profile, checkpoint_file.saved_settings | options)
     # After the checkpoint has recorded the annotations, which it compares with those of earlier releases.
     dataset = dataclasses.replace(dataset, images=list(map(remove_misplaced_rejections, dataset)))
     try:
-        method = _create_method(dataset, settings, thread_count, monitor)
+        trainer = _create_trainer(dataset, profile, options, thread_count, monitor)
     except ImageError:  # Reading checks only the headers of the images.
         dataset = remove_undecodable_images(dataset, thread_count)
         raise_fatal_problems(dataset.problems)
         monitor.warn(format_problems(dataset.problems))
-        method = _create_method(dataset, settings, thread_count, monitor)
-    for names in (["window_size"], TrainingOptions.__struct_fields__):  # Other defaults follow from the window.
-        if checkpoint_file and (earlier_defaults := checkpoint_file.find_earlier_defaults(method.settings, names)):
-            settings = create_options(msgspec.structs.asdict(settings) | earlier_defaults)
-            method = _create_method(dataset, settings, thread_count, monitor)
+        trainer = _create_trainer(dataset, profile, options, thread_count, monitor)
 
-    run = _Run(method, settings, monitor, checkpoint_file)
+    run = _Run(trainer, monitor, checkpoint_file)
     cascade = run.train_stages().replace(label=dataset.labels[0])
-    if settings.verifier:
+    if options.get("verifier"):
         cascade = run.add_verifier(cascade, dataset, thread_count)
     if output is not None:
         run.save_model(cascade, Path(output))
@@ -124,32 +121,28 @@ def train_cascade(
     return cascade
 
 
-def _create_method(dataset: Dataset, options: TrainingOptions, thread_count: int, monitor: Monitor) -> Method[Any]:
-    create = NativeMethod if options.profile == "native" else ClassicMethod
-    method: Method[Any] = create(dataset, options, thread_count, monitor)
-    settings = ", ".join(
-        f"{name}={value:.4g}" if isinstance(value, float) else f"{name}={value}"
-        for name, value in msgspec.structs.asdict(method.settings).items()
-        if name in TrainingOptions.__struct_fields__
-    )
+def _create_trainer(
+    dataset: Dataset, profile: Profile, options: TrainingOptions, thread_count: int, monitor: Monitor
+) -> Trainer[Any]:
+    trainer = (NativeTrainer if profile == "native" else ClassicTrainer)(dataset, options, thread_count, monitor)
+    values: dict[str, Any] = {**trainer.settings}
+    settings = ", ".join(f"{name}={values[name]}" for name in OPTIONS if OPTIONS[name].is_basic and name in values)
     counts = f"{dataset.object_count:,} objects of class {dataset.labels[0]!r} in {len(dataset):,} images"
     if crop_count := sum(image.is_crop for image in dataset):
         counts += f". {crop_count:,} images have no boxes and are read as crops: each whole image is one object"
     monitor.update(message=f"Training on {counts}.\nSettings: {settings}")
-    return method
+    return trainer
 
 
 class _Run:
     """The step loop of one run, and the state of its last complete step."""
 
-    def __init__(
-        self, method: Method[Any], options: TrainingOptions, monitor: Monitor, checkpoint: CheckpointFile | None
-    ) -> None:
-        self._method, self._options, self._monitor, self._checkpoint = method, options, monitor, checkpoint
-        self._share = _CASCADE_PROGRESS_SHARE if options.verifier else 1.0
+    def __init__(self, trainer: Trainer[Any], monitor: Monitor, checkpoint: CheckpointFile | None) -> None:
+        self._trainer, self._options, self._monitor, self._checkpoint = trainer, trainer.settings, monitor, checkpoint
+        self._cascade_fraction = _CASCADE_PROGRESS_FRACTION if trainer.settings["verifier"] else 1.0
         self._is_complete = True
-        restored = checkpoint.restore(method.settings, method.state_type) if checkpoint else None
-        self._last_step: tuple[Any, int] = restored or (method.create_state(), 0)
+        restored = checkpoint.restore(trainer.settings, trainer.state_type) if checkpoint else None
+        self._last_step: tuple[Any, int] = restored or (trainer.create_state(), 0)
         self._resumed_checkpoint_time = math.inf
         if checkpoint and restored:
             self._resumed_checkpoint_time = checkpoint.path.stat().st_mtime
@@ -160,7 +153,7 @@ class _Run:
         try:
             status = self._run_steps()
         except (TrainingInterrupted, KeyboardInterrupt) as interruption:
-            status = self._method.get_status(self._last_step[0])
+            status = self._trainer.get_status(self._last_step[0])
             if status.weak_count == 0:
                 if isinstance(interruption, KeyboardInterrupt):
                     raise
@@ -170,27 +163,29 @@ class _Run:
             if status.weak_count == 0:
                 raise DatasetError(f"cannot train a model: {status.stop_reason}")
             self._monitor.update(message=f"Stopped: {status.stop_reason}")
-        if self._options.verifier or not self._is_complete:
+        if self._options["verifier"] or not self._is_complete:
             self._save_checkpoint()
         self._monitor.update(phase="calibrating")
-        return self._method.build_cascade(self._last_step[0])
+        return self._trainer.build_cascade(self._last_step[0])
 
     def _run_steps(self) -> Status:
         while (status := self._report_status()).stop_reason is None:
             state, step_count = self._last_step
             if self._checkpoint is not None and self._checkpoint.is_due:
                 self._save_checkpoint()
-            self._monitor.check(_CASCADE_TIME_SHARE if self._options.verifier and step_count else 1.0)
+            self._monitor.raise_if_cancelled(
+                _CASCADE_TIME_FRACTION if self._options["verifier"] and step_count else 1.0
+            )
             next_fraction = status.next_fraction or status.fraction
-            self._monitor.begin_step(self._share * status.fraction, self._share * next_fraction)
-            rng = np.random.default_rng([self._options.seed, step_count, 1])
-            self._last_step = self._method.run_step(state, rng, self._monitor), step_count + 1
+            self._monitor.begin_step(self._cascade_fraction * status.fraction, self._cascade_fraction * next_fraction)
+            rng = np.random.default_rng([self._options["seed"], step_count, 1])
+            self._last_step = self._trainer.run_step(state, rng, self._monitor), step_count + 1
         return status
 
     def _report_status(self) -> Status:
-        status = self._method.get_status(self._last_step[0])
+        status = self._trainer.get_status(self._last_step[0])
         self._monitor.update(
-            fraction=self._share * min(status.fraction, 0.99),
+            fraction=self._cascade_fraction * min(status.fraction, 0.99),
             step_count=self._last_step[1],
             weak_count=status.weak_count,
             recall=status.recall,
@@ -217,16 +212,16 @@ class _Run:
     def add_verifier(self, cascade: Cascade, dataset: Dataset, thread_count: int) -> Cascade:
         """Return `cascade` with a verifier, or unchanged if the run is interrupted."""
         try:
-            self._monitor.check()
-            self._monitor.begin_step(self._share, 0.99)
+            self._monitor.raise_if_cancelled()
+            self._monitor.begin_step(self._cascade_fraction, 0.99)
             return train_verifier(
                 cascade,
                 dataset,
-                seed=self._options.seed,
+                seed=self._options["seed"],
                 thread_count=thread_count,
                 monitor=self._monitor,
-                flip=self._method.settings.flip,  # type: ignore[attr-defined]
-                step_count=self._options.verifier_step_count,
+                flip=self._trainer.settings["flip"],
+                step_count=self._options.get("verifier_step_count"),
             )
         except (TrainingInterrupted, KeyboardInterrupt) as interruption:
             self._record_interruption(interruption)

@@ -1,4 +1,4 @@
-"""The interface between `train_cascade` and a training method.
+"""The interface between `train_cascade` and a trainer.
 
 Training is a sequence of steps. A step is a pure function of the previous state and a random generator, so a run
 that resumes from a saved state gives the same model as one that was never interrupted.
@@ -10,7 +10,8 @@ import msgspec
 import numpy as np
 
 from haarvest.cascade.model import Cascade
-from haarvest.training.progress import Monitor
+from haarvest.progress import Monitor
+from haarvest.training.options import TrainingOptions
 
 
 class Status(NamedTuple):
@@ -33,11 +34,11 @@ class Status(NamedTuple):
     next_fraction: float | None = None
 
 
-class Method[S: msgspec.Struct](Protocol):
-    """A training method bound to its data. The state `S` holds arrays, scalars, lists and other Structs."""
+class Trainer[S: msgspec.Struct](Protocol):
+    """A training algorithm bound to its data. The state `S` holds arrays, scalars, lists and other Structs."""
 
     @property
-    def settings(self) -> msgspec.Struct:
+    def settings(self) -> TrainingOptions:
         """Every setting in effect, given or derived."""
 
     @property

@@ -12,13 +12,13 @@ from haarvest.cascade.stages import Stages
 from haarvest.datasets import LabelledImage
 from haarvest.errors import DatasetError
 from haarvest.opencv import CascadeClassifier
+from haarvest.progress import Monitor
 from haarvest.scan.windows import classify_windows
-from haarvest.training.classic.sampler import SampleSupply
+from haarvest.training.classic.sampler import WindowSampler
 from haarvest.training.classic.stage import StageBooster, join_trees
-from haarvest.training.classic.trainer import ClassicMethod
+from haarvest.training.classic.trainer import ClassicTrainer
 from haarvest.training.data.loading import Geometry, load_training_data
-from haarvest.training.options import create_options
-from haarvest.training.progress import Monitor
+from haarvest.training.options import check_options
 from tests.training.badges import QUICK_OPTIONS, ProgressLog, create_backgrounds, create_crops, create_scenes
 
 
@@ -26,8 +26,8 @@ def train_quickly(*sources, **options):
     return train_cascade(*sources or [create_scenes(30)], profile="opencv", threads=1, **QUICK_OPTIONS | options)
 
 
-def create_method(dataset, **options):
-    return ClassicMethod(dataset, create_options({"profile": "opencv", **QUICK_OPTIONS, **options}), 1, Monitor())
+def create_trainer(dataset, **options):
+    return ClassicTrainer(dataset, check_options("opencv", {**QUICK_OPTIONS, **options}), 1, Monitor())
 
 
 def create_overlapping_windows(side, count=150):
@@ -57,7 +57,7 @@ def test_exported_model_finds_new_objects_and_gives_same_boxes_in_opencv(tmp_pat
 @pytest.mark.parametrize("depth", range(1, 6))
 @pytest.mark.parametrize("rule", ["discrete", "real", "gentle", "logit"])
 def test_stage_sums_equal_the_scan_and_stay_finite(tmp_path, rule, depth):
-    settings = create_method(create_scenes(30), window_size=(10, 10), boosting=rule, threshold_margin=0).settings
+    settings = create_trainer(create_scenes(30), window_size=(10, 10), boosting=rule, threshold_margin=0).settings
     positives, negatives = create_overlapping_windows(10)
     separable = positives // 2
     separable[:, :5] += 128
@@ -84,7 +84,7 @@ def build_stage(booster, threshold, window_size):
 def test_exhaustive_exact_search_finds_the_best_stump(monkeypatch, max_pool_values):
     monkeypatch.setattr("haarvest.training.classic.search._MAX_POOL_VALUES", max_pool_values)
     options = {"window_size": (6, 6), "boosting": "discrete", "feature_set": "viola-jones", "split_search": "exact"}
-    settings = create_method(create_scenes(30), candidate_count=count_features((6, 6)), **options).settings
+    settings = create_trainer(create_scenes(30), candidate_count=count_features((6, 6)), **options).settings
     positives, negatives = create_overlapping_windows(6)
     values = evaluate_features(enumerate_features((6, 6)), np.concatenate([positives, negatives]))
     expected = fit_stump(values.T, np.repeat([1, -1], len(positives)))
@@ -118,9 +118,9 @@ def test_hundred_positives_last_for_ten_stages():
 
 def test_negatives_are_distinct():
     dataset = Dataset.concatenate([create_crops(20), create_backgrounds(1, (66, 28))])
-    settings, rng = create_method(dataset, negative_count=10_000).settings, np.random.default_rng(0)
-    data = load_training_data(dataset, Geometry(settings.window_size, settings.object_size), rng, 1, Monitor())
-    supply = SampleSupply(data, settings, rng, 1)
+    settings, rng = create_trainer(dataset, negative_count=10_000).settings, np.random.default_rng(0)
+    data = load_training_data(dataset, Geometry(settings["window_size"], settings["object_size"]), rng, 1, Monitor())
+    supply = WindowSampler(data, settings, rng, 1)
     first = supply.mine_negatives(None, np.empty((0, 24, 24), np.uint8), 1, np.random.default_rng(1), Monitor()).windows
     second = supply.mine_negatives(None, first[:3000], 1, np.random.default_rng(1), Monitor()).windows
     assert len({window.tobytes() for window in second}) == len(second) > 1000

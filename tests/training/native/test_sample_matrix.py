@@ -3,11 +3,13 @@
 import numpy as np
 import pytest
 
+from haarvest.scan import reference
+from haarvest.scan.hits import Hits
 from haarvest.training.data.windows import scan_scene
 from haarvest.training.native.candidates import propose_features
 from haarvest.training.native.sample_matrix import REJECTED, SampleMatrix
+from tests.scan.random_tables import create_random_cascade
 from tests.training.badges import create_backgrounds
-from tests.training.native.reference import compute_bins, compute_stage_scores, create_random_cascade
 
 WINDOW_SIZES = [(8, 8), (32, 32), (40, 36), (50, 20), (72, 128)]
 
@@ -25,10 +27,10 @@ def test_bins_and_scores_match_reference(window_size):
     rng = np.random.default_rng(0)
     cascade, samples = create_random_cascade(window_size, rng), create_samples(window_size, 171, rng)
     matrix = SampleMatrix(samples, thread_count=2)
-    expected_bins = np.transpose([compute_bins(cascade.classifiers, sample) for sample in samples])
+    expected_bins = list(reference.compute_bins(cascade.classifiers, samples))
     assert np.array_equal(matrix.compute_bins(cascade.classifiers), expected_bins)
-    scores = np.array([compute_stage_scores(cascade, sample) for sample in samples])
-    expected = np.where((scores >= cascade.stages.thresholds).all(axis=1), scores[:, -1], REJECTED)
+    *_, (scores, has_passed) = reference.run_cascade(cascade, samples)
+    expected = np.where(has_passed, scores, REJECTED)
     assert np.array_equal(matrix.compute_scores(cascade.classifiers, cascade.stages), expected)
 
 
@@ -39,11 +41,11 @@ def test_scan_finds_exactly_the_windows_that_the_matrix_accepts(window_size):
     hits = scan_scene(cascade, pixels, 1.0, 1.7)
     levels = hits.pyramid.levels
     windows = np.array([(i, y, x, 0, 0) for i, *_, columns, _, rows in levels for y, x in np.ndindex(rows, columns)])
-    samples = hits._replace(hits=windows.astype(float)).cut_samples()
+    samples = hits._replace(hits=Hits(windows.astype(float))).cut_samples()
     scores = SampleMatrix(samples).compute_scores(cascade.classifiers, cascade.stages)
     is_accepted = scores != REJECTED
     assert 0 < is_accepted.mean() < 1
-    assert np.array_equal(hits.hits[:, [0, 1, 2, 4]], np.c_[windows[:, :3], scores][is_accepted])
+    assert np.array_equal(hits.hits.records[:, [0, 1, 2, 4]], np.c_[windows[:, :3], scores][is_accepted])
 
 
 def test_fitted_ranges_spread_values_over_the_bins():

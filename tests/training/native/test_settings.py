@@ -1,22 +1,23 @@
 import dataclasses
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from haarvest.datasets import Dataset, LabelledImage
+from haarvest.progress import Monitor
 from haarvest.training.data.loading import load_training_data
-from haarvest.training.native.settings import derive_geometry, derive_settings
-from haarvest.training.options import TrainingOptions
-from haarvest.training.progress import Monitor
+from haarvest.training.native.settings import derive_geometry, derive_min_size, derive_settings
 
 PIXELS = np.full((80, 80), 128, np.uint8)
 
 
 def derive_defaults(images):
-    dataset, options = Dataset(images), TrainingOptions()
+    dataset, options = Dataset(images), {}
     geometry = derive_geometry(dataset, options)
     data = load_training_data(dataset, geometry, np.random.default_rng(0), 1, Monitor())
-    return derive_settings(dataset, data, geometry, options)
+    settings = derive_settings(dataset, data, geometry, options)
+    return SimpleNamespace(**settings, min_size=derive_min_size(dataset, geometry, settings["size_margin"]))
 
 
 def create_scenes(sides):

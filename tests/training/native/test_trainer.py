@@ -13,7 +13,7 @@ from haarvest.errors import ParameterError
 from haarvest.training.native.calibration import fit_logistic_regression
 from haarvest.training.native.clustering import count_shapes
 from haarvest.training.native.settings import derive_geometry
-from haarvest.training.options import TrainingOptions, create_options
+from haarvest.training.options import check_options
 from tests.training import badges
 
 OPTIONS = {**badges.QUICK_OPTIONS, "positive_count": 800, "negative_count": 1200, "mining_pixel_count": 600_000}
@@ -154,13 +154,13 @@ def test_single_image_trains_with_a_warning():
 )
 def test_geometry_follows_boxes_and_options(box_size, options, window_size, object_size):
     image = dataclasses.replace(badges.create_scenes(1).images[0], xyxy=np.float32([[0, 0, *box_size]]))
-    assert derive_geometry(Dataset([image]), TrainingOptions(**options))[:2] == (window_size, object_size)
+    assert derive_geometry(Dataset([image]), options)[:2] == (window_size, object_size)
 
 
 @pytest.mark.parametrize("options", [{"window_size": (25, 24)}, {"window_size": (24, 24), "object_size": (26, 20)}])
 def test_impossible_geometry_is_refused(options):
     with pytest.raises(ParameterError, match="window_size"):
-        derive_geometry(badges.create_scenes(1), create_options(options))
+        derive_geometry(badges.create_scenes(1), check_options("native", options))
 
 
 def test_outlier_boxes_add_no_shape():

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 import haarvest
-from haarvest.boxes import compute_iou
 from haarvest.datasets import Dataset, LabelledImage
 from haarvest.detection.verifier.network import run_network
+from haarvest.geometry.boxes import compute_iou
 
 
 def create_scene(rng):

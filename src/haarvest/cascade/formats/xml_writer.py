@@ -60,7 +60,7 @@ def _format_trees(trees: HaarTrees | LbpTrees) -> list[str]:
 def encode_xml(cascade: Cascade) -> bytes:
     """Return XML from which OpenCV gets the same boxes, or raise `ModelError` if there is none."""
     trees, stages = cascade.classifiers, cascade.stages
-    advice = 'Save it as .json, or train with profile="opencv" (--profile opencv)'
+    advice = 'Save it as .json, or train with profile="opencv"'
     if not isinstance(trees, HaarTrees | LbpTrees) or cascade.verifier is not None:
         raise ModelError(f"OpenCV cannot run the native profile or a verifier. {advice}")
     if not stages.is_chain:

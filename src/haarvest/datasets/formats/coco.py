@@ -13,13 +13,13 @@ from typing import IO, Any
 import msgspec
 import numpy as np
 
-from haarvest.boxes import convert_to_xywh
 from haarvest.datasets.builder import Annotation, DatasetBuilder, check_keypoint_count
 from haarvest.datasets.model import DEFAULT_LABEL, Dataset, SplitName
 from haarvest.datasets.parsing import ParseError, is_true, read_text
 from haarvest.datasets.paths import FileFinder
 from haarvest.datasets.records import AnnotatedImage, compute_upright_boxes
 from haarvest.datasets.splits import Split, get_file_split, parse_split_name, select_members
+from haarvest.geometry.boxes import convert_to_xywh
 
 # The version of the fields that haarvest adds to COCO: `path`, `is_complete`, `is_crop`, `split` and `rejected_bboxes`
 # of an image, and `difficult` of an annotation.

@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from haarvest.boxes import Detections
 from haarvest.cascade.verifier import (
     ANGLE_COLUMN,
     KEYPOINT_COLUMN,
@@ -19,26 +18,29 @@ from haarvest.cascade.verifier import (
     OFFSET_COLUMNS,
     Verifier,
 )
-from haarvest.detection.rotation import wrap_angles
-from haarvest.detection.suppression import find_distinct_rows
+from haarvest.detection.verifier.inputs import convert_to_inputs
 from haarvest.detection.verifier.network import run_network
-from haarvest.imaging.crops import (
-    PIXEL_LANES,
-    Floats,
+from haarvest.detections import Detections
+from haarvest.geometry.rotated import (
+    ANGLE,
+    CENTER,
+    SIZE,
+    RotatedBoxes,
     compute_axes,
-    convert_to_frames,
-    convert_to_inputs,
-    prepare_pixels,
-    sample_crops,
+    convert_to_rotated,
+    convert_to_unrotated,
+    wrap_angles,
 )
+from haarvest.geometry.suppression import select_distinct_boxes
+from haarvest.imaging.crops import PIXEL_LANES, Floats, prepare_pixels, sample_crops
 from haarvest.parallel import map_in_threads
 
 _BATCH_SIZE = 12  # crops whose activations stay in the L2 cache
 _MIN_SECOND_PASS_LOGIT = -4.5  # a confidence of 1%
 _MAX_LOG_SIZE = 3.0
 
-# The result of a pass has rows of (center x, center y, width, height, angle in radians, logit, keypoint coordinates).
-CENTER, SIZE, ANGLE, LOGIT, KEYPOINTS = slice(0, 2), slice(2, 4), 4, 5, slice(6, None)
+# The result of a pass has rows of (rotated box, logit, keypoint coordinates).
+LOGIT, KEYPOINTS = 5, slice(6, None)
 
 
 class Estimates(NamedTuple):
@@ -63,20 +65,21 @@ def _run_with_mirror(verifier: Verifier, mirror_order: tuple[int, ...], inputs: 
 def run_pass(
     verifier: Verifier,
     pixels: NDArray[np.uint8],
-    frames: Floats,
+    boxes: RotatedBoxes,
     thread_count: int,
     is_bgr: bool = False,
     mirror_order: tuple[int, ...] | None = None,
 ) -> Floats:
-    """Run the network on each frame of `pixels`, from `prepare_pixels`, and map its outputs to the image.
+    """Run the network on each box of `pixels`, from `prepare_pixels`, and map its outputs to the image.
 
     With `mirror_order`, it runs on the mirrored crops too, and the outputs are averaged.
     """
-    count, size, keypoint_count = len(frames), verifier.input_size, verifier.keypoint_count
+    count, size, keypoint_count = len(boxes), verifier.input_size, verifier.keypoint_count
     rows = np.empty((count, KEYPOINTS.start + 2 * keypoint_count), np.float32)
     if count == 0:
         return rows
-    centers, axes = frames[:, :2].copy(), compute_axes(frames)
+    scales = np.sqrt(boxes[:, SIZE].prod(axis=1, keepdims=True))
+    centers, axes = boxes[:, CENTER].copy(), compute_axes(boxes[:, ANGLE], scales)
     spans = axes * np.array(verifier.extent, np.float32)[:, None]
 
     def run_batch(start: int) -> Floats:
@@ -93,8 +96,8 @@ def run_pass(
     outputs = np.concatenate(map_in_threads(run_batch, range(0, count, _BATCH_SIZE), thread_count))
     keypoints = outputs[:, KEYPOINT_COLUMN : KEYPOINT_COLUMN + 2 * keypoint_count].reshape(count, keypoint_count, 2)
     rows[:, CENTER] = centers + (outputs[:, None, OFFSET_COLUMNS] @ axes)[:, 0]
-    rows[:, SIZE] = frames[:, 2:3] * np.exp(np.minimum(outputs[:, LOG_SIZE_COLUMNS], _MAX_LOG_SIZE))
-    rows[:, ANGLE] = frames[:, 3] + outputs[:, ANGLE_COLUMN]
+    rows[:, SIZE] = scales * np.exp(np.minimum(outputs[:, LOG_SIZE_COLUMNS], _MAX_LOG_SIZE))
+    rows[:, ANGLE] = boxes[:, ANGLE] + outputs[:, ANGLE_COLUMN]
     rows[:, LOGIT] = outputs[:, LOGIT_COLUMN]
     rows[:, KEYPOINTS] = (centers[:, None] + keypoints @ axes).reshape(count, 2 * keypoint_count)
     return rows
@@ -116,21 +119,19 @@ def estimate_objects(
     cascade_logits = np.log((confidence + epsilon) / (1 - confidence + epsilon))
     network_weight, cascade_weight, intercept = calibration or verifier.calibration
     priors = cascade_weight * cascade_logits + intercept
-    rows = run_pass(verifier, pixels, convert_to_frames(candidates.xyxy, candidates.angle), thread_count, is_bgr)
+    rows = run_pass(verifier, pixels, convert_to_rotated(candidates.xyxy, candidates.angle), thread_count, is_bgr)
     logits = network_weight * rows[:, LOGIT] + priors
 
     plausible = np.flatnonzero(logits > min_second_pass_logit)
     first = rows[plausible]
-    frames = np.column_stack([first[:, CENTER], np.sqrt(first[:, SIZE].prod(axis=1)), first[:, ANGLE]])
-    rows[plausible] = run_pass(verifier, pixels, frames, thread_count, is_bgr, verifier.mirror_order)
+    rows[plausible] = run_pass(verifier, pixels, first, thread_count, is_bgr, verifier.mirror_order)
     rows[plausible, LOGIT] = (rows[plausible, LOGIT] + first[:, LOGIT]) / 2
     logits = network_weight * rows[:, LOGIT] + priors
 
-    kept = find_distinct_rows(rows, logits)
+    kept = select_distinct_boxes(rows, logits)
     rows = rows[kept]
-    centers, half_sizes = rows[:, CENTER], rows[:, SIZE] / 2
     detections = Detections(
-        xyxy=np.concatenate([centers - half_sizes, centers + half_sizes], axis=1),
+        xyxy=convert_to_unrotated(rows),
         confidence=np.exp(-np.logaddexp(0, -logits[kept])),
         label=candidates.label[kept],
         angle=None if candidates.angle is None else wrap_angles(np.degrees(rows[:, ANGLE])),

@@ -11,14 +11,14 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from haarvest.boxes import Detections
 from haarvest.cascade.model import Cascade
-from haarvest.cascade.tables import CELL_SIZE, SCORE_SCALE, ChannelTables
+from haarvest.cascade.tables import CELL_SIZE, SCORE_SCALE
 from haarvest.detection.candidates import create_candidates
 from haarvest.detection.masks import Mask
 from haarvest.detection.options import DetectorOptions
-from haarvest.detection.suppression import suppress_duplicates
 from haarvest.detection.verifier.passes import estimate_objects
+from haarvest.detections import Detections
+from haarvest.scan.hits import Hits
 from haarvest.scan.pyramid import Size, create_pyramid
 from haarvest.scan.scanner import ScanJob, get_scanner, run_scan
 from haarvest.scan.tiles import LEVEL_HEIGHT, LEVEL_WIDTH
@@ -58,13 +58,15 @@ def _find_border_boxes(
     pyramid = create_pyramid(cascade, size, options.scale_factor, min_size, options.max_size)
     images, scanner = pyramid.create_octaves(gray), get_scanner(relaxed, CELL_SIZE)
     x, y = (math.ceil(side * (0.5 - _MIN_CUT_FRACTION)) for side in object_size)
-    hits = [run_scan([])]
+    records = []
     for level, octave in zip(pyramid.levels, pyramid.octaves, strict=True):
         is_on_border = np.ones((level[LEVEL_HEIGHT], level[LEVEL_WIDTH]), np.bool_)
         is_on_border[y:-y, x:-x] = False
-        hits.append(run_scan([ScanJob(scanner, images[min(octave, len(images) - 1)], level[None])], is_on_border))
+        records.append(
+            run_scan([ScanJob(scanner, images[min(octave, len(images) - 1)], level[None])], is_on_border).records
+        )
     candidates = create_candidates(
-        relaxed, pyramid, np.concatenate(hits), size, options.scale_factor, options.min_neighbors
+        relaxed, pyramid, Hits.join_sorted(records), size, options.scale_factor, options.min_neighbors
     )
     return candidates.xyxy[candidates.confidence >= _MIN_BORDER_CONFIDENCE][:_MAX_BORDER_CANDIDATE_COUNT]
 
@@ -88,8 +90,8 @@ def add_truncated_objects(
     options: DetectorOptions,
 ) -> Detections:
     """Return the verified `detections` of the whole image `pixels`, with its truncated objects, best first."""
-    assert cascade.verifier is not None and isinstance(cascade.classifiers, ChannelTables)
-    object_size, image_size = cascade.classifiers.object_size, (gray.shape[1], gray.shape[0])
+    assert cascade.verifier is not None
+    object_size, image_size = cascade.box_size, (gray.shape[1], gray.shape[0])
     boxes = _list_close_up_boxes(object_size, image_size, options)
     xyxy = np.array([*boxes, *_find_border_boxes(cascade, object_size, gray, options)], np.float32).reshape(-1, 4)
     if mask is not None:
@@ -104,4 +106,4 @@ def add_truncated_objects(
     ).detections
     if not len(found := found[found.confidence >= _MIN_CONFIDENCE]):
         return detections
-    return suppress_duplicates(Detections.concatenate([detections, found]))
+    return Detections.concatenate([detections, found]).suppress_duplicates()

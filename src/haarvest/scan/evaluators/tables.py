@@ -103,11 +103,10 @@ def compute_overhang(window_size: tuple[int, int]) -> tuple[int, int]:
 
 def compile_tables(cascade: Cascade, window_size: tuple[int, int]) -> tuple[Layout, TableEvaluator, Program]:
     """Translate a native model to a program for the scan, whose step is one cell, with norms for `window_size`."""
-    assert isinstance(cascade.classifiers, ChannelTables)
     (width, height), (x, y) = window_size, compute_overhang(window_size)
     layout = create_layout(CELL_SIZE, (width + 2 * HALO, height + 2 * HALO), (x + HALO, y + HALO))
     strides = layout.plane_size, layout.pitch, 1
-    rows, dtypes = create_program_rows(cascade.classifiers, strides), (np.int16, np.int16, np.int16)
+    rows, dtypes = create_program_rows(cascade.tables, strides), (np.int16, np.int16, np.int16)
     program = Program(rows, 8, cascade.stages.weak_starts, _ROW_COST, _PASS_RATE, CHANNEL_COUNT, dtypes)
     return layout, create_evaluator(cascade.stages, window_size, strides), program
 

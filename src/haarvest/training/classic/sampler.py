@@ -7,13 +7,14 @@ from numpy.typing import NDArray
 
 from haarvest.cascade.model import Cascade
 from haarvest.cascade.windows import compute_norms
+from haarvest.progress import Monitor
 from haarvest.scan.windows import classify_windows
-from haarvest.training.classic.settings import ClassicSettings
 from haarvest.training.data.augmentation import Augmentation, sample_positives
 from haarvest.training.data.loading import Geometry, Patches, TrainingData
 from haarvest.training.data.mining import MAX_PASS_COUNT, REJECTED_COPY_COUNT, MiningPolicy, mine_negatives
 from haarvest.training.data.mosaics import create_scenes
-from haarvest.training.progress import Monitor
+from haarvest.training.data.split import draw_held_out
+from haarvest.training.options import TrainingOptions
 
 MIN_DEVIATION = 10  # OpenCV rejects a window with less contrast.
 _MIN_VISIT_COUNT, _MAX_VISIT_COUNT, _VISITS_PER_INVERSE_RATIO = 64, 400, 4  # scenes that share one request
@@ -29,21 +30,22 @@ class Negatives(NamedTuple):
     acceptance_ratio: float
 
 
-class SampleSupply:
+class WindowSampler:
     """Draws uint8 (N, H, W) windows from the training data. A cascade of `None` has no stages."""
 
     def __init__(
-        self, data: TrainingData, settings: ClassicSettings, rng: np.random.Generator, thread_count: int
+        self, data: TrainingData, settings: TrainingOptions, rng: np.random.Generator, thread_count: int
     ) -> None:
         self._settings, self._thread_count = settings, thread_count
-        self._geometry = geometry = Geometry(settings.window_size, settings.object_size)
-        is_held_out = rng.permutation(len(data.objects)) < int(settings.validation_fraction * len(data.objects))
+        self._geometry = geometry = Geometry(settings["window_size"], settings["object_size"])
+        is_held_out = np.zeros(len(data.objects), np.bool_)
+        is_held_out[draw_held_out(np.arange(len(data.objects)), settings["validation_fraction"], rng)] = True
         held_out, data = data.objects[is_held_out], data._replace(objects=data.objects[~is_held_out])
         self._validation_windows = sample_positives(held_out, geometry, Augmentation(), len(held_out), rng)
         self._scenes = create_scenes(data, geometry, rng)
-        flips = settings.flip, settings.flip_vertical
+        flips = settings["flip"], settings["flip_vertical"]
         self._objects, self._rejected = data.objects.add_flips(flips), data.rejected.add_flips(flips)
-        self._policy = MiningPolicy(settings.mining_pixel_count, MAX_PASS_COUNT, flips=flips)
+        self._policy = MiningPolicy(settings["mining_pixel_count"], MAX_PASS_COUNT, flips=flips)
 
     def compute_margins(self, cascade: Cascade, windows: NDArray[np.uint8]) -> NDArray[np.float64]:
         """Return the last stage's sum minus its threshold, or -inf for a rejected window."""
@@ -59,13 +61,13 @@ class SampleSupply:
         self, cascade: Cascade | None, patches: Patches, count: int, rng: np.random.Generator
     ) -> NDArray[np.uint8]:
         settings = self._settings
-        augmentation = Augmentation(settings.jitter, settings.rotation, settings.lighting)
+        augmentation = Augmentation(settings["jitter"], settings["rotation"], settings["lighting"])
         windows = sample_positives(patches, self._geometry, augmentation, count, rng, self._thread_count)
         return self.select_accepted(cascade, windows)
 
     def draw_positives(self, cascade: Cascade | None, rng: np.random.Generator) -> NDArray[np.uint8]:
         """Return about `positive_count` accepted samples; a second draw replaces those that are rejected."""
-        count = self._settings.positive_count
+        count = self._settings["positive_count"]
         first = self._draw_accepted(cascade, self._objects, count, rng)
         if len(first) == count:
             return first
@@ -81,7 +83,7 @@ class SampleSupply:
         monitor: Monitor,
     ) -> Negatives:
         """Return up to `negative_count` windows: at least half new ones, if they exist, then the first of `kept`."""
-        total = self._settings.negative_count
+        total = self._settings["negative_count"]
         count = total - min(len(kept), total // 2)
         # While most windows pass, a scan is expensive, and the small stages need little variety.
         visit_count = min(max(round(_VISITS_PER_INVERSE_RATIO / expected_ratio), _MIN_VISIT_COUNT), _MAX_VISIT_COUNT)

@@ -14,8 +14,9 @@ from haarvest.boosting.trees import grow_tree
 from haarvest.cascade.features import FeatureSpace, convert_to_rectangles
 from haarvest.cascade.windows import WindowIntegrals
 from haarvest.parallel import map_in_threads
-from haarvest.training.classic.settings import TILTED_FEATURE_SETS, ClassicSettings
-from haarvest.training.progress import Monitor
+from haarvest.progress import Monitor
+from haarvest.training.classic.settings import TILTED_FEATURE_SETS
+from haarvest.training.options import TrainingOptions
 
 _POOL_BIN_COUNT = 32
 _MAX_POOL_VALUES = 1 << 25  # More candidates are ranked in batches, and only the best stay in the pool.
@@ -24,7 +25,7 @@ _MAX_ROUNDS_PER_POOL = 8
 _PARENT_FRACTION = 0.06  # of the candidates
 _MUTATIONS_PER_PARENT = 4
 _GENERATION_COUNT = 2
-_SHORTLIST_SIZE = 12
+_TOP_CANDIDATE_COUNT = 12
 
 
 class FeatureSearch:
@@ -34,17 +35,17 @@ class FeatureSearch:
         self,
         windows: NDArray[np.uint8],
         booster: Booster,
-        settings: ClassicSettings,
+        settings: TrainingOptions,
         rng: np.random.Generator,
         thread_count: int,
         monitor: Monitor,
     ) -> None:
         self._windows, self._booster, self._settings, self._rng = windows, booster, settings, rng
         self._thread_count, self._monitor = thread_count, monitor
-        self._space = FeatureSpace(settings.window_size, settings.feature_set)
-        self._has_tilted = settings.feature_set in TILTED_FEATURE_SETS
-        self._is_exact = settings.split_search == "exact"
-        self._is_exhaustive = settings.candidate_count >= len(self._space)
+        self._space = FeatureSpace(settings["window_size"], settings["feature_set"])
+        self._has_tilted = settings["feature_set"] in TILTED_FEATURE_SETS
+        self._is_exact = settings["split_search"] == "exact"
+        self._is_exhaustive = settings["candidate_count"] >= len(self._space)
         self._integrals = WindowIntegrals(windows, has_tilted=self._has_tilted)
         self._parents = np.empty((0, 5), np.int32)
         self._round_count = self._pool_expiry = 0
@@ -58,19 +59,19 @@ class FeatureSearch:
         else:
             impurities = self._compute_impurities(self._pool)
         self._round_count += 1
-        columns = np.argsort(impurities, kind="stable")[:_SHORTLIST_SIZE]
+        columns = np.argsort(impurities, kind="stable")[:_TOP_CANDIDATE_COUNT]
         if depth > 1:  # A good feature below the root need not be a good stump.
             entries = self._booster.select_entries(self._subsample)
             criterion = select_criterion(self._booster.rule, depth, 2)
             tree, _ = grow_tree(self._pool, entries, criterion=criterion, max_depth=depth)
-            columns = np.union1d(columns[: _SHORTLIST_SIZE // 3], tree.columns[tree.columns >= 0])
+            columns = np.union1d(columns[: _TOP_CANDIDATE_COUNT // 3], tree.columns[tree.columns >= 0])
         features = self._features[columns]
         self._parents = np.concatenate([features, self._parents])[: self._parent_count]
         return features, self._bin_features(features, self._integrals, BYTE_BIN_COUNT)
 
     @property
     def _parent_count(self) -> int:
-        return int(_PARENT_FRACTION * min(self._settings.candidate_count, 10_000)) + 1
+        return int(_PARENT_FRACTION * min(self._settings["candidate_count"], 10_000)) + 1
 
     def _bin_features(self, features: NDArray[np.int32], integrals: WindowIntegrals, bin_count: int) -> BinnedColumns:
         rectangles, weights, is_tilted = convert_to_rectangles(features)
@@ -81,7 +82,7 @@ class FeatureSearch:
             rows = slice(start, start + size)
             return bin_uniformly(integrals.evaluate(rectangles[rows], weights[rows], is_tilted[rows]), bin_count)
 
-        size = max(_CHUNK_VALUES // len(integrals), _SHORTLIST_SIZE)
+        size = max(_CHUNK_VALUES // len(integrals), _TOP_CANDIDATE_COUNT)
         return _join_columns(map_in_threads(bin_chunk, range(0, len(features), size), self._thread_count))
 
     def _compute_impurities(self, columns: BinnedColumns) -> NDArray[np.float64]:
@@ -90,20 +91,20 @@ class FeatureSearch:
     def _draw_pool(self) -> NDArray[np.float64]:
         """Replace the subsample and the pool. Return the impurity of each candidate's best stump."""
         settings, rng = self._settings, self._rng
-        if self._is_exact or settings.subsample_size >= len(self._windows):
+        if self._is_exact or settings["subsample_size"] >= len(self._windows):
             self._subsample = Subsample(np.arange(len(self._windows)), np.ones(len(self._windows)))
             integrals = self._integrals
         else:
-            self._subsample = self._booster.draw_subsample(settings.subsample_size, rng)
+            self._subsample = self._booster.draw_subsample(settings["subsample_size"], rng)
             integrals = WindowIntegrals(self._windows[self._subsample.samples], has_tilted=self._has_tilted)
-        capacity = max(_MAX_POOL_VALUES // (len(integrals) * (16 if self._is_exact else 1)), _SHORTLIST_SIZE)
+        capacity = max(_MAX_POOL_VALUES // (len(integrals) * (16 if self._is_exact else 1)), _TOP_CANDIDATE_COUNT)
         features, parts, impurities = np.empty((0, 5), np.int32), [], np.empty(0)
 
         def add_candidates(candidates: NDArray[np.int32]) -> None:
             nonlocal features, parts, impurities
             if len(candidates) == 0:
                 return
-            self._monitor.check()
+            self._monitor.raise_if_cancelled()
             parts.append(self._bin_features(candidates, integrals, _POOL_BIN_COUNT))
             features = np.concatenate([features, candidates])
             impurities = np.concatenate([impurities, self._compute_impurities(parts[-1])])
@@ -112,7 +113,7 @@ class FeatureSearch:
                 bins, edges = _join_columns(parts)
                 features, parts, impurities = features[best], [BinnedColumns(bins[best], edges[best])], impurities[best]
 
-        total = min(settings.candidate_count, len(self._space))
+        total = min(settings["candidate_count"], len(self._space))
         for start in range(0, total, capacity):
             indices = np.arange(start, min(start + capacity, total))
             add_candidates(

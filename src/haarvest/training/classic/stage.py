@@ -11,9 +11,9 @@ from haarvest.boosting.booster import Booster, WeakClassifier
 from haarvest.boosting.weighting import compute_logistic_weights
 from haarvest.cascade.features import convert_to_rectangles
 from haarvest.cascade.trees import HaarTrees
+from haarvest.progress import Monitor
 from haarvest.training.classic.search import FeatureSearch
-from haarvest.training.classic.settings import ClassicSettings
-from haarvest.training.progress import Monitor
+from haarvest.training.options import TrainingOptions
 
 _SCORE_TOLERANCE = 2e-5  # The scan passes a sum that is up to 1e-5 below the threshold, and rounds leaves to float32.
 
@@ -57,7 +57,7 @@ class StageBooster:
         self,
         positives: NDArray[np.uint8],
         negatives: NDArray[np.uint8],
-        settings: ClassicSettings,
+        settings: TrainingOptions,
         rng: np.random.Generator,
         thread_count: int,
         monitor: Monitor,
@@ -68,9 +68,9 @@ class StageBooster:
         self._positive_count, self._monitor = len(positives), monitor
         self._booster = Booster(
             np.repeat([True, False], counts),
-            settings.boosting,
+            settings["boosting"],
             weights=np.repeat(1 / np.array(counts), counts),
-            learning_rate=settings.learning_rate if initial_scores is None else settings.final_learning_rate,
+            learning_rate=settings["learning_rate"] if initial_scores is None else settings["final_learning_rate"],
         )
         self._intercept = 0.0  # the part of the stage's sum that the booster does not see
         if initial_scores is not None:  # New negatives score higher than the old ones: balance the classes again.
@@ -81,9 +81,9 @@ class StageBooster:
 
     def add_tree(self, depth: int) -> bool:
         """Run one boosting round. Return false, and add nothing, if no feature splits the samples."""
-        self._monitor.check()
+        self._monitor.raise_if_cancelled()
         features, columns = self._search.find_candidates(depth)
-        weak = self._booster.add_tree(lambda: columns, max_depth=depth)
+        weak = self._booster.add_tree(columns, max_depth=depth)
         if weak.tree.columns[0] < 0:
             self._intercept -= weak.outputs[0]
             return False

@@ -1,6 +1,5 @@
 """Positive samples: randomly perturbed windows around the objects."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -15,8 +14,6 @@ _STRETCH_DEVIATION = 0.04
 _LOW_CONTRAST_FRACTION = 0.2
 _MAX_CUT_FRACTION = 0.3  # of the window's side
 _CHUNK_SIZE = 1024
-_MAX_SYMMETRY_SAMPLES = 1000
-_MAX_ASYMMETRY = 0.11  # Faces have about 0.5 from top to bottom, and blood cells 0.01.
 
 
 class Augmentation(NamedTuple):
@@ -124,43 +121,3 @@ def sample_positives(
 
     map_in_threads(fill_chunk, seeds, thread_count)
     return samples
-
-
-def describe_appearance(objects: Patches, geometry: Geometry) -> NDArray[np.float32]:
-    """Return a vector per object: its brightness and gradient orientations on a coarse grid, contrast-normalized."""
-    grid_side, cell_side = 8, 3
-    size = (grid_side * cell_side + 2,) * 2
-    scales = geometry.compute_scales(objects.sizes)[:, None] * geometry.object_size / size * objects.signs
-    matrices = create_crop_matrices(objects.centers, scales, 0, size)
-    crops = warp_crops(objects.pixels, matrices, size, objects.pixel_indices).astype(np.float32)
-    dx, dy = crops[:, 1:-1, 2:] - crops[:, 1:-1, :-2], crops[:, 2:, 1:-1] - crops[:, :-2, 1:-1]
-    maps = np.stack([crops[:, 1:-1, 1:-1], abs(dx), abs(dy), abs(dx + dy), abs(dx - dy)], axis=1)
-    cells = maps.reshape(len(crops), -1, grid_side, cell_side, grid_side, cell_side).sum(axis=3).sum(axis=4)
-    cells -= cells.mean(axis=(2, 3), keepdims=True)
-    for group in (cells[:, :1], cells[:, 1:]):
-        group /= group.std(axis=(1, 2, 3), keepdims=True) + cell_side**2
-    return cells.reshape(len(crops), -1)
-
-
-def _sum_pair_products(vectors: NDArray[np.float64]) -> float:
-    """Return the sum of the dot products of all distinct pairs: the energy that `vectors` share."""
-    return float(np.square(vectors.sum(axis=0)).sum() - np.square(vectors).sum())
-
-
-def is_flip_safe(objects: Patches, geometry: Geometry, axis: int = 0) -> bool:
-    """Return whether the objects, as a set, look the same when mirrored along `axis`, where 0 is x.
-
-    A linear classifier tries to tell each object from its mirror image, given all the other objects. Mirroring is
-    safe if its accuracy is near chance: the objects are symmetric, or they occur in both orientations.
-
-    With few objects that test is weak. Few classes are symmetric from top to bottom, so along y the objects' common
-    appearance must be nearly symmetric too.
-    """
-    subset = objects[:: math.ceil(len(objects) / _MAX_SYMMETRY_SAMPLES)]
-    vectors = describe_appearance(subset.add_mirrored(axis), geometry).astype(np.float64)
-    differences, sums = vectors[::2] - vectors[1::2], vectors[::2] + vectors[1::2]
-    if axis == 1 and _sum_pair_products(differences) >= _MAX_ASYMMETRY * _sum_pair_products(sums):
-        return False
-    differences /= np.sqrt(np.square(differences).mean(axis=0)) + 0.05
-    is_correct = (differences * (differences.sum(axis=0) - differences)).sum(axis=1) > 0
-    return bool(is_correct.mean() < min(0.7 + 0.8 / math.sqrt(len(subset)), 0.95))

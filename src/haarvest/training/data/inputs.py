@@ -8,12 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
-from haarvest.boxes import compute_iou, find_overlaps
 from haarvest.cascade.model import MAX_LABEL_LENGTH
 from haarvest.datasets.model import DEFAULT_LABEL, Dataset, LabelledImage, Problem
 from haarvest.datasets.reading import read_dataset, read_negatives, select_backgrounds, select_class
 from haarvest.errors import ImageError, OutputError, ParameterError
 from haarvest.files import PathLike, check_file_writable, refuse_overwriting_inputs
+from haarvest.geometry.boxes import compute_iou, find_overlaps
 from haarvest.parallel import map_in_threads
 from haarvest.training.options import Profile
 lazy from haarvest.training.data.mining import MAX_OBJECT_IOU
@@ -40,7 +40,7 @@ def find_dataset_problems(dataset: Dataset) -> list[Problem]:
     if dataset.object_count == 0:
         return [Problem(Path("positives"), None, "no usable objects", is_fatal=True)]
     if not any(image.is_complete for image in dataset):
-        message = "none found; give images without the object with --negatives, or the parameter `negatives`"
+        message = "none found; give images without the object with `negatives`"
         if all(image.is_crop for image in dataset):
             message += (
                 f". No annotations were found, so the {len(dataset):,} images are read as crops of one object each; "
@@ -92,7 +92,7 @@ def read_inputs(
         images = [dataclasses.replace(image, labels=(label,) * len(image.labels)) for image in objects]
         objects = dataclasses.replace(objects, images=images)
     elif names and not any(problem.is_fatal for problem in objects.problems):
-        message = f"the datasets have different classes; choose one with --label: {', '.join(map(repr, names))}"
+        message = f"the datasets have different classes; choose one with `label`: {', '.join(map(repr, names))}"
         problems.append(Problem(Path("positives"), None, message, is_fatal=True))
     backgrounds = (
         select_backgrounds(source, label, Path("negatives"))
@@ -124,6 +124,8 @@ def remove_undecodable_images(dataset: Dataset, thread_count: int) -> Dataset:
 
 def select_profile(output: PathLike | None, profile: Profile | None) -> Profile:
     """Return `profile`, by default the one that the extension of `output` implies."""
+    if profile not in (None, "native", "opencv"):
+        raise ParameterError(f"profile={profile!r} is invalid: expected one of native, opencv")
     name = ".json" if output is None else Path(output).name.lower().removesuffix(".gz")
     if not name.endswith((".json", ".xml")):
         raise ParameterError(f"output={os.fspath(output or '')!r} must end in .json, .xml, .json.gz or .xml.gz")

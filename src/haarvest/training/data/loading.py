@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from haarvest.boxes import convert_to_xywh
-from haarvest.datasets.model import Dataset, LabelledImage
+from haarvest.datasets.model import DEFAULT_LABEL, NO_BOXES, Dataset, LabelledImage
+from haarvest.geometry.boxes import convert_to_xywh
 from haarvest.imaging.warp import create_crop_matrices, warp_crops
 from haarvest.parallel import map_in_threads
-from haarvest.training.progress import Monitor
+from haarvest.progress import Monitor
 
 _MAX_PATCH_SCALE = 2.0  # Larger objects are halved, as the scan's pyramid halves them.
 _PATCH_CONTEXT = 1.15  # times the window, for jitter and rotation
@@ -39,13 +39,11 @@ class Geometry(NamedTuple):
         return scales
 
 
-class Scene(NamedTuple):
-    """A gray image in which every object is marked, by `xyxy` or by an `ignored` region."""
-
-    pixels: NDArray[np.uint8]
-    xyxy: NDArray[np.float32]
-    ignored: NDArray[np.float32]
-    image_index: int = -1
+def create_scene(
+    pixels: NDArray[np.uint8], xyxy: NDArray[np.float32] = NO_BOXES, ignored: NDArray[np.float32] = NO_BOXES
+) -> LabelledImage:
+    """Return a *scene*: an image in memory in which every object is marked, by `xyxy` or by an `ignored` region."""
+    return LabelledImage(None, pixels.shape[1::-1], xyxy, (DEFAULT_LABEL,) * len(xyxy), ignored, pixels=pixels)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -89,26 +87,16 @@ class Patches:
 
 
 class TrainingData(NamedTuple):
-    """The objects, the boxes that are known not to be objects, and the scenes."""
+    """The objects, the boxes that are known not to be objects, and the scenes by their image indices."""
 
     objects: Patches
     rejected: Patches
-    scenes: list[Scene]
+    scenes: dict[int, LabelledImage]
 
     @property
     def is_in_scene(self) -> NDArray[np.bool_]:
         """Whether the image of each object is among `scenes`."""
-        return np.isin(self.objects.image_indices, [scene.image_index for scene in self.scenes])
-
-
-def collect_object_sizes(dataset: Dataset) -> NDArray[np.float32]:
-    """Return the (width, height) of every object in its image."""
-    return convert_to_xywh(np.concatenate([image.xyxy for image in dataset]))[:, 2:]
-
-
-def has_context(dataset: Dataset) -> bool:
-    """Return whether most objects are marked in larger images, and are not crops."""
-    return 2 * sum(image.is_crop for image in dataset) < dataset.object_count
+        return np.isin(self.objects.image_indices, list(self.scenes))
 
 
 def _compute_reductions(scales: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -184,8 +172,8 @@ def load_training_data(
     rejected = _PatchCutter([image.rejected for image in images], geometry)
     reductions = select_scenes(dataset, geometry, rng)
 
-    def load_image(index: int) -> Scene | None:
-        monitor.check()
+    def load_image(index: int) -> LabelledImage | None:
+        monitor.raise_if_cancelled()
         monitor.report("loading", index / len(images))
         image = images[index]
         if index not in reductions and len(image.xyxy) + len(image.rejected) == 0:
@@ -197,37 +185,9 @@ def load_training_data(
             return None
         if reduction > 1:
             gray = np.asarray(Image.fromarray(gray).reduce(reduction))
-        return Scene(gray, image.xyxy / np.float32(reduction), image.ignored / np.float32(reduction), index)
+        return create_scene(gray, image.xyxy / np.float32(reduction), image.ignored / np.float32(reduction))
 
     scenes = map_in_threads(load_image, range(len(images)), thread_count)
-    return TrainingData(objects.patches, rejected.patches, [scene for scene in scenes if scene is not None])
-
-
-def split_training_data(
-    data: TrainingData, fraction: float, rng: np.random.Generator
-) -> tuple[TrainingData, TrainingData]:
-    """Return the training part and a validation part of about `fraction`.
-
-    A scene stays together with its objects. The scenes with objects, the other scenes and the other objects are
-    split separately, and a kind with a single member goes to training.
-    """
-
-    def draw_members(members: NDArray[np.intp]) -> NDArray[np.intp]:
-        return rng.permutation(members)[: min(math.ceil(fraction * len(members)), len(members) - 1)]
-
-    scene_indices = np.array([scene.image_index for scene in data.scenes], np.intp)
-    has_objects = np.isin(scene_indices, data.objects.image_indices)
-    held_images = np.concatenate([draw_members(scene_indices[has_objects]), draw_members(scene_indices[~has_objects])])
-    is_held_object = np.isin(data.objects.image_indices, held_images)
-    is_held_object[draw_members(np.flatnonzero(~data.is_in_scene))] = True
-    is_held_rejected = np.isin(data.rejected.image_indices, held_images)
-    is_held_scene = np.isin(scene_indices, held_images)
-    training, validation = (
-        TrainingData(
-            data.objects[is_held_object == is_held],
-            data.rejected[is_held_rejected == is_held],
-            [data.scenes[index] for index in np.flatnonzero(is_held_scene == is_held)],
-        )
-        for is_held in (False, True)
+    return TrainingData(
+        objects.patches, rejected.patches, {index: scene for index, scene in enumerate(scenes) if scene}
     )
-    return training, validation

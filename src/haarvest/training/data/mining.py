@@ -1,5 +1,6 @@
 """Hard negative mining: scan the scenes, and keep accepted windows that show no object."""
 
+import dataclasses
 import itertools
 import math
 from collections.abc import Iterator, Sequence
@@ -8,13 +9,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from haarvest.boxes import compute_area, compute_intersection, compute_iou, find_overlaps
 from haarvest.cascade.model import Cascade
+from haarvest.datasets.model import LabelledImage
+from haarvest.geometry.boxes import compute_area, compute_intersection, compute_iou, find_overlaps
 from haarvest.imaging.warp import create_crop_matrices, warp_crops
 from haarvest.parallel import map_in_threads
-from haarvest.training.data.loading import Geometry, Scene
+from haarvest.progress import Monitor
+from haarvest.training.data.loading import Geometry
 from haarvest.training.data.windows import scan_scene
-from haarvest.training.progress import Monitor
 
 MAX_OBJECT_IOU = 0.3
 MAX_PASS_COUNT = 30  # over the scenes, in a training step
@@ -60,7 +62,7 @@ class MinedNegatives(NamedTuple):
 
 
 class _Visit(NamedTuple):
-    scene: Scene
+    scene: LabelledImage
     is_repeated: bool
     seed: int
 
@@ -74,9 +76,11 @@ def _map_boxes(boxes: NDArray[np.float32], matrix: NDArray[np.float64], encloses
     return np.hstack([centers - radii, centers + radii]).astype(np.float32)
 
 
-def transform_scene(scene: Scene, flips: tuple[bool, bool], distorts: bool, rng: np.random.Generator) -> Scene:
+def transform_scene(
+    scene: LabelledImage, flips: tuple[bool, bool], distorts: bool, rng: np.random.Generator
+) -> LabelledImage:
     """Return `scene` randomly mirrored along the axes in `flips`, and rotated and stretched if `distorts`."""
-    height, width = scene.pixels.shape
+    width, height = scene.size
     signs = np.where(flips & (rng.random(2) < 0.5), -1, 1)
     stretch, angle = (
         _MAX_STRETCH ** (distorts * rng.uniform(-0.5, 0.5)),
@@ -84,13 +88,15 @@ def transform_scene(scene: Scene, flips: tuple[bool, bool], distorts: bool, rng:
     )
     matrices = create_crop_matrices((width / 2, height / 2), [signs * (stretch, 1 / stretch)], angle, (width, height))
     pixels = (
-        warp_crops(scene.pixels, matrices, (width, height))[0] if distorts else scene.pixels[:: signs[1], :: signs[0]]
+        warp_crops(scene.read_pixels(), matrices, (width, height))[0]
+        if distorts
+        else scene.read_pixels()[:: signs[1], :: signs[0]]
     )
     xyxy, ignored = _map_boxes(scene.xyxy, matrices[0], False), _map_boxes(scene.ignored, matrices[0], True)
-    return Scene(np.ascontiguousarray(pixels), xyxy, ignored, scene.image_index)
+    return dataclasses.replace(scene, pixels=np.ascontiguousarray(pixels), xyxy=xyxy, ignored=ignored)
 
 
-def find_backgrounds(boxes: NDArray[np.float64], scene: Scene, geometry: Geometry) -> NDArray[np.bool_]:
+def find_backgrounds(boxes: NDArray[np.float64], scene: LabelledImage, geometry: Geometry) -> NDArray[np.bool_]:
     """Return which `boxes` are on no ignored region and on no object, whether in its labelled shape or the model's."""
     centers = (scene.xyxy[:, :2] + scene.xyxy[:, 2:]) / 2
     radii = geometry.compute_scales(scene.xyxy[:, 2:] - scene.xyxy[:, :2])[:, None] * geometry.object_size / 2
@@ -104,10 +110,10 @@ def find_backgrounds(boxes: NDArray[np.float64], scene: Scene, geometry: Geometr
 
 
 def _draw_windows(
-    scene: Scene, geometry: Geometry, scale: float, count: int, rng: np.random.Generator
+    scene: LabelledImage, geometry: Geometry, scale: float, count: int, rng: np.random.Generator
 ) -> MinedNegatives:
     """Draw windows at random, with the density of a scan: their number falls with the square of their size."""
-    image_size = np.array(scene.pixels.shape[::-1])
+    image_size = np.array(scene.size)
     window_count = int(((image_size * scale - geometry.window_size) // 2 + 1).clip(0).prod())
     max_scale = (image_size / geometry.window_size).min()
     low, high = sorted([max_scale**-2, scale**2])
@@ -116,14 +122,19 @@ def _draw_windows(
     centers, radii = extents / 2 + rng.random(extents.shape) * (image_size - extents), scales * geometry.object_size / 2
     rows = np.flatnonzero(find_backgrounds(np.hstack([centers - radii, centers + radii]), scene, geometry))[:count]
     matrices = create_crop_matrices(centers[rows], scales[rows, 0], 0, geometry.sample_size)
-    return MinedNegatives(warp_crops(scene.pixels, matrices, geometry.sample_size), window_count, window_count)
+    return MinedNegatives(warp_crops(scene.read_pixels(), matrices, geometry.sample_size), window_count, window_count)
 
 
 def _mine_scene(
-    cascade: Cascade, scene: Scene, geometry: Geometry, policy: MiningPolicy, count: int, rng: np.random.Generator
+    cascade: Cascade,
+    scene: LabelledImage,
+    geometry: Geometry,
+    policy: MiningPolicy,
+    count: int,
+    rng: np.random.Generator,
 ) -> MinedNegatives:
     mask = rng.random(_MASK_SHAPE) < policy.coverage if policy.coverage < 1 else None
-    hits = scan_scene(cascade, scene.pixels, policy.scale * rng.uniform(0.9, 1.2), rng.uniform(1.18, 1.25), mask)
+    hits = scan_scene(cascade, scene.read_pixels(), policy.scale * rng.uniform(0.9, 1.2), rng.uniform(1.18, 1.25), mask)
     # The largest keys are a sample without replacement (the Gumbel trick).
     keys = hits.margins / policy.temperature - np.log(rng.standard_exponential(len(hits.hits)))
     order, chunk_size = np.argsort(-keys), max(_CANDIDATE_FACTOR * count, 256)
@@ -136,20 +147,22 @@ def _mine_scene(
     return MinedNegatives(samples, len(order) - tested_count + len(kept), round(hits.scanned_count * policy.coverage))
 
 
-def _generate_visits(scenes: Sequence[Scene], policy: MiningPolicy, rng: np.random.Generator) -> Iterator[_Visit]:
+def _generate_visits(
+    scenes: Sequence[LabelledImage], policy: MiningPolicy, rng: np.random.Generator
+) -> Iterator[_Visit]:
     """Yield the scenes in random order until a limit of `policy` is reached."""
     pixel_count = 0.0
     for pass_index in range(policy.max_pass_count):
         for index in rng.permutation(len(scenes)):
             if pixel_count >= policy.max_pixel_count:
                 return
-            pixel_count += scenes[index].pixels.size * policy.scale**2
+            pixel_count += scenes[index].pixel_count * policy.scale**2
             yield _Visit(scenes[index], pass_index > 0, int(rng.integers(2**63)))
 
 
 def mine_negatives(
     cascade: Cascade | None,
-    scenes: Sequence[Scene],
+    scenes: Sequence[LabelledImage],
     geometry: Geometry,
     policy: MiningPolicy,
     count: int,
@@ -159,7 +172,7 @@ def mine_negatives(
 ) -> MinedNegatives:
     """Return up to `count` windows that `cascade` accepts, and that show no object and no ignored region.
 
-    Without a cascade, the windows are random. Each scene visit supplies a limited share, so that the samples vary.
+    Without a cascade, the windows are random. Each scene visit supplies a limited number, so that the samples vary.
     """
     visit_count = min(
         max(len(scenes) // 3, _MIN_VISIT_COUNT), policy.max_visit_count, len(scenes) * policy.max_pass_count
@@ -167,7 +180,7 @@ def mine_negatives(
     quota = math.ceil(count / max(visit_count, 1))
 
     def visit_scene(visit: _Visit) -> MinedNegatives:
-        monitor.check()
+        monitor.raise_if_cancelled()
         scene_rng = np.random.default_rng(visit.seed)
         scene = transform_scene(visit.scene, policy.flips, visit.is_repeated, scene_rng)
         if cascade is None:

@@ -10,10 +10,10 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from haarvest.boxes import convert_to_xyxy
-from haarvest.datasets.model import NO_BOXES
+from haarvest.datasets.model import LabelledImage
+from haarvest.geometry.boxes import convert_to_xyxy
 from haarvest.imaging.warp import create_crop_matrices, warp_crops
-from haarvest.training.data.loading import Geometry, Patches, Scene, TrainingData
+from haarvest.training.data.loading import Geometry, Patches, TrainingData, create_scene
 
 _SMALL_AREA_RATIO = 16  # A background of fewer windows than this is tiled, since few windows fit in it.
 _TILES_PER_SIDE = 5
@@ -35,24 +35,27 @@ def _join_tiles(tiles: list[NDArray[np.uint8]], column_count: int) -> NDArray[np
     return np.concatenate([np.concatenate(row, axis=1) for row in itertools.batched(tiles, column_count, strict=True)])
 
 
-def _tile_backgrounds(backgrounds: list[Scene], rng: np.random.Generator) -> list[Scene]:
-    height, width = np.median([scene.pixels.shape for scene in backgrounds], axis=0).astype(int).tolist()
-    tiles = [_cut_tile(backgrounds[index].pixels, (width, height), rng) for index in rng.permutation(len(backgrounds))]
+def _tile_backgrounds(backgrounds: list[LabelledImage], rng: np.random.Generator) -> list[LabelledImage]:
+    height, width = np.median([scene.read_pixels().shape for scene in backgrounds], axis=0).astype(int).tolist()
+    tiles = [
+        _cut_tile(backgrounds[index].read_pixels(), (width, height), rng) for index in rng.permutation(len(backgrounds))
+    ]
     mosaics = []
     while tiles:
         side = min(math.isqrt(len(tiles)), _TILES_PER_SIDE)
-        mosaics.append(Scene(_join_tiles([tiles.pop() for _ in range(side**2)], side), NO_BOXES, NO_BOXES))
+        mosaics.append(create_scene(_join_tiles([tiles.pop() for _ in range(side**2)], side)))
     return mosaics
 
 
 def _tile_objects(
-    objects: Patches, backgrounds: list[Scene], geometry: Geometry, is_crowded: bool, rng: np.random.Generator
-) -> Scene:
+    objects: Patches, backgrounds: list[LabelledImage], geometry: Geometry, is_crowded: bool, rng: np.random.Generator
+) -> LabelledImage:
     scales = geometry.compute_scales(objects.sizes)
     scale = float(np.clip(np.median(scales), 1.25, 1.5))
     size = round(geometry.window_size[0] * scale), round(geometry.window_size[1] * scale)
     tiles = [
-        _cut_tile(backgrounds[i].pixels, size, rng) for i in rng.integers(len(backgrounds), size=_TILES_PER_SIDE**2)
+        _cut_tile(backgrounds[i].read_pixels(), size, rng)
+        for i in rng.integers(len(backgrounds), size=_TILES_PER_SIDE**2)
     ]
     matrices = create_crop_matrices(objects.centers, scales[:, None] / scale * objects.signs, 0, size)
     cells = np.array(_ADJACENT_CELLS if is_crowded else _SEPARATE_CELLS)[: len(objects)]
@@ -62,20 +65,20 @@ def _tile_objects(
         tiles[row * _TILES_PER_SIDE + column] = tile
     sizes = objects.sizes * (scale / scales[:, None])
     xyxy = convert_to_xyxy(np.hstack([(cells + 0.5) * size - sizes / 2, sizes])).astype(np.float32)
-    return Scene(_join_tiles(tiles, _TILES_PER_SIDE), xyxy, NO_BOXES)
+    return create_scene(_join_tiles(tiles, _TILES_PER_SIDE), xyxy)
 
 
 def create_scenes(
     data: TrainingData, geometry: Geometry, rng: np.random.Generator, *, is_crowded: bool = False
-) -> list[Scene]:
+) -> list[LabelledImage]:
     """Return the scenes to scan: small backgrounds are tiled, and objects are added if the scenes have few.
 
     With `is_crowded` the objects stand in pairs, so that the window between two neighbors becomes a negative.
     """
-    backgrounds = [scene for scene in data.scenes if len(scene.xyxy) + len(scene.ignored) == 0]
-    small = [s for s in backgrounds if s.pixels.size < _SMALL_AREA_RATIO * math.prod(geometry.window_size)]
-    small_indices = {scene.image_index for scene in small}
-    scenes = [scene for scene in data.scenes if scene.image_index not in small_indices]
+    backgrounds = [scene for scene in data.scenes.values() if len(scene.xyxy) + len(scene.ignored) == 0]
+    small = [s for s in backgrounds if s.pixel_count < _SMALL_AREA_RATIO * math.prod(geometry.window_size)]
+    tiled = set(small)
+    scenes = [scene for scene in data.scenes.values() if scene not in tiled]
     if small:
         scenes += _tile_backgrounds(small, rng)
     if backgrounds:

@@ -11,7 +11,6 @@ from haarvest.datasets.model import LabelledImage
 from haarvest.detection.merging import compute_confidence, merge_hits
 from haarvest.evaluation.matching import IGNORED, match_detections
 from haarvest.parallel import map_in_threads
-from haarvest.training.data.loading import Scene
 from haarvest.training.data.windows import scan_scene
 
 _PRIOR, _PRIOR_PRECISIONS = (2.0, 0.0), (1.0, 0.01)  # of the slope and the intercept
@@ -43,13 +42,13 @@ def fit_logistic_regression(
     return weights
 
 
-def match_scenes(cascade: Cascade, scenes: Sequence[Scene], scale: float, thread_count: int) -> MatchedGroups:
+def match_scenes(cascade: Cascade, scenes: Sequence[LabelledImage], scale: float, thread_count: int) -> MatchedGroups:
     """Return the groups of hits on `scenes`, except those on ignored regions."""
 
-    def match_groups(scene: Scene) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
-        hits = scan_scene(cascade, scene.pixels, scale)
+    def match_groups(scene: LabelledImage) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
+        hits = scan_scene(cascade, scene.read_pixels(), scale)
         groups = merge_hits(hits.compute_boxes(), hits.margins)
-        outcomes = match_detections(groups.xyxy, LabelledImage.create(scene.pixels, scene.xyxy, ignored=scene.ignored))
+        outcomes = match_detections(groups.xyxy, scene)
         return groups.scores[outcomes != IGNORED], outcomes[outcomes != IGNORED] >= 0
 
     scores, is_object = map(np.concatenate, zip(*map_in_threads(match_groups, scenes, thread_count), strict=True))

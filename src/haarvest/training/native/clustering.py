@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from haarvest.training.data.augmentation import describe_appearance
 from haarvest.training.data.loading import Geometry, Patches
+from haarvest.training.data.symmetry import describe_appearance
 
 _CHUNK_SIZE = 2048
 _MAX_FITTED_COUNT = 4096

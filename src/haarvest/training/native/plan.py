@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from haarvest.training.data.loading import Geometry, Patches, Scene, TrainingData
+from haarvest.datasets.model import LabelledImage
+from haarvest.training.data.loading import Geometry, Patches, TrainingData
 from haarvest.training.data.mosaics import create_scenes
 from haarvest.training.native.clustering import cluster_objects
-from haarvest.training.native.settings import NativeSettings
+from haarvest.training.options import TrainingOptions
 
 _MINING_POINTS = (8, 16, 32, 64, 128, 256, 384, 512, 768)  # weak classifier counts
 _LATE_MINING_INTERVAL = 512
@@ -27,7 +28,7 @@ class ChainPlan(NamedTuple):
     model_index: int
     objects: Patches
     rejected: Patches
-    scenes: list[Scene]
+    scenes: list[LabelledImage]
     box_size: tuple[float, float]
 
 
@@ -57,22 +58,22 @@ def _list_steps(chain_index: int, start: int, stop: int) -> list[Step]:
 
 
 def create_plan(
-    parts: list[TrainingData], geometry: Geometry, settings: NativeSettings, rng: np.random.Generator
+    parts: list[TrainingData], geometry: Geometry, settings: TrainingOptions, rng: np.random.Generator
 ) -> tuple[list[ChainPlan], list[Step]]:
     """Return the chains of one model for each of `parts`, and the steps that train them, in order."""
     chains: list[ChainPlan] = []
     steps: list[Step] = []
-    flips = settings.flip, settings.flip_vertical
+    flips = settings["flip"], settings["flip_vertical"]
     for model_index, data in enumerate(parts):
         objects, rejected = data.objects.add_flips(flips), data.rejected.add_flips(flips)
         scenes = create_scenes(data, geometry, rng, is_crowded=True)
-        has_branches = settings.branch_count > 1 and settings.shared_weak_count < settings.weak_count
-        trunk_length = settings.shared_weak_count if has_branches else settings.weak_count
+        has_branches = settings["branch_count"] > 1 and settings["shared_weak_count"] < settings["weak_count"]
+        trunk_length = settings["shared_weak_count"] if has_branches else settings["weak_count"]
         steps += _list_steps(len(chains), 0, trunk_length)
         chains.append(ChainPlan(model_index, objects, rejected, scenes, geometry.object_size))
-        for cluster in cluster_objects(objects, geometry, settings.branch_count, rng) if has_branches else []:
+        for cluster in cluster_objects(objects, geometry, settings["branch_count"], rng) if has_branches else []:
             sizes = cluster.sizes / geometry.compute_scales(cluster.sizes)[:, None]
             width, height = np.median(sizes, axis=0).round(2).clip(1, geometry.window_size).tolist()
-            steps += _list_steps(len(chains), trunk_length, settings.weak_count)
+            steps += _list_steps(len(chains), trunk_length, settings["weak_count"])
             chains.append(ChainPlan(model_index, cluster, rejected, scenes, (width, height)))
     return chains, steps

@@ -1,7 +1,7 @@
 """Pruning: raise the thresholds of a trained chain as far as its detections allow.
 
 Training keeps thresholds low, so that negatives last. A detector needs neither the many weak hits, which would
-drown the groups' scores, nor the time spent on windows that cannot reach the last threshold.
+dominate the groups' scores, nor the time spent on windows that cannot reach the last threshold.
 """
 
 from collections.abc import Sequence
@@ -10,8 +10,9 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from haarvest.datasets.model import LabelledImage
 from haarvest.parallel import map_in_threads
-from haarvest.training.data.loading import Geometry, Scene
+from haarvest.training.data.loading import Geometry
 from haarvest.training.data.mining import find_backgrounds
 from haarvest.training.data.windows import SceneHits, scan_scene
 from haarvest.training.native.chain import Chain, join_chains
@@ -21,7 +22,7 @@ _MIN_HIT_COUNT = 100
 _MAX_SAMPLE_COUNT = 4000
 
 
-def _find_top_margins(hits: SceneHits, scene: Scene, geometry: Geometry, count: int) -> NDArray[np.float64]:
+def _find_top_margins(hits: SceneHits, scene: LabelledImage, geometry: Geometry, count: int) -> NDArray[np.float64]:
     """Return the margins of the background hits, or of at least the best `count`: a scene can have millions."""
     margins, tested_count = hits.margins, 2 * count
     while True:
@@ -35,7 +36,7 @@ def _find_top_margins(hits: SceneHits, scene: Scene, geometry: Geometry, count: 
 
 def prune_chain(
     chain: Chain,
-    scenes: Sequence[Scene],
+    scenes: Sequence[LabelledImage],
     geometry: Geometry,
     scale: float,
     hit_rate: float,
@@ -48,7 +49,7 @@ def prune_chain(
     are mostly marginal false positives, so they stand in for unfamiliar objects better than the training objects do.
     """
     cascade = join_chains([chain], geometry)
-    results = map_in_threads(lambda scene: scan_scene(cascade, scene.pixels, scale), scenes, thread_count)
+    results = map_in_threads(lambda scene: scan_scene(cascade, scene.read_pixels(), scale), scenes, thread_count)
     rank = max(int(hit_rate * sum(hits.scanned_count for hits in results)), _MIN_HIT_COUNT)
     margins = np.concatenate(
         map_in_threads(

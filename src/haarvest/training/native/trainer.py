@@ -1,4 +1,4 @@
-"""`NativeMethod`: alternate between mining negatives and boosting, and calibrate the result.
+"""`NativeTrainer`: alternate between mining negatives and boosting, and calibrate the result.
 
 The confidence is calibrated on held-out data. If there are too few objects to spare any, a first model is trained
 without the held-out part and only supplies the calibration of a second one, which is trained on everything.
@@ -14,23 +14,26 @@ from haarvest.cascade.model import Cascade, Defaults
 from haarvest.cascade.tables import SCORE_SCALE
 from haarvest.datasets.model import Dataset
 from haarvest.detection.merging import REFERENCE_SCALE_FACTOR
+from haarvest.progress import Monitor
 from haarvest.training.data.augmentation import Augmentation, sample_positives
-from haarvest.training.data.loading import collect_object_sizes, load_training_data
+from haarvest.training.data.loading import load_training_data
 from haarvest.training.data.mining import MAX_PASS_COUNT, REJECTED_COPY_COUNT, MiningPolicy, mine_negatives
+from haarvest.training.data.sizes import collect_object_sizes
 from haarvest.training.native.booster import MIN_NEGATIVE_COUNT, SoftBooster
 from haarvest.training.native.calibration import describe_quality, fit_calibration, match_scenes
 from haarvest.training.native.chain import Chain, join_chains
 from haarvest.training.native.plan import Step, create_plan
 from haarvest.training.native.pruning import prune_chain
-from haarvest.training.native.settings import derive_geometry, derive_settings
+from haarvest.training.native.settings import derive_geometry, derive_min_size, derive_settings
 from haarvest.training.native.validation import Validation, select_subset
 from haarvest.training.options import TrainingOptions
-from haarvest.training.progress import Monitor
 from haarvest.training.trainer import Status
 
 _MAX_KEPT_FRACTION = 2 / 3  # of the negatives, from the previous step
 _MAX_UNMINED_FACTOR = 1.4  # between the model's min_size and the smallest windows that are mined
 _FULL_COVERAGE_WEAK_COUNT = 128
+_MINING_TEMPERATURE = 2.0  # after the early steps, in units of the boosted sum; see `MiningPolicy`
+_HIT_RATE = 5e-4  # the largest fraction of the background windows that the finished model accepts
 _THRESHOLD_PIXEL_COUNT = 4e6
 _DEFAULT_MIN_CONFIDENCE = 0.5
 
@@ -49,25 +52,26 @@ class NativeState(msgspec.Struct, frozen=True, eq=False):
     step_index: int = 0
 
 
-class NativeMethod:
-    """The training method of `profile="native"`; see `Method`."""
+class NativeTrainer:
+    """The trainer of `profile="native"`; see `Trainer`."""
 
     state_type = NativeState
 
     def __init__(self, dataset: Dataset, options: TrainingOptions, thread_count: int, monitor: Monitor) -> None:
-        rng = np.random.default_rng(options.seed)
+        rng = np.random.default_rng(options.get("seed", 0))
         self._thread_count, self._monitor = thread_count, monitor
         self._geometry = geometry = derive_geometry(dataset, options)
         data = load_training_data(dataset, geometry, rng, thread_count, monitor)
         self.settings = settings = derive_settings(dataset, data, geometry, options)
-        self._augmentation = Augmentation(*(getattr(settings, name) for name in Augmentation._fields))
+        self._augmentation = Augmentation(*(settings[name] for name in Augmentation._fields))  # type: ignore[literal-required]
         median_scale = float(np.median(geometry.compute_scales(collect_object_sizes(dataset))))
-        enlargement = geometry.object_size[1] / settings.min_size[1]
+        self._min_size = derive_min_size(dataset, geometry, settings["size_margin"])
+        enlargement = geometry.object_size[1] / self._min_size[1]
         self._policy = MiningPolicy(
-            settings.mining_pixel_count,
+            settings["mining_pixel_count"],
             MAX_PASS_COUNT,
-            scale=max(1.0, 1 / (settings.size_margin * median_scale), enlargement / _MAX_UNMINED_FACTOR),
-            flips=(settings.flip, settings.flip_vertical),
+            scale=max(1.0, 1 / (settings["size_margin"] * median_scale), enlargement / _MAX_UNMINED_FACTOR),
+            flips=(settings["flip"], settings["flip_vertical"]),
         )
         self._validation = Validation(data, geometry, self._policy, rng, thread_count, monitor)
         self._plans, self._steps = create_plan(self._validation.training_parts, geometry, settings, rng)
@@ -84,15 +88,15 @@ class NativeMethod:
         self, chain: Chain, step: Step, kept: NDArray[np.uint8], rng: np.random.Generator, monitor: Monitor
     ) -> NDArray[np.uint8]:
         """Early stages learn from typical windows, to reject most of them; later ones favor the hardest."""
-        count, geometry = step.scale_count(self.settings.negative_count), self._geometry
+        count, geometry = step.scale_count(self.settings["negative_count"]), self._geometry
         kept = kept[: int(_MAX_KEPT_FRACTION * count)]
         policy = self._policy._replace(
-            temperature=math.inf if step.is_early else self.settings.temperature * SCORE_SCALE,
+            temperature=math.inf if step.is_early else _MINING_TEMPERATURE * SCORE_SCALE,
             max_visit_count=min(max(3 * step.start, 48), self._policy.max_visit_count),
         )
         cascade, scenes = join_chains([chain], geometry) if len(chain) else None, self._plans[step.chain_index].scenes
         for coverage in dict.fromkeys(
-            [min(max(len(chain) / _FULL_COVERAGE_WEAK_COUNT, self.settings.min_coverage), 1), 1]
+            [min(max(len(chain) / _FULL_COVERAGE_WEAK_COUNT, self.settings["min_coverage"]), 1), 1]
         ):
             policy = policy._replace(coverage=coverage)
             mined = mine_negatives(
@@ -107,18 +111,20 @@ class NativeMethod:
     ) -> tuple[Chain, NDArray[np.uint8]]:
         """Return the longer chain, and the `negatives` that it still accepts."""
         plan, settings, thread_count = self._plans[step.chain_index], self.settings, self._thread_count
-        rejected_count = min(REJECTED_COPY_COUNT * len(plan.rejected), step.scale_count(settings.negative_count) // 2)
+        rejected_count = min(
+            REJECTED_COPY_COUNT * len(plan.rejected), step.scale_count(settings["negative_count"]) // 2
+        )
         positives, rejected = (
             sample_positives(patches, self._geometry, self._augmentation, count, rng, thread_count)
             for patches, count in (
-                (plan.objects, step.scale_count(settings.positive_count)),
+                (plan.objects, step.scale_count(settings["positive_count"])),
                 (plan.rejected, rejected_count),
             )
         )
         samples = np.concatenate([positives, rejected, negatives])
         booster = SoftBooster(chain, samples, len(positives), settings, rng, thread_count)
         for length in booster.extend_chain(step.stop):
-            monitor.check()
+            monitor.raise_if_cancelled()
             monitor.report("boosting", 0.3 + 0.7 * (length - len(chain)) / (step.stop - len(chain)))
         return booster.chain, negatives[
             rng.permutation(np.flatnonzero(booster.is_active[len(samples) - len(negatives) :]))
@@ -135,7 +141,7 @@ class NativeMethod:
             chain, kept = trunks[0] if trunks else Chain.create_empty(), state.negatives[:0]
         monitor.report("mining")
         negatives, next_index = self._collect_negatives(chain, step, kept, rng, monitor), state.step_index + 1
-        requested_count, found_count = step.scale_count(self.settings.negative_count), len(negatives)
+        requested_count, found_count = step.scale_count(self.settings["negative_count"]), len(negatives)
         if found_count >= (min(MIN_NEGATIVE_COUNT, requested_count) if len(chain) else 1):
             chain, negatives = self._extend_chain(chain, step, negatives, rng, monitor)
             next_index -= len(chain) < step.stop and found_count == requested_count  # The scenes have more.
@@ -161,10 +167,10 @@ class NativeMethod:
         lengths = [len(chain) for chain in self._list_chains(state, self._select_model(state))]
         weak_count, reason = sum(lengths) - sum(lengths[:1]) * (len(lengths) - 1), None
         if self._is_complete(state):
-            reason = f"training is complete; the model has weak_count={self.settings.weak_count} weak classifiers"
+            reason = f"training is complete; the model has weak_count={self.settings['weak_count']} weak classifiers"
             if len(lengths) > 1:
                 reason += " along each branch"
-            if len(state.chains[-1]) < self.settings.weak_count:
+            if len(state.chains[-1]) < self.settings["weak_count"]:
                 reason = "training is complete; the model rejects nearly all backgrounds, so more may improve it"
             if weak_count == 0:
                 reason = f"no background has room for a window of {self._geometry.window_size} pixels between objects"
@@ -181,7 +187,7 @@ class NativeMethod:
         if not (leaves := self._list_leaves(state, model_index)):
             return None
         scenes = select_subset(self._plans[leaves[0]].scenes, _THRESHOLD_PIXEL_COUNT)
-        scale, hit_rate, loss = self._policy.scale, self.settings.hit_rate / len(leaves), self.settings.pruning_loss
+        scale, hit_rate, loss = self._policy.scale, _HIT_RATE / len(leaves), self.settings["pruning_loss"]
         chains = [
             prune_chain(state.chains[index], scenes, self._geometry, scale, hit_rate, loss, self._thread_count)
             for index in leaves
@@ -205,7 +211,7 @@ class NativeMethod:
         return cascade.replace(
             classifiers=msgspec.structs.replace(cascade.classifiers, calibration=calibration),
             defaults=Defaults(
-                min_size=self.settings.min_size,
+                min_size=self._min_size,
                 scale_factor=REFERENCE_SCALE_FACTOR,
                 min_confidence=_DEFAULT_MIN_CONFIDENCE,
             ),

@@ -5,13 +5,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from haarvest.datasets.model import LabelledImage
+from haarvest.progress import Monitor
 from haarvest.training.data.augmentation import Augmentation, sample_positives
-from haarvest.training.data.loading import Geometry, Scene, TrainingData, split_training_data
+from haarvest.training.data.loading import Geometry, TrainingData
 from haarvest.training.data.mining import MiningPolicy, mine_negatives, transform_scene
 from haarvest.training.data.mosaics import create_scenes
+from haarvest.training.data.split import split_training_data
 from haarvest.training.native.chain import Chain
 from haarvest.training.native.sample_matrix import REJECTED, SampleMatrix
-from haarvest.training.progress import Monitor
 
 _MIN_SPARE_COUNT = 300  # With fewer objects, the final model needs all of them.
 _SMALL_FRACTION, _LARGE_FRACTION = 0.25, 0.08  # held out below and above that count
@@ -21,9 +23,9 @@ _MIN_OBJECT_COUNT, _MAX_COPY_COUNT = 40, 4  # Scenes with fewer objects are repe
 _MAX_POSITIVE_COUNT, _NEGATIVE_COUNT = 2000, 4000
 
 
-def select_subset(scenes: Sequence[Scene], pixel_count: float) -> list[Scene]:
+def select_subset(scenes: Sequence[LabelledImage], pixel_count: float) -> list[LabelledImage]:
     """Return evenly spaced scenes with about `pixel_count` pixels in total."""
-    return list(scenes[:: max(math.ceil(sum(scene.pixels.size for scene in scenes) / pixel_count), 1)])
+    return list(scenes[:: max(math.ceil(sum(scene.pixel_count for scene in scenes) / pixel_count), 1)])
 
 
 class Validation:
@@ -52,9 +54,9 @@ class Validation:
             self.training_parts = [training, data] if is_small else [training]
             held_out = held_out._replace(scenes=held_out.scenes or data.scenes)
         scenes = create_scenes(held_out, geometry, rng)
-        real_count = sum(len(scene.xyxy) for scene in held_out.scenes)
+        real_count = sum(len(scene.xyxy) for scene in held_out.scenes.values())
         if _MIN_REAL_COUNT <= real_count < sum(len(scene.xyxy) for scene in scenes) / 2:
-            scenes = held_out.scenes  # Mosaics would overstate how frequent objects are.
+            scenes = list(held_out.scenes.values())  # Mosaics would overstate how frequent objects are.
         self.scenes = select_subset(scenes, _MAX_PIXEL_COUNT)
         if held_out is not data:
             self._positive_count = min(len(held_out.objects), _MAX_POSITIVE_COUNT)

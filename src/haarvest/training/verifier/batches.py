@@ -13,7 +13,9 @@ from haarvest.cascade.verifier import (
     LOGIT_COLUMN,
     OFFSET_COLUMNS,
 )
-from haarvest.imaging.crops import PIXEL_LANES, Floats, compute_axes, convert_to_inputs, sample_crops
+from haarvest.detection.verifier.inputs import convert_to_inputs
+from haarvest.geometry.rotated import compute_axes, convert_to_rotated
+from haarvest.imaging.crops import PIXEL_LANES, Floats, sample_crops
 from haarvest.training.verifier.augmentation import augment_crops
 
 # Standard deviations of (x, y, log scale, angle in radians), with shifts in units of the scale.
@@ -53,6 +55,12 @@ class Batch(NamedTuple):
     targets: Floats
     object_indices: NDArray[np.intp]
     background_indices: NDArray[np.intp]
+
+
+def convert_to_frames(xyxy: Floats, degrees: Floats | None = None) -> Floats:
+    """Return rows of (center x, center y, scale, angle in radians)."""
+    boxes = convert_to_rotated(xyxy, degrees)
+    return np.column_stack([boxes[:, :2], np.sqrt(boxes[:, 2:4].prod(axis=1)), boxes[:, 4]])
 
 
 def find_mirror_order(objects: Samples) -> NDArray[np.intp] | None:
@@ -112,7 +120,7 @@ class BatchSampler:
         frames[:, :2] += jitter[:, :2] * frames[:, 2:3]
         frames[:, 2] *= np.exp(jitter[:, 2])
         frames[:, 3] += jitter[:, 3]
-        axes = compute_axes(frames)
+        axes = compute_axes(frames[:, 3], frames[:, 2:3])
         is_mirrored = (rng.random(len(frames)) < 0.5) & (self._flip | ~is_object)
         axes[:, 0] *= (np.where(is_mirrored, -1, 1) * rng.lognormal(0, _STRETCH_JITTER, len(frames)))[:, None]
 

@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from haarvest.datasets.model import NO_BOXES, Dataset, LabelledImage
-from haarvest.imaging.crops import Floats, convert_to_frames, prepare_pixels
+from haarvest.imaging.crops import Floats, prepare_pixels
 from haarvest.imaging.grayscale import convert_to_gray
 from haarvest.parallel import map_in_threads
+from haarvest.progress import Monitor
 from haarvest.training.data.loading import Geometry, select_scenes
-from haarvest.training.progress import Monitor
-from haarvest.training.verifier.batches import Samples
+from haarvest.training.verifier.batches import Samples, convert_to_frames
 
 _PATCH_MARGIN = 0.7  # on each side of the box, in units of its scale
 _MIN_PATCH_SCALE = 36  # A larger object is reduced by an integer factor, to at least this many pixels.
@@ -69,7 +69,7 @@ def load_verifier_data(
     reductions = select_scenes(dataset, geometry, rng, _MAX_TOTAL_SCENE_PIXELS)
 
     def load_image(index: int) -> VerifierData:
-        monitor.check()
+        monitor.raise_if_cancelled()
         image = dataset.images[index]
         if index not in reductions and len(image.xyxy) + len(image.rejected) == 0:
             return VerifierData([], [], [])

@@ -7,17 +7,17 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from haarvest.boxes import compute_area, compute_intersection, compute_iou
 from haarvest.cascade.model import Cascade
 from haarvest.cascade.stages import Stages
 from haarvest.cascade.tables import ChannelTables
 from haarvest.datasets.model import LabelledImage
 from haarvest.detection.detector import Detector
-from haarvest.imaging.crops import Floats, convert_to_frames
+from haarvest.geometry.boxes import compute_area, compute_intersection, compute_iou
+from haarvest.imaging.crops import Floats
 from haarvest.parallel import map_in_threads
+from haarvest.progress import Monitor
 from haarvest.training.native.chain import select_tables
-from haarvest.training.progress import Monitor
-from haarvest.training.verifier.batches import Samples
+from haarvest.training.verifier.batches import Samples, convert_to_frames
 from haarvest.training.verifier.data import VerifierData, read_gray
 
 # (angle, is mirrored), the most natural first.
@@ -37,7 +37,7 @@ def _find_background(xyxy: Floats, scene: LabelledImage) -> NDArray[np.bool_]:
 
 
 def _find_false_positives(detector: Detector, is_mirrored: bool, monitor: Monitor, scene: LabelledImage) -> Floats:
-    monitor.check()
+    monitor.raise_if_cancelled()
     gray = read_gray(scene)
     candidates = detector.detect(gray[:, ::-1] if is_mirrored else gray)
     xyxy, frames = candidates.xyxy, convert_to_frames(candidates.xyxy, candidates.angle)

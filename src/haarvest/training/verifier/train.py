@@ -10,8 +10,8 @@ from haarvest.cascade.tables import ChannelTables
 from haarvest.cascade.verifier import Verifier
 from haarvest.datasets.model import Dataset
 from haarvest.errors import DatasetError, ParameterError
+from haarvest.progress import Monitor
 from haarvest.training.data.loading import Geometry
-from haarvest.training.progress import Monitor
 from haarvest.training.verifier.batches import BatchSampler, find_mirror_order
 from haarvest.training.verifier.calibration import calibrate_verifier
 from haarvest.training.verifier.data import collect_objects, has_color, load_verifier_data
@@ -33,7 +33,7 @@ def _fit_with_progress(network: Network, sampler: BatchSampler, step_count: int,
     def get_progress(step: int) -> float:
         progress = max(step / (step_count + 1), (monitor.elapsed_seconds - start_time) / time_limit)
         if progress < 1:
-            monitor.check()
+            monitor.raise_if_cancelled()
         monitor.report("training the verifier", progress)
         return progress
 

@@ -1,8 +1,11 @@
 import numpy as np
 import pytest
 
-from haarvest.boxes import Detections, compute_area, compute_intersection, compute_iou, convert_to_xyxy
-from haarvest.detection.suppression import MAX_COVERAGE, MAX_IOU, suppress_duplicates
+from haarvest.detections import Detections
+from haarvest.geometry.boxes import compute_area, compute_intersection, compute_iou, convert_to_xyxy
+from haarvest.geometry.suppression import DUPLICATE_LIMITS
+
+MAX_IOU, MAX_COVERAGE = DUPLICATE_LIMITS
 
 
 def create_detections(xyxy, confidence, angle=None):
@@ -24,10 +27,10 @@ def test_suppression_matches_reference(seed):
         if not overlaps[index, kept].any():
             kept.append(index)
     assert 1 < len(kept) < 60
-    assert suppress_duplicates(detections) == detections[kept]
+    assert Detections.suppress_duplicates(detections) == detections[kept]
 
 
 def test_overlap_follows_the_angle():
     xyxy = [[0, 0, 100, 20], [30, 0, 130, 20]]
-    assert len(suppress_duplicates(create_detections(xyxy, [0.9, 0.8], [0, 0]))) == 1
-    assert len(suppress_duplicates(create_detections(xyxy, [0.9, 0.8], [90, 90]))) == 2
+    assert len(Detections.suppress_duplicates(create_detections(xyxy, [0.9, 0.8], [0, 0]))) == 1
+    assert len(Detections.suppress_duplicates(create_detections(xyxy, [0.9, 0.8], [90, 90]))) == 2

@@ -1,0 +1,1 @@
+"""Boxes, rotated boxes, their overlap, and non-maximum suppression."""
