@@ -4,8 +4,9 @@ import pytest
 from haarvest.datasets import Dataset, LabelledImage, read_dataset
 from haarvest.progress import Monitor
 from haarvest.training.data.augmentation import Augmentation, sample_positives
-from haarvest.training.data.loading import Geometry, load_training_data, select_scenes, split_training_data
+from haarvest.training.data.loading import Geometry, load_training_data, select_scenes
 from haarvest.training.data.mosaics import create_scenes
+from haarvest.training.data.split import split_training_data
 from haarvest.training.data.symmetry import is_flip_safe
 from tests.training import badges
 
