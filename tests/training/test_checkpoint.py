@@ -51,7 +51,7 @@ def test_changed_settings_and_data_are_refused_with_differences(tmp_path):
         "the annotations of 000.png have changed",
         "the pixels of 003.png have changed",
         "029.png was removed",
-        "To train from the start, use --restart (restart=True)",
+        "To train from the start, pass restart=True",
     ]
     assert checkpoint.read_bytes() == content
     assert "Resuming" not in train_until(None, labels, checkpoint, seed=5, restart=True)[1].messages

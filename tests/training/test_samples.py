@@ -62,8 +62,8 @@ def test_split_keeps_objects_with_their_scenes():
     data = load_images(badges.create_scenes(20), badges.create_crops(10), badges.create_backgrounds(10))
     training, validation = split_training_data(data, 0.2, np.random.default_rng(0))
     assert [(len(part.objects), len(part.scenes)) for part in (training, validation)] == [(24, 24), (6, 6)]
-    assert not {scene.image_index for scene in training.scenes} & {*validation.objects.image_indices}
-    assert not {scene.image_index for scene in validation.scenes} & {*training.objects.image_indices}
+    assert not {*training.scenes} & {*validation.objects.image_indices}
+    assert not {*validation.scenes} & {*training.objects.image_indices}
 
 
 def test_only_complete_images_are_scenes_and_large_ones_are_reduced_as_far_as_objects_allow():

@@ -149,7 +149,7 @@ def test_input_problems_are_reported_together_before_training(tmp_path):
 
 
 def test_crops_need_negatives():
-    with pytest.raises(DatasetError, match="--negatives"):
+    with pytest.raises(DatasetError, match="with `negatives`"):
         train_quickly(create_crops(20))
 
 
@@ -161,7 +161,7 @@ def test_crops_are_not_their_own_negatives(tmp_path):
 
 def test_class_is_chosen_across_sources():
     others = Dataset([dataclasses.replace(image, labels=("coin",)) for image in create_scenes(30)])
-    with pytest.raises(DatasetError, match="choose one with --label: 'badge', 'coin'"):
+    with pytest.raises(DatasetError, match="choose one with `label`: 'badge', 'coin'"):
         train_quickly([create_scenes(30), others])
     assert train_quickly([create_crops(20), others], weak_count=2).label == "coin"
     assert train_quickly(create_crops(20), create_backgrounds(4), label="medal", weak_count=2).label == "medal"

@@ -126,7 +126,9 @@ def _create_trainer(
 ) -> Trainer[Any]:
     trainer = (NativeTrainer if profile == "native" else ClassicTrainer)(dataset, options, thread_count, monitor)
     values: dict[str, Any] = {**trainer.settings}
-    settings = ", ".join(f"{name}={values[name]}" for name in OPTIONS if OPTIONS[name].is_basic and name in values)
+    settings = ", ".join(
+        f"{name}={values[name]}" for name in OPTIONS if name in options or (OPTIONS[name].is_basic and name in values)
+    )
     counts = f"{dataset.object_count:,} objects of class {dataset.labels[0]!r} in {len(dataset):,} images"
     if crop_count := sum(image.is_crop for image in dataset):
         counts += f". {crop_count:,} images have no boxes and are read as crops: each whole image is one object"
