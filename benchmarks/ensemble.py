@@ -105,7 +105,7 @@ def measure_accuracy():
     for table_name in TABLES:
         X, y = load_table(table_name)
         splits = StratifiedShuffleSplit(30 if len(X) < 1000 else 3, test_size=1 / 3, random_state=0)
-        # scikit-learn's AdaBoost refuses NaN.
+        # scikit-learn's AdaBoost rejects NaN.
         imputed = np.where(np.isnan(X), np.nanmedian(X, axis=0), X)
         for name, create in (("AdaBoost", AdaBoostClassifier), ("Bagging", BaggingClassifier)):
             ours = 1 - cross_val_score(create(random_state=0), X, y, cv=splits)

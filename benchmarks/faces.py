@@ -66,7 +66,7 @@ def add_resizing(detect: Detect, factor: float) -> Detect:
 
 
 def rotate_image(image: LabelledImage, pixels: Pixels, angle: float) -> LabelledImage:
-    """Return the whole image turned on a black canvas. A box keeps its size, as a rotated detection does."""
+    """Return the whole image rotated on a black canvas. A box keeps its size, as a rotated detection does."""
     matrix = cv2.getRotationMatrix2D(np.divide(image.size, 2).tolist(), angle, 1)
     size = np.ceil(np.abs(matrix[:, :2]) @ image.size).astype(int)
     matrix[:, 2] += (size - image.size) / 2
@@ -115,8 +115,8 @@ def print_recalls(name: str, dataset: Dataset, detect: Detect, min_confidence: f
 
 def print_breakdown(evaluation: Evaluation) -> None:
     """Print the recall at the default threshold by the labelled box's height, and by its mean gray value."""
-    is_kept = evaluation.confidence >= evaluation.min_confidence
-    found = set(zip(evaluation.image_indices[is_kept], evaluation.object_indices[is_kept], strict=True))
+    is_accepted = evaluation.confidence >= evaluation.min_confidence
+    found = set(zip(evaluation.image_indices[is_accepted], evaluation.object_indices[is_accepted], strict=True))
     rows = []
     for image_index, image in enumerate(evaluation.dataset):
         gray = image.read_gray()

@@ -77,7 +77,7 @@ def read_enlarged(image: LabelledImage, factor: int) -> np.ndarray:
 
 
 def train_dlib(training: Dataset, model_path: Path) -> None:
-    """dlib refuses boxes that no window matches, so each gets the median shape and at least the window's size."""
+    """dlib rejects boxes that no window matches, so each gets the median shape and at least the window's size."""
     sizes, factor = collect_object_sizes(training), choose_enlargement(training)
     shape = np.median(sizes[:, 0] / sizes[:, 1]) ** np.array([0.5, -0.5])
     window_side = min(np.quantile(np.sqrt(sizes.prod(axis=1)), 0.25), 80 / factor)

@@ -23,8 +23,8 @@ from haarvest import Detector, Tracker, read_dataset, read_image, read_video
 from haarvest.files import replace_atomically
 from haarvest.geometry.boxes import compute_iou, convert_to_xyxy
 from haarvest.video import Redactor
+from tests.tracking.scenes import Actor, cut_head, find_track_id, render_frames
 from tests.video.clips import encode_clip
-from tests.video.scenes import Actor, cut_head, find_track_id, render_frames
 
 DATA = get_data_directory()
 DAVID = DATA / "video/david.webm"
@@ -117,7 +117,7 @@ def create_scenes(index: int, background: np.ndarray) -> dict[str, Iterator]:
 def measure_scenes() -> None:
     detector = Detector("face", threads=1)
     for appearance in "correlation", "camshift":
-        kept_counts, box_shares, delays = collections.Counter(), collections.defaultdict(list), []
+        kept_counts, box_flags, delays = collections.Counter(), collections.defaultdict(list), []
         for index, background in zip(range(len(read_heads())), read_backgrounds((320, 240)), strict=False):
             for name, frames in create_scenes(index, background).items():
                 tracker, ids = Tracker(detector, appearance=appearance), collections.defaultdict(list)
@@ -129,10 +129,12 @@ def measure_scenes() -> None:
                     delays.append(next((frame + 1 for frame, item in enumerate(ids[0]) if item), math.inf))
                 else:
                     kept_counts[name] += all(items[10] == items[-1] is not None for items in ids.values())
-                    box_shares[name] += [item is not None for items in ids.values() for item in items]
+                    box_flags[name] += [item is not None for items in ids.values() for item in items]
         for name, count in kept_counts.items():
-            share = np.mean(box_shares[name])
-            print(f"{appearance}, {name}: ids kept in {count} of {len(delays)} scenes, a box in {share:.1%} of frames")
+            fraction = np.mean(box_flags[name])
+            print(
+                f"{appearance}, {name}: ids kept in {count} of {len(delays)} scenes, a box in {fraction:.1%} of frames"
+            )
         print(f"{appearance}, new face: reported by its frame {max(delays)} at the latest")
 
 
@@ -232,7 +234,7 @@ def compute_fill(rgb: np.ndarray) -> np.ndarray:
 
 
 def measure_redaction() -> None:
-    """The share of each labelled box that has the fill's color, in the written file."""
+    """The fraction of each labelled box that has the fill's color, in the written file."""
     redactor = Redactor(color="#00ff00", threads=1)
     with tempfile.TemporaryDirectory() as directory:
         start = time.process_time()
@@ -240,10 +242,10 @@ def measure_redaction() -> None:
         seconds = time.process_time() - start
         fills = [compute_fill(frame.rgb) for frame in read_video(Path(directory, "out.mp4"))]
     boxes = zip(fills[FIRST_LABELLED_INDEX:], read_david_boxes().astype(int), strict=True)
-    shares = np.array([fill[top:bottom, left:right].mean() for fill, (left, top, right, bottom) in boxes])
+    fractions = np.array([fill[top:bottom, left:right].mean() for fill, (left, top, right, bottom) in boxes])
     print(
-        f"david.webm: the box is wholly covered in {(shares == 1).sum()} of {len(shares)} frames, at worst "
-        f"{shares.min():.1%}; {np.mean(fills):.1%} of all pixels are filled; {seconds:.1f} s of CPU time"
+        f"david.webm: the box is wholly covered in {(fractions == 1).sum()} of {len(fractions)} frames, at worst "
+        f"{fractions.min():.1%}; {np.mean(fills):.1%} of all pixels are filled; {seconds:.1f} s of CPU time"
     )
     measure_new_face_redaction(redactor)
 

@@ -1,1 +1,1 @@
-"""Times every command and public function on a small and a large input, beside its peer."""
+"""Times each operation that has a peer on a small and a large input, beside that peer."""

@@ -1,24 +1,18 @@
 """Print the speed sweep as Markdown: python -m benchmarks.sweep [--wall] [NAME...]"""
 
 import argparse
-import importlib
-import inspect
-import pkgutil
-import re
 import time
 
 import cv2
 from threadpoolctl import threadpool_limits
 
-import haarvest
 from benchmarks.common import describe_machine
-from benchmarks.sweep import annotations, commands, estimators, images, models, video
+from benchmarks.sweep import commands, estimators, images, models, video
 from benchmarks.sweep.timing import Case, read_cpu_time, time_case
 
 SECTIONS = {
     "Images": images.CASES,
     "Models": models.CASES,
-    "Annotations": annotations.CASES,
     "Video": video.CASES,
     "Estimators": estimators.CASES,
     "Commands": commands.CASES,
@@ -42,7 +36,7 @@ def format_cells(case: Case, small: list[float], large: list[float]) -> list[str
         return f"**{format_number(value)}**" if is_gap else format_number(value)
 
     growth = large[0] / small[0]
-    ratios = [format_marked(peer[0] / own, peer[0] < own) if peer else "" for own, *peer in (small, large)]
+    ratios = [format_marked(peer / own, peer < own) for own, peer in (small, large)]
     return [
         f"`{case.name}`",
         "; ".join(case.input.description.format(*size) for size in (case.input.small, case.input.large)),
@@ -50,23 +44,13 @@ def format_cells(case: Case, small: list[float], large: list[float]) -> list[str
         format_seconds(large[0]),
         format_marked(growth, growth > 1.5 * case.input.growth),
         format_number(case.input.growth),
-        f"`{case.peer_name}`" if case.peer_name else "",
+        f"`{case.peer_name}`",
         *ratios,
     ]
 
 
 def print_row(cells: list[str]) -> None:
     print("| " + " | ".join(cells) + " |", flush=True)
-
-
-def list_untimed_names() -> list[str]:
-    """Return the public functions and classes that no case names."""
-    timed = {word for cases in SECTIONS.values() for case in cases for word in re.findall(r"\w+", case.name)}
-    names = [module.name for module in pkgutil.walk_packages(haarvest.__path__, "haarvest.") if module.ispkg]
-    modules = map(importlib.import_module, ["haarvest", "haarvest.opencv", *names])
-    public = {name: getattr(module, name) for module in modules for name in getattr(module, "__all__", ())}
-    callables = {name for name, value in public.items() if inspect.isfunction(value) or inspect.isclass(value)}
-    return sorted(callables - timed)
 
 
 def main() -> None:
@@ -90,8 +74,6 @@ def main() -> None:
             print("|---" * len(COLUMNS) + "|")
         for case in cases:
             print_row(format_cells(case, *time_case(case, time.perf_counter if arguments.wall else read_cpu_time)))
-    if not arguments.names:
-        print(f"\nWithout a case of their own: {', '.join(list_untimed_names())}")
 
 
 if __name__ == "__main__":

@@ -17,9 +17,6 @@ from haarvest import boosting
 from haarvest.ensemble import (
     AdaBoostClassifier,
     BaggingClassifier,
-    FilterBoostingClassifier,
-    decompose_bias_variance,
-    select_uncertain_samples,
 )
 
 ROUND_COUNT = 20
@@ -83,12 +80,6 @@ def create_problem(row_count: int, column_count: int) -> Problem:
     return Problem(values, boosting.bin_by_quantiles(values), table_bins, y[order], weights, int(y.sum()))
 
 
-def run_booster(problem: Problem) -> None:
-    booster = boosting.Booster(problem.classes)
-    for _ in range(ROUND_COUNT):
-        booster.add_tree(problem.columns)
-
-
 def bin_with_peer(strategy: str) -> Callable:
     discretizer = KBinsDiscretizer(64, encode="ordinal", strategy=strategy, subsample=None)
     return lambda problem: discretizer.fit_transform(problem.values.T)
@@ -114,19 +105,9 @@ CASES = [
         for tables in (LONG, CLASSES)
     ),
     *(compare_fits("BaggingClassifier.fit", tables, BAGGING, PEER_BAGGING) for tables in (TALL, WIDE, CLASSES)),
-    Case("BaggingClassifier.fit one tree", LONG, lambda table: BaggingClassifier(n_estimators=1).fit(*table)),
-    Case("FilterBoostingClassifier.fit", LONG, lambda table: FilterBoostingClassifier().fit(*table)),
     compare_predictions(ADABOOST, STUMPS),
     compare_predictions(ADABOOST, GRADIENT_STUMPS, "predict_proba"),
     compare_predictions(BAGGING, PEER_BAGGING),
-    Case(
-        "select_uncertain_samples",
-        LONG.derive(lambda table: (clone(ADABOOST).fit(*table), table.X)),
-        lambda pair: select_uncertain_samples(*pair, 10),
-    ),
-    Case(
-        "decompose_bias_variance", TALL, lambda table: decompose_bias_variance(ADABOOST, *table, *table, n_resamples=5)
-    ),
     *(
         Case(
             "fit_stump",
@@ -150,19 +131,6 @@ CASES = [
         lambda p: boosting.bin_uniformly(p.values),
         "KBinsDiscretizer",
         bin_with_peer("uniform"),
-    ),
-    Case("Booster.add_tree", PROBLEM, run_booster),
-    Case("group_by_class", SAMPLES, Problem.group_samples),
-    Case("grow_tree", PROBLEM, lambda p: boosting.grow_tree(p.columns, p.group_samples(), max_depth=6)),
-    Case(
-        "StumpSearch.find_split",
-        PROBLEM,
-        lambda p: boosting.StumpSearch(p.columns).find_split(p.group_samples(), boosting.Criterion.GINI),
-    ),
-    Case("compute_z_scores", PROBLEM, lambda p: boosting.compute_z_scores(p.table_bins, p.weights, p.positive_count)),
-    Case("fit_table", SAMPLES, lambda p: boosting.fit_table(p.table_bins[0], p.weights, p.positive_count)),
-    Case(
-        "compute_logistic_weights", SAMPLES, lambda p: boosting.compute_logistic_weights(p.values[1], p.positive_count)
     ),
     Case(
         "sample_by_weight",

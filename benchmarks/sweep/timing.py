@@ -33,8 +33,8 @@ class Case(NamedTuple):
     name: str
     input: Input
     run: Callable[[Any], object]
-    peer_name: str = ""
-    run_peer: Callable[[Any], object] | None = None
+    peer_name: str
+    run_peer: Callable[[Any], object]
 
 
 def read_cpu_time() -> float:
@@ -59,6 +59,6 @@ def time_calls(functions: Sequence[Callable], argument: object, clock: Callable[
 
 
 def time_case(case: Case, clock: Callable[[], float]) -> list[list[float]]:
-    """Return the seconds of haarvest and, if there is one, of the peer: on the small input, then on the large."""
-    functions = [case.run, case.run_peer] if case.run_peer else [case.run]
+    """Return the seconds of haarvest and of the peer: on the small input, then on the large."""
+    functions = [case.run, case.run_peer]
     return [time_calls(functions, case.input.create(*size), clock) for size in (case.input.small, case.input.large)]

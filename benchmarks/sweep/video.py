@@ -1,22 +1,15 @@
 """Video files, tracking and redaction."""
 
-import functools
 from pathlib import Path
 
 import cv2
 import numpy as np
 
-from benchmarks.sweep.inputs import CLIP, PHOTOS, SCENE, STOCK_MODEL, create_path, load_detector, load_peer_classifier
+from benchmarks.sweep.inputs import CLIP, STOCK_MODEL, load_detector, load_peer_classifier
 from benchmarks.sweep.timing import Case
 from haarvest import Tracker, read_video
-from haarvest.video import Frame, Redactor, write_video
 
 SCAN_PERIOD = 9
-
-
-@functools.cache
-def load_redactor() -> Redactor:
-    return Redactor(threads=1)
 
 
 def decode_clip(path: Path) -> None:
@@ -28,12 +21,6 @@ def decode_with_peer(path: Path) -> None:
     capture = cv2.VideoCapture(path, cv2.CAP_FFMPEG, [cv2.CAP_PROP_N_THREADS, 1])
     while capture.read()[0]:
         pass
-
-
-def encode_frames(frames: list[Frame]) -> None:
-    with write_video(create_path(".mp4"), 25) as writer:
-        for frame in frames:
-            writer.write(frame, frame.rgb)
 
 
 def track_frames(images: list[np.ndarray], model: str = "face", **options: object) -> None:
@@ -54,26 +41,15 @@ def track_with_peer(images: list[np.ndarray]) -> None:
             boxes[track] = cv2.CamShift(likelihood, boxes[track], (cv2.TERM_CRITERIA_COUNT, 10, 1))[1]
 
 
-SHORT_CLIP = CLIP._replace(large=(20, 854, 482))
-FRAMES = SHORT_CLIP.derive(lambda path: list(read_video(path)))
 IMAGES = CLIP.derive(lambda path: [frame.rgb for frame in read_video(path)])
 
 CASES = [
     Case("read_video, Frame.rgb", CLIP, decode_clip, "cv2.VideoCapture", decode_with_peer),
-    Case("write_video, VideoWriter.write", FRAMES, encode_frames),
-    Case("Tracker.update", IMAGES, track_frames),
     Case(
         "Tracker.update camshift",
         IMAGES,
         lambda images: track_frames(images, STOCK_MODEL, appearance="camshift"),
         "cv2.CamShift",
         track_with_peer,
-    ),
-    Case("Redactor.redact_image", SCENE, lambda rgb: load_redactor().redact_image(rgb)),
-    Case("Redactor.redact_file", SHORT_CLIP, lambda path: load_redactor().redact_file(path, create_path(".mp4"))),
-    Case(
-        "Redactor.redact_directory",
-        PHOTOS._replace(small=(2,), large=(10,)),
-        lambda directory: load_redactor().redact_directory(directory, create_path()),
     ),
 ]

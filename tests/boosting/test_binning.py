@@ -57,11 +57,11 @@ def test_a_column_has_the_same_bins_in_any_batch():
 
 
 @pytest.mark.parametrize("shape", [(0, 4), (4, 0), (4,)])
-def test_invalid_shape_is_refused(shape):
+def test_invalid_shape_is_rejected(shape):
     with pytest.raises(ParameterError, match="shape"):
         bin_by_quantiles(np.zeros(shape))
 
 
-def test_invalid_bin_count_is_refused():
+def test_invalid_bin_count_is_rejected():
     with pytest.raises(ParameterError, match="bin_count=257"):
         bin_uniformly(np.zeros((1, 4)), 257)

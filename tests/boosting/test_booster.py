@@ -59,7 +59,7 @@ def test_subsample_estimates_later_weights(rule):
     assert impurities.argmin() == booster.add_tree(values.T).tree.columns[0]
 
 
-def test_invalid_arguments_are_refused():
+def test_invalid_arguments_are_rejected():
     with pytest.raises(ParameterError, match="rule='soft'"):
         Booster(SIGNS, "soft")
     with pytest.raises(ParameterError, match="class_count=2"):

@@ -42,6 +42,6 @@ def test_single_feature_and_constant_feature():
         (([1, 2], [0, 1], [1]), "weights"),
     ],
 )
-def test_invalid_input_is_refused(arguments, message):
+def test_invalid_input_is_rejected(arguments, message):
     with pytest.raises(ParameterError, match=message):
         fit_stump(*arguments)

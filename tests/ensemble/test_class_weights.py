@@ -51,13 +51,13 @@ def test_class_weight_favors_the_named_class(model, labels, is_nested):
         assert (fitted.predict(X)[y == label] == label).mean() > 0.95
 
 
-def test_estimator_at_chance_is_refused():
+def test_estimator_at_chance_is_rejected():
     tree = DecisionTreeClassifier(max_depth=1, class_weight={2: 100})
     with pytest.raises(ValueError, match="no better than chance"):
         AdaBoostClassifier(tree, algorithm="discrete").fit(np.zeros((4, 1)), [1, 1, 2, 2])
 
 
-def test_class_weight_with_an_unknown_label_is_refused():
+def test_class_weight_with_an_unknown_label_is_rejected():
     with pytest.raises(ValueError, match="class_weight"):
         BaggingClassifier(LogisticRegression(class_weight={0: 100})).fit(*create_samples([1, 2]))
 

@@ -87,7 +87,7 @@ def test_text_columns_and_labels(tmp_path):
         ("a,class\n3 kg,x\n4 kg,y\n", "no feature columns"),
     ],
 )
-def test_bad_table_is_refused(tmp_path, text, message):
+def test_bad_table_is_rejected(tmp_path, text, message):
     with pytest.raises(DatasetError, match=message):
         read_text(tmp_path, text)
 

@@ -64,7 +64,7 @@ def encode_planar_tiff(pixels, is_compressed):
 
 @each_bit_depth
 @pytest.mark.parametrize("is_compressed", [False, True])
-def test_planar_tiff_is_read_or_refused(bit_depth, is_compressed):
+def test_planar_tiff_is_read_or_rejected(bit_depth, is_compressed):
     content = encode_planar_tiff(widen_pixels(PIXELS, bit_depth), is_compressed)
     if is_compressed and bit_depth < 16:
         with pytest.raises(ImageError, match="compressed planes"):

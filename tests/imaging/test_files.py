@@ -9,7 +9,8 @@ from PIL import Image, ImageOps
 
 from haarvest.errors import ImageError, OutputError, ParameterError
 from haarvest.imaging import files
-from haarvest.imaging.files import convert_to_array, list_image_files, read_image, read_image_size, write_image
+from haarvest.imaging.files import convert_to_array, read_image, read_image_size, write_image
+from haarvest.imaging.listing import iterate_image_files, list_image_files
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (24, 32, 4), np.uint8)
 RGB = PIXELS[..., :3]
@@ -79,14 +80,14 @@ def test_arrays_are_not_copied():
         (np.broadcast_to(np.uint8(0), (20000, 20000)), "20000x20000 exceeds the limit"),
     ],
 )
-def test_unsupported_argument_is_refused(image, expected):
+def test_unsupported_argument_is_rejected(image, expected):
     with pytest.raises(ImageError, match=expected):
         convert_to_array(image)
 
 
 @pytest.mark.filterwarnings("ignore:Corrupt EXIF")
 @pytest.mark.parametrize("suffix", [".jpg", ".png", ".bmp", ".gif", ".tif", ".webp", ".avif", ".ppm", ".heic"])
-def test_truncated_file_is_refused(tmp_path, suffix):
+def test_truncated_file_is_rejected(tmp_path, suffix):
     path = tmp_path / f"image{suffix}"
     write_image(path, RGB)
     assert (read_image(path).shape, read_image_size(path)) == (RGB.shape, (32, 24))
@@ -99,13 +100,25 @@ def test_truncated_file_is_refused(tmp_path, suffix):
 
 @pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 @pytest.mark.parametrize("side", [13300, 100000])
-def test_size_is_refused_from_header(tmp_path, side):
+def test_size_is_rejected_from_header(tmp_path, side):
     write_image(tmp_path / "image.png", RGB)
     content = (tmp_path / "image.png").read_bytes()
     header = b"IHDR" + struct.pack(">II", side, side) + content[24:29]
     (tmp_path / "image.png").write_bytes(content[:12] + header + struct.pack(">I", zlib.crc32(header)) + content[33:])
     with pytest.raises(ImageError, match="limit of 175,000,000 pixels"):
         read_image(tmp_path / "image.png")
+
+
+def test_png_orientation_after_the_pixels_is_read_without_decoding(tmp_path, monkeypatch):
+    path, exif = tmp_path / "image.png", Image.Exif()
+    exif[0x0112] = 6
+    write_image(path, RGB)
+    content, chunk = path.read_bytes(), b"eXIf" + exif.tobytes().removeprefix(b"Exif\0\0")
+    encoded = struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))
+    path.write_bytes(content[:-12] + encoded + content[-12:])
+    assert read_image(path).shape == (32, 24, 3)
+    monkeypatch.delattr(Image.core, "zip_decoder")
+    assert (read_image_size(path), files.read_image_orientation(path)) == ((24, 32), 6)
 
 
 def test_postscript_is_not_decoded(tmp_path):
@@ -153,7 +166,7 @@ def test_listing_is_sorted_and_recursive(tmp_path):
     (tmp_path / "b/cycle").symlink_to(tmp_path)
     assert list_image_files(tmp_path) == [tmp_path / name for name in expected]
     skipped = []
-    list(files.iterate_image_files(tmp_path, on_skip=skipped.append))
+    list(iterate_image_files(tmp_path, on_skip=skipped.append))
     expected = [".cache", "__MACOSX", "a/._z.png", "b/cycle", "jpg", "link/._z.png", "notes.txt", "out"]
     assert skipped == [tmp_path / name for name in expected]
     assert list_image_files(tmp_path / "out") == [tmp_path / "out/f.png"]

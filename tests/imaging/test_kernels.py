@@ -67,7 +67,7 @@ def test_integrals_match_their_definitions(height, width):
         assert tilted[height, column] == image[abs(x - column + 1) <= height - y - 1].sum()
 
 
-def test_bad_arguments_are_refused():
+def test_bad_arguments_are_rejected():
     for function in (convert_to_gray, compute_integral_image, lambda image: resize_image(image, (2, 2))):
         with pytest.raises(ImageError, match="float64"):
             function(np.zeros((3, 3)))

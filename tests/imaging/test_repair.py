@@ -78,7 +78,7 @@ def test_jpeg_without_end_marker_is_read(tmp_path, options, missing_byte_count, 
 
 
 @pytest.mark.parametrize("options", JPEG_OPTIONS, ids=str)
-def test_jpeg_with_missing_pixels_is_refused_at_every_length(options):
+def test_jpeg_with_missing_pixels_is_rejected_at_every_length(options):
     intact = encode_image("JPEG", **options)
     for length in range(len(intact) - 3):
         with pytest.raises(ImageError):

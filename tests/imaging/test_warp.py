@@ -44,7 +44,7 @@ def test_matches_bilinear_reference():
         assert np.abs(crop - map_coordinates(IMAGE.astype(float), [y, x], order=1, mode="nearest")).max() < 2.5
 
 
-def test_non_finite_matrix_is_refused():
+def test_non_finite_matrix_is_rejected():
     with pytest.raises(ParameterError, match="finite"):
         crop_image((np.nan, 0), 1, 0, (4, 4))
 

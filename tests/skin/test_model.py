@@ -110,13 +110,13 @@ def test_portrait_mask_covers_the_face_but_not_the_uniform(portrait_path):
         (lambda: SkinModel("gaussian"), "three axes"),
     ],
 )
-def test_invalid_arguments_are_refused(call, message):
+def test_invalid_arguments_are_rejected(call, message):
     with pytest.raises(ParameterError, match=message):
         call()
 
 
 @pytest.mark.parametrize("change", [{"version": 2}, {"shape": [2, 256, 256]}, {"table": "AAAA"}, {"format": "other"}])
-def test_malformed_model_file_is_refused(tmp_path, change):
+def test_malformed_model_file_is_rejected(tmp_path, change):
     path = tmp_path / "model.json"
     SkinModel().save(path)
     path.write_text(json.dumps(json.loads(path.read_text()) | change))

@@ -195,14 +195,14 @@ def test_decoding_continues_after_corrupt_data(tmp_path):
 
 
 @pytest.mark.parametrize("content", [None, b"", b"<html>not found</html>"])
-def test_unreadable_file_is_refused_at_once(tmp_path, content):
+def test_unreadable_file_is_rejected_at_once(tmp_path, content):
     if content is not None:
         (tmp_path / "a.mp4").write_bytes(content)
     with pytest.raises(VideoError, match=r"cannot open .*a\.mp4"):
         read_video(tmp_path / "a.mp4")
 
 
-def test_invalid_timeout_is_refused():
+def test_invalid_timeout_is_rejected():
     with pytest.raises(ParameterError, match="timeout=0"):
         read_video("a.mp4", timeout=0)
 

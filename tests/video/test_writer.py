@@ -35,7 +35,7 @@ def test_every_format_keeps_colors_times_and_audio(tmp_path, suffix):
         ("in.mp4", "aac", "7.1", ".ts"),
     ],
 )
-def test_audio_that_the_muxer_or_the_encoder_refuses_is_converted(tmp_path, name, audio_codec, audio_layout, suffix):
+def test_audio_that_the_muxer_or_the_encoder_rejects_is_converted(tmp_path, name, audio_codec, audio_layout, suffix):
     source = encode_clip(tmp_path / name, [PIXELS] * 25, audio_codec=audio_codec, audio_layout=audio_layout)
     with av.open(copy_video(source, tmp_path / f"out{suffix}")) as container:
         frames = list(container.decode(audio=0))
@@ -189,6 +189,6 @@ def test_interruption_leaves_no_file(tmp_path):
 
 
 @pytest.mark.parametrize(("name", "message"), [("in.mp4", "it is the input"), ("out.xyz", r"one of \.mp4")])
-def test_invalid_output_is_refused(tmp_path, name, message):
+def test_invalid_output_is_rejected(tmp_path, name, message):
     with pytest.raises(OutputError, match=message):
         copy_video(encode_clip(tmp_path / "in.mp4", [PIXELS]), tmp_path / name)

@@ -87,7 +87,7 @@ class Booster:
         return np.bincount(self.entries.samples, self.entries.weights).astype(np.float64, copy=False)
 
     def draw_subsample(self, count: int, rng: np.random.Generator) -> Subsample:
-        """Draw at most `count` distinct samples by weight, to rank many columns cheaply for the next few rounds."""
+        """Draw at most `count` distinct samples by weight, to rank many columns quickly for the next few rounds."""
         weights = self.weights
         samples, repeat_counts = np.unique(sample_by_weight(weights, count, rng), return_counts=True)
         return Subsample(samples, repeat_counts / (count * weights[samples]))
@@ -97,11 +97,11 @@ class Booster:
         positions = np.full(len(self.scores), -1)
         positions[subsample.samples] = np.arange(len(subsample.samples))
         positions = positions[self.entries.samples]
-        kept = np.flatnonzero(positions >= 0)
+        selected = np.flatnonzero(positions >= 0)
         return WeightedSamples(
-            positions[kept].astype(np.uint32),
-            self.entries.weights[kept] * subsample.multipliers[positions[kept]],
-            np.searchsorted(kept, self.entries.class_bounds),
+            positions[selected].astype(np.uint32),
+            self.entries.weights[selected] * subsample.multipliers[positions[selected]],
+            np.searchsorted(selected, self.entries.class_bounds),
         )
 
     def compute_impurities(

@@ -11,7 +11,7 @@ from haarvest.errors import ParameterError
 
 
 class Stump(NamedTuple):
-    """Predicts positive where `polarity * value < polarity * threshold`. `error` is a share of the total weight."""
+    """Predicts positive where `polarity * value < polarity * threshold`. `error` is a fraction of the total weight."""
 
     feature: int
     threshold: float

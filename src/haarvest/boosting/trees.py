@@ -157,14 +157,14 @@ def _summarize_stump(
     leaves: NDArray[np.uint32],
 ) -> int:
     """Do the work of `_partition_entries` and `_summarize_nodes` in one pass. Return the middle of the empty bins."""
-    min_gap, shares = np.uintp(1 << 32), np.empty(2)  # A lookup avoids an unpredictable branch.
-    shares[0], shares[1] = 0.0, 1.0
+    min_gap, right_factors = np.uintp(1 << 32), np.empty(2)  # A lookup avoids an unpredictable branch.
+    right_factors[0], right_factors[1] = 0.0, 1.0
     for class_index in range(len(entries.class_bounds) - 1):
         start, stop = entries.class_bounds[class_index], entries.class_bounds[class_index + 1]
         samples, weights, left, right = entries.samples[start:stop], entries.weights[start:stop], 0.0, 0.0
         for index in range(len(samples)):
             gap = np.intp(column[samples[index]]) - last_left_bin - 1
-            right_weight = weights[index] * shares[np.uintp(gap >= 0)]
+            right_weight = weights[index] * right_factors[np.uintp(gap >= 0)]
             left, right = left + (weights[index] - right_weight), right + right_weight
             leaves[samples[index]], min_gap = 1 + (gap >= 0), min(min_gap, np.uintp(gap))
         class_weights[0, class_index] = left + right

@@ -47,7 +47,7 @@ class BaggingClassifier(EnsembleClassifier):
     Attributes
     ----------
     oob_decision_function_ : array of shape (samples, classes)
-        The out-of-bag vote shares; NaN for a sample of zero weight or one that every classifier saw.
+        The out-of-bag vote fractions; NaN for a sample of zero weight or one that every classifier saw.
     oob_score_ : float
         The weighted accuracy on the other samples.
     """
@@ -96,7 +96,7 @@ class BaggingClassifier(EnsembleClassifier):
             self.oob_score_ = float(weights @ (votes.argmax(axis=1) == data.classes) / weights.sum())
 
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
-        """Return each class's share of the votes."""
+        """Return each class's fraction of the votes."""
         X = self._validate_samples(X)
         votes = self._sum_votes(self._members, X, self.n_classes_)
         votes /= votes[0].sum()

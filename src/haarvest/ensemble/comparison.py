@@ -20,7 +20,7 @@ _EXPERIMENT_FOLD_COUNT = 3
 
 
 class ErrorEstimate(NamedTuple):
-    """The share of wrong out-of-fold predictions, and its 95% Wilson interval."""
+    """The fraction of wrong out-of-fold predictions, and its 95% Wilson interval."""
 
     error: float
     low: float
@@ -72,9 +72,9 @@ class Comparison:
         rng = np.random.default_rng(seed)
         self._folds = _assign_folds(self._classes, self.fold_count, rng)
         # The repeated experiments use a stratified subset.
-        share = MAX_EXPERIMENT_SIZE / len(self._classes)
+        fraction = MAX_EXPERIMENT_SIZE / len(self._classes)
         groups = [rng.permutation(np.flatnonzero(self._classes == index)) for index in np.unique(self._classes)]
-        self.subset = np.concatenate([group[: max(round(share * len(group)), 2)] for group in groups])
+        self.subset = np.concatenate([group[: max(round(fraction * len(group)), 2)] for group in groups])
 
     def _count_errors(
         self, model: Any, samples: NDArray[np.intp], folds: NDArray[np.intp], training_classes: NDArray[np.intp]

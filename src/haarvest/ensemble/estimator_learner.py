@@ -98,7 +98,7 @@ class EstimatorLearner:
             for name, value in _select_parameters(estimator, "class_weight").items()
             if isinstance(value, dict)
         }
-        # scikit-learn refuses an incomplete dictionary that names a class which a resample lacks.
+        # scikit-learn rejects an incomplete dictionary that names a class which a resample lacks.
         completed = {name: dict(zip(labels.tolist(), table, strict=True)) for name, table in weight_tables.items()}
         self._estimator = clone(estimator).set_params(**completed)
         self._one_versus_rest_estimator = clone(estimator).set_params(**dict.fromkeys(weight_tables))
@@ -107,7 +107,7 @@ class EstimatorLearner:
     def fit_estimator(
         self, samples: NDArray[Any], y: NDArray[Any], seed: int, *, is_one_versus_rest: bool = False, **parameters: Any
     ) -> Any:
-        if (y == y[0]).all():  # Many classifiers refuse a single class.
+        if (y == y[0]).all():  # Many classifiers reject a single class.
             return DummyClassifier().fit(self._X[samples], y)
         estimator = clone(self._one_versus_rest_estimator if is_one_versus_rest else self._estimator)
         estimator.set_params(**dict.fromkeys(_select_parameters(estimator, "random_state"), seed))

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from haarvest.ensemble.base import EnsembleClassifier, draw_seed
 
-_FIRST_SHARE = 1 / 3
+_FIRST_FRACTION = 1 / 3
 
 
 class FilterBoostingClassifier(EnsembleClassifier):
@@ -44,7 +44,7 @@ class FilterBoostingClassifier(EnsembleClassifier):
 
         shuffled = rng.permutation(len(data.X))
         groups = [shuffled[data.classes[shuffled] == index] for index in range(self.n_classes_)]
-        first = fit_subset(np.concatenate([group[: int(np.ceil(len(group) * _FIRST_SHARE))] for group in groups]))
+        first = fit_subset(np.concatenate([group[: int(np.ceil(len(group) * _FIRST_FRACTION))] for group in groups]))
         remaining = shuffled[~np.isin(shuffled, self.subsets_[0])]
         is_correct = (first == data.classes)[remaining]
         if half_size := min(is_correct.sum(), (~is_correct).sum()):

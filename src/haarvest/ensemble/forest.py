@@ -102,12 +102,12 @@ def _find_leaves(forest: Forest, tree: int, block: NDArray[Any], may_be_nan: boo
             for index in range(pending_count):
                 values = get_pointer(block, rows[index] * block.shape[1])
                 nodes[index] = _find_child(forest, nodes[index], values, may_be_nan)
-        kept_count, level_count = 0, min(level_count, _LEVELS_PER_PASS)
+        remaining_count, level_count = 0, min(level_count, _LEVELS_PER_PASS)
         for index in range(pending_count):
             row, node = rows[index], nodes[index]
-            leaves[row], rows[kept_count], nodes[kept_count] = node, row, node
-            kept_count += get_pointer(forest.splits, SPLIT_SIZE * node)[LEFT_STEP] != 0
-        pending_count = kept_count
+            leaves[row], rows[remaining_count], nodes[remaining_count] = node, row, node
+            remaining_count += get_pointer(forest.splits, SPLIT_SIZE * node)[LEFT_STEP] != 0
+        pending_count = remaining_count
 
 
 @inline
@@ -123,7 +123,7 @@ def _add_tree_votes(forest: Forest, X: NDArray[Any], scores: NDArray[np.float64]
     scratch, tree_count = np.empty((3, _BLOCK_SIZE), np.intp), len(forest.bounds) - 1
     for start in range(0, len(X), _BLOCK_SIZE):
         block, block_scores = X[start : start + _BLOCK_SIZE], scores[start : start + _BLOCK_SIZE]
-        # With enough trees, one check of the block is cheaper than a check at each node.
+        # With enough trees, one check of the block is faster than a check at each node.
         may_be_nan = X.shape[1] > _MAX_CHECKED_FEATURES_PER_TREE * tree_count or _has_nan(block)
         for tree in range(tree_count):
             if may_be_nan:  # Each call is compiled for its constant.

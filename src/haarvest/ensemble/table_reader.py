@@ -64,7 +64,7 @@ def _parse_numbers(path: Path, name: str, texts: pd.Series) -> pd.Series | None:
     else:
         normalized = values
     numbers = pd.to_numeric(normalized, errors="coerce")
-    # A few words among numbers are mistakes, and so are units or separators that would turn numbers into categories.
+    # A few words among numbers are errors, and so are units or separators that would turn numbers into categories.
     is_numeric = values.str.fullmatch(r"\W{0,3}\d[\d\W]*") | numbers.notna()
     if 2 * is_numeric.sum() < len(values) or (numbers.isna().all() and values.str.fullmatch(r"\d+-\d+").any()):
         return None
@@ -149,8 +149,8 @@ def read_table(path: PathLike, target: str, *, ignored: Sequence[str] = (), has_
     notes, is_labelled = [], _find_labelled_rows(frame[target_index])
     if not is_labelled.all():
         notes.append(f"rows with no label are left out: {(~is_labelled).sum():,}, from line {is_labelled.idxmin()}")
-    kept = [index for index in frame.columns if index not in excluded and frame[index].notna().any()]
-    encoded = [_encode_feature(path, names[index], frame[index], notes) for index in kept]
+    feature_indices = [index for index in frame.columns if index not in excluded and frame[index].notna().any()]
+    encoded = [_encode_feature(path, names[index], frame[index], notes) for index in feature_indices]
     if all(part is None for part in encoded):
         raise ParseError.create(path, None, "; ".join(["has no feature columns", *notes]))
     labels = _parse_labels(frame[target_index][is_labelled], notes).rename(names[target_index])

@@ -1,4 +1,4 @@
-"""Image files and PIL images as uint8 arrays. This module does not import Numba."""
+"""Reading and writing images as uint8 arrays. This module does not import Numba."""
 
 import contextlib
 import functools
@@ -6,7 +6,6 @@ import io
 import itertools
 import logging
 import os
-import struct
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import IO, Any, BinaryIO
@@ -14,7 +13,7 @@ from typing import IO, Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 lazy import pillow_heif
-lazy from PIL import Image, ImageSequence, UnidentifiedImageError
+lazy from PIL import ExifTags, Image, ImageSequence, UnidentifiedImageError
 
 from haarvest.errors import ImageError, MissingExtraError, OutputError, require_extra
 from haarvest.files import PathLike, check_path, replace_atomically
@@ -25,13 +24,14 @@ lazy from haarvest.imaging.signatures import add_comment, create_save_options
 type ImageLike = PathLike | bytes | BinaryIO | Image.Image | NDArray[Any]
 
 MAX_PIXEL_COUNT = 175_000_000
+HEIF_SUFFIXES = (".heic", ".heif", ".hif")
 _SUFFIXES = {
     "JPEG": (".jpg", ".jpeg", ".jpe", ".jfif"),
     "PNG": (".png",),
     "AVIF": (".avif",),
     "BMP": (".bmp",),
     "GIF": (".gif",),
-    "HEIF": (".heic", ".heif", ".hif"),
+    "HEIF": HEIF_SUFFIXES,
     "JPEG2000": (".jp2",),
     "MPO": (".mpo",),
     "PPM": (".pbm", ".pgm", ".ppm", ".pnm"),
@@ -41,11 +41,9 @@ _SUFFIXES = {
 }
 _FORMAT_OF_SUFFIX = {suffix: name for name, suffixes in _SUFFIXES.items() for suffix in suffixes}
 IMAGE_SUFFIXES = frozenset(_FORMAT_OF_SUFFIX)
-IGNORE_FILE_NAME = ".haarvest-ignore"
 _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
-_PNG_START = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
-_ORIENTATION_TAG = 0x0112
-_SUBFILE_TYPE_TAG, _REDUCED_OR_MASK_BITS = 254, 0b101
+_REDUCED_OR_MASK_BITS = 0b101  # of a TIFF page's NewSubfileType
+_REDUCED_SUBFILE_TYPE = 2  # The same in the older SubfileType.
 _TRANSPOSITIONS = {
     2: "FLIP_LEFT_RIGHT",
     3: "ROTATE_180",
@@ -142,7 +140,7 @@ def read_exif(image: Image.Image) -> Image.Exif:
 def _read_orientation(image: Image.Image) -> int:
     """Return the EXIF orientation. Like image viewers, ignore a malformed one."""
     try:
-        orientation = int(read_exif(image).get(_ORIENTATION_TAG, 1))
+        orientation = int(read_exif(image).get(ExifTags.Base.Orientation, 1))
     except Exception:
         return 1
     return orientation if orientation in _TRANSPOSITIONS else 1
@@ -185,15 +183,20 @@ def _decode_image(image: Image.Image) -> NDArray[np.uint8]:
         return _decode_frame(repaired.resize(image.size) if is_reduced else repaired, file)
 
 
+def is_preview_or_mask(page: Image.Image) -> bool:
+    """Return whether the TIFF tags of `page` mark it as a reduced copy or a mask of another page."""
+    tags = getattr(page, "tag_v2", {})
+    is_reduced = tags.get(ExifTags.Base.SubfileType) == _REDUCED_SUBFILE_TYPE
+    return bool(is_reduced or tags.get(ExifTags.Base.NewSubfileType, 0) & _REDUCED_OR_MASK_BITS)
+
+
 def _has_more_frames(image: Any) -> bool:
     """The other images of an MPO file, and a TIFF's reduced pages and masks, show the same picture."""
     try:
         if image.format == "MPO" or not getattr(image, "is_animated", False):
             return False
-        pages: Iterator[Any] = itertools.islice(ImageSequence.Iterator(image), 1, None)
-        return image.format != "TIFF" or any(
-            not page.tag_v2.get(_SUBFILE_TYPE_TAG, 0) & _REDUCED_OR_MASK_BITS for page in pages
-        )
+        pages = itertools.islice(ImageSequence.Iterator(image), 1, None)
+        return image.format != "TIFF" or not all(map(is_preview_or_mask, pages))
     except Exception:  # A later frame is damaged.
         return True
 
@@ -253,38 +256,29 @@ def read_image(path: PathLike) -> NDArray[np.uint8]:
     return convert_to_rgb(path)
 
 
+def _read_stored_orientation(image: Any) -> int:
+    """Return the EXIF orientation of an undecoded image, which cannot be decoded afterwards."""
+    if image.format == "PNG":
+        # EXIF data may follow the pixels, so Pillow would decode them. Run its load steps without the decoder.
+        image.tile = []
+        with contextlib.suppress(Exception):
+            image.load_prepare()
+            image.load_end()
+    return _read_orientation(image)
+
+
 def read_image_size(path: PathLike) -> tuple[int, int]:
-    """Return (width, height) after EXIF rotation, from the file's header."""
-    if size := _read_png_size(path):
-        return size
+    """Return (width, height) after EXIF rotation, without decoding the pixels."""
     with open_image(path) as image:
         # Pillow reports a TIFF's size after rotation.
-        return image.size[::-1] if image.format != "TIFF" and _read_orientation(image) in (5, 6, 7, 8) else image.size
+        is_transposed = image.format != "TIFF" and _read_stored_orientation(image) in (5, 6, 7, 8)
+        return image.size[::-1] if is_transposed else image.size
 
 
 def read_image_orientation(path: PathLike) -> int:
-    """Return the EXIF orientation that decoding applies, from 1 to 8, from the file's header."""
-    if _read_png_size(path):
-        return 1
+    """Return the EXIF orientation that decoding applies, from 1 to 8, without decoding the pixels."""
     with open_image(path) as image:
-        return _read_orientation(image)
-
-
-def _read_png_size(path: PathLike) -> tuple[int, int] | None:
-    """Return the size of a complete PNG without EXIF or XMP data. Pillow decodes the pixels to search for those."""
-    if not os.fspath(path).lower().endswith(".png"):
-        return None
-    with contextlib.suppress(OSError, struct.error), Path(path).open("rb") as file:
-        signature, width, height = struct.unpack(">16sII9x", file.read(33))
-        while signature == _PNG_START and 0 < width * height <= MAX_PIXEL_COUNT:
-            length, chunk_type = struct.unpack(">I4s", file.read(8))
-            if chunk_type == b"IEND":
-                return width, height
-            start = file.read(min(length, 32))
-            if chunk_type == b"eXIf" or start.startswith((b"exif", b"Raw profile type exif", b"XML:com.adobe.xmp")):
-                break
-            file.seek(length + 4 - len(start), os.SEEK_CUR)
-    return None
+        return _read_stored_orientation(image)
 
 
 def write_image(
@@ -324,55 +318,3 @@ def write_image(
             raise OSError(str(error)) from error
         content = postprocess(buffer.getvalue()) if postprocess else buffer.getvalue()
         temporary.write_bytes(add_comment(content, format_name, signed_by) if signed_by else content)
-
-
-def is_hidden_name(name: str) -> bool:
-    """Return whether `name` starts with a dot, as macOS's `._*` files do, or is the directory of those in a ZIP."""
-    return name.startswith(".") or name == "__MACOSX"
-
-
-def iterate_image_files(
-    directory: PathLike,
-    suffixes: Collection[str] = IMAGE_SUFFIXES,
-    *,
-    on_skip: Callable[[Path], object] | None = None,
-) -> Iterator[Path]:
-    """Yield the files under `directory` that have one of `suffixes`, in sorted order.
-
-    Hidden names and subdirectories that hold `IGNORE_FILE_NAME` are skipped. Links to directories are followed,
-    unless they form a cycle. An unreadable subdirectory is yielded itself, so that reading it fails. `on_skip`
-    receives each file that is not yielded and each subdirectory that is not entered.
-    """
-    return _walk_directory(Path(directory), suffixes, on_skip, frozenset())
-
-
-def _walk_directory(
-    directory: Path, suffixes: Collection[str], on_skip: Callable[[Path], object] | None, ancestors: frozenset[Path]
-) -> Iterator[Path]:
-    try:
-        with os.scandir(directory) as entries:
-            # Only names are kept, with a separator after a directory's: there may be a million.
-            names = [entry.name + "/" * entry.is_dir() for entry in entries]
-    except OSError as error:
-        if not ancestors:
-            raise ImageError(f"cannot list the directory {directory}: {error.strerror}") from error
-        yield directory
-        return
-    if ancestors and (IGNORE_FILE_NAME in names or directory.resolve() in ancestors):
-        if on_skip:
-            on_skip(directory)
-        return
-    names.sort(key=lambda name: name.removesuffix("/"))
-    for name in names:
-        is_visible = not is_hidden_name(name.removesuffix("/"))
-        if is_visible and name.endswith("/"):
-            yield from _walk_directory(directory / name, suffixes, on_skip, ancestors | {directory.resolve()})
-        elif is_visible and name[name.rfind(".") :].lower() in suffixes:
-            yield directory / name
-        elif on_skip:
-            on_skip(directory / name)
-
-
-def list_image_files(directory: PathLike) -> list[Path]:
-    """Return the result of `iterate_image_files` as a list."""
-    return list(iterate_image_files(directory))

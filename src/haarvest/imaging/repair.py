@@ -1,4 +1,4 @@
-"""Encoded images whose pixels are complete, but that Pillow refuses: damaged metadata, or no JPEG end marker.
+"""Encoded images whose pixels are complete, but that Pillow rejects: damaged metadata, or no JPEG end marker.
 
 Pillow's `LOAD_TRUNCATED_IMAGES` is no substitute: it is global, and it also accepts missing pixels.
 """
@@ -12,7 +12,7 @@ from collections.abc import Callable
 from PIL import Image
 
 _PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
-_PNG_HEADER_SIZE = 33  # The signature and the IHDR chunk.
+PNG_HEADER_SIZE = 33  # The signature and the IHDR chunk.
 _PNG_PIXEL_CHUNKS = (b"PLTE", b"IDAT", b"IEND", b"acTL", b"fcTL", b"fdAT")
 _JPEG_START, _JPEG_END = b"\xff\xd8", b"\xff\xd9"
 _JPEG_SEGMENT_PATTERN = re.compile(rb"\xff+([^\xda\xff])(..)", re.DOTALL)  # Any segment before the first scan.
@@ -41,7 +41,7 @@ def is_repairable(header: bytes) -> bool:
 
 
 def repair_image(content: bytes) -> bytes:
-    """Return a PNG, JPEG, TIFF or AVIF file without the metadata that Pillow refuses, and any other unchanged."""
+    """Return a PNG, JPEG, TIFF or AVIF file without the metadata that Pillow rejects, and any other unchanged."""
     repair = _select_repair(content[:12])
     return repair(content) if repair else content
 
@@ -75,7 +75,7 @@ def _can_open(content: bytes) -> bool:
 
 
 def _remove_damaged_chunks(content: bytes) -> bytes:
-    header, start = content[:_PNG_HEADER_SIZE], _PNG_HEADER_SIZE
+    header, start = content[:PNG_HEADER_SIZE], PNG_HEADER_SIZE
     chunks = [header]
     while start < len(content):
         chunk = content[start : start + 12 + int.from_bytes(content[start : start + 4])]
@@ -97,8 +97,8 @@ def _repair_jpeg(content: bytes) -> bytes:
         start = stop
     frame_header, scans = b"".join(tables), content[start:]
     minimal_tail = frame_header + scans[:_JPEG_SCAN_HEADER_SIZE]
-    kept = [segment for segment in metadata if _can_open(_JPEG_START + segment + minimal_tail)]
-    repaired = b"".join([_JPEG_START, *kept, frame_header, scans])
+    readable = [segment for segment in metadata if _can_open(_JPEG_START + segment + minimal_tail)]
+    repaired = b"".join([_JPEG_START, *readable, frame_header, scans])
     if _JPEG_END not in scans and _can_open(repaired) and _has_complete_scans(repaired, scans):
         return repaired + b"\0" + _JPEG_END
     return repaired

@@ -12,10 +12,11 @@ from typing import Any, NamedTuple, Self
 
 from PIL import Image
 
-HEIF_SUFFIXES = (".heic", ".heif", ".hif")
+from haarvest.imaging.files import HEIF_SUFFIXES
+from haarvest.imaging.repair import PNG_HEADER_SIZE
+
 _HEADER_SIZE = 2**20
 _PNG_CHUNK_SIZES = {b"cICP": 4, b"gAMA": 4, b"cHRM": 32, b"sRGB": 1, b"mDCV": 24, b"cLLI": 8}
-_PNG_HEADER_END = 33  # The signature and the IHDR chunk.
 _NCLX_PATTERN = re.compile(rb"(?<=\0\0\0\x13colrnclx)....", re.DOTALL)  # The primaries and the transfer function.
 _UNSPECIFIED = (2, 2)
 _YUV_MATRICES = (1, 5, 6, 9)  # BT.709, both codes of BT.601, and BT.2020
@@ -26,7 +27,7 @@ def _read_png_chunks(path: Path) -> dict[bytes, bytes]:
     """Return the color chunks, which precede the pixels."""
     chunks = {}
     with path.open("rb") as file:
-        file.seek(_PNG_HEADER_END)
+        file.seek(PNG_HEADER_SIZE)
         while len(header := file.read(8)) == 8 and header[4:] != b"IDAT":
             size, name = struct.unpack(">I4s", header)
             end = file.tell() + size + 4
@@ -92,7 +93,7 @@ class ColorTags(NamedTuple):
             struct.pack(f">I4s{len(value)}sI", len(value), name, value, zlib.crc32(name + value))
             for name, value in self.png_chunks.items()
         )
-        return content[:_PNG_HEADER_END] + chunks + content[_PNG_HEADER_END:]
+        return content[:PNG_HEADER_SIZE] + chunks + content[PNG_HEADER_SIZE:]
 
     def _replace_nclx_codes(self, content: bytes) -> bytes:
         return _NCLX_PATTERN.sub(lambda _: struct.pack(">HH", *self.cicp), content)

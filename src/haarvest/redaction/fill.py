@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from haarvest.tracking.appearance import Pose
+from haarvest.geometry.rotated import RotatedBox
 
 _MAX_HIDDEN_ALPHA = 3  # Such a pixel changes its background by about 1%.
 
@@ -26,15 +26,11 @@ class Fill(NamedTuple):
     color: tuple[int, ...]
     margin: float
 
-    def cover_boxes(self, pixels: NDArray[Any], poses: Iterable[Pose]) -> None:
-        """Make the upright box around each of `poses` opaque, in gray, RGB or RGBA `pixels` of any integer type."""
+    def cover_boxes(self, pixels: NDArray[Any], boxes: Iterable[RotatedBox]) -> None:
+        """Make the upright box around each of `boxes` opaque, in gray, RGB or RGBA `pixels` of any integer type."""
         color = np.array((*self.color, 255)) * (np.iinfo(pixels.dtype).max // 255)
-        for pose in poses:
-            cosine, sine = abs(math.cos(math.radians(pose.angle))), abs(math.sin(math.radians(pose.angle)))
-            border = 2 * self.margin * max(pose.width, pose.height)
-            width, height = pose.width * cosine + pose.height * sine, pose.width * sine + pose.height * cosine
-            left, top, right, bottom = (
-                max(edge, 0) for edge in Pose(pose.x, pose.y, width + border, height + border).xyxy
-            )
+        for box in boxes:
+            padded = box.compute_enclosing_box(self.margin * max(box.width, box.height))
+            left, top, right, bottom = (max(edge, 0) for edge in padded.xyxy)
             region = pixels[int(top) : math.ceil(bottom), int(left) : math.ceil(right)]
             region[...] = color[:3].mean() if pixels.ndim == 2 else color[: pixels.shape[2]]

@@ -1,4 +1,4 @@
-"""The pictures that an image file displays: its pages or animation frames, without previews and alternatives."""
+"""The images that an image file displays: its pages or animation frames, without previews, masks and fallback images."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -10,13 +10,11 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageSequence
 
 from haarvest.errors import ImageError
-from haarvest.imaging.files import convert_to_array, open_image, read_exif
+from haarvest.imaging.files import convert_to_array, is_preview_or_mask, open_image, read_exif
 from haarvest.redaction.color_tags import ColorTags
 from haarvest.redaction.fill import erase_hidden_pixels
 
 _DATE_TAGS = (ExifTags.Base.DateTimeOriginal, ExifTags.Base.DateTimeDigitized, ExifTags.Base.OffsetTimeOriginal)
-_REDUCED_OR_MASK_BITS = 0b101  # of a TIFF page's NewSubfileType
-_REDUCED_SUBFILE_TYPE = 2  # The same in the older tag.
 _MAX_PREVIEW_SCALE = 0.9
 _MAX_ASPECT_ERROR = 0.05
 _MIN_PREVIEW_CORRELATION = 0.95
@@ -54,16 +52,6 @@ def read_header(path: Path) -> ImageHeader:
         return ImageHeader(is_animation, play_count, ColorTags.read(image, path))
 
 
-def _is_alternative(frame: Image.Image) -> bool:
-    """Return whether the file marks `frame` as a preview, a mask, or the substitute for its animation."""
-    tags = getattr(frame, "tag_v2", {})
-    return bool(
-        tags.get(ExifTags.Base.NewSubfileType, 0) & _REDUCED_OR_MASK_BITS
-        or tags.get(ExifTags.Base.SubfileType) == _REDUCED_SUBFILE_TYPE
-        or (frame.tell() == 0 and frame.info.get("default_image"))
-    )
-
-
 def _select_dates(frame: Image.Image) -> bytes:
     with contextlib.suppress(Exception):  # Pillow raises many types for malformed EXIF data.
         tags = read_exif(frame).get_ifd(ExifTags.IFD.Exif)
@@ -75,12 +63,13 @@ def _select_dates(frame: Image.Image) -> bytes:
 
 
 def read_pages(path: Path) -> Iterator[Page]:
-    """Yield the pages or frames of the image file `path`, at least one, except those marked as alternatives."""
+    """Yield the pages or frames of the image file `path`, at least one, except those marked as previews, masks or fallbacks."""
     with open_image(path) as image:
         page_count = 0
         # The other images of a JPEG or a HEIF file are previews, depth maps or bursts.
         for frame in [image] if image.format in ("MPO", "HEIF") else ImageSequence.Iterator(image):
-            if not _is_alternative(frame):
+            is_fallback = frame.tell() == 0 and frame.info.get("default_image")  # An APNG's still image.
+            if not (is_fallback or is_preview_or_mask(frame)):
                 pixels = erase_hidden_pixels(convert_to_array(frame))
                 # A profile holds only while the color model does: CMYK and gray with alpha become RGB.
                 keeps_profile = pixels.ndim == 2 or frame.mode in ("RGB", "RGBA", "P")

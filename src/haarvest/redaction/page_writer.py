@@ -8,11 +8,9 @@ import numpy as np
 from PIL import Image
 
 from haarvest.imaging.files import write_image
-from haarvest.redaction.color_tags import HEIF_SUFFIXES
 from haarvest.redaction.page_reader import ImageHeader, Page
 
 MULTI_FRAME_SUFFIXES = (".avif", ".gif", ".png", ".tif", ".tiff", ".webp")
-_ALPHA_SUFFIXES = (*MULTI_FRAME_SUFFIXES, *HEIF_SUFFIXES, ".jp2", ".tga")
 _GIF_TRANSPARENT_INDEX = 255
 _GIF_RESTORE_BACKGROUND = 2  # A disposal method.
 
@@ -30,8 +28,6 @@ def _convert_page(page: Page, suffix: str, has_alpha: bool) -> Image.Image:
     image = Image.fromarray(page.pixels)
     if has_alpha and suffix == ".gif":
         image = _convert_to_palette(image.convert("RGBA"))
-    elif has_alpha and suffix not in _ALPHA_SUFFIXES:  # Dropping alpha would reveal faint pixels.
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "black"), image).convert("RGB")
     image.encoderinfo = {"icc_profile": page.icc_profile}  # Each page of a TIFF has its own.
     return image
 

@@ -13,7 +13,7 @@ from haarvest.detections import Detections
 from haarvest.skin.colors import compute_cells, convert_to_ycrcb, estimate_density
 
 TABLE_SHAPE = (16, 128, 128)
-# The share of skin that the returned probabilities assume; `compute_spatial_prior` departs from it locally.
+# The fraction of skin that the returned probabilities assume; `compute_spatial_prior` departs from it locally.
 BASE_PRIOR = 0.25
 _SAMPLE_COUNT = 60_000
 _BANDWIDTHS = (12.0, 2.0, 2.0)
@@ -74,7 +74,7 @@ def fit_face_colors(
 
     Args:
         initial: The unadapted model's probabilities for `rgb`, on the grid of `get_sampling_step`. They keep a
-            share of the skin density for people whose faces were not detected.
+            fraction of the skin density for people whose faces were not detected.
     """
     step = get_sampling_step(rgb.shape)
     sampled = rgb[::step, ::step]

@@ -23,7 +23,7 @@ type Faces = Detections | Detection | ArrayLike
 # (Cr, Cb) of the skin pixels in the UCI Skin Segmentation data set (Bhatt and Dhall, CC BY 4.0).
 DEFAULT_MEAN = (159.4, 101.93)
 DEFAULT_COVARIANCE = ((36.41, -40.74), (-40.74, 80.55))
-_COVERAGE = 0.99  # The share of skin inside a fitted range, or inside a Gaussian's boundary.
+_COVERAGE = 0.99  # The fraction of skin inside a fitted range, or inside a Gaussian's boundary.
 _HISTOGRAM_SHAPE = (8, 128, 128)
 _HISTOGRAM_BANDWIDTHS = (32.0, 3.0, 3.0)
 _MAX_PIXELS_PER_IMAGE = 250_000

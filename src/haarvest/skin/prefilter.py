@@ -1,4 +1,4 @@
-"""The skin pre-filter: a mask of the places where a face's center can be, for `Detector.detect(mask=...)`."""
+"""The skin pre-filter: a mask of the positions where a face's center can be, for `Detector.detect(mask=...)`."""
 
 import functools
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from haarvest.errors import ParameterError
 from haarvest.jit import inline, kernel
 
-_MIN_HOLE_SHARE = 0.002  # of the region's area; smaller holes are noise
+_MIN_HOLE_FRACTION = 0.002  # of the region's area; smaller holes are noise
 _MIN_ELLIPSE_OVERLAP = 0.7
 _MAX_ELONGATION = 2.5
 
@@ -123,7 +123,7 @@ def find_regions(mask: NDArray[np.bool_], *, min_area: int = 100) -> list[SkinRe
     areas = np.bincount(roots, lengths, len(roots)).astype(np.intp)
     owners = np.where((roots % 2 == 0) & (roots > 0), roots[roots - 1], roots)
     selected = 2 * np.flatnonzero(areas[1::2] >= max(min_area, 1)) + 1
-    holes = 2 * np.flatnonzero(areas[2::2] >= _MIN_HOLE_SHARE * areas[owners[2::2]]) + 2
+    holes = 2 * np.flatnonzero(areas[2::2] >= _MIN_HOLE_FRACTION * areas[owners[2::2]]) + 2
     hole_counts = np.bincount(owners[holes], minlength=len(roots))
     runs = np.flatnonzero((owners > 0) & (areas[owners] >= min_area))
     runs = runs[np.argsort(owners[runs], kind="stable")]

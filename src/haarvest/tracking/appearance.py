@@ -1,48 +1,15 @@
 """The interface of appearance models, which follow an object between detections."""
 
 import functools
-from typing import NamedTuple, Protocol, Self
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from haarvest.errors import ImageError
+from haarvest.geometry.rotated import RotatedBox
 from haarvest.imaging.files import convert_to_rgb
 from haarvest.imaging.grayscale import convert_to_gray
-
-
-class Pose(NamedTuple):
-    """A box by its center and size, rotated by `angle` degrees clockwise."""
-
-    x: float
-    y: float
-    width: float
-    height: float
-    angle: float = 0.0
-
-    @classmethod
-    def from_xyxy(cls, xyxy: list[float], angle: float | None = None) -> Self:
-        """Return the pose of the box (x0, y0, x1, y1)."""
-        left, top, right, bottom = xyxy
-        return cls((left + right) / 2, (top + bottom) / 2, right - left, bottom - top, angle or 0.0)
-
-    @property
-    def xyxy(self) -> tuple[float, float, float, float]:
-        """The unrotated box."""
-        return self.x - self.width / 2, self.y - self.height / 2, self.x + self.width / 2, self.y + self.height / 2
-
-    def transform(self, x_shift: float = 0.0, y_shift: float = 0.0, scale: float = 1.0) -> Self:
-        """Return the pose shifted, and scaled about its center."""
-        return type(self)(self.x + x_shift, self.y + y_shift, self.width * scale, self.height * scale, self.angle)
-
-
-def measure_overlap(first: Pose, second: Pose) -> float:
-    """Return the share of the smaller box that the other covers, ignoring angles."""
-    width = (first.width + second.width) / 2 - abs(first.x - second.x)
-    height = (first.height + second.height) / 2 - abs(first.y - second.y)
-    if width <= 0 or height <= 0:
-        return 0.0
-    return min(width / min(first.width, second.width), 1) * min(height / min(first.height, second.height), 1)
 
 
 class Pixels(Protocol):
@@ -78,7 +45,7 @@ class Match(NamedTuple):
         part_similarity: Of the part that agrees best; it stays high under partial occlusion.
     """
 
-    pose: Pose
+    box: RotatedBox
     similarity: float
     part_similarity: float
 
@@ -88,12 +55,12 @@ class AppearanceModel(Protocol):
 
     min_similarity: float
 
-    def __init__(self, pixels: Pixels, pose: Pose) -> None: ...
+    def __init__(self, pixels: Pixels, box: RotatedBox) -> None: ...
 
-    def locate(self, pixels: Pixels, pose: Pose, *, is_scale_known: bool) -> Match:
-        """Return the best match near `pose`. Unless `is_scale_known`, also estimate a change of size."""
+    def locate(self, pixels: Pixels, box: RotatedBox, *, is_scale_known: bool) -> Match:
+        """Return the best match near `box`. Unless `is_scale_known`, also estimate a change of size."""
         ...
 
-    def learn(self, pixels: Pixels, pose: Pose, rate: float) -> None:
-        """Move the model toward the object at `pose` by the fraction `rate`."""
+    def learn(self, pixels: Pixels, box: RotatedBox, rate: float) -> None:
+        """Move the model toward the object at `box` by the fraction `rate`."""
         ...

@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from haarvest.geometry.rotated import RotatedBox
 from haarvest.jit import inline, kernel
 from haarvest.jit.simd import sum_lanes
-from haarvest.tracking.appearance import Match, Pixels, Pose
+from haarvest.tracking.appearance import Match, Pixels
 from haarvest.tracking.gradient_features import (
     CHANNEL_COUNT,
     GRID_SIZE,
@@ -87,11 +88,11 @@ def _update_filter(
     rate: float,
 ) -> None:
     """Average in `spectrum`, whose object lies `offset` cells from the center: a shift is a change of phase."""
-    x_turn, y_turn = 2 * math.pi * offset[0] / GRID_SIZE, 2 * math.pi * offset[1] / GRID_SIZE
-    y_step = complex(math.cos(y_turn), math.sin(y_turn))
+    x_angle, y_angle = 2 * math.pi * offset[0] / GRID_SIZE, 2 * math.pi * offset[1] / GRID_SIZE
+    y_step = complex(math.cos(y_angle), math.sin(y_angle))
     for column in range(GRID_SIZE):
-        turn = x_turn * (column if column < GRID_SIZE // 2 else column - GRID_SIZE)
-        phase = complex(rate * math.cos(turn), rate * math.sin(turn))
+        angle = x_angle * (column if column < GRID_SIZE // 2 else column - GRID_SIZE)
+        phase = complex(rate * math.cos(angle), rate * math.sin(angle))
         for row in range(_ROW_COUNT):
             real, imaginary = 2 * row * GRID_SIZE + column, (2 * row + 1) * GRID_SIZE + column
             a, b = load_cell(spectrum, real), load_cell(spectrum, imaginary)
@@ -123,24 +124,24 @@ def _find_peak(response: NDArray[np.float32]) -> tuple[float, float]:
 
 
 class CorrelationFilter:
-    """Follows an object by the orientations of its luma gradients; a template of them judges each match."""
+    """Follows an object by the orientations of its luma gradients; a template of them scores each match."""
 
     min_similarity = 0.45
 
-    def __init__(self, pixels: Pixels, pose: Pose) -> None:
+    def __init__(self, pixels: Pixels, box: RotatedBox) -> None:
         self._numerator = np.zeros((_ROW_COUNT, 2 * GRID_SIZE, CHANNEL_COUNT), np.float32)
         self._denominator = np.zeros((_ROW_COUNT, GRID_SIZE), np.float32)
         self._template = np.zeros((OBJECT_SIZE, OBJECT_SIZE, CHANNEL_COUNT), np.float32)
         self._trial_scale = _SCALE_STEP
         self._last_sample: tuple[weakref.ref[Pixels], Patch, NDArray[np.float32]] | None = None
-        self.learn(pixels, pose, 1.0)
+        self.learn(pixels, box, 1.0)
 
-    def locate(self, pixels: Pixels, pose: Pose, *, is_scale_known: bool) -> Match:
-        """Return the best match within about two thirds of the box's size from `pose`."""
-        match, patch, spectrum = self._correlate(pixels, pose)
+    def locate(self, pixels: Pixels, box: RotatedBox, *, is_scale_known: bool) -> Match:
+        """Return the best match within about two thirds of the box's size from `box`."""
+        match, patch, spectrum = self._correlate(pixels, box)
         if not is_scale_known:
             # One other scale per frame: the same direction again after a success, else the opposite one.
-            scaled = self._correlate(pixels, match.pose.transform(scale=self._trial_scale))
+            scaled = self._correlate(pixels, match.box.transform(scale=self._trial_scale))
             if scaled[0].part_similarity > match.part_similarity + 0.002:
                 match, patch, spectrum = scaled
             else:
@@ -148,32 +149,32 @@ class CorrelationFilter:
         self._last_sample = weakref.ref(pixels), patch, spectrum
         return match
 
-    def _correlate(self, pixels: Pixels, pose: Pose) -> tuple[Match, Patch, NDArray[np.float32]]:
-        patch = sample_patch(pixels.gray, pose)
+    def _correlate(self, pixels: Pixels, box: RotatedBox) -> tuple[Match, Patch, NDArray[np.float32]]:
+        patch = sample_patch(pixels.gray, box)
         spectrum = compute_spectrum(patch.features)
         product = _apply_filter(self._numerator, self._denominator, spectrum)
         x_offset, y_offset = _find_peak(_Y_INVERSE @ (product @ _X_INVERSE).reshape(-1, GRID_SIZE))
         x, y = patch.x + x_offset * patch.cell_width, patch.y + y_offset * patch.cell_height
         similarities = match_template(self._template, patch.features, x_offset, y_offset, 0.0)
-        return Match(Pose(x, y, *pose[2:]), *similarities), patch, spectrum
+        return Match(RotatedBox(x, y, *box[2:]), *similarities), patch, spectrum
 
-    def learn(self, pixels: Pixels, pose: Pose, rate: float) -> None:
-        """Move the filter and the template toward the object at `pose` by the fraction `rate`."""
+    def learn(self, pixels: Pixels, box: RotatedBox, rate: float) -> None:
+        """Move the filter and the template toward the object at `box` by the fraction `rate`."""
         sample, self._last_sample = self._last_sample, None
-        if sample is not None and sample[0]() is pixels and _is_reusable(sample[1], pose):
+        if sample is not None and sample[0]() is pixels and _is_reusable(sample[1], box):
             _, patch, spectrum = sample
         else:
-            patch = sample_patch(pixels.gray, pose)
+            patch = sample_patch(pixels.gray, box)
             spectrum = compute_spectrum(patch.features)
-        offset = _compute_offset(patch, pose)
+        offset = _compute_offset(patch, box)
         _update_filter(self._numerator, self._denominator, spectrum, offset, rate)
         match_template(self._template, patch.features, *offset, rate)
 
 
-def _compute_offset(patch: Patch, pose: Pose) -> tuple[float, float]:
-    return (pose.x - patch.x) / patch.cell_width, (pose.y - patch.y) / patch.cell_height
+def _compute_offset(patch: Patch, box: RotatedBox) -> tuple[float, float]:
+    return (box.x - patch.x) / patch.cell_width, (box.y - patch.y) / patch.cell_height
 
 
-def _is_reusable(patch: Patch, pose: Pose) -> bool:
-    has_same_scale = abs(pose.height / (OBJECT_SIZE * patch.cell_height) - 1) < 0.05
-    return has_same_scale and math.hypot(*_compute_offset(patch, pose)) <= _MAX_REUSED_OFFSET
+def _is_reusable(patch: Patch, box: RotatedBox) -> bool:
+    has_same_scale = abs(box.height / (OBJECT_SIZE * patch.cell_height) - 1) < 0.05
+    return has_same_scale and math.hypot(*_compute_offset(patch, box)) <= _MAX_REUSED_OFFSET

@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from haarvest.geometry.rotated import RotatedBox
 from haarvest.imaging.patches import sample_region
 from haarvest.jit import inline, kernel
 from haarvest.jit.simd import Vector, load_lanes, maximum, store_vector, sum_lanes
-from haarvest.tracking.appearance import Pose
 
 GRID_SIZE = 24
 OBJECT_SIZE = 12
@@ -79,10 +79,10 @@ def _compute_features(patch: NDArray[np.uint8], features: NDArray[np.float32]) -
             store_cell(features, row * GRID_SIZE + column, cell / (sum_lanes(cell) + floor))
 
 
-def sample_patch(gray: NDArray[np.uint8], pose: Pose) -> Patch:
-    """Return the features around `pose`, ignoring its angle."""
-    steps = pose.width / (2 * OBJECT_SIZE), pose.height / (2 * OBJECT_SIZE)
-    sample = sample_region(gray, (pose.x, pose.y), steps, (_PATCH_SIZE, _PATCH_SIZE))
+def sample_patch(gray: NDArray[np.uint8], box: RotatedBox) -> Patch:
+    """Return the features around `box`, ignoring its angle."""
+    steps = box.width / (2 * OBJECT_SIZE), box.height / (2 * OBJECT_SIZE)
+    sample = sample_region(gray, (box.x, box.y), steps, (_PATCH_SIZE, _PATCH_SIZE))
     features = np.empty((GRID_SIZE, GRID_SIZE, CHANNEL_COUNT), np.float32)
     _compute_features(sample.pixels, features)
     return Patch(features, sample.x, sample.y, 2 * sample.x_step, 2 * sample.y_step)

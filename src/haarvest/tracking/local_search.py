@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from haarvest.cascade.verifier import Verifier
 from haarvest.detection.detector import Detector
+from haarvest.geometry.rotated import RotatedBox
 from haarvest.imaging.patches import Sample, sample_region
-from haarvest.tracking.appearance import Pose
 from haarvest.tracking.search import (
     RELAXED_ODDS,
     compute_logit,
@@ -21,9 +21,8 @@ from haarvest.tracking.search import (
     create_proposer,
     relax_thresholds,
 )
-from haarvest.tracking.track import CONFIRMING_EVIDENCE, STRONG_EVIDENCE, Observation, Track
+from haarvest.tracking.track import CONFIRMING_TRACK_SCORE, STRONG_TRACK_SCORE, Observation, Track
 lazy from haarvest.detection.verifier.passes import KEYPOINTS, run_pass
-lazy from haarvest.geometry.rotated import wrap_angles
 lazy from haarvest.imaging.crops import prepare_pixels
 lazy from haarvest.imaging.warp import create_crop_matrices, warp_crops
 
@@ -39,13 +38,13 @@ class _SearchRange(NamedTuple):
 
 _NARROW = _SearchRange(size_ratio=1.22, margin=0.3)
 _WIDE = _SearchRange(size_ratio=1.44, margin=1.0)
-_MAX_IGNORED_ANGLE = 15.0
+_MAX_IGNORED_ANGLE = math.radians(15)
 _MAX_WIDE_PROPOSALS = 2
-_MIN_LIKELY_CONFIDENCE = 0.9
-# Evidence is a logit's excess over the threshold's, plus the evidence at the threshold.
-_THRESHOLD_EVIDENCE = 1.0
+_MIN_UNSCANNED_CONFIDENCE = 0.9
+# A detection's track score is its logit minus the threshold's logit, plus `_THRESHOLD_TRACK_SCORE`.
+_THRESHOLD_TRACK_SCORE = 1.0
 _FULL_DETECTION_BONUS = 2.0  # The detector itself has run the whole cascade and two passes of the network.
-_EVIDENCE_RANGE = (-0.2, CONFIRMING_EVIDENCE)
+_TRACK_SCORE_RANGE = (-0.2, CONFIRMING_TRACK_SCORE)
 
 
 class LocalSearch(Protocol):
@@ -60,7 +59,7 @@ class LocalSearch(Protocol):
         ...
 
     def adopt_detection(self, gray: Gray, detection: Observation) -> Observation:
-        """Return a result of the detector itself, with its evidence and the box that this search gives it."""
+        """Return a result of the detector itself, with its track score and the box that this search gives it."""
         ...
 
 
@@ -90,28 +89,28 @@ class _PatchScan:
             extent = scale * (1 + 2 * margin)
             self._plans.append((limited, scale, (round(width * extent), round(height * extent))))
 
-    def scan(self, gray: Gray, pose: Pose) -> list[Observation]:
-        scale = math.sqrt(pose.width * pose.height / self._model_area)
+    def scan(self, gray: Gray, box: RotatedBox) -> list[Observation]:
+        scale = math.sqrt(box.width * box.height / self._model_area)
         detector, patch_scale, size = self._plans[0 if scale < 2 else -1]
-        step, center = scale / patch_scale, (pose.x, pose.y)
-        angle = pose.angle if abs(pose.angle) >= _MAX_IGNORED_ANGLE else 0.0
+        step, center = scale / patch_scale, (box.x, box.y)
+        angle = box.angle if abs(box.angle) >= _MAX_IGNORED_ANGLE else 0.0
         if angle:
-            pixels = warp_crops(gray, create_crop_matrices(center, step, angle, size), size)[0]
+            pixels = warp_crops(gray, create_crop_matrices(center, step, math.degrees(angle), size), size)[0]
             sample = Sample(pixels, *center, step, step)
         else:
             sample = sample_region(gray, center, (step, step), size)
         found = convert_to_observations(detector.detect(sample.pixels))
         return [
-            Observation(_map_to_frame(item.pose, sample, angle), item.confidence, STRONG_EVIDENCE) for item in found
+            Observation(_map_to_frame(item.box, sample, angle), item.confidence, STRONG_TRACK_SCORE) for item in found
         ]
 
 
-def _map_to_frame(pose: Pose, sample: Sample, angle: float) -> Pose:
+def _map_to_frame(box: RotatedBox, sample: Sample, angle: float) -> RotatedBox:
     height, width = sample.pixels.shape
-    offset = complex((pose.x - width / 2) * sample.x_step, (pose.y - height / 2) * sample.y_step)
-    offset *= complex(math.cos(math.radians(angle)), math.sin(math.radians(angle)))
-    return Pose(
-        sample.x + offset.real, sample.y + offset.imag, pose.width * sample.x_step, pose.height * sample.y_step, angle
+    offset = complex((box.x - width / 2) * sample.x_step, (box.y - height / 2) * sample.y_step)
+    offset *= complex(math.cos(angle), math.sin(angle))
+    return RotatedBox(
+        sample.x + offset.real, sample.y + offset.imag, box.width * sample.x_step, box.height * sample.y_step, angle
     )
 
 
@@ -131,11 +130,11 @@ class ScanSearch:
         return self._strict.scan(gray, track.estimate)
 
     def confirm_proposal(self, gray: Gray, proposal: Observation) -> list[Observation]:
-        return self._strict.scan(gray, proposal.pose)[:1]
+        return self._strict.scan(gray, proposal.box)[:1]
 
     def adopt_detection(self, gray: Gray, detection: Observation) -> Observation:
-        pose = [*self._relaxed.scan(gray, detection.pose), detection][0].pose
-        return Observation(pose, detection.confidence, CONFIRMING_EVIDENCE)
+        box = [*self._relaxed.scan(gray, detection.box), detection][0].box
+        return Observation(box, detection.confidence, CONFIRMING_TRACK_SCORE)
 
 
 class VerifierSearch:
@@ -148,39 +147,40 @@ class VerifierSearch:
         self._narrow = _PatchScan(proposer, *_NARROW)
         self._wide = _PatchScan(proposer, *_WIDE)
 
-    def _verify(self, gray: Gray, pose: Pose, cascade_logit: float = 0.0) -> list[Observation]:
-        boxes = np.array([[*pose[:4], math.radians(pose.angle)]], np.float32)
+    def _verify(self, gray: Gray, box: RotatedBox, cascade_logit: float = 0.0) -> list[Observation]:
+        boxes = np.array([box], np.float32)
         (row,) = run_pass(self._verifier, prepare_pixels(gray), boxes, thread_count=1)
         x, y, width, height, radians, logit = row[: KEYPOINTS.start].tolist()
         network_weight, cascade_weight, intercept = self._verifier.calibration
         logit = network_weight * logit + cascade_weight * cascade_logit + intercept
         if logit < self._threshold + math.log(RELAXED_ODDS) or min(width, height) < 1:
             return []
-        found = Pose(x, y, width, height, wrap_angles(math.degrees(radians)))
-        return [Observation(found, 1 / (1 + math.exp(-logit)), self._weigh_logit(logit), logit < self._threshold)]
+        found = RotatedBox(x, y, width, height, math.remainder(radians, math.tau))
+        return [
+            Observation(found, 1 / (1 + math.exp(-logit)), self._compute_track_score(logit), logit < self._threshold)
+        ]
 
-    def _weigh_logit(self, logit: float) -> float:
-        return min(max(logit - self._threshold + _THRESHOLD_EVIDENCE, _EVIDENCE_RANGE[0]), _EVIDENCE_RANGE[1])
+    def _compute_track_score(self, logit: float) -> float:
+        return min(max(logit - self._threshold + _THRESHOLD_TRACK_SCORE, _TRACK_SCORE_RANGE[0]), _TRACK_SCORE_RANGE[1])
 
     def search_track(self, gray: Gray, track: Track) -> list[Observation]:
-        # The network is trained on boxes that the cascade accepts, so alone it can only check a likely object that
-        # appearance has followed.
-        if track.match and (track.is_confirmed or track.confidence >= _MIN_LIKELY_CONFIDENCE):
+        # The network is trained on boxes that the cascade accepts, so it runs without a scan only on a confirmed or
+        # high-confidence track that has an appearance match.
+        if track.match and (track.is_confirmed or track.confidence >= _MIN_UNSCANNED_CONFIDENCE):
             return self._verify(gray, track.estimate)
         if track.match:
             proposals = self._narrow.scan(gray, track.estimate)[:1]
-            return [
-                item for best in proposals for item in self._verify(gray, best.pose, compute_logit(best.confidence))
-            ]
+            return [item for best in proposals for item in self._verify(gray, best.box, compute_logit(best.confidence))]
         proposals = self._wide.scan(gray, track.estimate)[:_MAX_WIDE_PROPOSALS] if track.needs_wide_search else []
         return [item for proposal in proposals for item in self.confirm_proposal(gray, proposal)]
 
     def confirm_proposal(self, gray: Gray, proposal: Observation) -> list[Observation]:
-        # The proposal may hold only some of the object's windows, and the next frames check it again: be lenient.
-        found = self._verify(gray, proposal.pose, compute_logit(proposal.confidence))
+        # The proposal may hold only some of the object's windows, and the next frames check it again, so a logit
+        # above the relaxed threshold may start a track.
+        found = self._verify(gray, proposal.box, compute_logit(proposal.confidence))
         return [item._replace(is_weak=False) for item in found]
 
     def adopt_detection(self, gray: Gray, detection: Observation) -> Observation:
-        pose = [*self._verify(gray, detection.pose), detection][0].pose
-        evidence = self._weigh_logit(compute_logit(detection.confidence) + _FULL_DETECTION_BONUS)
-        return Observation(pose, detection.confidence, evidence)
+        box = [*self._verify(gray, detection.box), detection][0].box
+        track_score = self._compute_track_score(compute_logit(detection.confidence) + _FULL_DETECTION_BONUS)
+        return Observation(box, detection.confidence, track_score)

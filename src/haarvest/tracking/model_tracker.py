@@ -7,35 +7,36 @@ import numpy as np
 from numpy.typing import NDArray
 
 from haarvest.detection.detector import Detector
-from haarvest.tracking.appearance import AppearanceModel, ArrayPixels, Pixels, Pose, measure_overlap
+from haarvest.geometry.rotated import RotatedBox, measure_overlap
+from haarvest.tracking.appearance import AppearanceModel, ArrayPixels, Pixels
 from haarvest.tracking.correlation import CorrelationFilter
 from haarvest.tracking.cuts import Transition
-from haarvest.tracking.drift import History
+from haarvest.tracking.drift import DriftDetector
 from haarvest.tracking.local_search import create_local_search
 from haarvest.tracking.search import SpreadScan, convert_to_observations
-from haarvest.tracking.track import STRONG_EVIDENCE, Observation, Track
+from haarvest.tracking.track import STRONG_TRACK_SCORE, Observation, Track
 from haarvest.video.frame import Frame
 lazy from haarvest.skin import prefilter
 
-# The share of the smaller box that another covers.
+# The fraction of the smaller box that another covers.
 _DUPLICATE_OVERLAP = 0.6
 _SAME_MATCH_OVERLAP = 0.75
 _CROWDED_OVERLAP = 0.2
 
 
-def _is_duplicate(pose: Pose, others: Iterable[Pose]) -> bool:
-    return any(measure_overlap(pose, other) > _DUPLICATE_OVERLAP for other in others)
+def _is_duplicate(box: RotatedBox, others: Iterable[RotatedBox]) -> bool:
+    return any(measure_overlap(box, other) > _DUPLICATE_OVERLAP for other in others)
 
 
 def _assign_observations(
     pixels: Pixels, tracks: list[Track], observations: list[Observation]
 ) -> dict[Track, Observation]:
-    """Pair tracks and observations, cheapest first. A confirmed track takes precedence over a tentative one."""
+    """Pair tracks and observations, by ascending cost. A confirmed track takes precedence over a tentative one."""
     pairs = [
         ((not track.is_confirmed, cost), track, item)
         for track in tracks
         for item in observations
-        if (cost := track.measure_cost(pixels, item.pose)) < math.inf
+        if (cost := track.measure_cost(pixels, item.box)) < math.inf
     ]
     assigned: dict[Track, Observation] = {}
     used: set[Observation] = set()
@@ -69,7 +70,7 @@ class ModelTracker:
         self._max_missed_frames = max_missed_frames
         self._has_skin_filter = skin_filter
         self._spread_scan = SpreadScan(detector, scan_period)
-        self._history = History()
+        self._drift_detector = DriftDetector()
 
     def update(
         self, pixels: Frame | ArrayPixels, transition: Transition, detections: list[Observation] | None = None
@@ -78,45 +79,44 @@ class ModelTracker:
         gray = pixels.gray
         if transition.is_resized:
             self.tracks = []
-        elif (
-            transition.is_cut
-        ):  # A flash or a fast pan looks like a cut too, so recognizable objects keep their tracks.
-            self.tracks = [track for track in self.tracks if track.is_recognized(pixels, track.pose)]
+        elif transition.is_cut:
+            # A flash or a fast pan is detected as a cut too, so recognized objects keep their tracks.
+            self.tracks = [track for track in self.tracks if track.is_recognized(pixels, track.box)]
         for track in self.tracks:
             track.predict(pixels, transition.interval)
-            if track.is_drifting and self._history.is_background(pixels, track):
+            if track.is_drifting and self._drift_detector.is_background(pixels, track):
                 track.abandon_drift()
         crowded = self._resolve_overlaps(pixels)
 
-        searched, taken = [], []  # `taken` holds the boxes of the objects that are already accounted for.
+        searched, claimed = [], []  # `claimed` holds the boxes of the objects that are already accounted for.
         for track in self.tracks:
             if track.can_skip_search and track not in crowded:
                 track.skip_search()
-                taken.append(track.pose)
+                claimed.append(track.box)
             else:
                 searched.append(track)
         found = [
-            item for track in searched if not track.is_dormant for item in self.local_search.search_track(gray, track)
+            item for track in searched if not track.is_lost for item in self.local_search.search_track(gray, track)
         ]
-        known = taken + [item.pose for item in found if item.evidence >= STRONG_EVIDENCE]
+        known = claimed + [item.box for item in found if item.track_score >= STRONG_TRACK_SCORE]
         found += self._scan_frame(pixels, transition, known, detections)
         observations = []
         for observation in sorted(found, key=lambda item: -item.confidence):
-            if not _is_duplicate(observation.pose, taken):
+            if not _is_duplicate(observation.box, claimed):
                 observations.append(observation)
-                taken.append(observation.pose)
+                claimed.append(observation.box)
 
         assigned = _assign_observations(pixels, searched, observations)
         for track in searched:
             track.correct(pixels, assigned.get(track), is_crowded=track in crowded)
         self.tracks = [track for track in self.tracks if not track.has_ended(gray.shape, self._max_missed_frames)]
         self._start_tracks(pixels, [item for item in observations if item not in assigned.values()])
-        self._history.record(pixels, self.tracks)
+        self._drift_detector.record_frame(pixels, self.tracks)
 
     def _resolve_overlaps(self, pixels: Pixels) -> set[Track]:
-        """Leave a match that two tracks share to one of them, and return the tracks that overlap another."""
+        """Discard the lower-scoring of two equal matches. Return the tracks that overlap another."""
         crowded: set[Track] = set()
-        active = sorted((track for track in self.tracks if not track.is_dormant), key=lambda track: track.estimate.x)
+        active = sorted((track for track in self.tracks if not track.is_lost), key=lambda track: track.estimate.x)
         max_width = max((track.estimate.width for track in active), default=0)
         for index, first in enumerate(active):
             for second in active[index + 1 :]:
@@ -133,7 +133,7 @@ class ModelTracker:
         self,
         pixels: Frame | ArrayPixels,
         transition: Transition,
-        known: list[Pose],
+        known: list[RotatedBox],
         detections: list[Observation] | None,
     ) -> list[Observation]:
         """Return the new objects in the next part of the frame, or in all of it after a cut and in a time-lapse."""
@@ -142,17 +142,17 @@ class ModelTracker:
             mask = _compute_skin_mask(pixels) if self._has_skin_filter else None
             if not (transition.is_cut or transition.is_time_lapse):
                 proposals = self._spread_scan.scan_next_part(gray, mask, known)
-                proposals = [item for item in proposals if not _is_duplicate(item.pose, known)]
+                proposals = [item for item in proposals if not _is_duplicate(item.box, known)]
                 return [item for proposal in proposals for item in search.confirm_proposal(gray, proposal)]
             detections = convert_to_observations(self.detector.detect(gray, mask=mask))
-        return [search.adopt_detection(gray, item) for item in detections if not _is_duplicate(item.pose, known)]
+        return [search.adopt_detection(gray, item) for item in detections if not _is_duplicate(item.box, known)]
 
     def _start_tracks(self, pixels: Pixels, observations: list[Observation]) -> None:
         for item in observations:
             seen = (
-                track.pose for track in self.tracks if track.missed_count == 0 or (track.match and track.is_established)
+                track.box for track in self.tracks if track.missed_count == 0 or (track.match and track.is_established)
             )
-            if not item.is_weak and not _is_duplicate(item.pose, seen):
+            if not item.is_weak and not _is_duplicate(item.box, seen):
                 self.tracks.append(Track(pixels, item, self._model))
 
 

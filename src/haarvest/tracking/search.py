@@ -10,15 +10,15 @@ from numpy.typing import NDArray
 from haarvest.detection.detector import Detector
 from haarvest.detections import Detections
 from haarvest.errors import ParameterError
-from haarvest.tracking.appearance import Pose
+from haarvest.geometry.rotated import RotatedBox
 from haarvest.tracking.track import Observation
 
 RELAXED_ODDS = 0.15
-"""Where there is other evidence of an object, the odds of `min_confidence` are multiplied by this."""
+"""The factor on the odds of `min_confidence` near a track or a proposal."""
 _UNVERIFIED_ODDS = 0.003
 _MAX_SCAN_PERIOD = 1000
 _MASK_STEP = 8
-_MASKED_SHARE = 0.6  # of each side of a known box
+_MASKED_FRACTION = 0.6  # of each side of a known box
 
 
 def check_scan_period(period: int) -> None:
@@ -51,7 +51,7 @@ def relax_thresholds(detector: Detector, odds: float = RELAXED_ODDS) -> Detector
 
 
 def create_proposer(detector: Detector) -> Detector:
-    """Return a cheaper and more permissive `detector`, whose results a local search must confirm."""
+    """Return a faster `detector` with lower thresholds, whose results a local search must confirm."""
     # With rotations the verifier must run: the cascade alone can prefer a wrong angle, which suppresses the right one.
     if detector.options.verify and detector.options.rotations is None:
         return relax_thresholds(detector.replace(verify=False), _UNVERIFIED_ODDS)
@@ -64,8 +64,8 @@ def convert_to_observations(detections: Detections) -> list[Observation]:
         return []
     angles = [0.0] * len(detections) if detections.angle is None else detections.angle.tolist()
     rows = zip(detections.xyxy.tolist(), angles, detections.confidence.tolist(), strict=True)
-    observations = [Observation(Pose.from_xyxy(xyxy, angle), confidence) for xyxy, angle, confidence in rows]
-    return [item for item in observations if min(item.pose.width, item.pose.height) >= 1]
+    observations = [Observation(RotatedBox.from_xyxy(xyxy, angle), confidence) for xyxy, angle, confidence in rows]
+    return [item for item in observations if min(item.box.width, item.box.height) >= 1]
 
 
 class SpreadScan:
@@ -73,7 +73,7 @@ class SpreadScan:
 
     def __init__(self, detector: Detector, period: int) -> None:
         check_scan_period(period)
-        # Angles that differ by quarter turns share a rotated copy of the frame, so they stay in one group.
+        # Angles that differ by a multiple of 90 degrees use one rotated copy of the frame, so they stay in one group.
         angles = sorted(detector.options.rotations or (0.0,), key=lambda angle: angle % 90)
         group_count = max(
             count for count in range(1, len(angles) + 1) if len(angles) % count == 0 and period % count <= period / 8
@@ -88,15 +88,15 @@ class SpreadScan:
         self._next_index = 0
 
     def scan_next_part(
-        self, gray: NDArray[np.uint8], mask: NDArray[np.bool_] | None, known: list[Pose]
+        self, gray: NDArray[np.uint8], mask: NDArray[np.bool_] | None, known: list[RotatedBox]
     ) -> list[Observation]:
-        """Return the proposals of the next part. It skips windows centered on the `known` objects, the costliest."""
+        """Return the proposals of the next part. It skips windows centered on the `known` objects, the slowest."""
         if mask is None and known:
             mask = np.ones([-(-side // _MASK_STEP) for side in gray.shape], np.bool_)
         if mask is not None:
-            for pose in known:
+            for box in known:
                 left, top, right, bottom = (
-                    max(round(edge * len(mask) / len(gray)), 0) for edge in pose.transform(scale=_MASKED_SHARE).xyxy
+                    max(round(edge * len(mask) / len(gray)), 0) for edge in box.transform(scale=_MASKED_FRACTION).xyxy
                 )
                 mask[top:bottom, left:right] = False
         detector, part = self._parts[self._next_index]

@@ -1,6 +1,7 @@
 """`Tracker`: objects with stable ids in a sequence of frames."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Literal
 
@@ -11,8 +12,9 @@ from haarvest.detection.detector import Detector
 from haarvest.detections import Detections
 from haarvest.errors import ParameterError
 from haarvest.files import PathLike
+from haarvest.geometry.rotated import RotatedBox
 from haarvest.imaging.files import ImageLike, convert_to_array
-from haarvest.tracking.appearance import AppearanceModel, ArrayPixels, Pose
+from haarvest.tracking.appearance import AppearanceModel, ArrayPixels
 from haarvest.tracking.correlation import CorrelationFilter
 from haarvest.tracking.cuts import CutDetector
 from haarvest.tracking.model_tracker import ModelTracker
@@ -101,17 +103,18 @@ class Tracker:
                 if track.track_id is not None and track.is_visible:
                     labels[track] = tracker.detector.cascade.label
         tracks = sorted(labels, key=lambda track: track.track_id or 0)
-        boxes = [track.pose.xyxy if self._has_angles else _clip_box(track.pose, shape) for track in tracks]
+        boxes = [track.box.xyxy if self._has_angles else _clip_box(track.box, shape) for track in tracks]
+        angles = [math.degrees(track.box.angle) for track in tracks]
         return Detections(
             np.array(boxes, np.float32).reshape(-1, 4),
             np.array([track.confidence for track in tracks], np.float32),
             np.array([labels[track] for track in tracks], np.str_),
-            angle=np.array([track.pose.angle for track in tracks], np.float32) if self._has_angles else None,
+            angle=np.array(angles, np.float32) if self._has_angles else None,
             track_id=np.array([track.track_id for track in tracks], np.int64),
             is_detected=np.array([track.missed_count == 0 for track in tracks], np.bool_),
         )
 
 
-def _clip_box(pose: Pose, shape: tuple[int, ...]) -> tuple[float, float, float, float]:
-    left, top, right, bottom = pose.xyxy
+def _clip_box(box: RotatedBox, shape: tuple[int, ...]) -> tuple[float, float, float, float]:
+    left, top, right, bottom = box.xyxy
     return max(left, 0), max(top, 0), min(right, shape[1]), min(bottom, shape[0])

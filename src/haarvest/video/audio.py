@@ -134,7 +134,7 @@ def _compute_level(samples: NDArray[np.number]) -> float:
 
 
 def _can_copy_stream(source_path: PathLike, stream: av.AudioStream, output: OutputContainer) -> bool:
-    """Also mux one packet in memory: a muxer refuses some layouts and bitstreams of the codecs that it lists."""
+    """Also mux one packet in memory: a muxer rejects some layouts and bitstreams of the codecs that it lists."""
     if stream.cctx.codec.canonical_name not in output.supported_codecs:
         return False
     try:

@@ -61,7 +61,7 @@ class Decoder:
         self._context.thread_count = thread_count
         self._start_time = get_start_time(container)
         self._frame_count = 0
-        self._damage: str | None = None
+        self._error_reason: str | None = None
 
     def decode_frames(self) -> Generator[Frame]:
         """Yield every frame that can be decoded, close the source, and raise `VideoError` if it is damaged."""
@@ -83,8 +83,8 @@ class Decoder:
                 yield Frame(self._frame_count, round(time, 6), duration, picture, display, self._name)
                 self._frame_count += 1
                 next_time = time + duration
-        if self._damage is not None:
-            raise VideoError(f"{self._name} {self._damage}; {self._frame_count} frames were read")
+        if self._error_reason is not None:
+            raise VideoError(f"{self._name} {self._error_reason}; {self._frame_count} frames were read")
         if self._frame_count == 0:
             raise VideoError(f"{self._name} has no frame that can be decoded")
 
@@ -94,8 +94,8 @@ class Decoder:
 
     def _record_corruption(self) -> None:
         # Lost packets, and a start between two key frames, are normal in a live stream.
-        if not self.is_live and self._damage is None:
-            self._damage = f"is corrupt or truncated near frame {self._frame_count}"
+        if not self.is_live and self._error_reason is None:
+            self._error_reason = f"is corrupt or truncated near frame {self._frame_count}"
 
     def _decode_pictures(self) -> Iterator[av.VideoFrame]:
         end_time, packet_count = 0.0, 0
@@ -116,7 +116,7 @@ class Decoder:
                 packet_count += 1
                 yield from self._decode_packet(packet)
         except av.FFmpegError as error:
-            self._damage = f"cannot be read to its end ({error.strerror})"
+            self._error_reason = f"cannot be read to its end ({error.strerror})"
         if flagged_index is not None:
             self._record_corruption()
         yield from self._decode_packet(None)
@@ -138,7 +138,7 @@ class Decoder:
             else:
                 is_truncated = True
         if is_truncated:
-            self._damage = f"is truncated at {length:.2f} s"
+            self._error_reason = f"is truncated at {length:.2f} s"
 
     def _decode_packet(self, packet: Packet | None) -> list[av.VideoFrame]:
         try:

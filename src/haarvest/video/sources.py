@@ -16,7 +16,7 @@ MP4_DEMUXER = "mov,mp4,m4a,3gp,3g2,mj2"
 # Demuxers that present still images, text or the files of a playlist as a video stream.
 _NON_VIDEO_DEMUXERS = re.compile(r".*_pipe|image2.*|ico|fits|tty|bin|xbin|adf|idf|concat|hls|dash|imf")
 _STILL_IMAGE_BRANDS = re.compile(r"mif1|crx ")  # HEIF and AVIF; Canon's raw photos.
-_MIN_PROBE_SCORE = 25  # FFmpeg's AVPROBE_SCORE_RETRY. Below it, a format is a guess.
+_MIN_PROBE_SCORE = 25  # FFmpeg's AVPROBE_SCORE_RETRY. Below it, the detected format is unreliable.
 
 
 def is_url(source: Source) -> bool:

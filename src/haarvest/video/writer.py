@@ -16,7 +16,8 @@ lazy from av.container import InputContainer, OutputContainer
 
 from haarvest.errors import OutputError, VideoError
 from haarvest.files import PathLike, refuse_overwriting_inputs, replace_atomically
-from haarvest.imaging.signatures import add_comment, format_signature
+from haarvest.imaging.signatures import add_comment
+from haarvest.overwrite import format_signature
 from haarvest.video.audio import AudioCopier, AudioEncoder
 from haarvest.video.frame import YUV_COLORSPACES, Frame, composite_over_black
 from haarvest.video.sources import open_source, select_video_streams
@@ -126,7 +127,7 @@ class VideoWriter:
             encoder.colorspace = _BT709 if height > _MAX_STANDARD_DEFINITION_HEIGHT else _BT601
             encoder.color_range = _LIMITED_RANGE
 
-    def _finish(self) -> None:
+    def _flush_streams(self) -> None:
         if self._last_timestamp is None:
             raise VideoError("no frame was written")
         self._output.mux(self._stream.encode(None))
@@ -212,7 +213,7 @@ def write_video(
                         audio.append(stack.enter_context(contextlib.closing(copier)))
             writer = VideoWriter(output, stream, audio)
             yield writer
-            writer._finish()
+            writer._flush_streams()
             if source is not None:
                 _warn_of_omitted_streams(source, path)
             if signed_by and muxer == "gif":

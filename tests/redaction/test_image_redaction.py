@@ -8,7 +8,7 @@ from PIL import ExifTags, Image, ImageCms, ImageSequence, PngImagePlugin
 
 from haarvest import read_image, read_video
 from haarvest.errors import ImageError
-from tests.video.scenes import PLAIN, Actor, find_covered_frames, is_covered, render_frames
+from tests.tracking.scenes import PLAIN, Actor, find_covered_frames, is_covered, render_frames
 
 
 def read_frames(path):

@@ -4,8 +4,7 @@ from PIL import Image
 from sklearn.datasets import load_sample_image
 
 from haarvest import Detector, read_image
-from haarvest.video import Redactor
-from tests.video.scenes import PLAIN, Actor, cut_head, render_frames
+from tests.tracking.scenes import cut_head
 
 
 @pytest.fixture(scope="session")
@@ -27,13 +26,3 @@ def head(portrait_path):
 def scenery():
     """A 320x240 photo without a face."""
     return np.array(Image.fromarray(load_sample_image("china.jpg")).resize((320, 240)))
-
-
-@pytest.fixture(scope="session")
-def redactor(model_path):
-    return Redactor(model_path, color="#00ff00", min_size=40, min_neighbors=4, threads=1)
-
-
-@pytest.fixture(scope="session")
-def photo(head):
-    return next(render_frames(PLAIN, [Actor(head, lambda _: (50, 60, 50, 0))], 1))

@@ -8,8 +8,8 @@ from PIL import Image, ImageFilter
 from haarvest import read_video
 from haarvest.errors import ParameterError, VideoError
 from haarvest.video import Redactor
+from tests.tracking.scenes import PLAIN, Actor, find_covered_frames, is_covered, render_frames
 from tests.video.clips import encode_clip, read_audio_packets
-from tests.video.scenes import PLAIN, Actor, find_covered_frames, is_covered, render_frames
 
 
 @pytest.mark.parametrize("angle", [0, 90, 150])

@@ -3,13 +3,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from haarvest.geometry.rotated import RotatedBox
 from haarvest.imaging.patches import sample_region
-from haarvest.tracking.appearance import ArrayPixels, Pose
+from haarvest.tracking.appearance import ArrayPixels
 from haarvest.tracking.camshift import CamShift
 from haarvest.tracking.correlation import CorrelationFilter
 from haarvest.tracking.cuts import CutDetector
 from haarvest.tracking.gradient_features import match_template, sample_patch
-from tests.video.scenes import Actor, render_frames
+from tests.tracking.scenes import Actor, render_frames
 
 NOISE = np.random.default_rng(0).integers(0, 256, (200, 300), np.uint8)
 
@@ -28,16 +29,16 @@ def test_sample_reports_the_coordinates_of_its_pixels(x, y, step):
 def test_features_equal_a_naive_reference():
     patch = NOISE[74:126, 124:176].astype(float)
     dx, dy = patch[1:-1, 2:] - patch[1:-1, :-2], patch[2:, 1:-1] - patch[:-2, 1:-1]
-    turns = np.arctan2(dy, dx)[..., None] - np.arange(8) * np.pi / 4
-    energy = np.hypot(dx, dy)[..., None] * np.maximum(np.cos(turns) - abs(np.sin(turns)), 0)
+    angles = np.arctan2(dy, dx)[..., None] - np.arange(8) * np.pi / 4
+    energy = np.hypot(dx, dy)[..., None] * np.maximum(np.cos(angles) - abs(np.sin(angles)), 0)
     windows = np.lib.stride_tricks.sliding_window_view(energy, (4, 4), (0, 1))[::2, ::2]
     cells = np.einsum("yxcij,i,j", windows, [1, 3, 3, 1], [1, 3, 3, 1]).transpose(2, 1, 0)
     expected = cells / (cells.sum(axis=2, keepdims=True) + 32 * (energy.sum(axis=2).mean() + 1))
-    np.testing.assert_allclose(sample_patch(NOISE, Pose(150, 100, 24, 24)).features, expected, atol=1e-5)
+    np.testing.assert_allclose(sample_patch(NOISE, RotatedBox(150, 100, 24, 24)).features, expected, atol=1e-5)
 
 
 def test_similarity_equals_a_naive_reference():
-    features = sample_patch(NOISE, Pose(150, 100, 24, 24)).features
+    features = sample_patch(NOISE, RotatedBox(150, 100, 24, 24)).features
     box = (features[7:19, 6:18] + features[7:19, 7:19]) / 2
     template = np.concatenate([box[:6], box[:6, ::-1]])
     old, new = (item.reshape(2, 6, 2, 6, 8) for item in (template.copy(), box))
@@ -50,10 +51,10 @@ def test_similarity_equals_a_naive_reference():
 
 def test_correlation_peak_equals_that_of_an_fft_reference(scenery):
     first, second = ArrayPixels(scenery), ArrayPixels(np.roll(scenery, (5, -11), (0, 1)))
-    pose = Pose(120, 120, 48, 48)
+    box = RotatedBox(120, 120, 48, 48)
     window = np.sin(np.pi * (np.arange(24) + 0.5) / 24) ** 2
     trained, tested = (
-        np.fft.fft2(sample_patch(pixels.gray, pose).features * np.outer(window, window)[..., None], axes=(0, 1))
+        np.fft.fft2(sample_patch(pixels.gray, box).features * np.outer(window, window)[..., None], axes=(0, 1))
         for pixels in (first, second)
     )
     peak = np.fft.fft2(np.exp(-((np.indices((24, 24)) - 12) ** 2).sum(axis=0) / 2))
@@ -64,32 +65,32 @@ def test_correlation_peak_equals_that_of_an_fft_reference(scenery):
         for line in (response[row, column - 1 : column + 2], response[row - 1 : row + 2, column])
     )
     expected = [120 + 4 * (index - 12 - b / (2 * a)) for index, (a, b, _) in zip((column, row), parabolas, strict=True)]
-    match = CorrelationFilter(first, pose).locate(second, pose, is_scale_known=True)
-    assert match.pose[:2] == pytest.approx(expected, abs=0.05)
-    assert match.pose[:2] == pytest.approx((109, 125), abs=1)
+    match = CorrelationFilter(first, box).locate(second, box, is_scale_known=True)
+    assert match.box[:2] == pytest.approx(expected, abs=0.05)
+    assert match.box[:2] == pytest.approx((109, 125), abs=1)
 
 
 @pytest.mark.parametrize(("model", "tolerance"), [(CorrelationFilter, 4), (CamShift, 12)])
 def test_model_follows_motion_and_growth_without_a_detector(scenery, head, model, tolerance):
     actor = Actor(head, lambda index: (70 + 4 * index, 100 + index, 50 * 1.007**index, 0))
     frames = [ArrayPixels(pixels) for pixels, _ in render_frames(scenery, [actor], 41)]
-    pose = Pose(70, 100, 50, 50)
-    appearance = model(frames[0], pose)
+    box = RotatedBox(70, 100, 50, 50)
+    appearance = model(frames[0], box)
     for pixels in frames:
-        pose, _, similarity = appearance.locate(pixels, pose, is_scale_known=False)
+        box, _, similarity = appearance.locate(pixels, box, is_scale_known=False)
         assert similarity > model.min_similarity
-        appearance.learn(pixels, pose, 0.08)
-    assert pose[:3] == pytest.approx((230, 140, 66), abs=tolerance)
+        appearance.learn(pixels, box, 0.08)
+    assert box[:3] == pytest.approx((230, 140, 66), abs=tolerance)
     empty = ArrayPixels(np.full_like(scenery, 200))
-    assert appearance.locate(empty, pose, is_scale_known=False).part_similarity < model.min_similarity
+    assert appearance.locate(empty, box, is_scale_known=False).part_similarity < model.min_similarity
 
 
 @pytest.mark.parametrize("model", [CorrelationFilter, CamShift])
 @given(st.floats(-500, 500), st.floats(-500, 500), st.floats(1, 900), st.floats(1, 900))
 def test_any_box_gives_finite_values(model, x, y, width, height):
-    pixels, pose = ArrayPixels(NOISE), Pose(x, y, width, height)
-    match = model(pixels, pose).locate(pixels, pose, is_scale_known=False)
-    assert np.isfinite([*match.pose, *match[1:]]).all()
+    pixels, box = ArrayPixels(NOISE), RotatedBox(x, y, width, height)
+    match = model(pixels, box).locate(pixels, box, is_scale_known=False)
+    assert np.isfinite([*match.box, *match[1:]]).all()
 
 
 def test_cuts_are_found_but_not_pans_fades_or_noise(scenery):

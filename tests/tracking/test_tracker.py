@@ -6,8 +6,8 @@ from PIL import Image
 
 from haarvest import Detector, Tracker, read_image, read_video
 from haarvest.errors import ImageError, ParameterError
+from tests.tracking.scenes import Actor, find_track_id, render_frames
 from tests.video.clips import encode_clip
-from tests.video.scenes import Actor, find_track_id, render_frames
 
 
 def track_scene(tracker, frames):
@@ -183,7 +183,7 @@ def test_frames_of_any_size(detector, scenery, head):
 
 
 @pytest.mark.parametrize("options", [{"appearance": "flow"}, {"scan_period": 0}, {"max_missed_frames": -1}])
-def test_invalid_options_are_refused(detector, options):
+def test_invalid_options_are_rejected(detector, options):
     with pytest.raises(ParameterError, match=next(iter(options))):
         Tracker(detector, **options)
 

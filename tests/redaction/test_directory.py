@@ -12,8 +12,8 @@ from haarvest.errors import ImageError, OutputError
 from haarvest.files import write_atomically
 from haarvest.redaction.directory import stage_directory
 from haarvest.video import Redactor, VideoWriter
+from tests.tracking.scenes import PLAIN, find_covered_frames
 from tests.video.clips import encode_clip
-from tests.video.scenes import PLAIN, find_covered_frames
 
 
 @pytest.fixture
