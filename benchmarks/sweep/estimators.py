@@ -14,10 +14,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 from benchmarks.sweep.timing import Case, Input
 from haarvest import boosting
-from haarvest.ensemble import (
-    AdaBoostClassifier,
-    BaggingClassifier,
-)
+from haarvest.ensemble import AdaBoostClassifier, BaggingClassifier
 
 ROUND_COUNT = 20
 warnings.filterwarnings("ignore", "Bins whose width")  # KBinsDiscretizer, on the integer features.
@@ -57,40 +54,21 @@ def compare_predictions(model: object, peer_model: object, method: str = "predic
     return Case(name, tables, create_call(model), peer_name, create_call(peer_model))
 
 
-class Problem(NamedTuple):
-    """A table in the core's forms. The positive samples come first."""
-
-    values: np.ndarray
-    columns: boosting.BinnedColumns
-    table_bins: np.ndarray
-    classes: np.ndarray
-    weights: np.ndarray
-    positive_count: int
-
-    def group_samples(self) -> object:
-        return boosting.group_by_class(self.classes, self.weights, 2)
-
-
-@functools.cache
-def create_problem(row_count: int, column_count: int) -> Problem:
-    X, y = create_table(row_count, column_count)
-    order = np.argsort(-y, kind="stable")
-    values, weights = np.ascontiguousarray(X[order].T), np.full(row_count, 1 / row_count)
-    table_bins = boosting.bin_uniformly(values, boosting.TABLE_SIZE).bins
-    return Problem(values, boosting.bin_by_quantiles(values), table_bins, y[order], weights, int(y.sum()))
+def create_columns(row_count: int, column_count: int) -> np.ndarray:
+    return np.ascontiguousarray(create_table(row_count, column_count).X.T)
 
 
 def bin_with_peer(strategy: str) -> Callable:
     discretizer = KBinsDiscretizer(64, encode="ordinal", strategy=strategy, subsample=None)
-    return lambda problem: discretizer.fit_transform(problem.values.T)
+    return lambda columns: discretizer.fit_transform(columns.T)
 
 
 TALL = Input("{:,}x{:,}", create_table, (301, 13), (15_013, 13))
 WIDE = Input("{:,}x{:,}", create_table, (61, 101), (61, 5003))
 CLASSES = Input("{:,}x{}, 17 classes", functools.partial(create_table, class_count=17), (85, 13), (4001, 13))
 LONG = TALL._replace(small=(3001, 13), large=(300_007, 13))
-PROBLEM = Input("{:,}x{}", create_problem, (301, 13), (100_003, 29))
-SAMPLES = Input("{:,} samples", lambda count: create_problem(count, 29), (301,), (100_003,))
+COLUMNS = Input("{:,}x{}", create_columns, (301, 13), (100_003, 29))
+WEIGHTS = Input("{:,} samples", lambda count: np.full(count, 1 / count), (301,), (100_003,))
 STUMPS = peer.AdaBoostClassifier(n_estimators=ROUND_COUNT)
 GRADIENT_STUMPS = peer.HistGradientBoostingClassifier(max_depth=1, max_iter=ROUND_COUNT, early_stopping=False)
 ADABOOST = AdaBoostClassifier(n_estimators=ROUND_COUNT)
@@ -120,23 +98,23 @@ CASES = [
     ),
     Case(
         "bin_by_quantiles",
-        PROBLEM,
-        lambda p: boosting.bin_by_quantiles(p.values, 64),
+        COLUMNS,
+        lambda columns: boosting.bin_by_quantiles(columns, 64),
         "KBinsDiscretizer",
         bin_with_peer("quantile"),
     ),
     Case(
         "bin_uniformly",
-        PROBLEM,
-        lambda p: boosting.bin_uniformly(p.values),
+        COLUMNS,
+        boosting.bin_uniformly,
         "KBinsDiscretizer",
         bin_with_peer("uniform"),
     ),
     Case(
         "sample_by_weight",
-        SAMPLES,
-        lambda p: boosting.sample_by_weight(p.weights, len(p.weights), np.random.default_rng(0)),
+        WEIGHTS,
+        lambda weights: boosting.sample_by_weight(weights, len(weights), np.random.default_rng(0)),
         "Generator.choice",
-        lambda p: np.random.default_rng(0).choice(len(p.weights), len(p.weights), p=p.weights),
+        lambda weights: np.random.default_rng(0).choice(len(weights), len(weights), p=weights),
     ),
 ]

@@ -13,7 +13,6 @@ from PIL import Image
 from benchmarks.common import create_mosaic, get_data_directory
 from benchmarks.sweep.timing import Input
 from haarvest import Dataset, Detector, read_dataset
-from haarvest.datasets import LabelledImage, write_dataset
 from tests.video.clips import encode_clip
 
 STOCK_MODEL = str(Path(cv2.data.haarcascades, "haarcascade_frontalface_alt.xml"))
@@ -56,13 +55,10 @@ def write_input_image(pixels: np.ndarray, suffix: str = ".jpg") -> Path:
 
 @functools.cache
 def write_photos(count: int) -> Path:
-    """Return a directory of `count` photos, with their faces in `truth.json`."""
+    """Return a directory of `count` photos."""
     (directory := create_path()).mkdir()
-    images = [
-        LabelledImage.create(shutil.copy(image.path, directory), image.xyxy, "face", ignored=image.ignored)
-        for image in read_training_photos().images[:count]
-    ]
-    write_dataset(Dataset(images), directory / "truth.json")
+    for image in read_training_photos().images[:count]:
+        shutil.copy(image.path, directory)
     return directory
 
 
@@ -84,5 +80,5 @@ def create_boxes(count: int, seed: int = 0) -> np.ndarray:
 RGB = Input("{}x{}", create_rgb, (211, 157), (2999, 2003))
 GRAY = RGB._replace(create=create_gray)
 SCENE = Input("{}x{}", create_rgb, (211, 157), (1303, 977))
-PHOTOS = Input("{} photos", write_photos, (3,), (60,))
+PHOTOS = Input("{} photos", write_photos, (2,), (20,))
 CLIP = Input("{} frames of {}x{}", write_clip, (10, 214, 158), (50, 854, 482))

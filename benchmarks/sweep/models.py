@@ -1,4 +1,4 @@
-"""Model files, Haar features, inspection and training."""
+"""Model files."""
 
 from pathlib import Path
 
@@ -9,8 +9,6 @@ from haarvest import Cascade
 from haarvest.opencv import CascadeClassifier
 
 MODEL_NAMES = {212: "haarcascade_russian_plate_number.xml", 8468: "haarcascade_frontalface_alt_tree.xml"}
-
-
 MODEL = Input("{:,} trees", lambda count: str(Path(cv2.data.haarcascades, MODEL_NAMES[count])), (212,), (8468,))
 
 CASES = [

@@ -1,4 +1,4 @@
-"""Video files, tracking and redaction."""
+"""Video decoding and tracking."""
 
 from pathlib import Path
 

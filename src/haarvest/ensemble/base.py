@@ -66,7 +66,7 @@ class EnsembleClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     @property
     def feature_importances_(self) -> NDArray[np.float64]:
-        """Each feature's fraction of the total decrease in Gini impurity, or the mean of the estimators' importances."""
+        """Each feature's fraction of the total decrease in Gini impurity, or the estimators' mean importance."""
         check_is_fitted(self)
         importances = self._members.compute_importances(self.n_features_in_)
         return np.asarray(importances / (importances.sum() or 1), np.float64)

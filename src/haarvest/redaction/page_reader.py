@@ -1,4 +1,4 @@
-"""The images that an image file displays: its pages or animation frames, without previews, masks and fallback images."""
+"""The pages or animation frames that an image file displays, without previews, masks and fallback images."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -63,7 +63,7 @@ def _select_dates(frame: Image.Image) -> bytes:
 
 
 def read_pages(path: Path) -> Iterator[Page]:
-    """Yield the pages or frames of the image file `path`, at least one, except those marked as previews, masks or fallbacks."""
+    """Yield the pages or frames of the image file `path`, at least one, without marked previews and masks."""
     with open_image(path) as image:
         page_count = 0
         # The other images of a JPEG or a HEIF file are previews, depth maps or bursts.
