@@ -1,0 +1,116 @@
+"""Draw detections on an image, and cut them out of it."""
+
+import functools
+import zlib
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageDraw, ImageFont
+lazy from matplotlib.font_manager import findfont
+
+from haarvest.detections import Detection, Detections
+from haarvest.errors import ImageError, ParameterError
+from haarvest.geometry.rotated import RotatedBox
+from haarvest.imaging.files import ImageLike, convert_to_array, flatten_alpha
+
+# Bright colors, on which black text is legible.
+_COLORS = ("#00e676", "#ffd600", "#40c4ff", "#ff80ab", "#ff9100", "#b388ff", "#18ffff", "#c6ff00")
+
+
+@functools.lru_cache(maxsize=16)
+def _load_font(size: int, is_ascii: bool) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
+    """Pillow's own font lacks most other letters, and Matplotlib's is slow to locate."""
+    return ImageFont.load_default(size) if is_ascii else ImageFont.truetype(findfont("DejaVu Sans"), size)
+
+
+def _list_rows(name: str, value: Detection | Iterable[Detection]) -> list[Detection]:
+    """Return the rows of the parameter `name`: `Detections`, one `Detection`, or a sequence of either."""
+    items: Any = [value] if isinstance(value, Detection | Detections) or not np.iterable(value) else value
+    rows = [row for item in items for row in (item if isinstance(item, Detections) else [item])]
+    for row in rows:
+        if not isinstance(row, Detection):
+            raise ParameterError(f"{name} must be Detections or a Detection, but holds a {type(row).__name__}")
+        if np.shape(row.xyxy) != (4,) or not np.isfinite([*row.xyxy, row.angle or 0]).all():
+            raise ParameterError(f"{name} has xyxy={row.xyxy} and angle={row.angle}, expected finite numbers")
+    return rows
+
+
+def _select_color(detection: Detection) -> str:
+    """A track or a label has the same color in every image."""
+    key = zlib.crc32(detection.label.encode()) if detection.track_id is None else detection.track_id
+    return _COLORS[key % len(_COLORS)]
+
+
+def _draw_shape(draw: ImageDraw.ImageDraw, detection: Detection, line_width: int) -> None:
+    color = _select_color(detection)
+    x0, y0, x1, y1 = detection.xyxy
+    width = max(1, min(line_width, int(min(x1 - x0, y1 - y0) / 12)) // (2 if detection.is_detected is False else 1))
+    if detection.angle:
+        corners = RotatedBox.from_xyxy(detection.xyxy, detection.angle).compute_corners()
+        draw.line(corners[[0, 1, 2, 3, 0, 1]].ravel().tolist(), color, width, joint="curve")
+        top = corners[:2].mean(axis=0)  # A tick on the top edge shows the orientation.
+        draw.line([*top, *(top + 0.1 * (corners[3] - corners[0]))], color, width)
+    else:
+        draw.rectangle((x0, y0, max(x0, x1 - 1), max(y0, y1 - 1)), outline=color, width=width)
+    for x, y in detection.keypoints or []:
+        if np.isfinite(x + y):
+            draw.circle((x, y), width, color)
+
+
+def _draw_caption(draw: ImageDraw.ImageDraw, detection: Detection, font_size: int, image_size: tuple[int, int]) -> None:
+    corners = RotatedBox.from_xyxy(detection.xyxy, detection.angle).compute_corners()
+    top = corners[:, 1].min()
+    left = corners[corners[:, 1] <= top + font_size, 0].min()  # The caption touches a rotated box too.
+    font = _load_font(font_size, detection.label.isascii())
+    prefix = "" if detection.track_id is None else f"#{detection.track_id}: "
+    score = "" if np.isnan(detection.confidence) else f"{detection.confidence:.2f}"
+    text = " ".join(f"{prefix}{detection.label} {score}".split())
+    if font.getlength(text) > 2 * np.ptp(corners[:, 0]):  # Full captions would hide a crowd of small objects.
+        text = prefix.rstrip(": ") or score or text
+    padding = font_size // 5
+    width, height = font.getlength(text) + 2 * padding, font_size + padding
+    x, y = max(0, min(left, image_size[0] - width)), max(0, top - height)
+    draw.rectangle((x, y, x + width, y + height - 1), _select_color(detection))
+    draw.text((round(x + padding), round(y + height / 2)), text, "black", font, anchor="lm")
+
+
+def draw_detections(image: ImageLike, detections: Detections | Detection | Iterable[Detection]) -> NDArray[np.uint8]:
+    """Return a uint8 RGB copy of `image` with boxes, labels, confidences, keypoints and track ids.
+
+    A tracked box that the detector did not confirm is drawn thinner. Transparent pixels become black.
+    """
+    canvas = Image.fromarray(flatten_alpha(image))
+    draw = ImageDraw.Draw(canvas)
+    scale = max(canvas.size)
+    rows = _list_rows("detections", detections)[::-1]  # The best detection is drawn last, on top.
+    for detection in rows:
+        _draw_shape(draw, detection, max(2, round(scale / 400)))
+    for detection in rows:
+        _draw_caption(draw, detection, max(11, round(scale / 65)), canvas.size)
+    return np.array(canvas)
+
+
+def crop_detection(pixels: ImageLike, detection: Detection | Detections) -> NDArray[np.uint8]:
+    """Return the pixels in an upright box, clipped to the image, or in a rotated box, turned upright.
+
+    `pixels` is any image that `Detector.detect` takes, and `detection` is one row, such as `detections[0]`.
+    """
+    if len(rows := _list_rows("detection", detection)) != 1:
+        raise ParameterError(f"detection has {len(rows)} rows, expected one, such as detections[0]")
+    pixels, detection = convert_to_array(pixels), rows[0]
+    if not pixels.size:
+        raise ImageError(f"the image array has shape {pixels.shape}, expected at least one pixel")
+    corners = RotatedBox.from_xyxy(detection.xyxy, detection.angle).compute_corners()
+    limits = np.array(pixels.shape[1::-1])
+    padding = 2 if detection.angle else 0  # for bicubic interpolation
+    start = (np.rint(corners.min(axis=0)).astype(int) - padding).clip(0, limits - 1)
+    stop = (np.rint(corners.max(axis=0)).astype(int) + padding).clip(start + 1, limits)
+    region = pixels[start[1] : stop[1], start[0] : stop[0]]
+    if not detection.angle:
+        return region
+    x0, y0, x1, y1 = detection.xyxy
+    size = max(1, round(x1 - x0)), max(1, round(y1 - y0))
+    quad = (corners - start)[[0, 3, 2, 1]].ravel().tolist()
+    return np.asarray(Image.fromarray(region).transform(size, Image.Transform.QUAD, quad, Image.Resampling.BICUBIC))
