@@ -27,7 +27,16 @@ from haarvest.datasets import Dataset, LabelledImage, read_dataset, write_datase
 from haarvest.evaluation import score_detections
 from haarvest.evaluation.matching import IGNORED, match_detections
 from haarvest.geometry.boxes import compute_iou
-from haarvest.studio.labels import MAX_DISTINCT_IOU, Box, BoxKind, Edit, ImageLabels
+from haarvest.studio.frames import Frame
+from haarvest.studio.labels import (
+    MAX_DISTINCT_IOU,
+    Box,
+    BoxKind,
+    Edit,
+    apply_edit,
+    create_labels,
+    create_training_image,
+)
 from haarvest.studio.project import Project
 from haarvest.studio.rounds import train_detector
 from haarvest.studio.selection import Proposal, Ranking, create_proposals, group_boxes
@@ -67,7 +76,7 @@ def read_task(name: str) -> Dataset:
     return read_dataset(get_data_directory() / TASKS[name].path, TASKS[name].label)
 
 
-def answer_proposal(proposal: Proposal, truth: LabelledImage) -> BoxKind:
+def review_proposal(proposal: Proposal, truth: LabelledImage) -> BoxKind:
     """Return a careful person's answer. It is Unsure for a badly placed box, and in an ignored region."""
     xyxy = np.array([proposal.xyxy])
     outcome = match_detections(xyxy, truth)[0]
@@ -82,18 +91,18 @@ class Simulation:
 
     def __init__(self, pool: list[LabelledImage], test: Dataset, seed: int) -> None:
         self.pool, self.test, self.seed = pool, test, seed
-        self.labels: dict[int, ImageLabels] = {}
+        self.labels: dict[int, LabelledImage] = {}
         self.inferred: list[Proposal] = []
         self.action_count = 0
 
     def label_image(self) -> None:
         """Draw each box of the next image and press Complete. Its ignored regions cost nothing."""
         image = self.pool[len(self.labels)]
-        self.labels[len(self.labels)] = ImageLabels.convert_from(image)
+        self.labels[len(self.labels)] = image
         self.action_count += len(image.xyxy) + 1
 
-    def add_boxes(self, labels: dict[int, ImageLabels], index: int, boxes: tuple[Box, ...]) -> None:
-        labels[index] = labels.get(index, ImageLabels(self.pool[index].size)).apply_edit(Edit(index, boxes))
+    def add_boxes(self, labels: dict[int, LabelledImage], index: int, boxes: tuple[Box, ...]) -> None:
+        labels[index] = apply_edit(labels.get(index) or create_labels(Frame(self.pool[index].size)), Edit(index, boxes))
 
     def review_proposals(self, detector: Detector, action_count: int) -> None:
         """Answer pages of the proposals of `detector`, with one key each, up to `action_count` actions in total."""
@@ -106,7 +115,7 @@ class Simulation:
             page := Ranking(candidates, self.labels, self.inferred).select_page()
         ):
             for proposal in page:
-                box = Box(proposal.xyxy, answer_proposal(proposal, self.pool[proposal.index]))
+                box = Box(proposal.xyxy, review_proposal(proposal, self.pool[proposal.index]))
                 self.add_boxes(self.labels, proposal.index, (box,))
             self.action_count += len(page)
         self.inferred = Ranking(candidates, self.labels, self.inferred).infer_objects()
@@ -117,7 +126,7 @@ class Simulation:
         for index, boxes in group_boxes(self.inferred).items():
             self.add_boxes(labels, index, boxes)
         images = [
-            dataclasses.replace(image.create_image("", "object"), path=None, pixels=self.pool[index].pixels)
+            dataclasses.replace(create_training_image(image, "", "object"), path=None, pixels=self.pool[index].pixels)
             for index, image in labels.items()
         ]
         detector = train_detector(Dataset(images), threads=1, seed=self.seed)

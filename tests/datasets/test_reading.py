@@ -25,7 +25,7 @@ from tests.datasets.examples import get_boxes, write_blank_image, write_file
 def test_label_selects_a_class(tmp_path):
     path = examples.write_coco_example(tmp_path)
     assert get_boxes(read_dataset(path, "dog")) == {"a 1.png": [("dog", [50, 10, 90, 30])], "b.png": [], "c.png": []}
-    with pytest.raises(DatasetError, match=r"2 classes; choose one with --label: 'cat' \(2\), 'dog' \(1\)"):
+    with pytest.raises(DatasetError, match=r"2 classes; choose one with `label`: 'cat' \(2\), 'dog' \(1\)"):
         read_dataset(path)
     with pytest.raises(DatasetError, match=r"no objects with the label 'Dog'; it has 'cat'"):
         read_dataset(path, "Dog")

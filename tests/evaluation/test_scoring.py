@@ -39,8 +39,8 @@ def test_metrics_of_a_small_example():
     assert evaluation.false_positive_count == 1
     misses = [(miss.image_index, miss.description) for miss in find_worst_misses(evaluation, 9)]
     assert misses == [(1, "no candidate"), (0, "low confidence, 0.300")]
-    mistakes = find_worst_false_positives(dataclasses.replace(evaluation, min_confidence=0), 9)
-    assert [mistake.description for mistake in mistakes] == ["0.800: background", "0.600: duplicate"]
+    errors = find_worst_false_positives(dataclasses.replace(evaluation, min_confidence=0), 9)
+    assert [error.description for error in errors] == ["0.800: background", "0.600: duplicate"]
 
 
 def test_a_tie_with_a_false_positive_cannot_be_separated():
@@ -137,8 +137,8 @@ def test_causes_of_misses_consider_only_reported_boxes():
 
 def test_causes_of_false_positives():
     detections = create_detections((A, 0.9), (A, 0.8), ([0, 0, 3, 10], 0.7), ([1, 1, 4, 4], 0.6), (ELSEWHERE, 0.5))
-    mistakes = find_worst_false_positives(score_detections(Dataset([create_image([A])]), [detections]), 9)
-    causes = [mistake.description.partition(": ")[2] for mistake in mistakes]
+    errors = find_worst_false_positives(score_detections(Dataset([create_image([A])]), [detections]), 9)
+    causes = [error.description.partition(": ")[2] for error in errors]
     assert causes == ["duplicate", "inaccurate box, IoU 0.30", "part of an object", "background"]
 
 

@@ -34,7 +34,7 @@ def press_when_enabled(page, key, selector):
 
 
 def open_review(page):
-    """Enter the Review view, and wait until its cards can be answered."""
+    """Enter the Review view, and wait until its cards can be reviewed."""
     page.get_by_role("link", name="Review").click()
     expect(page.locator("#reject-rest")).to_be_enabled()
 

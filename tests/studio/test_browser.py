@@ -114,14 +114,14 @@ def test_damaged_image_cannot_be_labelled(open_page, photo_directory):
 
 
 def review_cards(page, proposals, truth):
-    """Answer each card with one key, and return the number that were accepted."""
+    """Review each card with one key, and return the number that were accepted."""
     expect(page.locator(".card")).to_have_count(len(proposals))
     expect(page.locator("#reject-rest")).to_be_enabled()
     is_correct = [
         compute_iou(np.array([p["xyxy"]]), np.array(truth[p["index"]], float)).max() >= 0.5 for p in proposals
     ]
-    for answer in is_correct:
-        page.keyboard.press("a" if answer else "r")
+    for is_accepted in is_correct:
+        page.keyboard.press("a" if is_accepted else "r")
     wait_until_saved(page)
     return sum(is_correct)
 

@@ -25,7 +25,7 @@ def click_twice(page, selector, wait_for_result):
     wait_until_saved(page)
 
 
-def count_answers(client):
+def count_reviews(client):
     return sum(len(client.get_boxes(index)) for index in range(5, 24))
 
 
@@ -53,7 +53,7 @@ def test_double_click_in_the_label_view_accepts_or_deletes_once(open_page, train
     assert trained_client.call_api("summaries")[5] == [count - 1, False]
 
 
-def test_double_click_in_review_answers_once(open_page, trained_client):
+def test_double_click_in_review_submits_once(open_page, trained_client):
     page = open_page(trained_client.url, "garden_005.jpg")
     open_review(page)
     for selector in ("#accept", "#reject", "#skip"):
@@ -62,16 +62,16 @@ def test_double_click_in_review_answers_once(open_page, trained_client):
         page.locator(".card").nth(position).hover()
         page.locator(".card").nth(position).locator(f"button.{kind}").dblclick()
     wait_until_saved(page)
-    assert count_answers(trained_client) == 6
+    assert count_reviews(trained_client) == 6
 
 
 @pytest.mark.parametrize("selector", ["#accept-rest", "#reject-rest"])
-def test_double_click_answers_one_page(open_page, trained_client, selector):
+def test_double_click_reviews_one_page(open_page, trained_client, selector):
     page = open_page(trained_client.url, "garden_005.jpg")
     open_review(page)
     count = page.locator(".card").count()
     click_twice(page, selector, expect(page.locator(selector)).to_be_enabled)
-    assert count_answers(trained_client) == count
+    assert count_reviews(trained_client) == count
 
 
 def test_image_is_not_labelled_while_it_loads_or_just_after(open_page, client):
@@ -91,7 +91,7 @@ def test_image_is_not_labelled_while_it_loads_or_just_after(open_page, client):
     assert client.call_api("summaries")[1] == [0, False]
 
 
-def test_cards_that_are_loading_or_off_screen_are_not_answered(open_page, trained_client):
+def test_cards_that_are_loading_or_off_screen_are_not_reviewed(open_page, trained_client):
     page, held_routes = open_page(trained_client.url, "garden_005.jpg"), []
     page.set_viewport_size({"width": 1200, "height": 430})
     page.route("**/crop?*", lambda route: held_routes.append(route))
@@ -105,7 +105,7 @@ def test_cards_that_are_loading_or_off_screen_are_not_answered(open_page, traine
         route.continue_()
     page.locator("#reject-rest").click()
     wait_until_saved(page)
-    assert count_answers(trained_client) == 12  # Two rows fit.
+    assert count_reviews(trained_client) == 12  # Two rows fit.
 
 
 def test_page_stays_when_a_round_ends(open_page, trained_client):

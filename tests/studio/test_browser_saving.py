@@ -156,7 +156,7 @@ def test_box_that_two_tabs_edit_stays_one_box(open_page, client, is_outdated, fi
     expect(first.locator("#editor rect.object")).to_have_count(1)
 
 
-def test_card_that_two_tabs_answer_has_one_answer(open_page, trained_client):
+def test_card_that_two_tabs_review_has_one_label(open_page, trained_client):
     proposal = trained_client.call_api("proposals")[0]
     first, second = pages = [open_page(trained_client.url, "garden_005.jpg") for _ in range(2)]
     for page in pages:

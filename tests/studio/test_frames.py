@@ -7,7 +7,7 @@ from PIL import Image
 from haarvest.datasets import read_dataset
 from haarvest.imaging.files import read_image
 from haarvest.studio.frames import Frame
-from haarvest.studio.labels import Box, Edit
+from haarvest.studio.labels import Box, Edit, list_boxes
 from haarvest.studio.project import Project
 from haarvest.studio.store import LabelStore
 from tests.studio.photos import set_orientation
@@ -39,7 +39,7 @@ def test_edit_from_before_a_rotation_is_rotated_too(photo_directory):
         set_orientation(photo_directory / "garden_000.jpg", 6)
         project.apply_edits([Edit(0, (BOX,), frame=Frame((320, 240), 1))])
         labels = project.get_labels(0)
-    assert (labels.size, labels.boxes) == ((240, 320), (Box((180, 10, 220, 50)),))
+    assert (labels.size, list_boxes(labels)) == ((240, 320), (Box((180, 10, 220, 50)),))
 
 
 @pytest.mark.parametrize("change", ["rotate", "resize"])
@@ -50,9 +50,11 @@ def test_boxes_that_cannot_be_converted_are_reported_and_backed_up(photo_directo
     set_orientation(path, 6) if change == "rotate" else Image.new("RGB", (240, 320)).save(path)
     with Project(photo_directory) as project:
         assert "was rotated or resized" in project.problems[0].message
-        assert (project.get_labels(0).size, project.get_labels(0).boxes) == ((240, 320), ())
-        assert project.store.labels["garden_000.jpg"].boxes == (BOX,)
+        assert (project.get_labels(0).size, list_boxes(project.get_labels(0))) == ((240, 320), ())
+        assert list_boxes(project.store.labels["garden_000.jpg"]) == (BOX,)
         project.apply_edits([Edit(0, (new_box,))])
     (image,) = read_dataset(project.store.path)
     assert (image.xyxy.tolist(), image.is_complete) == ([list(new_box.xyxy)], False)
-    assert LabelStore(project.get_output_path("labels.json.1.bak"), "object").labels["garden_000.jpg"].boxes == (BOX,)
+    assert list_boxes(LabelStore(project.get_output_path("labels.json.1.bak"), "object").labels["garden_000.jpg"]) == (
+        BOX,
+    )

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from haarvest.datasets import Dataset, LabelledImage, read_dataset, write_dataset
-from haarvest.studio.labels import Box, Edit
+from haarvest.studio.labels import Box, Edit, list_boxes
 from haarvest.studio.project import Project
 from tests.studio.client import serve_directory
 
@@ -78,8 +78,8 @@ def test_deleted_box_is_not_imported_again(photo_directory, tmp_path, is_complet
         with Project(photo_directory) as project:
             project.apply_edits([Edit(0, (BOX,))])
     with Project(photo_directory, annotations=annotations) as project:
-        assert project.get_labels(0).boxes == (BOX,)
+        assert list_boxes(project.get_labels(0)) == (BOX,)
         project.apply_edits([Edit(0, remove=(BOX,), is_complete=is_complete)])
     for _ in range(2):
         with Project(photo_directory, annotations=annotations) as project:
-            assert (project.get_labels(0).boxes, project.get_labels(0).is_complete) == ((), is_complete)
+            assert (list_boxes(project.get_labels(0)), project.get_labels(0).is_complete) == ((), is_complete)

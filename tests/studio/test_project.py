@@ -2,7 +2,7 @@ import pytest
 
 from haarvest.datasets import Dataset, LabelledImage, write_dataset
 from haarvest.errors import DatasetError, OutputError, ParameterError
-from haarvest.studio.labels import Box, Edit
+from haarvest.studio.labels import Box, Edit, list_boxes
 from haarvest.studio.project import Project
 
 BOX = Box((10, 20, 50, 60))
@@ -25,14 +25,14 @@ def write_two_classes(photo_directory, output_path, format_name="coco"):
 def test_existing_labels_are_imported_once_and_never_changed(photo_directory, format_name, output_name):
     write_two_classes(photo_directory, photo_directory / output_name, format_name)
     before = read_user_files(photo_directory)
-    with pytest.raises(ParameterError, match="--label: cat, dog"):
+    with pytest.raises(ParameterError, match="`label`: cat, dog"):
         Project(photo_directory)
     with Project(photo_directory, "cat") as project:
-        assert [project.get_labels(index).boxes for index in (0, 1)] == [(BOX,), ()]
+        assert [list_boxes(project.get_labels(index)) for index in (0, 1)] == [(BOX,), ()]
         assert project.get_labels(1).is_complete
         project.apply_edits([Edit(0, remove=(BOX,), is_complete=False)])
     with Project(photo_directory) as project:
-        assert (project.label, project.get_labels(0).boxes) == ("cat", ())
+        assert (project.label, list_boxes(project.get_labels(0))) == ("cat", ())
     assert read_user_files(photo_directory) == before
 
 
@@ -41,7 +41,7 @@ def test_explicit_annotations_fill_only_images_without_studio_labels(photo_direc
     with Project(photo_directory, "dog") as project:
         project.apply_edits([Edit(0, (BOX,))])
     with Project(photo_directory, "dog", tmp_path / "truth.json") as project:
-        assert [project.get_labels(index).boxes for index in (0, 1)] == [(BOX,), (Box((30, 30, 90, 90)),)]
+        assert [list_boxes(project.get_labels(index)) for index in (0, 1)] == [(BOX,), (Box((30, 30, 90, 90)),)]
 
 
 def test_new_class_starts_with_no_complete_image(photo_directory):
@@ -69,7 +69,7 @@ def test_any_label_stays_in_the_studio_directory(photo_directory, label):
         project.apply_edits([Edit(0, (BOX,))])
         assert project.store.path.resolve().parents[1] == photo_directory.resolve() / "haarvest-studio"
     with Project(photo_directory) as project:
-        assert (project.label, project.get_labels(0).boxes) == (label, (BOX,))
+        assert (project.label, list_boxes(project.get_labels(0))) == (label, (BOX,))
 
 
 def test_linked_studio_directory_is_refused(photo_directory, tmp_path):
@@ -100,4 +100,4 @@ def test_equivalent_spellings_of_a_label_are_one_class(photo_directory):
     project.output_directory.rename(project.output_directory.with_name("red%C2%A0car"))  # as in the first release
     for label in (None, "red car", "red\N{NO-BREAK SPACE}car"):
         with Project(photo_directory, label) as project:
-            assert project.get_labels(0).boxes == (BOX,)
+            assert list_boxes(project.get_labels(0)) == (BOX,)

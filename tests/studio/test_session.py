@@ -11,6 +11,7 @@ from haarvest.datasets import Dataset, LabelledImage
 from haarvest.errors import DatasetError, ParameterError
 from haarvest.studio import rounds, run_studio
 from haarvest.studio.selection import Proposal, Ranking
+from haarvest.training.data.split import split_dataset
 from tests.studio.client import TIMEOUT_SECONDS, run_studio_process, serve_directory, wait_until
 from tests.studio.photos import train_small_cascade
 
@@ -20,17 +21,17 @@ def test_validation_takes_a_fifth_of_the_complete_images_and_is_stable():
         LabelledImage.create(f"{index}.jpg", [(0, 0, 9, 9)] * (index % 2), size=(9, 9), is_complete=index >= 20)
         for index in range(72)
     ]
-    training, validation = rounds.split_dataset(Dataset(images[:70]))
+    training, validation = split_dataset(Dataset(images[:70]))
     assert (len(validation), validation.object_count) == (10, 5)
     assert all(image.is_complete for image in validation)
     assert set(training) == set(images[:70]) - set(validation)
-    assert len(set(validation) - set(rounds.split_dataset(Dataset(images[::-1]))[1])) <= 2
+    assert len(set(validation) - set(split_dataset(Dataset(images[::-1]))[1])) <= 2
 
 
 def test_too_few_objects_are_not_held_out():
     images = [LabelledImage.create(f"{index}.jpg", [(0, 0, 9, 9)], size=(9, 9)) for index in range(20)]
-    assert [len(part) for part in rounds.split_dataset(Dataset(images[:19]))] == [19, 0]
-    assert [len(part) for part in rounds.split_dataset(Dataset(images))] == [16, 4]
+    assert [len(part) for part in split_dataset(Dataset(images[:19]))] == [19, 0]
+    assert [len(part) for part in split_dataset(Dataset(images))] == [16, 4]
 
 
 def test_history_without_inferred_counts_opens(tmp_path):

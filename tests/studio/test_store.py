@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 
 from haarvest.datasets import read_dataset
 from haarvest.errors import DatasetError, OutputError, ParameterError
-from haarvest.studio.labels import Box, Edit, ImageLabels
+from haarvest.studio.frames import Frame
+from haarvest.studio.labels import Box, Edit, create_labels, list_boxes
 from haarvest.studio.project import Project
 from haarvest.studio.store import LabelStore
 from tests.studio.client import run_studio_process
@@ -34,15 +35,26 @@ boxes = st.builds(
 def test_labels_survive_a_round_trip_exactly(name, saved_boxes, is_complete):
     with tempfile.TemporaryDirectory() as directory:
         path = Path(directory, "labels.json")
-        LabelStore(path, "cat").update_labels(lambda _: {name: ImageLabels((9, 8), tuple(saved_boxes), is_complete)})
+        LabelStore(path, "cat").update_labels(lambda _: {name: create_labels(Frame((9, 8)), saved_boxes, is_complete)})
         loaded = LabelStore(path, "cat").labels[name]
-    assert (loaded.size, set(loaded.boxes), loaded.is_complete) == ((9, 8), saved_boxes, is_complete)
+    assert (loaded.size, set(list_boxes(loaded)), loaded.is_complete) == ((9, 8), saved_boxes, is_complete)
 
 
 def test_format_version_1_opens(tmp_path):
     (tmp_path / "labels.json").write_text(VERSION_1)
-    expected = ImageLabels((64, 48), (FIRST, Box((1, 2, 4, 6), "rejected")))
-    assert LabelStore(tmp_path / "labels.json", "cat").labels == {"a/b.jpg": expected}
+    [(name, image)] = LabelStore(tmp_path / "labels.json", "cat").labels.items()
+    assert (name, image.size, image.is_complete) == ("a/b.jpg", (64, 48), False)
+    assert list_boxes(image) == (FIRST, Box((1, 2, 4, 6), "rejected"))
+
+
+def test_optional_fields_survive_a_save(tmp_path):
+    content = VERSION_1.replace('"width"', '"orientation": 6, "split": "val", "is_imported": true, "width"')
+    path = tmp_path / "labels.json"
+    path.write_text(content.replace('"area"', '"difficult": 1, "keypoints": [11.5, 22, 2, 0, 0, 0], "area"'))
+    LabelStore(path, "cat").update_labels(lambda _: {})
+    image = LabelStore(path, "cat").labels["a/b.jpg"]
+    assert (image.orientation, image.split, image.is_imported) == (6, "val", True)
+    assert list_boxes(image)[0] == Box(FIRST.xyxy, "object", True, ((11.5, 22), None))
 
 
 @pytest.mark.parametrize(
@@ -88,10 +100,10 @@ def test_full_disk_changes_nothing_and_the_edit_can_be_repeated(photo_directory,
             patch.setattr(os, "fsync", fail_to_sync)
             with pytest.raises(OutputError, match="No space left"):
                 project.apply_edits([Edit(0, (SECOND,))])
-        assert (project.store.path.read_bytes(), project.get_labels(0).boxes) == (content, (FIRST,))
+        assert (project.store.path.read_bytes(), list_boxes(project.get_labels(0))) == (content, (FIRST,))
         for _ in range(2):
             project.apply_edits([Edit(0, (SECOND,))])
-        assert project.get_labels(0).boxes == (FIRST, SECOND)
+        assert list_boxes(project.get_labels(0)) == (FIRST, SECOND)
 
 
 @pytest.mark.parametrize("invalid", [Edit(24), Edit(1, (Box((5, 5, 5, 9)),)), Edit(1, (Box((0, 0, 1e999, 9)),))])
@@ -106,7 +118,7 @@ def test_concurrent_edits_of_one_image_all_survive(photo_directory):
     expected = {Box((x, 0, x + 10, 10)) for x in range(40)}
     with Project(photo_directory) as project, ThreadPoolExecutor(8) as executor:
         list(executor.map(lambda box: project.apply_edits([Edit(0, (box,))]), expected))
-    assert set(LabelStore(project.store.path, "object").labels["garden_000.jpg"].boxes) == expected
+    assert set(list_boxes(LabelStore(project.store.path, "object").labels["garden_000.jpg"])) == expected
 
 
 def test_external_changes_and_labels_of_missing_images_are_kept(photo_directory):
@@ -136,4 +148,4 @@ def test_killed_server_keeps_every_confirmed_edit_and_releases_its_lock(photo_di
             send_edits(client)
     with Project(photo_directory) as project:
         assert len(confirmed) > 20
-        assert set(confirmed) <= set(project.get_labels(0).boxes)
+        assert set(confirmed) <= set(list_boxes(project.get_labels(0)))

@@ -44,10 +44,10 @@ class Annotation(NamedTuple):
 
 
 @dataclasses.dataclass(slots=True)
-class ImageEntry:
-    """The checked annotations of one image so far."""
+class ImageBuilder:
+    """Accumulates the annotations of one `LabelledImage`, which is immutable."""
 
-    path: Path
+    path: Path | None
     size: tuple[int, int]
     is_crop: bool = False
     is_complete: bool = True
@@ -64,13 +64,37 @@ class ImageEntry:
         self._key_count = len(self.objects)
         return self._object_keys
 
+    def build(self, keypoint_count: int = 0) -> LabelledImage:
+        """Return the image. Every object has the same number of keypoints, at least `keypoint_count`."""
+        keypoints = None
+        if any(box.keypoints for box in self.objects):
+            keypoint_count = max(keypoint_count, *(len(box.keypoints) for box in self.objects))
+            points = np.full((len(self.objects), keypoint_count, 2), np.nan)
+            for row, box in zip(points, self.objects, strict=True):
+                if box.keypoints:
+                    row[: len(box.keypoints)] = box.keypoints
+            keypoints = np.where(abs(points) < _MAX_COORDINATE, points, np.nan).astype(np.float32)
+        return LabelledImage(
+            self.path,
+            self.size,
+            _stack_boxes([box.xyxy for box in self.objects]),
+            tuple([normalize_label(box.label) for box in self.objects]),
+            _stack_boxes(self.ignored),
+            keypoints,
+            self.is_crop and len(self.objects) == 1,
+            self.is_complete,
+            rejected=_stack_boxes(self.rejected),
+            difficult_rows=tuple([row for row, box in enumerate(self.objects) if box.is_difficult]),
+            split=self.split,
+        )
+
 
 class DatasetBuilder:
     """Accumulates images. An image that is added twice is one image with the boxes of both entries."""
 
     def __init__(self) -> None:
         self.problems: list[Problem] = []
-        self._entries: dict[Path, ImageEntry] = {}
+        self._entries: dict[Path, ImageBuilder] = {}
         self._unit_problems: list[Problem] = []
 
     def report(self, source: Path, line: int | None, message: str) -> None:
@@ -78,14 +102,14 @@ class DatasetBuilder:
         self.problems.append(Problem(source, line, message, is_failure=True))
 
     @contextlib.contextmanager
-    def skip_invalid(self, entry: ImageEntry | None = None) -> Iterator[None]:
+    def skip_invalid(self, entry: ImageBuilder | None = None) -> Iterator[None]:
         """Record a `ParseError` in the block and continue. `entry` then may have unmarked objects."""
         try:
             yield
         except ParseError as error:
             self._record_error(error, entry)
 
-    def _record_error(self, error: ParseError, entry: ImageEntry | None) -> None:
+    def _record_error(self, error: ParseError, entry: ImageBuilder | None) -> None:
         self.problems.append(error.problem._replace(is_fatal=False, is_failure=True))
         if isinstance(error, UnitError):
             self._unit_problems.append(error.problem)
@@ -94,10 +118,10 @@ class DatasetBuilder:
 
     def add_image(
         self, path: Path, source: Path, line: int | None = None, stated_size: Sequence[float] = (0, 0)
-    ) -> ImageEntry | None:
+    ) -> ImageBuilder | None:
         """Return the entry of the image at `path`, or report why it is unusable. A stated size of 0 is unknown."""
         try:
-            entry = self._entries.get(path) or ImageEntry(path, read_image_size(path))
+            entry = self._entries.get(path) or ImageBuilder(path, read_image_size(path))
         except ImageError as error:
             self.report(source, line, str(error))
             return None
@@ -115,7 +139,7 @@ class DatasetBuilder:
             entry.is_crop, entry.is_complete = True, False
             entry.objects = [Annotation(line, (0, 0, *entry.size))]
 
-    def add_annotations(self, entry: ImageEntry, source: Path, annotations: Iterable[Annotation]) -> None:
+    def add_annotations(self, entry: ImageBuilder, source: Path, annotations: Iterable[Annotation]) -> None:
         """Check `annotations` and add them to `entry`. A box that overhangs the image is kept unclipped."""
         width, height = entry.size
         previous = entry.index_objects()
@@ -125,7 +149,7 @@ class DatasetBuilder:
                 continue
             is_inside = min(x0, y0, width - x1, height - y1) >= -_BORDER_TOLERANCE
             if not (is_inside and x1 - x0 > 2 * _BORDER_TOLERANCE < y1 - y0):
-                description = f"the box ({x0:g}, {y0:g}) to ({x1:g}, {y1:g}) of {entry.path.name}"
+                description = f"the box ({x0:g}, {y0:g}) to ({x1:g}, {y1:g}) of {entry.path and entry.path.name}"
                 if is_fractional_box(annotation.xyxy, entry.size):
                     message = f"{description} is in fractions of the image size, but this format needs pixels"
                     self._record_error(UnitError.create(source, annotation.line, message), entry)
@@ -142,7 +166,7 @@ class DatasetBuilder:
             else:
                 entry.objects.append(annotation)
 
-    def add_rejected(self, entry: ImageEntry, boxes: Iterable[Sequence[float]]) -> None:
+    def add_rejected(self, entry: ImageBuilder, boxes: Iterable[Sequence[float]]) -> None:
         """Add the usable ones of `boxes` as known negatives."""
         checked = (_check_box(Annotation(None, xyxy), *entry.size)[1] for xyxy in boxes)
         entry.rejected += [box.xyxy for box in checked if box is not None and not box.is_ignored]
@@ -153,7 +177,7 @@ class DatasetBuilder:
         if len(self._unit_problems) > sum(len(entry.objects) for entry in entries):
             raise ParseError(self._unit_problems[0])
         keypoint_count = max((len(box.keypoints) for entry in entries for box in entry.objects), default=0)
-        images = [_create_image(entry, keypoint_count) for entry in entries]
+        images = [entry.build(keypoint_count) for entry in entries]
         confidences = [box.confidence for entry in entries for box in entry.objects]
         # Some labelling tools give every box the confidence 1.
         is_detector_output = None not in confidences and any(confidence != 1 for confidence in confidences)
@@ -189,26 +213,3 @@ def _check_box(annotation: Annotation, width: int, height: int) -> tuple[str, An
 
 def _stack_boxes(boxes: list[Sequence[float]]) -> NDArray[np.float32]:
     return np.array(boxes, np.float32) if boxes else NO_BOXES
-
-
-def _create_image(entry: ImageEntry, keypoint_count: int) -> LabelledImage:
-    keypoints = None
-    if any(box.keypoints for box in entry.objects):
-        points = np.full((len(entry.objects), keypoint_count, 2), np.nan)
-        for row, box in zip(points, entry.objects, strict=True):
-            if box.keypoints:
-                row[: len(box.keypoints)] = box.keypoints
-        keypoints = np.where(abs(points) < _MAX_COORDINATE, points, np.nan).astype(np.float32)
-    return LabelledImage(
-        entry.path,
-        entry.size,
-        _stack_boxes([box.xyxy for box in entry.objects]),
-        tuple([normalize_label(box.label) for box in entry.objects]),
-        _stack_boxes(entry.ignored),
-        keypoints,
-        entry.is_crop and len(entry.objects) == 1,
-        entry.is_complete,
-        rejected=_stack_boxes(entry.rejected),
-        difficult_rows=tuple([row for row, box in enumerate(entry.objects) if box.is_difficult]),
-        split=entry.split,
-    )

@@ -1,4 +1,4 @@
-"""Recognition of the annotation format of a file or a directory."""
+"""The search for annotations in a file or a directory, and the choice among several sets of them."""
 
 import dataclasses
 import functools
@@ -13,59 +13,30 @@ from typing import NamedTuple
 
 import numpy as np
 
-from haarvest.datasets.formats.coco import read_coco
+from haarvest.datasets.formats.base import ReadOptions
 from haarvest.datasets.formats.crops import (
     POSITIVE_NAMES,
     find_sample_directories,
     find_subdirectories,
     read_unlabelled_images,
 )
-from haarvest.datasets.formats.imglab import read_imglab
-from haarvest.datasets.formats.lists import is_info_list, read_image_list, read_info_list
-from haarvest.datasets.formats.ultralytics import YAML_SUFFIXES, is_configuration
-from haarvest.datasets.formats.vec import read_vec
+from haarvest.datasets.formats.registry import FORMATS, MALFORMED, recognize_format, select_format
 from haarvest.datasets.formats.voc import list_image_set, read_voc, select_image_sets
-from haarvest.datasets.formats.yolo import (
-    NAMES_PATTERNS,
-    LabelFiles,
-    find_label_files,
-    read_darknet,
-    read_yolo_configuration,
-)
+from haarvest.datasets.formats.yolo import find_directory_label_files, is_darknet_file, read_darknet
 from haarvest.datasets.model import Dataset, Problem, SplitName, normalize_label
-from haarvest.datasets.parsing import ParseError, read_root_tag, read_text
-from haarvest.datasets.paths import (
-    FileFinder,
-    find_annotation_directories,
-    find_image_directories,
-    get_dataset_root,
-    read_path_list,
-)
+from haarvest.datasets.parsing import ParseError
+from haarvest.datasets.paths import find_annotation_directories, get_dataset_root
 from haarvest.datasets.splits import Split, assign_splits, get_directory_split, get_file_split, select_split
-from haarvest.imaging.files import IMAGE_SUFFIXES, iterate_image_files
+from haarvest.imaging.files import IMAGE_SUFFIXES
+from haarvest.imaging.listing import iterate_image_files
 
 STUDIO_DIRECTORY = "haarvest-studio"
-_FORMATS = "COCO, Pascal VOC, YOLO, dlib imglab, OpenCV lists and .vec, and directories of crops"
+_FORMAT_NAMES = "COCO, Pascal VOC, YOLO, dlib imglab, OpenCV lists and .vec, and directories of crops"
 _DETECTIONS_MESSAGE = (
     "was not read as labels, because its boxes have confidences, as a detector's do. "
     "To use them anyway, pass the COCO file, or a directory that holds the label files and no images"
 )
-_LIST_SUFFIXES = (".txt", ".lst", ".dat", ".info", ".idx")
-_SUFFIXES = frozenset({*IMAGE_SUFFIXES, *_LIST_SUFFIXES, ".json", ".xml", ".yaml", ".yml", ".vec", ".csv", ".jsonl"})
-
-
-class ReadOptions(NamedTuple):
-    """What to read.
-
-    `is_crop` is false if images without annotations are backgrounds. With `allow_detections`, a detector's output
-    is read from a directory that has no other annotations.
-    """
-
-    label: str | None
-    split: Split | None
-    window_size: tuple[int, int] | None = None
-    is_crop: bool = True
-    allow_detections: bool = False
+_SUFFIXES = frozenset({*IMAGE_SUFFIXES, ".csv", ".jsonl"}.union(*(each.suffixes for each in FORMATS.values())))
 
 
 class _Source(NamedTuple):
@@ -89,28 +60,16 @@ def read_path(path: Path, options: ReadOptions) -> Dataset:
         raise ParseError.create(path, None, "is not a file or directory" if path.exists() else "does not exist")
     if path.absolute().match("ImageSets/Main/*", case_sensitive=False):
         return read_voc(dict.fromkeys(list_image_set(path, path.resolve().parents[2])))
-    match path.suffix.lower():
-        case ".json":
-            return read_coco(path, options.split)
-        case ".xml":
-            return read_voc({path: None}) if read_root_tag(path) == "annotation" else read_imglab(path)
-        case suffix if suffix in YAML_SUFFIXES:
-            return read_yolo_configuration(path, options.split)
-        case ".vec":
-            return read_vec(path, options.window_size)
-        case suffix if suffix in IMAGE_SUFFIXES:
-            return read_unlabelled_images([path], path, is_crop=options.is_crop)
-        case suffix if suffix == ".data" or any(
-            path.match(pattern, case_sensitive=False) for pattern in NAMES_PATTERNS
-        ):
-            images, _ = _list_files(path.parent, options.split)
-            names_path = None if suffix == ".data" else path
-            dataset = read_darknet(_find_yolo_labels(path.parent, images), path.parent, options.split, names_path)
-            return _assign_directory_splits(dataset, path.parent)
-        case ".csv" | ".jsonl" | ".zip":
-            raise ParseError.create(path, None, f"is not in a supported format: {_FORMATS}")
-    lines = read_path_list(path)
-    return read_info_list(path, lines) if is_info_list(lines) else read_image_list(path, lines, is_crop=options.is_crop)
+    suffix = path.suffix.lower()
+    if suffix in IMAGE_SUFFIXES:
+        return read_unlabelled_images([path], path, is_crop=options.is_crop)
+    if is_darknet_file(path):
+        label_files = find_directory_label_files(path.parent, _list_files(path.parent, options.split)[0])
+        dataset = read_darknet(label_files, path.parent, options.split, None if suffix == ".data" else path)
+        return _assign_directory_splits(dataset, path.parent)
+    if suffix in (".csv", ".jsonl", ".zip") and suffix not in select_format(path).suffixes:
+        raise ParseError.create(path, None, f"is not in a supported format: {_FORMAT_NAMES}")
+    return select_format(path).read(path, options)
 
 
 def _assign_directory_splits(dataset: Dataset, root: Path) -> Dataset:
@@ -191,7 +150,7 @@ def _read_contents(
     if positives and negatives:
         return _read_subdirectories(positives, negatives, options)
     if not images and (vec_paths := [path for path in files if path.suffix.lower() == ".vec"]):
-        return Dataset.concatenate(read_vec(path, options.window_size) for path in vec_paths)
+        return Dataset.concatenate(read_path(path, options) for path in vec_paths)
     if options.is_crop and options.label and (selected := find_subdirectories(directory, [options.label])):
         return _read_subdirectories(selected, negatives, options)
     if options.is_crop and negatives:
@@ -207,16 +166,18 @@ def _read_subdirectories(positives: list[Path], negatives: list[Path], options: 
 
 
 def _report_unread_files(files: list[Path], images: list[Path], options: ReadOptions) -> list[Problem]:
-    """Annotations in an unknown format must not make photos pass for crops or backgrounds."""
+    """Report files that may be annotations in an unknown format, whose images are neither crops nor backgrounds."""
     stems = {image.stem for image in images} if files else set()
     problems = []
     for path in files:
         if path.name.lower().startswith(("readme", "licen")):
             continue
-        if _sniff_format(path) == "damaged":
+        if recognize_format(path) == MALFORMED:
             return [Problem(path, None, "may hold annotations, but is empty, malformed or not UTF-8", is_fatal=True)]
         if path.stem in stems or re.search("annot|label", path.name.lower()) or not images:
-            return [Problem(path, None, f"is not in a supported format, or has no image. Supported: {_FORMATS}", True)]
+            return [
+                Problem(path, None, f"is not in a supported format, or has no image. Supported: {_FORMAT_NAMES}", True)
+            ]
         if options.is_crop:
             problems.append(Problem(path, None, "was not read as annotations; each image is taken to be one object"))
     return problems
@@ -224,18 +185,20 @@ def _report_unread_files(files: list[Path], images: list[Path], options: ReadOpt
 
 def _find_sources(directory: Path, images: list[Path], files: list[Path], options: ReadOptions) -> list[_Source]:
     """Return the sets of annotations among `files`."""
-    label_files = _find_yolo_labels(directory, images) if any(path.suffix.lower() == ".txt" for path in files) else {}
+    label_files = (
+        find_directory_label_files(directory, images) if any(path.suffix.lower() == ".txt" for path in files) else {}
+    )
     label_paths = set(filter(None, label_files.values()))
-    formats = {path: _sniff_format(path) for path in files if path not in label_paths}
+    formats = {path: recognize_format(path) for path in files if path not in label_paths}
     sources = [
         _Source(path, name, functools.partial(read_path, path, options), _get_source_split(path, name, directory))
         for path, name in formats.items()
-        if name and name not in ("voc", "damaged")
+        if name and name not in ("voc", MALFORMED)
     ]
     sources = select_split(sources, lambda source: get_file_split(source.path.name), options.split)
     if "voc" in formats.values():
         voc_paths = [
-            path for path, name in formats.items() if name in ("voc", "damaged") and path.suffix.lower() == ".xml"
+            path for path, name in formats.items() if name in ("voc", MALFORMED) and path.suffix.lower() == ".xml"
         ]
         selected_paths = select_image_sets(voc_paths, get_dataset_root(directory), options.split)
         sources.append(_Source(voc_paths[0].parent, "voc", lambda: read_voc(selected_paths)))
@@ -264,7 +227,9 @@ def _read_preferred_source(directory: Path, sources: list[_Source], label: str |
         return _read_equivalent_sources(directory, selected or edited)
     # Without the splits of the original annotations, training and evaluation would read the same images.
     has_splits = any(image.split for image in _assign_directory_splits(dataset, directory)) if selected else False
-    if selected and (not has_splits or any(image.split for image in read_coco(selected[0].path))):
+    if selected and (
+        not has_splits or any(image.split for image in read_path(selected[0].path, ReadOptions(None, None)))
+    ):
         dataset, unread = selected[0].read(), original
         message = f"was not read, because the studio has labels for {labels[0]!r}. Pass this path to use it"
     else:
@@ -272,35 +237,6 @@ def _read_preferred_source(directory: Path, sources: list[_Source], label: str |
         message = "was not read, because the directory has other annotations. Pass this file to use the studio's labels"
     problems = [Problem(source.path, None, message) for source in unread]
     return dataclasses.replace(dataset, problems=[*problems, *dataset.problems])
-
-
-def _find_yolo_labels(directory: Path, images: list[Path]) -> LabelFiles:
-    if images:
-        return find_label_files(images)
-    parent = [directory.resolve().parent] if directory.resolve().name.lower() == "labels" else []
-    finder = FileFinder()
-    return {
-        path: finder.find_exact(str(path.relative_to(image_directory).with_suffix(".txt")), directory)
-        for image_directory in [*find_image_directories(directory), *parent][:1]
-        for path in iterate_image_files(image_directory)
-    }
-
-
-def _sniff_format(path: Path) -> str | None:
-    """Return the format that the file appears to have, "damaged" if it cannot be examined, or `None`."""
-    suffix = path.suffix.lower()
-    try:
-        if suffix == ".xml":
-            return {"annotation": "voc", "dataset": "imglab", None: "damaged"}.get(read_root_tag(path))
-        if suffix == ".json":
-            text = read_text(path)
-            is_coco = '"file_name"' in text and ('"images"' in text or '"bbox"' in text)
-            return "coco" if is_coco else None if text else "damaged"
-        if suffix in YAML_SUFFIXES:
-            return "yolo" if is_configuration(path) else None
-        return "info list" if suffix in _LIST_SUFFIXES and is_info_list(read_path_list(path)) else None
-    except ParseError:
-        return "damaged"
 
 
 def _read_equivalent_sources(directory: Path, sources: Sequence[_Source]) -> Dataset:

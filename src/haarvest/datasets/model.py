@@ -14,8 +14,10 @@ from typing import Literal, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from haarvest.detections import Detections
 from haarvest.errors import DatasetError, ParameterError
 from haarvest.files import PathLike
+from haarvest.geometry.rotated import RotatedBox
 lazy from haarvest.imaging.files import convert_to_array, read_image_size
 lazy from haarvest.imaging.grayscale import convert_to_gray
 
@@ -45,6 +47,14 @@ def is_fractional_box(xyxy: Sequence[float], image_size: tuple[int, int]) -> boo
     """Return whether a box is at most one pixel large and at the origin, as one in fractions of `image_size` is."""
     x0, y0, x1, y1 = xyxy
     return 0 < x1 - x0 <= 1 and 0 < y1 - y0 <= 1 and max(abs(x0), abs(y0)) <= 1 and min(image_size) > 2
+
+
+def compute_upright_boxes(detections: Detections, image_size: tuple[int, int]) -> NDArray[np.float64]:
+    """Return the boxes of `detections`. A rotated box becomes the upright box that encloses it, within the image."""
+    if detections.angle is None:
+        return detections.xyxy.astype(np.float64)
+    boxes = map(RotatedBox.from_xyxy, detections.xyxy.tolist(), detections.angle.tolist(), strict=True)
+    return np.array([box.compute_enclosing_box().xyxy for box in boxes]).reshape(-1, 4).clip(0, tuple(image_size) * 2)
 
 
 class Problem(NamedTuple):
@@ -96,6 +106,10 @@ class LabelledImage:
         rejected: float32 (K, 4) boxes that are known not to be objects, even if the image is not complete.
         difficult_rows: the indices in `xyxy` of the objects that evaluation ignores, Pascal VOC's `difficult`.
         split: "train", "val" or "test", if the source assigns the image to a split.
+        confidence: float32 (N,) scores if the boxes are a detector's; `None` for ground truth.
+        name: the relative path by which written annotations refer to the image. Files per image mirror it.
+        orientation: the EXIF orientation that the coordinates refer to, if the studio has recorded it.
+        is_imported: the studio has imported annotations for the image, and does not import them again.
     """
 
     path: Path | None
@@ -110,6 +124,10 @@ class LabelledImage:
     rejected: NDArray[np.float32] = dataclasses.field(default_factory=lambda: NO_BOXES)
     difficult_rows: tuple[int, ...] = ()
     split: SplitName | None = None
+    confidence: NDArray[np.float32] | None = None
+    name: str = ""
+    orientation: int | None = None
+    is_imported: bool = False
 
     @classmethod
     def create(
@@ -147,8 +165,47 @@ class LabelledImage:
         is_complete = is_complete and not is_crop
         return cls(path, size, boxes, names, regions, points, is_crop, is_complete, pixels, negatives, split=split)
 
+    @classmethod
+    def from_detections(
+        cls,
+        name: str,
+        size: tuple[int, int],
+        detections: Detections,
+        path: Path | None = None,
+        ignored: NDArray[np.float32] | None = None,
+        is_complete: bool = True,
+        rejected: NDArray[np.float32] | None = None,
+        difficult_rows: tuple[int, ...] = (),
+        is_crop: bool = False,
+    ) -> Self:
+        """Label an image with a detector's output, for `write_annotations`. A NaN confidence is not written.
+
+        A rotated box becomes the upright box that encloses it. The other parameters set the attributes of their names.
+        """
+        return cls(
+            path,
+            size,
+            compute_upright_boxes(detections, size).astype(np.float32),
+            tuple(detections.label.tolist()),
+            NO_BOXES if ignored is None else ignored,
+            detections.keypoints,
+            is_complete=is_complete,
+            rejected=NO_BOXES if rejected is None else rejected,
+            difficult_rows=difficult_rows,
+            is_crop=is_crop,
+            confidence=detections.confidence,
+            name=name,
+        )
+
+    @property
+    def detections(self) -> Detections:
+        """The objects as `Detections`. Ground truth has the confidence NaN."""
+        confidence = np.full(len(self.xyxy), np.nan, np.float32) if self.confidence is None else self.confidence
+        return Detections(self.xyxy, confidence, np.array(self.labels, np.str_), keypoints=self.keypoints)
+
     @property
     def pixel_count(self) -> int:
+        """The width times the height."""
         return self.size[0] * self.size[1]
 
     def read_pixels(self) -> NDArray[np.uint8]:
@@ -183,10 +240,15 @@ class LabelledImage:
             xyxy=self.xyxy[rows],
             labels=tuple(self.labels[row] for row in rows),
             keypoints=None if self.keypoints is None else self.keypoints[rows],
+            confidence=None if self.confidence is None else self.confidence[rows],
             is_crop=False,
             is_complete=self.is_complete or self.is_crop,
             difficult_rows=tuple(index for index, row in enumerate(rows) if row in difficult_rows),
         )
+
+
+AnnotatedImage = LabelledImage.from_detections
+"""Creates the images that `write_annotations` takes; another name for `LabelledImage.from_detections`."""
 
 
 def _convert_boxes(name: str, values: ArrayLike) -> NDArray[np.float32]:

@@ -4,7 +4,8 @@ import dataclasses
 from collections import Counter
 from pathlib import Path
 
-from haarvest.datasets.discovery import ReadOptions, read_path
+from haarvest.datasets.discovery import read_path
+from haarvest.datasets.formats.base import ReadOptions
 from haarvest.datasets.model import DEFAULT_LABEL, Dataset, Problem, normalize_label, raise_fatal_problems
 from haarvest.datasets.parsing import ParseError, translate_os_errors
 from haarvest.datasets.splits import Split
@@ -67,7 +68,7 @@ def select_class(dataset: Dataset, label: str | None, path: Path) -> Dataset:
     if not counts:
         return _add_fatal_problem(dataset, path, "has no usable objects")
     if label is None:
-        return _add_fatal_problem(dataset, path, f"has {len(counts)} classes; choose one with --label: {classes}")
+        return _add_fatal_problem(dataset, path, f"has {len(counts)} classes; choose one with `label`: {classes}")
     return _add_fatal_problem(dataset, path, f"has no objects with the label {label!r}; it has {classes}")
 
 

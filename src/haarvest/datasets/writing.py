@@ -1,58 +1,58 @@
 """The public writers: detections or a `Dataset` as COCO, YOLO or Pascal VOC."""
 
+import dataclasses
 import os
 import sys
 import warnings
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 
 from haarvest.datasets.formats.coco import write_coco
-from haarvest.datasets.formats.voc import check_voc_output, write_voc
-from haarvest.datasets.formats.yolo import check_yolo_output, write_yolo
-from haarvest.datasets.model import Dataset
-from haarvest.datasets.records import AnnotatedImage
-from haarvest.detections import Detections
+from haarvest.datasets.formats.registry import FORMATS
+from haarvest.datasets.model import Dataset, LabelledImage
 from haarvest.errors import OutputError, ParameterError
-from haarvest.files import PathLike, check_directory_writable, open_atomically, refuse_overwriting_inputs
-
-type AnnotationFormat = Literal["coco", "yolo", "voc"]
+from haarvest.files import PathLike, check_directory_writable, refuse_overwriting_inputs
 
 
 def write_annotations(
-    format: AnnotationFormat, output: PathLike | None, images: Iterable[AnnotatedImage], *, overwrite: bool = False
+    format: str, output: PathLike | None, images: Iterable[LabelledImage], *, overwrite: bool = False
 ) -> None:
     """Write `images` as they arrive. Each file is replaced atomically.
 
     Args:
         format: "coco", "yolo" or "voc".
         output: for COCO a file, or `None` for standard output; otherwise a directory.
-        images: the records, in order.
+        images: the images, in order. Each needs a `name`, as `LabelledImage.from_detections` gives it.
         overwrite: also replace YOLO and VOC files that hold ground truth, that is, boxes without confidences.
     """
-    if format not in ("coco", "yolo", "voc"):
-        raise ParameterError(f"format={format!r} must be 'coco', 'yolo' or 'voc'")
-    if format != "coco":
-        if output is None:
-            raise ParameterError(f"the {format} format has one file per image, so it needs an output directory")
-        (write_yolo if format == "yolo" else write_voc)(images, Path(output), overwrite)
-    elif output is None:
-        write_coco(images, sys.stdout)
+    if format not in FORMATS or (write := FORMATS[format].write) is None:
+        names = [repr(each.name) for each in FORMATS.values() if each.write]
+        raise ParameterError(f"format={format!r} must be {', '.join(names[:-1])} or {names[-1]}")
+    if output is not None:
+        write(map(_check_name, images), Path(output), overwrite)
+    elif format == "coco":
+        write_coco(map(_check_name, images), sys.stdout)
     else:
-        with open_atomically(output, "w", encoding="utf-8", newline="\n") as stream:
-            write_coco(images, stream)
+        raise ParameterError(f"the {format} format has one file per image, so it needs an output directory")
 
 
-def check_annotation_output(format: Literal["yolo", "voc"], directory: PathLike, image_names: Iterable[str]) -> None:
+def _check_name(image: LabelledImage) -> LabelledImage:
+    if not image.name:
+        raise ParameterError("images has an image without a name; write_dataset derives the names from the paths")
+    return image
+
+
+def check_annotation_output(format: str, directory: PathLike, image_names: Iterable[str]) -> None:
     """Raise the error that `write_annotations` would raise midway because of a name or a file. Nothing is written."""
-    check_directory_writable(directory)
-    (check_yolo_output if format == "yolo" else check_voc_output)(image_names, Path(directory))
+    if format in FORMATS and (check_output := FORMATS[format].check_output):
+        check_directory_writable(directory)
+        check_output(image_names, Path(directory))
 
 
-def write_dataset(dataset: Dataset, output: PathLike, format: AnnotationFormat = "coco") -> None:
+def write_dataset(dataset: Dataset, output: PathLike, format: str = "coco") -> None:
     """Write the ground truth of `dataset`; the images are not copied.
 
     COCO keeps every field, and names images relative to `output`. VOC keeps boxes, `difficult` and ignored regions,
@@ -69,15 +69,11 @@ def write_dataset(dataset: Dataset, output: PathLike, format: AnnotationFormat =
         if format == "coco"
         else _compute_names(paths, output)
     )
-    records = []
-    for image, path, name in zip(images, paths, names, strict=True):
-        confidence = np.full(len(image.xyxy), np.nan, np.float32)
-        boxes = Detections(image.xyxy, confidence, np.array(image.labels, np.str_), keypoints=image.keypoints)
-        stated_path = None if format == "coco" else path
-        attributes = (image.ignored, image.is_complete, image.rejected, image.difficult_rows, image.is_crop)
-        records.append(AnnotatedImage(name, image.size, boxes, stated_path, *attributes, image.split))
-    if format == "yolo" or format == "voc":
-        check_annotation_output(format, output, (record.name for record in records))
+    records = [
+        dataclasses.replace(image, name=name, path=None if format == "coco" else path)
+        for image, path, name in zip(images, paths, names, strict=True)
+    ]
+    check_annotation_output(format, output, names)
     write_annotations(format, output, records)
     if losses := ", ".join(f"{name} ({count:,})" for name, count in _count_losses(dataset, format).items()):
         warnings.warn(f"{output}: the {format} format cannot hold {losses}; the coco format can", stacklevel=2)
@@ -104,7 +100,7 @@ def _compute_names(paths: list[Path], output: PathLike) -> list[str]:
         raise OutputError(f"cannot write {output}: {message}") from error
 
 
-def _count_losses(dataset: Dataset, format: AnnotationFormat) -> Counter[str]:
+def _count_losses(dataset: Dataset, format: str) -> Counter[str]:
     """Return the nonzero counts of what `format` omits, by description."""
     counts: Counter[str] = Counter()
     for image in dataset if format != "coco" else ():

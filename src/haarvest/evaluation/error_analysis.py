@@ -13,7 +13,7 @@ _RELATED_IOU = 0.2
 _MIN_PART_COVERAGE = 0.8  # of a detection, by one object
 
 
-class Mistake(NamedTuple):
+class ErrorCase(NamedTuple):
     """A missed object or a false positive.
 
     Attributes:
@@ -33,13 +33,13 @@ def select_detections(evaluation: Evaluation, image_index: int) -> NDArray[np.fl
     return evaluation.xyxy[np.flatnonzero(is_kept & (evaluation.image_indices == image_index))]
 
 
-def find_worst_misses(evaluation: Evaluation, count: int) -> list[Mistake]:
+def find_worst_misses(evaluation: Evaluation, count: int) -> list[ErrorCase]:
     """Return up to `count` objects that are missed at `min_confidence`: least confident first, then largest."""
     images = evaluation.dataset.images
     starts = np.cumsum([0, *(len(image.xyxy) for image in images)])
     boxes, confidence = evaluation.object_xyxy, evaluation.object_confidence
     order = np.lexsort((-compute_area(boxes), confidence))
-    mistakes = []
+    errors = []
     for row in order[confidence[order] < np.float32(evaluation.min_confidence)][:count]:
         image_index = int(np.searchsorted(starts, row, side="right")) - 1
         iou = compute_iou(select_detections(evaluation, image_index), boxes[[row]]).max(initial=0)
@@ -49,13 +49,13 @@ def find_worst_misses(evaluation: Evaluation, count: int) -> list[Mistake]:
             description = "merged with a neighbor"
         else:
             description = f"inaccurate box, IoU {iou:.2f}" if iou >= _RELATED_IOU else "no candidate"
-        mistakes.append(Mistake(image_index, boxes[row], description))
-    return mistakes
+        errors.append(ErrorCase(image_index, boxes[row], description))
+    return errors
 
 
-def find_worst_false_positives(evaluation: Evaluation, count: int) -> list[Mistake]:
+def find_worst_false_positives(evaluation: Evaluation, count: int) -> list[ErrorCase]:
     """Return up to `count` false positives at `min_confidence`, most confident first."""
-    mistakes = []
+    errors = []
     for row in np.flatnonzero(evaluation.object_indices < 0)[: min(count, evaluation.false_positive_count)]:
         image_index = int(evaluation.image_indices[row])
         box, objects = evaluation.xyxy[[row]], evaluation.dataset.images[image_index].xyxy
@@ -68,5 +68,5 @@ def find_worst_false_positives(evaluation: Evaluation, count: int) -> list[Mista
             cause = "part of an object"
         else:
             cause = "background"
-        mistakes.append(Mistake(image_index, evaluation.xyxy[row], f"{evaluation.confidence[row]:.3f}: {cause}"))
-    return mistakes
+        errors.append(ErrorCase(image_index, evaluation.xyxy[row], f"{evaluation.confidence[row]:.3f}: {cause}"))
+    return errors

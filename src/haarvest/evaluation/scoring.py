@@ -9,8 +9,7 @@ from typing import Any, TypedDict
 import numpy as np
 from numpy.typing import NDArray
 
-from haarvest.datasets.model import Dataset, Problem
-from haarvest.datasets.records import compute_upright_boxes
+from haarvest.datasets.model import Dataset, Problem, compute_upright_boxes
 from haarvest.detections import Detections
 from haarvest.errors import ParameterError
 from haarvest.evaluation.curves import Curve

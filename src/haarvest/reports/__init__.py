@@ -1,1 +1,1 @@
-"""Pictures and self-contained HTML reports."""
+"""Rendered images and self-contained HTML reports."""

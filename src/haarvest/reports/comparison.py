@@ -40,7 +40,7 @@ def _plot_rounds(curves: BoostingCurves, baselines: Mapping[str, float], max_err
 
 
 def _plot_margins(curves: BoostingCurves) -> str:
-    with create_plot("Training margin", "Cumulative share (%)", _SMALL_PLOT_SIZE) as axes:
+    with create_plot("Training margin", "Cumulative fraction (%)", _SMALL_PLOT_SIZE) as axes:
         for (count, margins), color in zip(curves.margins.items(), COLORS[2:], strict=False):
             label = "1 round" if count == 1 else f"{count:,} rounds"
             axes.plot(np.quantile(margins, _QUANTILES), 100 * _QUANTILES, color=color, label=label)
@@ -51,7 +51,7 @@ def _plot_margins(curves: BoostingCurves) -> str:
 
 def _plot_bias_variance(diagnostics: Mapping[str, Diagnostics]) -> str:
     positions = np.arange(len(diagnostics))
-    with create_plot("Share of the test samples (%)", "") as axes:
+    with create_plot("Fraction of the test samples (%)", "") as axes:
         for index, (field, color) in enumerate(_BAR_COLORS.items()):
             values = [100 * getattr(entry.bias_variance, field) for entry in diagnostics.values()]
             axes.barh(positions + (index - 1) * _BAR_HEIGHT, values, _BAR_HEIGHT, color=color, label=field.title())

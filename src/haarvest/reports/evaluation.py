@@ -1,4 +1,4 @@
-"""The evaluation's table of metrics, and its HTML report with curves and galleries of mistakes."""
+"""The evaluation's table of metrics, and its HTML report with curves and galleries of detection errors."""
 
 import math
 from collections.abc import Sequence
@@ -8,7 +8,12 @@ import numpy as np
 lazy from PIL import Image, ImageDraw
 
 from haarvest.datasets.model import format_problems
-from haarvest.evaluation.error_analysis import Mistake, find_worst_false_positives, find_worst_misses, select_detections
+from haarvest.evaluation.error_analysis import (
+    ErrorCase,
+    find_worst_false_positives,
+    find_worst_misses,
+    select_detections,
+)
 from haarvest.evaluation.scoring import Evaluation
 from haarvest.files import PathLike
 from haarvest.imaging.files import convert_to_rgb
@@ -98,39 +103,39 @@ def _plot_curves(evaluations: Sequence[Evaluation], *, by_false_positives: bool)
         return embed_plot(axes)
 
 
-def _draw_mistake(evaluation: Evaluation, mistake: Mistake) -> dict[str, str]:
-    """Return a gallery item: the surroundings of `mistake`, with all objects and detections there."""
-    image = evaluation.dataset.images[mistake.image_index]
-    size = mistake.xyxy[2:] - mistake.xyxy[:2]
+def _draw_error(evaluation: Evaluation, error: ErrorCase) -> dict[str, str]:
+    """Return a gallery item: the surroundings of `error`, with all objects and detections there."""
+    image = evaluation.dataset.images[error.image_index]
+    size = error.xyxy[2:] - error.xyxy[:2]
     side = math.ceil(min(_CONTEXT_FACTOR * size.max(), max(image.size)))
-    slack = np.subtract(image.size, side)  # The crop stays inside the image, or else contains it.
-    corner = (mistake.xyxy[:2] + (size - side) / 2).clip(slack.clip(max=0), slack.clip(min=0))
+    margin = np.subtract(image.size, side)  # The crop stays inside the image, or else contains it.
+    corner = (error.xyxy[:2] + (size - side) / 2).clip(margin.clip(max=0), margin.clip(min=0))
     left, top = np.rint(corner).astype(int).tolist()
     crop = Image.fromarray(convert_to_rgb(image.read_pixels())).crop((left, top, left + side, top + side))
     thumbnail = crop.resize((_THUMBNAIL_SIZE, _THUMBNAIL_SIZE))
     draw = ImageDraw.Draw(thumbnail)
-    detections = select_detections(evaluation, mistake.image_index)
+    detections = select_detections(evaluation, error.image_index)
     for kind, boxes in (("ignored", image.ignored), ("object", image.xyxy), ("detection", detections)):
         for box in boxes:
             corners = (box - (left, top, left, top)) * (_THUMBNAIL_SIZE / side)
-            line_width = 5 if np.array_equal(box, mistake.xyxy) else 3
+            line_width = 5 if np.array_equal(box, error.xyxy) else 3
             draw.rectangle(corners.tolist(), outline=_BOX_COLORS[kind], width=line_width)
     return {
         "url": embed_image(thumbnail),
-        "description": mistake.description,
+        "description": error.description,
         "size": f"{size[0]:.0f}x{size[1]:.0f} px",
-        "source": image.path.name if image.path else f"image {mistake.image_index}",
+        "source": image.path.name if image.path else f"image {error.image_index}",
     }
 
 
-def _describe_mistakes(evaluation: Evaluation) -> dict[str, Any]:
+def _describe_errors(evaluation: Evaluation) -> dict[str, Any]:
     true_positive_count = evaluation.curve.true_positives[evaluation.curve.find_point(evaluation.min_confidence)]
     false_positives = find_worst_false_positives(evaluation, _GALLERY_SIZE)
     return {
         "evaluation": evaluation,
         "miss_count": evaluation.dataset.object_count - true_positive_count,
-        "misses": [_draw_mistake(evaluation, miss) for miss in find_worst_misses(evaluation, _GALLERY_SIZE)],
-        "false_positives": [_draw_mistake(evaluation, mistake) for mistake in false_positives],
+        "misses": [_draw_error(evaluation, miss) for miss in find_worst_misses(evaluation, _GALLERY_SIZE)],
+        "false_positives": [_draw_error(evaluation, error) for error in false_positives],
     }
 
 
@@ -145,6 +150,6 @@ def write_evaluation_report(evaluations: Sequence[Evaluation], path: PathLike, t
         rows=tabulate_metrics(evaluations),
         recall_plot=_plot_curves(evaluations, by_false_positives=True),
         precision_plot=_plot_curves(evaluations, by_false_positives=False),
-        sections=[_describe_mistakes(evaluation) for evaluation in evaluations],
+        sections=[_describe_errors(evaluation) for evaluation in evaluations],
         colors=_BOX_COLORS,
     )

@@ -17,7 +17,7 @@ from haarvest.reports.features import FeatureShape, compute_coverage, list_featu
 from haarvest.reports.page import embed_image, write_page
 from haarvest.reports.plots import create_plot, embed_plot, format_log_axis
 lazy from haarvest.evaluation.tracing import Trace
-lazy from haarvest.reports.drawing import draw_detections
+lazy from haarvest.imaging.drawing import draw_detections
 
 _MAX_UNMERGED_STAGES = 64
 _MERGED_ROW_COUNT = 25
@@ -88,8 +88,8 @@ def tabulate_stages(inspection: Inspection) -> list[list[str]]:
             work = inspection.rectangle_counts * trace.entered_counts
             row["Windows"] = f"{entered_count:,}"
             row["Rejected"] = f"{rejected_count:,}"
-            row["Rejected share"] = f"{rejected_count / entered_count:.1%}" if entered_count else "-"
-            row["Share of cost"] = f"{work[group].sum() / max(work.sum(), 1):.1%}"
+            row["Rejection rate"] = f"{rejected_count / entered_count:.1%}" if entered_count else "-"
+            row["Fraction of cost"] = f"{work[group].sum() / max(work.sum(), 1):.1%}"
         rows.append(row)
     return [list(rows[0]), *(list(row.values()) for row in rows)]
 
@@ -153,7 +153,7 @@ def _embed_detections(trace: Trace) -> str:
     return embed_image(image)
 
 
-def _embed_backdrop(cascade: Cascade, trace: Trace | None) -> str | None:
+def _embed_background_image(cascade: Cascade, trace: Trace | None) -> str | None:
     """Return the window around the most confident detection, to show under the features."""
     if trace is None or not len(trace.detections):
         return None
@@ -177,10 +177,10 @@ def write_inspection_report(inspection: Inspection, path: PathLike, title: str =
         table=tabulate_stages(inspection),
         window_size=cascade.window_size,
         features=list(zip(feature_stages, shapes[:_DRAWN_FEATURE_COUNT], strict=False)),
-        backdrop=_embed_backdrop(cascade, trace),
+        background_image=_embed_background_image(cascade, trace),
         coverage_plot=_plot_coverage(cascade, shapes),
         weak_count_plot=None if trace else _plot_weak_counts(inspection),
-        photo=trace and _embed_detections(trace),
+        annotated_image=trace and _embed_detections(trace),
         depth_plot=trace and _plot_depths(cascade, trace),
         survivor_plot=trace and _plot_survivors(cascade, trace),
     )

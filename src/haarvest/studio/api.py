@@ -10,10 +10,11 @@ from fastapi import Depends, FastAPI, Query, Request
 from fastapi.responses import FileResponse, PlainTextResponse, Response
 from fastapi.staticfiles import StaticFiles
 
+from haarvest.datasets.model import LabelledImage
 from haarvest.errors import HaarvestError, ImageError, ParameterError
 from haarvest.imaging.files import convert_to_array
 from haarvest.studio.frames import Frame
-from haarvest.studio.labels import MAX_DISTINCT_IOU, Edit, ImageLabels
+from haarvest.studio.labels import MAX_DISTINCT_IOU, Edit, list_boxes
 from haarvest.studio.previews import render_crop, render_preview
 from haarvest.studio.session import Session
 
@@ -44,8 +45,8 @@ def _respond_error(_: Request, error: Exception) -> Response:
     return PlainTextResponse(str(error), 400 if is_invalid else 500)
 
 
-def _summarize_labels(labels: ImageLabels | None) -> tuple[int, bool]:
-    return (0, False) if labels is None else (labels.count_boxes("object"), labels.is_complete)
+def _summarize_labels(labels: LabelledImage | None) -> tuple[int, bool]:
+    return (0, False) if labels is None else (len(labels.xyxy), labels.is_complete)
 
 
 def _add_label_routes(app: FastAPI, session: Session) -> None:
@@ -61,7 +62,9 @@ def _add_label_routes(app: FastAPI, session: Session) -> None:
 
     @app.get("/api/images/{index}/labels")
     def get_labels(index: int) -> Response:
-        return _respond_json(project.get_labels(index))
+        image = project.get_labels(index)
+        frame = {"size": image.size, "orientation": image.orientation}
+        return _respond_json(frame | {"boxes": list_boxes(image), "is_complete": image.is_complete})
 
     @app.post("/api/edits")
     def apply_edits(body: _Body) -> Response:

@@ -1,25 +1,25 @@
-"""The labels of one image, and the edits that change them."""
+"""The browser's view of a `LabelledImage` as a list of boxes, and the edits that change it."""
 
 import dataclasses
 import math
-from typing import Literal, Self
+from collections.abc import Iterable
+from typing import Literal
 
 import msgspec
 import numpy as np
 from msgspec.structs import replace
-from numpy.typing import NDArray
 
-from haarvest.datasets import LabelledImage
+from haarvest.datasets.builder import Annotation, ImageBuilder
+from haarvest.datasets.formats.coco import COORDINATE_DIGITS
+from haarvest.datasets.model import LabelledImage
 from haarvest.files import PathLike
-from haarvest.geometry.boxes import compute_iou
+from haarvest.geometry.boxes import compute_iou, find_overlaps
 from haarvest.studio.frames import Frame, Point
 
 type BoxKind = Literal["object", "ignored", "rejected"]
-type HeldOutSplit = Literal["val", "test"]
 type Xyxy = tuple[float, float, float, float]
 
-COORDINATE_DIGITS = 2
-# Two boxes with a higher IoU cover the same thing.
+# Two boxes with a higher IoU are taken to cover the same object.
 MAX_DISTINCT_IOU = 0.3
 
 
@@ -86,80 +86,65 @@ class Replacements:
         return replace(edit, remove=tuple(removed))
 
 
-class ImageLabels(msgspec.Struct, frozen=True):
-    """The boxes of an image of `size` (width, height).
+def create_labels(frame: Frame, boxes: Iterable[Box] = (), is_complete: bool = False) -> LabelledImage:
+    """Return an image without a path that has `boxes`. Its objects have the default class."""
+    builder = ImageBuilder(None, frame.size, is_complete=is_complete)
+    for box in boxes:
+        if box.kind == "object":
+            points = [point or (math.nan, math.nan) for point in box.keypoints]
+            builder.objects.append(Annotation(None, box.xyxy, keypoints=points, is_difficult=box.is_difficult))
+        else:
+            (builder.ignored if box.kind == "ignored" else builder.rejected).append(box.xyxy)
+    return dataclasses.replace(builder.build(), orientation=frame.orientation)
 
-    Attributes:
-        is_complete: Every object has a box.
-        orientation: The EXIF orientation that the coordinates refer to, if it is known.
-        split: The held-out part of the imported data set that has the image; `None` for a training image.
-        is_imported: Imported annotations have covered the image, so it is never imported again.
-    """
 
-    size: tuple[int, int]
-    boxes: tuple[Box, ...] = ()
-    is_complete: bool = False
-    orientation: int | None = None
-    split: HeldOutSplit | None = None
-    is_imported: bool = False
+def list_boxes(image: LabelledImage) -> tuple[Box, ...]:
+    """Return the distinct objects, ignored regions and rejected boxes of `image`, in that order."""
+    boxes = []
+    for row, xyxy in enumerate(image.xyxy.tolist()):
+        points = [] if image.keypoints is None else image.keypoints[row].tolist()
+        keypoints = tuple(None if math.isnan(x + y) else (x, y) for x, y in points)
+        boxes.append(Box(xyxy, "object", row in image.difficult_rows, keypoints if any(keypoints) else ()))
+    boxes += [Box(xyxy, "ignored") for xyxy in image.ignored.tolist()]
+    boxes += [Box(xyxy, "rejected") for xyxy in image.rejected.tolist()]
+    return tuple(dict.fromkeys(boxes))
 
-    @classmethod
-    def convert_from(cls, image: LabelledImage) -> Self:
-        """Return the labels of a data set's image, which must have one class."""
-        boxes = []
-        for row, xyxy in enumerate(image.xyxy.tolist()):
-            points = [] if image.keypoints is None else image.keypoints[row].tolist()
-            keypoints = tuple(None if math.isnan(x + y) else (x, y) for x, y in points)
-            boxes.append(Box(xyxy, "object", row in image.difficult_rows, keypoints))
-        boxes += [Box(xyxy, "ignored") for xyxy in image.ignored.tolist()]
-        boxes += [Box(xyxy, "rejected") for xyxy in image.rejected.tolist()]
-        return cls(image.size, tuple(dict.fromkeys(boxes)), image.is_complete)
 
-    @property
-    def frame(self) -> Frame:
-        return Frame(self.size, self.orientation)
+def get_frame(image: LabelledImage) -> Frame:
+    return Frame(image.size, image.orientation)
 
-    @property
-    def is_empty(self) -> bool:
-        return not (self.boxes or self.is_complete or self.is_imported)
 
-    def count_boxes(self, kind: BoxKind) -> int:
-        return sum(box.kind == kind for box in self.boxes)
+def is_convertible(image: LabelledImage, frame: Frame) -> bool:
+    return get_frame(image).matches(frame) or get_frame(image).is_reorientation_of(frame)
 
-    def get_xyxy(self, kind: BoxKind | None = None) -> NDArray[np.float32]:
-        """Return the (N, 4) boxes of `kind`, or of all kinds."""
-        return np.array([box.xyxy for box in self.boxes if kind in (None, box.kind)], np.float32).reshape(-1, 4)
 
-    def is_convertible(self, frame: Frame) -> bool:
-        return self.frame.matches(frame) or self.frame.is_reorientation_of(frame)
+def convert_frame(image: LabelledImage, frame: Frame) -> LabelledImage:
+    """Return the labels in `frame`. Unless they are convertible, the result is an unlabelled image."""
+    if (source := get_frame(image)).matches(frame):
+        return dataclasses.replace(image, orientation=frame.orientation)
+    if source.is_reorientation_of(frame):
+        boxes = [box.convert_frame(source, frame) for box in list_boxes(image)]
+        return _replace_labels(image, frame, boxes, image.is_complete)
+    return _replace_labels(image, frame, [], False)
 
-    def convert_frame(self, frame: Frame) -> Self:
-        """Return the labels in `frame`. Unless they are convertible, the result is an unlabelled image."""
-        labels = replace(self, size=frame.size, orientation=frame.orientation)
-        if self.frame.matches(frame):
-            return labels
-        if self.frame.is_reorientation_of(frame):
-            return replace(labels, boxes=tuple(box.convert_frame(self.frame, frame) for box in self.boxes))
-        return replace(labels, boxes=(), is_complete=False)
 
-    def apply_edit(self, edit: Edit) -> Self:
-        removed, added = {box.key for box in edit.remove}, {box.xyxy: box for box in edit.add}
-        kept = (box for box in self.boxes if box.key not in removed and box.xyxy not in added)
-        is_complete = self.is_complete if edit.is_complete is None else edit.is_complete
-        return replace(self, boxes=(*kept, *added.values()), is_complete=is_complete)
+def apply_edit(image: LabelledImage, edit: Edit) -> LabelledImage:
+    removed, added = {box.key for box in edit.remove}, {box.xyxy: box for box in edit.add}
+    kept = (box for box in list_boxes(image) if box.key not in removed and box.xyxy not in added)
+    is_complete = image.is_complete if edit.is_complete is None else edit.is_complete
+    return _replace_labels(image, get_frame(image), [*kept, *added.values()], is_complete)
 
-    def create_image(self, path: PathLike, label: str) -> LabelledImage:
-        """Return the training image. A rejection that overlaps an object was a badly placed box, and is dropped."""
-        objects, rejected = self.get_xyxy("object"), self.get_xyxy("rejected")
-        image = LabelledImage.create(
-            path,
-            objects,
-            label,
-            ignored=self.get_xyxy("ignored"),
-            rejected=rejected[(compute_iou(rejected, objects) <= MAX_DISTINCT_IOU).all(axis=1)],
-            is_complete=self.is_complete,
-            size=self.size,
-            split=self.split,
-        )
-        flags = (box.is_difficult for box in self.boxes if box.kind == "object")
-        return dataclasses.replace(image, difficult_rows=tuple(row for row, flag in enumerate(flags) if flag))
+
+def _replace_labels(image: LabelledImage, frame: Frame, boxes: list[Box], is_complete: bool) -> LabelledImage:
+    labels = create_labels(frame, boxes, is_complete)
+    return dataclasses.replace(labels, split=image.split, is_imported=image.is_imported)
+
+
+def create_training_image(image: LabelledImage, path: PathLike, label: str) -> LabelledImage:
+    """Return `image` with `path` and `label`. A rejected box that overlaps an object was inaccurate, and is dropped."""
+    rows, _, iou = find_overlaps(image.rejected, image.xyxy, compute_iou)
+    rejected = np.delete(image.rejected, rows[iou > MAX_DISTINCT_IOU], axis=0)
+    checked = LabelledImage.create(path, image.xyxy, label, ignored=image.ignored, rejected=rejected, size=image.size)
+    return dataclasses.replace(
+        checked, is_complete=image.is_complete, split=image.split, difficult_rows=image.difficult_rows
+    )

@@ -1,33 +1,44 @@
 """`Project`: a directory of images, and the studio's files for one class in it."""
 
 import contextlib
-import math
 import urllib.parse
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
 import filelock
-from msgspec.structs import replace
 
-from haarvest.backups import find_backup_path
-from haarvest.datasets import Dataset, Problem, read_annotations
+from haarvest.datasets import Dataset, LabelledImage, Problem, read_annotations
 from haarvest.datasets.discovery import STUDIO_DIRECTORY
 from haarvest.datasets.model import DEFAULT_LABEL, normalize_label
 from haarvest.errors import DatasetError, ImageError, OutputError, ParameterError
 from haarvest.files import PathLike, write_atomically
-from haarvest.imaging.files import iterate_image_files, read_image_orientation
+from haarvest.imaging.files import read_image_orientation
+from haarvest.imaging.listing import iterate_image_files
+from haarvest.overwrite import find_backup_path
 from haarvest.studio.frames import Frame
-from haarvest.studio.labels import Edit, ImageLabels, Replacements
+from haarvest.studio.labels import (
+    Edit,
+    Replacements,
+    apply_edit,
+    convert_frame,
+    create_labels,
+    create_training_image,
+    get_frame,
+    is_convertible,
+    list_boxes,
+)
 from haarvest.studio.selection import Proposal, group_boxes
 from haarvest.studio.store import LabelsByName, LabelStore
 
 _LABELS_FILE_NAME = "labels.json"
+_MAX_COORDINATE = 1e9
 
 
 def _choose_label(label: str | None, known_labels: Sequence[str]) -> str:
     if label is None and len(known_labels) > 1:
-        raise ParameterError(f"there are several classes; choose one with --label: {', '.join(known_labels)}")
+        raise ParameterError(f"there are several classes; choose one with `label`: {', '.join(known_labels)}")
     if label is not None and not label.strip():
         raise ParameterError(f"label={label!r} must not be blank")
     return (label or next(iter(known_labels), DEFAULT_LABEL)).strip()
@@ -46,8 +57,8 @@ def _quote_label(label: str) -> str:
     return "".join(c if c.isalnum() or c in "-_ " else "".join(f"%{byte:02X}" for byte in c.encode()) for c in label)
 
 
-def _describe_change(labels: ImageLabels, frame: Frame) -> str:
-    if labels.is_convertible(frame):
+def _describe_change(labels: LabelledImage, frame: Frame) -> str:
+    if is_convertible(labels, frame):
         change = f"its EXIF orientation changed from {labels.orientation} to {frame.orientation}"
         return f"{change}, so its boxes were rotated with it. Check them"
     return (
@@ -136,31 +147,33 @@ class Project:
             raise ImageError(f"the image {self.names[index]} links to a file outside the directory")
         return path
 
-    def get_labels(self, index: int, labels_by_name: LabelsByName | None = None) -> ImageLabels:
+    def get_labels(self, index: int, labels_by_name: LabelsByName | None = None) -> LabelledImage:
         """Return the labels of an image in its file's current frame, from a snapshot or by default from the store."""
         frame = Frame.read(self.get_image_path(index))
         labels = (self.store.labels if labels_by_name is None else labels_by_name).get(self.names[index])
-        if labels and not labels.frame.matches(frame):
+        if labels and not get_frame(labels).matches(frame):
             problem = Problem(Path(self.names[index]), None, _describe_change(labels, frame))
             if problem not in self.problems:
                 self.problems.insert(0, problem)
-        return (labels or ImageLabels(frame.size)).convert_frame(frame)
+        return convert_frame(labels or create_labels(frame), frame)
 
     def apply_edits(self, edits: Sequence[Edit]) -> int:
         """Save all of `edits` or none, and return the store's new revision."""
         for x0, y0, x1, y1 in (box.xyxy for edit in edits for box in edit.add):
-            if not (x0 < x1 and y0 < y1 and math.isfinite(x0 + y0 + x1 + y1)):
-                raise ParameterError(f"the box {[x0, y0, x1, y1]} must have finite x0 < x1 and y0 < y1")
+            if not (x0 < x1 and y0 < y1 and max(-x0, -y0, x1, y1) < _MAX_COORDINATE):
+                raise ParameterError(
+                    f"the box {[x0, y0, x1, y1]} must have finite x0 < x1 and y0 < y1, below {_MAX_COORDINATE:g}"
+                )
 
         def compute_changes(labels_by_name: LabelsByName) -> LabelsByName:
-            changes: dict[str, ImageLabels] = {}
+            changes: dict[str, LabelledImage] = {}
             needs_backup = False
             for edit in edits:
                 name = self.get_edited_name(edit)
                 frame = edit.frame or Frame.read(self.get_image_path(edit.index))
-                labels = changes.get(name) or labels_by_name.get(name) or ImageLabels(frame.size)
-                needs_backup |= not labels.is_convertible(frame)
-                changes[name] = labels.convert_frame(frame).apply_edit(self._replacements.rebase_edit(name, edit))
+                labels = changes.get(name) or labels_by_name.get(name) or create_labels(frame)
+                needs_backup |= not is_convertible(labels, frame)
+                changes[name] = apply_edit(convert_frame(labels, frame), self._replacements.rebase_edit(name, edit))
             if needs_backup:
                 self._back_up_labels()
             return changes
@@ -170,7 +183,7 @@ class Project:
     def get_edited_name(self, edit: Edit) -> str:
         return edit.name or self._get_name(edit.index)
 
-    def collect_labels(self) -> dict[int, ImageLabels]:
+    def collect_labels(self) -> dict[int, LabelledImage]:
         """Return a snapshot of the labelled images, by index."""
         labels_by_name = self.store.labels
         return {index: labels_by_name[name] for index, name in enumerate(self.names) if name in labels_by_name}
@@ -187,10 +200,10 @@ class Project:
                 try:
                     path = self.get_image_path(index)
                     labels = self.get_labels(index, labels_by_name)
-                    if (saved := labels_by_name.get(name)) and not saved.is_convertible(labels.frame):
+                    if (saved := labels_by_name.get(name)) and not is_convertible(saved, get_frame(labels)):
                         raise ImageError(f"it was labelled at the size {saved.size}, but now has {labels.size}")
-                    labels = labels.apply_edit(Edit(index, inferred_boxes.get(index, ())))
-                    images.append(labels.create_image(path, self.label))
+                    labels = apply_edit(labels, Edit(index, inferred_boxes.get(index, ())))
+                    images.append(create_training_image(labels, path, self.label))
                 except ImageError as error:
                     problems.append(Problem(Path(name), None, f"skipped: {error}"))
         return Dataset(images, problems)
@@ -213,10 +226,10 @@ class Project:
         changes = {}
         for index, saved in self.collect_labels().items():
             with contextlib.suppress(ImageError):
-                if saved.frame.matches(frame := Frame.read(self.directory / self.names[index])):
+                if get_frame(saved).matches(frame := Frame.read(self.directory / self.names[index])):
                     continue
                 labels = self.get_labels(index)
-                if saved.is_convertible(frame):
+                if is_convertible(saved, frame):
                     changes[self.names[index]] = labels
         if changes:
             self.store.update_labels(lambda _: changes)
@@ -242,7 +255,10 @@ class Project:
         dataset = read_annotations(self.directory, strict=False, allow_detections=False)
         fatal_problems = [problem for problem in dataset.problems if problem.is_fatal]
         if fatal_problems:
-            self.problems += [*fatal_problems, Problem(self.directory, None, "no labels imported; see --annotations")]
+            self.problems += [
+                *fatal_problems,
+                Problem(self.directory, None, "no labels imported; choose a source with `annotations`"),
+            ]
         is_studio_file = any(map(self._is_studio_file, dataset.source_paths))
         return Dataset([]) if fatal_problems or is_studio_file or dataset.format == "crops" else dataset
 
@@ -262,8 +278,8 @@ class Project:
             if (name := name_of_path.get(path := image.path.resolve())) is None:
                 self.problems.append(Problem(image.path, None, f"not imported: it is not an image in {self.directory}"))
             else:
-                labels = self.store.labels.get(name) or replace(
-                    ImageLabels.convert_from(image), orientation=read_image_orientation(path)
+                labels = self.store.labels.get(name) or create_labels(
+                    Frame(image.size, read_image_orientation(path)), list_boxes(image), image.is_complete
                 )
                 split = None if image.split == "train" else image.split or labels.split
                 imported[name] = replace(labels, split=split, is_imported=True)

@@ -1,7 +1,6 @@
 """One round of the loop: hold out validation images, train on the rest, and measure."""
 
 import threading
-import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -15,12 +14,11 @@ from haarvest.files import write_atomically
 from haarvest.progress import Monitor, Progress
 lazy from haarvest.detection.detector import Detector
 lazy from haarvest.evaluation import score_detections
+lazy from haarvest.training.data.split import split_dataset
 lazy from haarvest.training.train import train_cascade
 
 FORMAT_VERSION = 1
 _QUICK_WEAK_COUNT, _MAX_QUICK_OBJECT_COUNT = 320, 1000
-_VALIDATION_PERIOD = 5  # One complete image in this many is held out.
-_MIN_VALIDATION_OBJECT_COUNT = 4  # A figure from fewer objects is noise, so training gets those images.
 
 
 class Round(msgspec.Struct, frozen=True, kw_only=True):
@@ -68,28 +66,6 @@ def check_trainable(dataset: Dataset) -> None:
         raise ParameterError(f"Draw at least one box{scope} before training.")
     if not any(image.is_complete for image in training):
         raise ParameterError("Mark at least one image as complete: only complete images supply the background.")
-
-
-def split_dataset(dataset: Dataset) -> tuple[Dataset, Dataset]:
-    """Return (training, validation). Imported validation images stay such, and test images are in neither.
-
-    Without imported validation images, the choice follows a hash of the file name, so it varies little by round.
-    """
-    validation = [image for image in dataset if image.split == "val" and image.is_complete]
-    dataset = Dataset([image for image in dataset if image.split not in ("val", "test")], dataset.problems)
-    if validation:
-        return dataset, Dataset(validation)
-
-    def hash_name(image: LabelledImage) -> int:
-        return zlib.crc32(image.path.name.encode() if image.path else b"")
-
-    for has_objects in (True, False):
-        images = [image for image in dataset if image.is_complete and bool(image.labels) == has_objects]
-        validation += sorted(images, key=hash_name)[: len(images) // _VALIDATION_PERIOD]
-    if Dataset(validation).object_count < _MIN_VALIDATION_OBJECT_COUNT:
-        validation = []
-    held_out = set(validation)
-    return Dataset([image for image in dataset if image not in held_out], dataset.problems), Dataset(validation)
 
 
 def train_detector(dataset: Dataset, *, threads: int | None, **options: Any) -> Detector:

@@ -1,7 +1,7 @@
-"""Active learning: a person decides the uncertain detections, and the answers vouch for the confident ones.
+"""Active learning: the user reviews uncertain detections, and those that are probably correct become pseudo-labels.
 
 A model of few images ranks well but is poorly calibrated, so candidates are judged by their rank. The probability
-that the candidate at rank r is accepted is modelled as 1 / (1 + (r / boundary) ** slope). The answers to the model's
+that the candidate at rank r is accepted is modelled as 1 / (1 + (r / boundary) ** slope). The reviews of the model's
 proposals give a posterior over the boundary and the slope, on a grid.
 """
 
@@ -13,11 +13,12 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from haarvest.datasets.model import LabelledImage
 from haarvest.detections import Detections
 from haarvest.geometry.boxes import compute_iou
-from haarvest.studio.labels import MAX_DISTINCT_IOU, Box, ImageLabels
+from haarvest.studio.labels import MAX_DISTINCT_IOU, Box, list_boxes
 
-type LabelsByIndex = Mapping[int, ImageLabels]
+type LabelsByIndex = Mapping[int, LabelledImage]
 
 PAGE_SIZE = 24
 MAX_INFERRED_COUNT = 200  # Each may add an image that training must decode.
@@ -26,10 +27,10 @@ _BOUNDARY_COUNT = 400
 _SLOPES = np.array([1.0, 1.5, 2.2, 3.3])
 _EXPECTED_RECALL = 0.5  # at the boundary
 _EXPECTED_GROWTH = 1.3  # from the objects found to the next model's boundary
-_MIN_CERTAIN_CONFIDENCE, _MIN_PLAUSIBLE_CONFIDENCE, _MIN_CERTAIN_FRACTION = 0.99, 0.05, 0.8
+_HIGH_CONFIDENCE, _LOW_CONFIDENCE, _MIN_CONFIDENT_FRACTION = 0.99, 0.05, 0.8
 _PRIOR_SCALE = 0.5  # of the Laplace distribution of ln(boundary)
 _RANK_FACTOR = 1.4  # Pages lie below the boundary, since inference supplies objects but no negatives.
-_MIN_ANSWER_COUNT = 12
+_MIN_REVIEW_COUNT = 12
 _MIN_INFERRED_PROBABILITY = 0.8
 
 
@@ -44,9 +45,8 @@ class Proposal(msgspec.Struct, frozen=True):
         """Return whether the box is in a complete image, or overlaps a box of any kind."""
         if (image := labels.get(self.index)) is None:
             return False
-        return image.is_complete or bool(
-            (compute_iou(np.array([self.xyxy]), image.get_xyxy()) > MAX_DISTINCT_IOU).any()
-        )
+        boxes = np.vstack([image.xyxy, image.ignored, image.rejected])
+        return image.is_complete or bool((compute_iou(np.array([self.xyxy]), boxes) > MAX_DISTINCT_IOU).any())
 
 
 def create_proposals(index: int, detections: Detections) -> list[Proposal]:
@@ -65,7 +65,7 @@ def group_boxes(proposals: Iterable[Proposal]) -> dict[int, tuple[Box, ...]]:
 
 
 class Ranking:
-    """One model's `candidates` in the incomplete images, best first, and what `labels` say about them.
+    """One model's `candidates` in the incomplete images, best first, and their acceptance probability given `labels`.
 
     `inferred` are the objects without a label that the model was trained on.
     """
@@ -74,10 +74,11 @@ class Ranking:
         self, candidates: Iterable[Proposal], labels: LabelsByIndex, inferred: Sequence[Proposal] = ()
     ) -> None:
         self._labels, self._inferred = labels, inferred
-        complete = {index: image.count_boxes("object") for index, image in labels.items() if image.is_complete}
+        complete = {index: len(image.xyxy) for index, image in labels.items() if image.is_complete}
         self._candidates = sorted((c for c in candidates if c.index not in complete), key=lambda c: -c.confidence)
-        # Review saves a proposal's exact box, which tells its answers from the labels that the model was trained on.
-        kinds = {(index, box.xyxy): box.kind for index, image in labels.items() for box in image.boxes}
+        # Review saves a proposal's exact box, which distinguishes a reviewed proposal from a training label.
+        indices = {candidate.index for candidate in self._candidates} & labels.keys()
+        kinds = {(index, box.xyxy): box.kind for index in indices for box in list_boxes(labels[index])}
         keys = ((candidate.index, candidate.xyxy) for candidate in self._candidates)
         self._is_accepted = {rank: kinds[key] == "object" for rank, key in enumerate(keys, 1) if key in kinds}
         self._boundaries = np.geomspace(1, 2 * len(self._candidates) + 1, _BOUNDARY_COUNT)
@@ -87,14 +88,14 @@ class Ranking:
         """Predict it from the complete images' object counts, earlier rounds' objects, and a gap in the scores."""
         indices = {candidate.index for candidate in self._candidates}
         object_count = (sum(complete_counts) + 1) / (len(complete_counts) + 1) * len(indices)
-        found_count = sum(self._labels[index].count_boxes("object") for index in indices & self._labels.keys())
+        found_count = sum(len(self._labels[index].xyxy) for index in indices & self._labels.keys())
         found_count += sum(proposal.index in indices for proposal in self._inferred) - sum(self._is_accepted.values())
-        certain_count, plausible_count = (
+        confident_count, candidate_count = (
             sum(candidate.confidence >= threshold for candidate in self._candidates)
-            for threshold in (_MIN_CERTAIN_CONFIDENCE, _MIN_PLAUSIBLE_CONFIDENCE)
+            for threshold in (_HIGH_CONFIDENCE, _LOW_CONFIDENCE)
         )
-        if certain_count >= _MIN_CERTAIN_FRACTION * plausible_count:  # Without such a gap, it is often overconfidence.
-            found_count = max(found_count, certain_count)
+        if confident_count >= _MIN_CONFIDENT_FRACTION * candidate_count:  # A smaller fraction suggests overconfidence.
+            found_count = max(found_count, confident_count)
         return max(_EXPECTED_RECALL * object_count, _EXPECTED_GROWTH * found_count, 1)
 
     def _compute_probabilities(self, ranks: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -120,7 +121,7 @@ class Ranking:
     def select_page(self) -> list[Proposal]:
         """Return unlabelled candidates near evenly spaced quantiles of the boundary, most confident first.
 
-        The first page thus spans a wide range, and answers narrow it. Few come from any one image, since those tend
+        The first page thus spans a wide range, and reviews narrow it. Few come from any one image, since those tend
         to be alike.
         """
         quantiles = (np.arange(PAGE_SIZE) + 0.5) / PAGE_SIZE
@@ -140,10 +141,10 @@ class Ranking:
     def infer_objects(self) -> list[Proposal]:
         """Return unlabelled candidates that would probably be accepted. None ranks below every accepted one.
 
-        Without enough answers about this model, the objects that it was trained on stand.
+        With fewer than `_MIN_REVIEW_COUNT` reviews of this model, the inferred objects of its training set are kept.
         """
         probable = self._inferred
-        if len(self._is_accepted) >= _MIN_ANSWER_COUNT:
+        if len(self._is_accepted) >= _MIN_REVIEW_COUNT:
             probabilities = np.tensordot(self._posterior, self._compute_probabilities(self._boundaries))
             last_rank = int(self._boundaries[probabilities >= _MIN_INFERRED_PROBABILITY].max(initial=0))
             accepted_ranks = [rank for rank, is_accepted in self._is_accepted.items() if is_accepted]

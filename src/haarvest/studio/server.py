@@ -32,7 +32,7 @@ def _create_listener(port: int, previous_port: int) -> socket.socket:
 
 
 class StudioServer(uvicorn.Server):
-    """Listens from construction, and answers from `run([server.listener])` until `should_exit` or Ctrl-C."""
+    """Listens from construction, and serves requests from `run([server.listener])` until `should_exit` or Ctrl-C."""
 
     def __init__(self, session: Session, port: int = 0) -> None:
         runs = EarlierRuns.read(runs_path := session.project.get_output_path(".runs"))

@@ -1,5 +1,6 @@
 """COCO JSON: one file with `images`, `annotations` and `categories`. `iscrowd` marks an ignored region."""
 
+import dataclasses
 import json
 import math
 import re
@@ -8,27 +9,33 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Annotated, Any
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
-from haarvest.datasets.builder import Annotation, DatasetBuilder, check_keypoint_count
-from haarvest.datasets.model import DEFAULT_LABEL, Dataset, SplitName
+from haarvest.datasets.builder import Annotation, DatasetBuilder, ImageBuilder, check_keypoint_count
+from haarvest.datasets.formats.base import AnnotationFormat
+from haarvest.datasets.model import DEFAULT_LABEL, Dataset, LabelledImage, SplitName
 from haarvest.datasets.parsing import ParseError, is_true, read_text
 from haarvest.datasets.paths import FileFinder
-from haarvest.datasets.records import AnnotatedImage, compute_upright_boxes
 from haarvest.datasets.splits import Split, get_file_split, parse_split_name, select_members
+from haarvest.files import open_atomically
 from haarvest.geometry.boxes import convert_to_xywh
 
-# The version of the fields that haarvest adds to COCO: `path`, `is_complete`, `is_crop`, `split` and `rejected_bboxes`
-# of an image, and `difficult` of an annotation.
-FORMAT_VERSION = 1
+# The version of the fields that haarvest adds to COCO: `path`, `is_complete`, `is_crop`, `split`, `rejected_bboxes`,
+# `orientation` and `is_imported` of an image, and `difficult` of an annotation.
+FORMAT_VERSION = "1"
+COORDINATE_DIGITS = 2
+_MAX_BUFFER_SIZE = 2**24
 # Python writes a byte of a file name that is not UTF-8 as a lone surrogate, which msgspec refuses. The other
 # alternatives consume an escaped backslash and a surrogate pair.
 _UNDECODABLE_BYTE_PATTERN = re.compile(r"\\(?:\\|ud[89ab]..\\u|udc([89a-f][0-9a-f]))")
 
 type _Id = int | str | float
+type Entries = tuple[str, list[str]]
+"""The JSON objects of an image and of its annotations, each without its opening brace and its ids."""
 
 
 class _Image(msgspec.Struct):
@@ -69,6 +76,67 @@ class _Document(msgspec.Struct):
     images: list[msgspec.Raw]
     annotations: list[msgspec.Raw]
     categories: list[_Category] | None = None
+
+
+class _OwnImage(_Image):
+    width: int = 0
+    height: int = 0
+    split: SplitName | None = None
+    orientation: Annotated[int, msgspec.Meta(ge=1, le=8)] | None = None
+    is_imported: bool = False
+
+
+class _Info(msgspec.Struct):
+    version: str
+
+
+class _OwnDocument(msgspec.Struct):
+    """A file of one class that `write_entries` wrote. Any invalid entry makes all of it invalid."""
+
+    info: _Info
+    categories: tuple[_Category]
+    images: list[_OwnImage]
+    annotations: list[_Annotation]
+
+
+def _is_coco(path: Path) -> bool:
+    if not (text := read_text(path)):
+        raise ParseError.create(path, None, "is empty")
+    return '"file_name"' in text and ('"images"' in text or '"bbox"' in text)
+
+
+def read_coco_verbatim(path: Path) -> list[LabelledImage]:
+    """Read every entry of a file of one class that `write_entries` wrote, or raise `ParseError`.
+
+    Unlike `read_coco`, it opens no image and corrects no box, so writing the result loses nothing.
+    """
+    try:
+        document = msgspec.json.decode(read_text(path), type=_OwnDocument)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise ParseError.create(path, None, f"is not a valid label file: {error}. Repair it or move it away") from error
+    if document.info.version != FORMAT_VERSION:
+        message = f"has the format version {document.info.version!r}; expected {FORMAT_VERSION!r}"
+        raise ParseError.create(path, None, message)
+    groups = defaultdict(list)
+    for entry in document.annotations:
+        groups[entry.image_id].append(_convert_annotation(entry, DEFAULT_LABEL, path, None))
+    images: dict[str, LabelledImage] = {}
+    for image in document.images:
+        if image.file_name in images:
+            raise ParseError.create(path, None, f"lists the image {image.file_name} twice")
+        if min(image.width, image.height) < 1:
+            raise ParseError.create(path, None, f"has no width or height for the image {image.file_name}")
+        boxes = groups.pop(image.id, [])
+        builder = ImageBuilder(None, (image.width, image.height), image.is_crop, image.is_complete, image.split)
+        builder.objects = [box for box in boxes if not box.is_ignored]
+        builder.ignored = [box.xyxy for box in boxes if box.is_ignored]
+        builder.rejected = [(x, y, x + w, y + h) for x, y, w, h in image.rejected_bboxes]
+        images[image.file_name] = dataclasses.replace(
+            builder.build(), name=image.file_name, orientation=image.orientation, is_imported=image.is_imported
+        )
+    if groups:
+        raise ParseError.create(path, None, f"has an annotation whose image_id {next(iter(groups))} is not in images")
+    return list(images.values())
 
 
 def read_coco(path: Path, split: Split | None = None) -> Dataset:
@@ -176,22 +244,23 @@ def _group_annotations(
             continue
         category_id = _normalize_id(entry.category_id)
         label = names.get(category_id, DEFAULT_LABEL if entry.category_id is None else category_id)
-        is_ignored = bool(entry.iscrowd or entry.ignore)
-        if names and category_id not in names and not is_ignored:
+        annotation = _convert_annotation(entry, label, path, line)
+        if names and category_id not in names and not annotation.is_ignored:
             message = f"annotations[{index}] has the unknown category_id {category_id}; treated as an ignored region"
             builder.report(path, line, message)
-            is_ignored = True
-        x, y, width, height = entry.bbox
-        values = entry.keypoints or ()
-        check_keypoint_count(len(values) // 3, path, line)
-        points = [values[i : i + 2] if values[i + 2] else (math.nan, math.nan) for i in range(0, len(values) - 2, 3)]
-        confidence = entry.score if isinstance(entry.score, int | float) else None
-        groups[_normalize_id(entry.image_id)].append(
-            Annotation(
-                line, (x, y, x + width, y + height), label, is_ignored, points, is_true(entry.difficult), confidence
-            )
-        )
+            annotation = annotation._replace(is_ignored=True)
+        groups[_normalize_id(entry.image_id)].append(annotation)
     return groups, incomplete_ids
+
+
+def _convert_annotation(entry: _Annotation, label: str, path: Path, line: int | None) -> Annotation:
+    x, y, width, height = entry.bbox
+    values = entry.keypoints or ()
+    check_keypoint_count(len(values) // 3, path, line)
+    points = [values[i : i + 2] if values[i + 2] else (math.nan, math.nan) for i in range(0, len(values) - 2, 3)]
+    confidence = entry.score if isinstance(entry.score, int | float) else None
+    is_ignored, is_difficult = bool(entry.iscrowd or entry.ignore), is_true(entry.difficult)
+    return Annotation(line, (x, y, x + width, y + height), label, is_ignored, points, is_difficult, confidence)
 
 
 def _list_image_directories(path: Path) -> list[Path]:
@@ -203,29 +272,33 @@ def _list_image_directories(path: Path) -> list[Path]:
     return list(filter(None, (directory_finder.find_exact(name, root) for root in roots for name in names)))
 
 
-def write_coco(images: Iterable[AnnotatedImage], stream: IO[str]) -> None:
-    """Write one COCO document with an entry per line. Annotations wait in a temporary file, so memory is flat."""
+def write_coco(images: Iterable[LabelledImage], stream: IO[str]) -> None:
+    """Write `images` to `stream` as one COCO document."""
     category_ids: dict[str, int] = {}
+    write_entries((encode_entries(image, category_ids) for image in images), category_ids, stream)
+
+
+def _write_file(images: Iterable[LabelledImage], path: Path, _overwrite: bool) -> None:
+    with open_atomically(path, "w", encoding="utf-8", newline="\n") as stream:
+        write_coco(images, stream)
+
+
+def write_entries(
+    entries: Iterable[Entries], category_ids: dict[str, int], stream: IO[str], description: str = "haarvest"
+) -> None:
+    """Number `entries` and write one per line. Annotations are buffered in a temporary file, so memory is constant."""
     annotation_count = 0
-    stream.write(f'{{"info": {{"description": "haarvest", "version": "{FORMAT_VERSION}"}},\n"images": [')
-    with tempfile.TemporaryFile("w+", encoding="utf-8") as spool:
-        for image_id, image in enumerate(images, 1):
-            entry = {"id": image_id, "file_name": image.name, "width": image.size[0], "height": image.size[1]}
-            if image.path is not None:
-                entry["path"] = str(image.path)
-            if not image.is_complete:
-                entry["is_complete"] = False
-            if image.is_crop:
-                entry["is_crop"] = True
-            if image.split:
-                entry["split"] = image.split
-            if image.rejected is not None and len(image.rejected):
-                entry["rejected_bboxes"] = convert_to_xywh(image.rejected.astype(np.float64)).round(2).tolist()
-            stream.write(("\n" if image_id == 1 else ",\n") + json.dumps(entry))
-            for annotation in _create_annotations(image, category_ids):
-                annotation_count += 1
-                annotation = {"id": annotation_count, "image_id": image_id} | annotation
-                spool.write(("\n" if annotation_count == 1 else ",\n") + json.dumps(annotation))
+    stream.write(f'{{"info": {json.dumps({"description": description, "version": FORMAT_VERSION})},\n"images": [')
+    with tempfile.SpooledTemporaryFile(_MAX_BUFFER_SIZE, "w+", encoding="utf-8") as spool:
+        for image_id, (image, annotations) in enumerate(entries, 1):
+            stream.write(f'{"," * (image_id > 1)}\n{{"id": {image_id}, {image}')
+            spool.write(
+                "".join(
+                    f'{"," * (number > 1)}\n{{"id": {number}, "image_id": {image_id}, {annotation}'
+                    for number, annotation in enumerate(annotations, annotation_count + 1)
+                )
+            )
+            annotation_count += len(annotations)
         stream.write('\n],\n"annotations": [')
         spool.seek(0)
         shutil.copyfileobj(spool, stream)
@@ -233,12 +306,38 @@ def write_coco(images: Iterable[AnnotatedImage], stream: IO[str]) -> None:
     stream.write(f'\n],\n"categories": {json.dumps(categories)}}}\n')
 
 
-def _create_annotations(image: AnnotatedImage, category_ids: dict[str, int]) -> Iterator[dict[str, Any]]:
+def encode_entries(image: LabelledImage, category_ids: dict[str, int]) -> Entries:
+    """Encode one image and its annotations, and add their new classes to `category_ids`."""
+    entry = {"file_name": image.name, "width": image.size[0], "height": image.size[1]}
+    if image.path is not None:
+        entry["path"] = str(image.path)
+    if not image.is_complete:
+        entry["is_complete"] = False
+    optional = {
+        "is_crop": image.is_crop,
+        "split": image.split,
+        "rejected_bboxes": _convert_to_bboxes(image.rejected),
+        "orientation": image.orientation,
+        "is_imported": image.is_imported,
+    }
+    entry |= {key: value for key, value in optional.items() if value}
+    return json.dumps(entry)[1:], [json.dumps(each)[1:] for each in _create_annotations(image, category_ids)]
+
+
+def _convert_to_bboxes(xyxy: NDArray[np.float32]) -> list[list[float]]:
+    """The corners are rounded first, so that x + width restores the rounded x1."""
+    if not len(xyxy):
+        return []
+    corners = xyxy.astype(np.float64).round(COORDINATE_DIGITS)
+    return list(convert_to_xywh(corners).round(COORDINATE_DIGITS).tolist())
+
+
+def _create_annotations(image: LabelledImage, category_ids: dict[str, int]) -> Iterator[dict[str, Any]]:
     def create_entry(xywh: list[float], label: str, is_crowd: bool) -> dict[str, Any]:
         category_id = category_ids.setdefault(label, len(category_ids) + 1)
         return {"category_id": category_id, "bbox": xywh, "area": round(xywh[2] * xywh[3], 2), "iscrowd": int(is_crowd)}
 
-    boxes = convert_to_xywh(compute_upright_boxes(image.detections, image.size).round(2)).round(2).tolist()
+    boxes = _convert_to_bboxes(image.xyxy)
     difficult_rows = set(image.difficult_rows)
     for row, (xywh, detection) in enumerate(zip(boxes, image.detections, strict=True)):
         entry = create_entry(xywh, detection.label, is_crowd=False)
@@ -253,6 +352,10 @@ def _create_annotations(image: AnnotatedImage, category_ids: dict[str, int]) -> 
             entry["keypoints"] = [value for triple in triples for value in triple]
             entry["num_keypoints"] = sum(visibility > 0 for _, _, visibility in triples)
         yield entry
-    if image.ignored is not None:
-        for xywh in convert_to_xywh(image.ignored.astype(np.float64)).round(2).tolist():
-            yield create_entry(xywh, next(iter(category_ids), DEFAULT_LABEL), is_crowd=True)
+    for xywh in _convert_to_bboxes(image.ignored):
+        yield create_entry(xywh, next(iter(category_ids), DEFAULT_LABEL), is_crowd=True)
+
+
+FORMAT = AnnotationFormat(
+    "coco", (".json",), lambda path, options: read_coco(path, options.split), _is_coco, _write_file
+)

@@ -4,8 +4,9 @@ import math
 from pathlib import Path
 
 from haarvest.datasets.builder import Annotation, DatasetBuilder, check_keypoint_count
+from haarvest.datasets.formats.base import AnnotationFormat
 from haarvest.datasets.model import DEFAULT_LABEL, Dataset
-from haarvest.datasets.parsing import Element, is_true, parse_numbers, read_xml
+from haarvest.datasets.parsing import Element, is_true, parse_numbers, read_root_tag, read_xml
 from haarvest.datasets.paths import FileFinder
 
 
@@ -45,3 +46,8 @@ def _parse_box(box: Element, part_names: list[str], path: Path) -> Annotation:
         is_true(box.get("ignore")),
         [parts.get(name, (math.nan, math.nan)) for name in part_names] if parts else (),
     )
+
+
+FORMAT = AnnotationFormat(
+    "imglab", (".xml",), lambda path, _: read_imglab(path), lambda path: read_root_tag(path) == "dataset"
+)

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from haarvest.datasets.builder import Annotation, DatasetBuilder
+from haarvest.datasets.formats.base import AnnotationFormat, ReadOptions
 from haarvest.datasets.formats.yolo import find_label_files, read_yolo
 from haarvest.datasets.model import Dataset
 from haarvest.datasets.parsing import ParseError, parse_numbers
-from haarvest.datasets.paths import FileFinder
+from haarvest.datasets.paths import FileFinder, read_path_list
 
 type Lines = Sequence[tuple[int, str]]
 
@@ -67,3 +68,13 @@ def _parse_boxes(text: str, path: Path, number: int) -> list[Annotation]:
         raise ParseError.create(path, number, message)
     boxes = (values[start : start + 4] for start in range(0, len(values), 4))
     return [Annotation(number, (x, y, x + width, y + height)) for x, y, width, height in boxes]
+
+
+def _read_list(path: Path, options: ReadOptions) -> Dataset:
+    lines = read_path_list(path)
+    return read_info_list(path, lines) if is_info_list(lines) else read_image_list(path, lines, is_crop=options.is_crop)
+
+
+FORMAT = AnnotationFormat(
+    "info list", (".txt", ".lst", ".dat", ".info", ".idx"), _read_list, lambda path: is_info_list(read_path_list(path))
+)

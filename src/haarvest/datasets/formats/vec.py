@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from haarvest.datasets.formats.base import AnnotationFormat
 from haarvest.datasets.model import DEFAULT_LABEL, NO_BOXES, Dataset, LabelledImage, Problem
 from haarvest.datasets.parsing import ParseError, read_bytes
 
@@ -70,3 +71,6 @@ def _infer_width(pixels: NDArray[np.uint8]) -> int | None:
             if difference < 0.97 * min(before, after):
                 minima.append((difference, width))
     return min(minima)[1] if minima else None
+
+
+FORMAT = AnnotationFormat("vec", (".vec",), lambda path, options: read_vec(path, options.window_size))

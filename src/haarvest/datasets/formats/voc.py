@@ -10,10 +10,10 @@ from pathlib import Path
 lazy from lxml import etree
 
 from haarvest.datasets.builder import Annotation, DatasetBuilder
-from haarvest.datasets.model import DEFAULT_LABEL, Dataset, SplitName
-from haarvest.datasets.parsing import Element, ParseError, is_true, parse_numbers, read_xml
+from haarvest.datasets.formats.base import AnnotationFormat, PathAssigner
+from haarvest.datasets.model import DEFAULT_LABEL, Dataset, LabelledImage, SplitName
+from haarvest.datasets.parsing import Element, ParseError, is_true, parse_numbers, read_root_tag, read_xml
 from haarvest.datasets.paths import FileFinder, find_image_directories, find_paths, read_path_list
-from haarvest.datasets.records import AnnotatedImage, PathAssigner, compute_upright_boxes
 from haarvest.datasets.splits import Split, find_split_lists, select_members
 from haarvest.errors import OutputError
 from haarvest.files import replace_atomically
@@ -108,7 +108,7 @@ def _parse_object(element: Element, path: Path) -> Annotation:
     return Annotation(box.sourceline, xyxy, label, is_difficult=is_true(difficult), confidence=confidence)
 
 
-def write_voc(images: Iterable[AnnotatedImage], directory: Path, overwrite: bool) -> None:
+def write_voc(images: Iterable[LabelledImage], directory: Path, overwrite: bool) -> None:
     """Write one file per image under `directory`, with whole-pixel coordinates, which most VOC readers require."""
     assigner = _create_assigner(directory, overwrite)
     for image in images:
@@ -144,7 +144,7 @@ def _list_confidence_flags(path: Path) -> list[bool]:
     return [element.find("confidence") is not None for element in read_xml(path, "annotation").iterchildren("object")]
 
 
-def _create_document(image: AnnotatedImage) -> Element:
+def _create_document(image: LabelledImage) -> Element:
     def add_elements(parent: Element, **texts: object) -> Element:
         for tag, text in texts.items():
             etree.SubElement(parent, tag).text = str(text)
@@ -162,11 +162,22 @@ def _create_document(image: AnnotatedImage) -> Element:
         add_elements(root, path=image.path)
     add_elements(etree.SubElement(root, "size"), width=image.size[0], height=image.size[1], depth=3)
     difficult_rows = set(image.difficult_rows)
-    boxes = compute_upright_boxes(image.detections, image.size).round(2).tolist()
+    boxes = image.xyxy.astype(float).round(2).tolist()
     for row, (xyxy, detection) in enumerate(zip(boxes, image.detections, strict=True)):
         element = add_object(detection.label, xyxy, difficult=int(row in difficult_rows))
         if not math.isnan(detection.confidence):
             add_elements(element, confidence=round(detection.confidence, 6))
-    for xyxy in [] if image.ignored is None else image.ignored.tolist():
+    for xyxy in image.ignored.tolist():
         add_object(_IGNORED_NAME, xyxy, difficult=1)
     return root
+
+
+def _is_voc(path: Path) -> bool:
+    if (tag := read_root_tag(path)) is None:
+        raise ParseError.create(path, None, "is not XML")
+    return tag == "annotation"
+
+
+FORMAT = AnnotationFormat(
+    "voc", (".xml",), lambda path, _: read_voc({path: None}), _is_voc, write_voc, check_voc_output
+)

@@ -10,20 +10,29 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path, PureWindowsPath
 
 from haarvest.datasets.builder import Annotation, DatasetBuilder
+from haarvest.datasets.formats.base import AnnotationFormat, PathAssigner, ReadOptions
 from haarvest.datasets.formats.ultralytics import (
     CONFIGURATION_NAMES,
     YAML_SUFFIXES,
     Schema,
+    is_configuration,
     list_split_images,
     read_schema,
 )
 from haarvest.datasets.formats.yolo_keypoints import KeypointCheck
-from haarvest.datasets.model import Dataset, Problem, SplitName, normalize_label
+from haarvest.datasets.model import Dataset, LabelledImage, Problem, SplitName, normalize_label
 from haarvest.datasets.parsing import ParseError, UnitError, parse_numbers, read_lines, read_text
-from haarvest.datasets.paths import FileFinder, find_annotation_directories, find_paths, fold_name, read_path_list
-from haarvest.datasets.records import AnnotatedImage, PathAssigner, compute_upright_boxes
+from haarvest.datasets.paths import (
+    FileFinder,
+    find_annotation_directories,
+    find_image_directories,
+    find_paths,
+    fold_name,
+    read_path_list,
+)
 from haarvest.datasets.splits import Split, assign_splits, find_split_lists, select_members
 from haarvest.files import replace_atomically, write_atomically
+from haarvest.imaging.listing import iterate_image_files
 
 _NAMES_FILE_NAME = "classes.txt"
 NAMES_PATTERNS = (_NAMES_FILE_NAME, "*.names", "_darknet.labels", *CONFIGURATION_NAMES)
@@ -47,6 +56,25 @@ def find_label_files(image_paths: Iterable[Path]) -> LabelFiles:
         return next((path for path in candidates if path and (path.stem == image.stem or path.stem not in stems)), None)
 
     return {path: find_label_file(path) for path in paths}
+
+
+def find_directory_label_files(directory: Path, images: list[Path]) -> LabelFiles:
+    """Return `find_label_files(images)`. Without `images`, `directory` holds the labels of a parallel directory."""
+    if images:
+        return find_label_files(images)
+    parent = [directory.resolve().parent] if directory.resolve().name.lower() == "labels" else []
+    finder = FileFinder()
+    return {
+        path: finder.find_exact(str(path.relative_to(image_directory).with_suffix(".txt")), directory)
+        for image_directory in [*find_image_directories(directory), *parent][:1]
+        for path in iterate_image_files(image_directory)
+    }
+
+
+def is_darknet_file(path: Path) -> bool:
+    """Return whether `path` is Darknet's .data file or a list of class names, which both stand for their directory."""
+    patterns = ("*.data", *NAMES_PATTERNS)
+    return path.suffix.lower() not in YAML_SUFFIXES and any(path.match(each, case_sensitive=False) for each in patterns)
 
 
 def read_darknet(
@@ -79,9 +107,9 @@ def read_yolo(label_files: LabelFiles, names_path: Path | None = None) -> Datase
     return _read_labels(label_files, Schema(names_path, dict(enumerate(_read_names(names_path)))))
 
 
-def read_yolo_configuration(path: Path, split: Split | None) -> Dataset:
-    """Read the images of `split` that the data.yaml at `path` lists."""
-    split_names, problems = list_split_images(path, split)
+def _read_configuration(path: Path, options: ReadOptions) -> Dataset:
+    """Read the images of `options.split` that the data.yaml at `path` lists."""
+    split_names, problems = list_split_images(path, options.split)
     dataset = assign_splits(read_yolo(find_label_files(split_names), path), split_names.get)
     return dataclasses.replace(dataset, problems=[*problems, *dataset.problems])
 
@@ -149,16 +177,14 @@ def _read_names(path: Path) -> list[str]:
     return list(map(normalize_label, names))
 
 
-def write_yolo(images: Iterable[AnnotatedImage], directory: Path, overwrite: bool) -> None:
+def write_yolo(images: Iterable[LabelledImage], directory: Path, overwrite: bool) -> None:
     """Write one file per image under `directory`, and classes.txt, whose existing indices are kept."""
     names_path = directory / _NAMES_FILE_NAME
     assigner, names = _prepare_output(directory, overwrite)
     for image in images:
         path = assigner.assign_path(image.name)
         lines = []
-        fractions = (
-            (compute_upright_boxes(image.detections, image.size).round(2) / (image.size * 2)).clip(0, 1).tolist()
-        )
+        fractions = (image.xyxy.astype(float).round(2) / (image.size * 2)).clip(0, 1).tolist()
         for (x0, y0, x1, y1), detection in zip(fractions, image.detections, strict=True):
             label = normalize_label(detection.label)
             if label not in names:
@@ -189,3 +215,6 @@ def _list_confidence_flags(path: Path) -> list[bool]:
     if any(len(row) < 5 for row in rows):
         raise ParseError.create(path, None, "is not a label file")
     return [len(row) == 6 for row in rows]
+
+
+FORMAT = AnnotationFormat("yolo", YAML_SUFFIXES, _read_configuration, is_configuration, write_yolo, check_yolo_output)

@@ -66,7 +66,7 @@ export function createLabelView() {
     getElement("accept-proposals").disabled = !proposalExposure.isSeen;
     getElement("delete").disabled = !editor.selected;
     getElement("mark-empty").disabled = !imageExposure.isSeen || countObjects(labels.boxes) > 0;
-    // An image without boxes needs the explicit "No objects": completing it by mistake teaches the model to miss.
+    // An image without boxes needs the explicit "No objects": an accidental completion would turn its objects into negatives.
     getElement("mark-complete").disabled = !imageExposure.isSeen || !(labels.is_complete || countObjects(labels.boxes));
     getElement("mark-complete").ariaPressed = Boolean(labels?.is_complete);
     getElement("mark-complete").firstChild.textContent = labels?.is_complete ? "✓ Complete" : "Complete";

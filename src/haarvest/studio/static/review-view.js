@@ -170,7 +170,7 @@ export function createReviewView(openImage) {
     }
     render();
   });
-  // Another tab may have answered the same cards.
+  // Another tab may have reviewed the same cards.
   addListener("reload", async () => {
     const refreshCard = async (card) => {
       const { boxes } = await fetchLabels(card.index);

@@ -1,11 +1,16 @@
 """The held-out split."""
 
 import math
+import zlib
 
 import numpy as np
 from numpy.typing import NDArray
 
+from haarvest.datasets.model import Dataset, LabelledImage
 from haarvest.training.data.loading import TrainingData
+
+_VALIDATION_PERIOD = 5  # One complete image in this many is held out.
+_MIN_VALIDATION_OBJECT_COUNT = 4  # With fewer objects the metrics have too much variance, so none is held out.
 
 
 def draw_held_out(members: NDArray[np.intp], fraction: float, rng: np.random.Generator) -> NDArray[np.intp]:
@@ -42,3 +47,25 @@ def split_training_data(
         for is_held in (False, True)
     )
     return training, validation
+
+
+def split_dataset(dataset: Dataset) -> tuple[Dataset, Dataset]:
+    """Return (training, validation). Imported validation images stay such, and test images are in neither.
+
+    Without imported validation images, the choice follows a hash of the file name, so new images change it little.
+    """
+    validation = [image for image in dataset if image.split == "val" and image.is_complete]
+    dataset = Dataset([image for image in dataset if image.split not in ("val", "test")], dataset.problems)
+    if validation:
+        return dataset, Dataset(validation)
+
+    def hash_name(image: LabelledImage) -> int:
+        return zlib.crc32(image.path.name.encode() if image.path else b"")
+
+    for has_objects in (True, False):
+        images = [image for image in dataset if image.is_complete and bool(image.labels) == has_objects]
+        validation += sorted(images, key=hash_name)[: len(images) // _VALIDATION_PERIOD]
+    if Dataset(validation).object_count < _MIN_VALIDATION_OBJECT_COUNT:
+        validation = []
+    held_out = set(validation)
+    return Dataset([image for image in dataset if image not in held_out], dataset.problems), Dataset(validation)

@@ -1,60 +1,54 @@
-"""`AnnotatedImage`, the record that the annotation writers take."""
+"""What the formats have in common: their interface, and the output paths of those with one file per image."""
 
 import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
-from haarvest.datasets.model import SplitName
+from haarvest.datasets.model import Dataset, LabelledImage
 from haarvest.datasets.parsing import ParseError
-from haarvest.detections import Detections
+from haarvest.datasets.splits import Split
 from haarvest.errors import OutputError
 
 type FlagReader = Callable[[Path], list[bool]]
 """Returns whether each box of an annotation file has a confidence. Raises `ParseError` for any other file."""
 
 
-class AnnotatedImage(NamedTuple):
-    """The boxes of one image.
+class ReadOptions(NamedTuple):
+    """What to read.
+
+    `is_crop` is false if images without annotations are backgrounds. With `allow_detections`, a detector's output
+    is read from a directory that has no other annotations.
+    """
+
+    label: str | None
+    split: Split | None
+    window_size: tuple[int, int] | None = None
+    is_crop: bool = True
+    allow_detections: bool = False
+
+
+class AnnotationFormat(NamedTuple):
+    """How to recognize, read and write one format. `registry.FORMATS` lists the instances.
 
     Attributes:
-        name: the image's path relative to the root of the images. Files per image mirror it.
-        size: (width, height) as displayed.
-        detections: the boxes. A NaN confidence, as for ground truth, is not written.
-        path: the image file, which COCO and VOC record so that a reader finds it from another directory.
-        ignored: (M, 4) regions that are neither objects nor background.
-        is_complete: every object is marked.
-        rejected: (K, 4) boxes that are known not to be objects.
-        difficult_rows: the indices of the boxes that are marked as `difficult`.
-        is_crop: the image is one bare object.
-        split: the split that the image belongs to.
+        name: the value of `Dataset.format`, and of the writers' `format` parameter.
+        suffixes: the lowercase extensions of its files.
+        read: reads one file.
+        is_match: returns whether a file with one of `suffixes` has this format, and raises `ParseError` if the file
+            is malformed. Without it, a directory is not searched for this format.
+        write: takes the images, the output path, and whether ground truth may be overwritten.
+        check_output: only for a format with one file per image. It takes the images' names and the output
+            directory, and raises the error that `write` would raise midway.
     """
 
     name: str
-    size: tuple[int, int]
-    detections: Detections
-    path: Path | None = None
-    ignored: NDArray[np.float32] | None = None
-    is_complete: bool = True
-    rejected: NDArray[np.float32] | None = None
-    difficult_rows: tuple[int, ...] = ()
-    is_crop: bool = False
-    split: SplitName | None = None
-
-
-def compute_upright_boxes(detections: Detections, image_size: tuple[int, int]) -> NDArray[np.float64]:
-    """Return the boxes of `detections`. A rotated box becomes the upright box that encloses it, within the image."""
-    xyxy, angles = detections.xyxy.astype(np.float64), detections.angle
-    if angles is not None:
-        centers, radii = (xyxy[:, :2] + xyxy[:, 2:]) / 2, (xyxy[:, 2:] - xyxy[:, :2]) / 2
-        radians = np.radians(angles.astype(np.float64))[:, None]
-        radii = abs(np.cos(radians)) * radii + abs(np.sin(radians)) * radii[:, ::-1]
-        xyxy = np.hstack([centers - radii, centers + radii]).clip(0, tuple(image_size) * 2)
-    return xyxy
+    suffixes: tuple[str, ...]
+    read: Callable[[Path, ReadOptions], Dataset]
+    is_match: Callable[[Path], bool] | None = None
+    write: Callable[[Iterable[LabelledImage], Path, bool], None] | None = None
+    check_output: Callable[[Iterable[str], Path], None] | None = None
 
 
 def _has_labelled_boxes(directory: Path, suffix: str, read_flags: FlagReader) -> bool:
