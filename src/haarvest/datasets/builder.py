@@ -27,7 +27,7 @@ from haarvest.imaging.files import read_image_size
 _BORDER_TOLERANCE = 1.0
 _MIN_VISIBLE_FRACTION = 0.1
 _MIN_SIDE = 0.01
-_MAX_COORDINATE = 1e9
+MAX_COORDINATE = 1e9
 MAX_KEYPOINT_COUNT = 1000
 
 
@@ -73,7 +73,7 @@ class ImageBuilder:
             for row, box in zip(points, self.objects, strict=True):
                 if box.keypoints:
                     row[: len(box.keypoints)] = box.keypoints
-            keypoints = np.where(abs(points) < _MAX_COORDINATE, points, np.nan).astype(np.float32)
+            keypoints = np.where(abs(points) < MAX_COORDINATE, points, np.nan).astype(np.float32)
         return LabelledImage(
             self.path,
             self.size,
@@ -193,7 +193,7 @@ def check_keypoint_count(count: int, path: Path, line: int | None) -> None:
 def _check_box(annotation: Annotation, width: int, height: int) -> tuple[str, Annotation | None]:
     """Return the defect of a box, if any, and what to keep of it."""
     x0, y0, x1, y1 = annotation.xyxy
-    if not all(abs(value) < _MAX_COORDINATE for value in annotation.xyxy):
+    if not all(abs(value) < MAX_COORDINATE for value in annotation.xyxy):
         return "is out of range; skipped", None
     if min(abs(x1 - x0), abs(y1 - y0)) < _MIN_SIDE:
         return "has zero area; skipped", None

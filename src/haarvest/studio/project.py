@@ -10,6 +10,7 @@ from typing import Self
 import filelock
 
 from haarvest.datasets import Dataset, LabelledImage, Problem, read_annotations
+from haarvest.datasets.builder import MAX_COORDINATE
 from haarvest.datasets.discovery import STUDIO_DIRECTORY
 from haarvest.datasets.model import DEFAULT_LABEL, normalize_label
 from haarvest.errors import DatasetError, ImageError, OutputError, ParameterError
@@ -33,7 +34,6 @@ from haarvest.studio.selection import Proposal, group_boxes
 from haarvest.studio.store import LabelsByName, LabelStore
 
 _LABELS_FILE_NAME = "labels.json"
-_MAX_COORDINATE = 1e9
 
 
 def _choose_label(label: str | None, known_labels: Sequence[str]) -> str:
@@ -160,9 +160,9 @@ class Project:
     def apply_edits(self, edits: Sequence[Edit]) -> int:
         """Save all of `edits` or none, and return the store's new revision."""
         for x0, y0, x1, y1 in (box.xyxy for edit in edits for box in edit.add):
-            if not (x0 < x1 and y0 < y1 and max(-x0, -y0, x1, y1) < _MAX_COORDINATE):
+            if not (x0 < x1 and y0 < y1 and max(-x0, -y0, x1, y1) < MAX_COORDINATE):
                 raise ParameterError(
-                    f"the box {[x0, y0, x1, y1]} must have finite x0 < x1 and y0 < y1, below {_MAX_COORDINATE:g}"
+                    f"the box {[x0, y0, x1, y1]} must have finite x0 < x1 and y0 < y1, below {MAX_COORDINATE:g}"
                 )
 
         def compute_changes(labels_by_name: LabelsByName) -> LabelsByName:

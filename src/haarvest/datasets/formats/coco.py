@@ -15,7 +15,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from haarvest.datasets.builder import Annotation, DatasetBuilder, ImageBuilder, check_keypoint_count
+from haarvest.datasets.builder import MAX_COORDINATE, Annotation, DatasetBuilder, ImageBuilder, check_keypoint_count
 from haarvest.datasets.formats.base import AnnotationFormat
 from haarvest.datasets.model import DEFAULT_LABEL, Dataset, LabelledImage, SplitName
 from haarvest.datasets.parsing import ParseError, is_true, read_text
@@ -131,6 +131,10 @@ def read_coco_verbatim(path: Path) -> list[LabelledImage]:
         builder.objects = [box for box in boxes if not box.is_ignored]
         builder.ignored = [box.xyxy for box in boxes if box.is_ignored]
         builder.rejected = [(x, y, x + w, y + h) for x, y, w, h in image.rejected_bboxes]
+        if any(
+            abs(value) >= MAX_COORDINATE for xyxy in (*(b.xyxy for b in boxes), *builder.rejected) for value in xyxy
+        ):
+            raise ParseError.create(path, None, f"has a coordinate beyond {MAX_COORDINATE:g} in {image.file_name}")
         images[image.file_name] = dataclasses.replace(
             builder.build(), name=image.file_name, orientation=image.orientation, is_imported=image.is_imported
         )
