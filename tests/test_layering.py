@@ -10,9 +10,9 @@ import haarvest
 
 ROWS = {
     "haarvest": [
-        ["errors"],
+        ["errors", "text"],
         ["files", "parallel", "progress"],
-        ["jit", "backups"],
+        ["jit", "overwrite"],
         ["geometry"],
         ["detections", "stock"],
         ["imaging"],
@@ -49,7 +49,6 @@ UPWARD_IMPORTS = {
     ("haarvest.cascade.model", "haarvest.cascade.files"),
     ("haarvest.detection.detector", "haarvest.batch.images"),
     ("haarvest.video.__init__", "haarvest.redaction.redactor"),
-    ("haarvest.video.__init__", "haarvest.tracking.tracker"),
 }
 ROOT = Path(haarvest.__file__).parent
 

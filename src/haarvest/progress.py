@@ -1,10 +1,10 @@
-"""Progress reports, cancellation and the time limit of a training run."""
+"""`Monitor`: the progress reports, messages, cancellation and time limit of any long operation."""
 
 import math
 import threading
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from numbers import Real
 from pathlib import Path
 
@@ -18,7 +18,11 @@ _REFRESH_INTERVAL_SECONDS = 1.0  # keeps the times current in a phase that repor
 _MIN_ESTIMATED_FRACTION = 0.02
 
 
-class TrainingInterrupted(HaarvestError):  # noqa: N818
+class CancellationError(HaarvestError):
+    """An operation was cancelled through its `Monitor`."""
+
+
+class TrainingInterrupted(CancellationError):  # noqa: N818
     """Training was cancelled or reached its time limit. `train_cascade` raises it only if there is no model yet."""
 
 
@@ -27,13 +31,15 @@ class Progress(msgspec.Struct, frozen=True, kw_only=True):
 
     Attributes:
         phase: The current activity, such as "mining".
-        fraction: The estimated fraction of the run that is complete; it never decreases.
+        fraction: The estimated fraction of a training run that is complete; it never decreases.
         elapsed_seconds: The time since this run started or resumed.
         remaining_seconds: An estimate; `None` early in the run.
         step_count: The number of complete steps; the next three figures change with it.
         weak_count: The number of weak classifiers in the model so far.
         recall: The fraction of the validation objects that pass; `None` if not measured.
         false_positive_rate: The fraction of the background windows that pass; `None` if not measured.
+        completed_count: The number of images or frames that this phase has finished, outside training.
+        total_count: The number of those in all; `None` if unknown.
         message: Text for the user, in one report only: input problems, the settings, the reason for stopping.
         is_warning: Whether `message` describes a problem.
     """
@@ -46,6 +52,8 @@ class Progress(msgspec.Struct, frozen=True, kw_only=True):
     weak_count: int = 0
     recall: float | None = None
     false_positive_rate: float | None = None
+    completed_count: int = 0
+    total_count: int | None = None
     message: str | None = None
     is_warning: bool = False
 
@@ -58,7 +66,7 @@ def check_time_limit(time_limit: float | None) -> float | None:
 
 
 class Monitor:
-    """Passes progress to a callback, and stops training on request. Any thread may call it.
+    """Passes progress to a callback, and stops the operation on request. Any thread may call it.
 
     `Monitor()` reports nothing and never interrupts.
     """
@@ -118,6 +126,16 @@ class Monitor:
             if phase != self._progress.phase or self.elapsed_seconds - self._report_time >= _REPORT_INTERVAL_SECONDS:
                 start, end = self._step_range
                 self.update(phase=phase, fraction=start + (end - start) * min(fraction, 1.0))
+
+    def track[T](self, items: Iterable[T], phase: str, total: int | None, completed: int = 0) -> Iterator[T]:
+        """Yield `items` and report their count, starting at `completed`. Raise `CancellationError` if cancelled."""
+        self.update(phase=phase, completed_count=completed, total_count=total)
+        for count, item in enumerate(items, completed + 1):
+            if self.is_cancelled:
+                raise CancellationError(f"cancelled after {count - 1:,} items")
+            yield item
+            if count == total or self.elapsed_seconds - self._report_time >= _REPORT_INTERVAL_SECONDS:
+                self.update(completed_count=count)
 
     def update(
         self,

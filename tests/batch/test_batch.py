@@ -12,7 +12,8 @@ import pytest
 from PIL import Image
 
 from haarvest.batch import cluster
-from haarvest.batch.executors import map_batch, raise_if_cancelled
+from haarvest.batch.chunks import split_into_chunks
+from haarvest.batch.executors import get_task_monitor, map_batch
 from haarvest.detection.detector import Detector
 from haarvest.errors import ParameterError
 from haarvest.imaging.files import read_image
@@ -75,7 +76,7 @@ def test_quick_paths_are_consumed_lazily_and_in_order():
 @pytest.mark.parametrize("count", [0, 1, 7, 3000])
 def test_cluster_chunks_are_small_at_both_ends(count):
     names = list(map(str, range(count)))
-    chunks = list(cluster._split_into_chunks(names, 2))
+    chunks = list(split_into_chunks(names, 2, cluster.get_max_chunk_size))
     assert list(itertools.chain(*chunks)) == names
     assert all(len(chunk) == 1 for chunk in chunks[:4] + chunks[-4:])
     assert all(len(chunk) <= cluster.MAX_CHUNK_SIZE for chunk in chunks)
@@ -84,7 +85,9 @@ def test_cluster_chunks_are_small_at_both_ends(count):
 
 def test_cluster_does_not_buffer_large_images():
     images = itertools.cycle([np.zeros((300, 300), np.uint8), Image.new("L", (300, 300))])
-    assert {len(chunk) for chunk in itertools.islice(cluster._split_into_chunks(images, 2), 50)} == {1}
+    assert {len(chunk) for chunk in itertools.islice(split_into_chunks(images, 2, cluster.get_max_chunk_size), 50)} == {
+        1
+    }
 
 
 @pytest.fixture
@@ -141,7 +144,7 @@ def test_closing_a_batch_cancels_its_running_tasks():
             return is_running.wait(10)
         is_running.set()
         for _ in range(1000):
-            raise_if_cancelled()
+            get_task_monitor().raise_if_cancelled()
             time.sleep(0.01)
         completed.append(index)
 

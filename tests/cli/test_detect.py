@@ -11,10 +11,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from haarvest.cli import detect
+from haarvest.batch import detect
 from haarvest.datasets import read_annotations
 from haarvest.detection.detector import Detector
-from haarvest.imaging.files import list_image_files, read_image, write_image
+from haarvest.imaging.files import read_image, write_image
+from haarvest.imaging.listing import list_image_files
 from tests.cli.commands import COMMAND, run_command, write_portraits
 
 NAMES = ["a/one.png", "b/one.png", "blank.png"]
@@ -160,7 +161,7 @@ def test_bad_files_become_error_records():
     [
         ("photos --min-size big", 2, "--min-size 'big'"),
         ("photos --rotations 0,nan", 2, "--rotations '0,nan'"),
-        ("photos --scale-factor 1", 2, "scale_factor"),
+        ("photos --scale-factor 1", 2, "--scale-factor"),
         ("photos --format yolo", 2, "--output DIRECTORY"),
         ("photos --resume", 2, "--resume needs --output"),
         ("photos --model absent.xml", 1, "absent.xml: no such file"),

@@ -11,7 +11,7 @@ from PIL import Image
 from haarvest import Cascade, read_image
 from haarvest.datasets import read_annotations, write_dataset
 from haarvest.imaging.files import IMAGE_SUFFIXES, write_image
-from haarvest.imaging.signatures import has_signature
+from haarvest.overwrite import is_output_of
 from tests.cli.commands import run_command, write_portraits
 from tests.evaluation.examples import create_edge_cascade
 
@@ -119,7 +119,7 @@ def test_signature_leaves_pixels_unchanged(suffix):
     plain, signed, pixels = Path(f"plain{suffix}"), Path(f"signed{suffix}"), read_image("photos/a.png")[40:56, 50:66]
     write_image(plain, pixels)
     write_image(signed, pixels, signed_by="skin")
-    assert [has_signature(*pair) for pair in [(signed, "skin"), (signed, "redact"), (plain, "skin")]] == [1, 0, 0]
+    assert [is_output_of(*pair) for pair in [(signed, "skin"), (signed, "redact"), (plain, "skin")]] == [1, 0, 0]
     np.testing.assert_array_equal(read_image(signed), read_image(plain))
 
 

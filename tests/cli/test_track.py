@@ -65,7 +65,7 @@ def test_truncated_video_keeps_its_records_and_fails(track, tmp_path):
         (["clip.mkv", "--draw", "clip.mkv"], 1, "it is the input"),
         (["clip.mkv", "--draw", "drawn.png"], 1, "extension must be one of"),
         (["clip.mkv", "--draw", "a.mp4", "--output", "out.mp4"], 2, "see --draw"),
-        (["clip.mkv", "--scan-period", "0"], 2, "scan_period=0"),
+        (["clip.mkv", "--scan-period", "0"], 2, "--scan-period 0"),
     ],
 )
 def test_mistakes_are_reported(track, tmp_path, arguments, status, message):

@@ -63,9 +63,9 @@ def test_every_option_has_a_flag(monkeypatch):
     [
         ("--window-size 24x", 2, "--window-size '24x' must be a size"),
         ("--time-limit soon", 2, "--time-limit 'soon' must be a duration"),
-        ("--depth 2", 2, "depth applies to profile='opencv'"),
+        ("--depth 2", 2, "depth applies to --profile 'opencv'"),
         ("--label coin", 1, "has no objects with the label 'coin'"),
-        ("--time-limit 0.0001", 1, "time_limit=0.0001"),
+        ("--time-limit 0.0001", 1, "--time-limit 0.0001"),
     ],
 )
 def test_mistake_gives_message_and_no_file(labels_path, tmp_path, flags, status, message):

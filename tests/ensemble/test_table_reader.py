@@ -124,7 +124,7 @@ def test_a_missing_numeric_label_is_not_a_class(tmp_path):
 
 
 def test_unknown_target_without_a_header_lists_the_positions(tmp_path):
-    with pytest.raises(ParameterError, match="no column names, so --target '0' must be a position from 1 to 2"):
+    with pytest.raises(ParameterError, match="no column names, so target='0' must be a position from 1 to 2"):
         read_text(tmp_path, "5,x\n3,y\n8,x\n", "0")
 
 

@@ -2,6 +2,7 @@ import contextlib
 import errno
 import threading
 import time
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -96,7 +97,7 @@ def test_interrupted_directory_run_leaves_nothing(tmp_path, redactor, source_dir
         raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        redactor.redact_directory(source_directory, tmp_path / "out", progress=interrupt_after_one_file)
+        redactor.redact_directory(source_directory, tmp_path / "out", monitor=Mock(track=interrupt_after_one_file))
     assert list(tmp_path.iterdir()) == [source_directory]
 
 
@@ -163,7 +164,7 @@ def test_interruption_stops_a_running_video(tmp_path, model_path, source_directo
     paths = [source_directory / "a.png", source_directory / "long.mp4"]
     with pytest.raises(KeyboardInterrupt):
         Redactor(model_path, threads=2).redact_directory(
-            source_directory, tmp_path / "out", paths=paths, progress=interrupt_during_video
+            source_directory, tmp_path / "out", paths=paths, monitor=Mock(track=interrupt_during_video)
         )
     assert len(written) < 200
     assert list(tmp_path.iterdir()) == [source_directory]

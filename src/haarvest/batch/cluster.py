@@ -11,8 +11,7 @@ import sys
 import threading
 import time
 import uuid
-from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import CancelledError, Future, wait
 from pathlib import Path
 from typing import Any
@@ -23,6 +22,7 @@ from distributed.comm.core import CommClosedError
 from distributed.protocol import pickle
 from distributed.utils import silence_logging_cmgr
 
+from haarvest.batch.chunks import split_into_chunks
 from haarvest.errors import HaarvestError, ParameterError
 from haarvest.parallel import map_ordered
 
@@ -31,7 +31,6 @@ WORKER_TIMEOUT_SECONDS = 120
 MAX_CHUNK_SIZE = 64
 _POLL_SECONDS = 1
 _MAX_CHUNKED_BYTES = 2**16
-_CHUNKS_PER_THREAD = 2  # A thread's share of the items before a chunk, and of the rest, is at least this many chunks.
 _PENDING_CHUNKS_PER_THREAD = 4
 _MIN_PENDING_CHUNKS = 32  # More workers may join later.
 
@@ -106,24 +105,10 @@ def _wait_for_result[R](client: Any, future: Future[R]) -> R:
     return future.result()
 
 
-def _split_into_chunks[T](items: Iterable[T], thread_count: int) -> Iterator[list[T]]:
-    """Chunks grow from one item and shrink to one again, so that all workers start and finish together."""
-    divisor, yielded_count = _CHUNKS_PER_THREAD * thread_count, 0
-    buffer: deque[T] = deque()
-
-    def take_chunk() -> list[T]:
-        nonlocal yielded_count
-        size = 1 + min(yielded_count, len(buffer) - 1) // divisor
-        yielded_count += size
-        return [buffer.popleft() for _ in range(size)]
-
-    for item in items:
-        buffer.append(item)
-        is_small = isinstance(item, str | os.PathLike) or getattr(item, "nbytes", math.inf) <= _MAX_CHUNKED_BYTES
-        while len(buffer) >= (MAX_CHUNK_SIZE * divisor if is_small else 1):
-            yield take_chunk()
-    while buffer:
-        yield take_chunk()
+def get_max_chunk_size(item: object) -> int:
+    """Return the chunk size for items like `item`. Large images are sent singly, to bound memory."""
+    is_small = isinstance(item, str | os.PathLike) or getattr(item, "nbytes", math.inf) <= _MAX_CHUNKED_BYTES
+    return MAX_CHUNK_SIZE if is_small else 1
 
 
 def _connect(address: str) -> Any:
@@ -150,7 +135,7 @@ def map_on_cluster[T, R](function: Callable[[T], R], items: Iterable[T], address
             client.register_plugin(_FunctionPlugin(function), name=plugin_name)
             thread_count = max(1, sum(client.nthreads().values()))
             depth = max(_MIN_PENDING_CHUNKS, _PENDING_CHUNKS_PER_THREAD * thread_count)
-            chunks = _split_into_chunks(items, thread_count)
+            chunks = split_into_chunks(items, thread_count, get_max_chunk_size)
             executor = client.get_executor(pure=False)
             wait_for_result = functools.partial(_wait_for_result, client)
             for results, warnings in map_ordered(executor, process_chunk, chunks, depth, wait_for_result):

@@ -1,27 +1,27 @@
 """One ordered, streaming map for local threads and for a Dask cluster."""
 
 import os
-import threading
 import time
-from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from contextvars import ContextVar
 
+from haarvest.batch.chunks import split_into_chunks
 from haarvest.errors import require_extra
 from haarvest.parallel import map_ordered, resolve_thread_count
+from haarvest.progress import Monitor
 lazy from haarvest.batch.cluster import map_on_cluster
 
 _PENDING_CHUNKS_PER_THREAD = 8
 _CHUNK_SECONDS = 0.008
 _MAX_CHUNK_SIZE = 8
-_batch_end: ContextVar[threading.Event] = ContextVar("batch_end")
+_task_monitor: ContextVar[Monitor] = ContextVar("task_monitor")
 
 
-def raise_if_cancelled() -> None:
-    """End a long task of `map_batch` on local threads whose caller has stopped, as after Ctrl-C."""
-    if (event := _batch_end.get(None)) and event.is_set():
-        raise CancelledError
+def get_task_monitor() -> Monitor:
+    """Return the monitor for a long task of `map_batch`. On local threads, it is cancelled when the caller stops."""
+    return _task_monitor.get(None) or Monitor()
 
 
 def _map_on_threads[T, R](function: Callable[[T], R], items: Iterable[T], thread_count: int) -> Generator[R]:
@@ -35,27 +35,21 @@ def _map_on_threads[T, R](function: Callable[[T], R], items: Iterable[T], thread
         item_seconds = (time.perf_counter() - start) / len(chunk)
         return results
 
-    def split_into_chunks() -> Iterator[list[T]]:
-        chunk: list[T] = []
-        for item in items:
-            chunk.append(item)
-            is_full = len(chunk) == _MAX_CHUNK_SIZE or (len(chunk) + 1) * item_seconds > _CHUNK_SECONDS
-            if is_full or not isinstance(item, str | os.PathLike):  # Other items may hold pixels.
-                yield chunk
-                chunk = []
-        if chunk:
-            yield chunk
+    def get_max_chunk_size(item: T) -> int:
+        is_path = isinstance(item, str | os.PathLike)  # Other items may hold pixels.
+        return max(1, int(_CHUNK_SECONDS / max(item_seconds, _CHUNK_SECONDS / _MAX_CHUNK_SIZE))) if is_path else 1
 
-    end, depth = threading.Event(), _PENDING_CHUNKS_PER_THREAD * thread_count
+    monitor, depth = Monitor(), _PENDING_CHUNKS_PER_THREAD * thread_count
+    chunks = split_into_chunks(items, thread_count, get_max_chunk_size)
     with (
-        ThreadPoolExecutor(thread_count, "haarvest-batch", _batch_end.set, (end,)) as executor,
-        closing(map_ordered(executor, process_chunk, split_into_chunks(), depth)) as chunk_results,
+        ThreadPoolExecutor(thread_count, "haarvest-batch", _task_monitor.set, (monitor,)) as executor,
+        closing(map_ordered(executor, process_chunk, chunks, depth)) as chunk_results,
     ):
         try:
             for results in chunk_results:
                 yield from results
         finally:
-            end.set()
+            monitor.cancel()
 
 
 def map_batch[T, R](

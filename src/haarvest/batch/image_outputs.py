@@ -1,4 +1,4 @@
-"""The images that `detect --draw` and `detect --crop` write."""
+"""The drawings and crops that `detect_files` writes."""
 
 import dataclasses
 import re
@@ -6,12 +6,12 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from haarvest.batch.inputs import ImageInputs, PathNamer
-from haarvest.cli.outputs import check_output
 from haarvest.detections import Detection, Detections
 from haarvest.errors import ParameterError
 from haarvest.imaging.files import IMAGE_SUFFIXES, write_image
+from haarvest.overwrite import check_output
 lazy from haarvest.batch.mirror import Mirror
-lazy from haarvest.reports.drawing import crop_detection, draw_detections
+lazy from haarvest.imaging.drawing import crop_detection, draw_detections
 
 _DRAW_COMMAND, _CROP_COMMAND = "detect --draw", "detect --crop"
 
@@ -37,13 +37,13 @@ class ImageWriter:
         return name if name.suffix.lower() in IMAGE_SUFFIXES else PurePosixPath(f"{name}.png")
 
     def locate_drawing(self, path: Any) -> Path | None:
-        """Return the path of the drawing of the image at `path`, or `None` without --draw."""
+        """Return the path of the drawing of the image at `path`, or `None` without `draw_path`."""
         if self.draw_path is None or self.is_draw_path_file:
             return self.draw_path
         return self.draw_path / self._get_name(path)
 
     def locate_crops(self, path: Any, count: int) -> list[Path]:
-        """Return the paths of the first `count` crops of the image at `path`; none without --crop."""
+        """Return the paths of the first `count` crops of the image at `path`, if crops are written."""
         if self.crop_directory is None:
             return []
         name = self._get_name(path)
@@ -64,21 +64,21 @@ def _find_crop_source(name: str) -> str:
 
 
 class ImageOutputs:
-    """The checked destinations of --draw and --crop. With `is_resumed`, the interrupted run has checked their files.
+    """The checked destinations of `draw` and `crop`. With `is_resumed`, an earlier run has checked their files.
 
     Attributes:
-        writer: The callback for `detect_many`, or `None` if neither flag is given.
+        writer: The callback for `detect_many`, or `None` if neither is given.
     """
 
     def __init__(
         self, inputs: ImageInputs, draw: Path | None, crop: Path | None, crop_margin: float, *, is_resumed: bool
     ) -> None:
         if draw and crop and draw.resolve() == crop.resolve():
-            raise ParameterError(f"--draw and --crop must be different directories, but both are {draw}")
+            raise ParameterError(f"`draw` and `crop` must be different directories, but both are {draw}")
         is_file = draw is not None and draw.suffix.lower() in IMAGE_SUFFIXES and not draw.is_dir()
         if is_file:
             if len(inputs.arguments) > 1 or inputs.arguments[0].is_dir():
-                raise ParameterError(f"--draw {draw} names one image, so it needs one input file; or give a directory")
+                raise ParameterError(f"draw={str(draw)!r} names one image, so it needs one input file")
             check_output(draw, _DRAW_COMMAND, inputs.arguments)
         drawings = Mirror(inputs, draw, _DRAW_COMMAND) if draw and not is_file else None
         self._crops = Mirror(inputs, crop, _CROP_COMMAND, _find_crop_source) if crop else None

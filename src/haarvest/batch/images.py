@@ -1,11 +1,10 @@
 """Detection in many images: streaming, in input order, on local threads or a Dask cluster."""
 
-import dataclasses
+import functools
 import io
 import itertools
 import os
-from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
@@ -13,11 +12,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from haarvest.batch.executors import map_batch
+from haarvest.batch.tasks import Failure, run_tasks
 from haarvest.detections import Detections
-from haarvest.errors import HaarvestError, ParameterError
+from haarvest.errors import ParameterError
 from haarvest.files import PathLike
-from haarvest.imaging.files import ImageLike, convert_to_array, iterate_image_files
+from haarvest.imaging.files import ImageLike, convert_to_array
+from haarvest.imaging.listing import iterate_image_files
 from haarvest.parallel import resolve_thread_count
 lazy from haarvest.detection.detector import Detector
 
@@ -41,30 +41,16 @@ class ImageResult(NamedTuple):
     error: str | None
 
 
-@dataclasses.dataclass(frozen=True)
-class _Task:
-    """The work for one image. A class, so that it can be pickled for a cluster."""
-
-    detectors: Sequence[Detector]
-    compute_mask: MaskFunction | None
-    on_detected: Callback | None
-
-    def __call__(self, image: ImageLike) -> tuple[Detections, tuple[int, int], str | None]:
-        try:
-            pixels = convert_to_array(image)
-            mask = self.compute_mask(pixels) if self.compute_mask else None
-            parts = [detector.detect(pixels, mask=mask) for detector in self.detectors]
-        except (HaarvestError, MemoryError) as error:
-            return Detections.create_empty(), (0, 0), str(error) or "out of memory"
-        detections = parts[0] if len(parts) == 1 else Detections.concatenate(parts).sort_by_confidence()
-        if self.on_detected:
-            self.on_detected(image, pixels, detections)
-        return detections, (pixels.shape[1], pixels.shape[0]), None
-
-
-def _make_absolute(image: ImageLike, directory: str) -> ImageLike:
-    """A cluster's workers have their own working directories."""
-    return os.path.join(directory, image) if isinstance(image, str | os.PathLike) else image  # noqa: PTH118
+def _detect_image(
+    detectors: Sequence[Detector], compute_mask: MaskFunction | None, on_detected: Callback | None, image: ImageLike
+) -> tuple[Detections, tuple[int, int]]:
+    pixels = convert_to_array(image)
+    mask = compute_mask(pixels) if compute_mask else None
+    parts = [detector.detect(pixels, mask=mask) for detector in detectors]
+    detections = parts[0] if len(parts) == 1 else Detections.concatenate(parts).sort_by_confidence()
+    if on_detected:
+        on_detected(image, pixels, detections)
+    return detections, (pixels.shape[1], pixels.shape[0])
 
 
 def detect_many(
@@ -85,7 +71,7 @@ def detect_many(
         images: A directory, or an iterable of paths, PIL images or arrays.
         scheduler: The address of a Dask scheduler whose workers see the same paths.
         compute_mask: Returns the `mask` of `Detector.detect` for an image's pixels.
-        on_detected: Called in the worker with the image (a path is absolute), its pixels and its detections.
+        on_detected: Called in the worker with the image, its pixels and its detections.
     """
     if isinstance(images, str | os.PathLike):
         images = iterate_image_files(images) if Path(images).is_dir() else [images]
@@ -101,19 +87,12 @@ def detect_many(
     # With fewer images than threads, the spare threads work within each image.
     worker_count = max(1, len(first_images))
     threads_per_image = 1 if scheduler else thread_count // worker_count
-    task = _Task([detector.replace(threads=threads_per_image) for detector in detectors], compute_mask, on_detected)
-
-    pending: deque[ImageLike] = deque()
-    directory = str(Path.cwd())
-
-    def submit_images() -> Iterator[ImageLike]:
-        for image in itertools.chain(first_images, remaining):
-            pending.append(image)
-            yield _make_absolute(image, directory)
-
-    with closing(map_batch(task, submit_images(), threads=worker_count, scheduler=scheduler)) as outcomes:
-        for detections, size, error in outcomes:
-            image = pending.popleft()
-            if error is not None and isinstance(image, str | os.PathLike):
-                error = error.replace(str(_make_absolute(image, directory)), os.fspath(image))
-            yield ImageResult(image, detections, size, error)
+    detectors = [detector.replace(threads=threads_per_image) for detector in detectors]
+    task = functools.partial(_detect_image, detectors, compute_mask, on_detected)
+    images = itertools.chain(first_images, remaining)
+    with closing(run_tasks(task, images, threads=worker_count, scheduler=scheduler)) as results:
+        for image, result in results:
+            if isinstance(result, Failure):
+                yield ImageResult(image, Detections.create_empty(), (0, 0), result.message)
+            else:
+                yield ImageResult(image, *result, None)

@@ -1,4 +1,4 @@
-"""The image files that a command's arguments name."""
+"""The image files that a list of files and directories names."""
 
 import dataclasses
 import os
@@ -8,7 +8,8 @@ from typing import Self
 
 from haarvest.errors import ImageError
 from haarvest.files import PathLike
-from haarvest.imaging.files import IMAGE_SUFFIXES, iterate_image_files
+from haarvest.imaging.files import IMAGE_SUFFIXES
+from haarvest.imaging.listing import iterate_image_files
 
 
 def _normalize_path(path: PathLike) -> str:

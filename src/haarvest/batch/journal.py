@@ -12,12 +12,13 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
+import numpy as np
 
-from haarvest.backups import find_backup_path
 from haarvest.batch.results import Record
-from haarvest.cli.console import print_message
 from haarvest.errors import OutputError, ParameterError
 from haarvest.files import TEMPORARY_NAME_PATTERN, report_write_errors
+from haarvest.overwrite import find_backup_path
+from haarvest.progress import Monitor
 
 FORMAT_VERSION = 1
 
@@ -72,6 +73,11 @@ def _read_file_state(path: str) -> list[int] | None:
     return [status.st_size, status.st_mtime_ns]
 
 
+def _name_setting(key: str) -> str:
+    """The header stores a parameter such as `crop_margin` under the key "--crop-margin"."""
+    return f"`{key[2:].replace('-', '_')}`" if key.startswith("--") else key
+
+
 def _format_setting(value: Any) -> str:
     if isinstance(value, dict):
         value = {name: item for name, item in value.items() if item is not None}
@@ -101,13 +107,18 @@ class Journal:
         Return `None`, or the difference that prevents resuming. With `is_current`, each recorded image must also be
         unchanged and pass that check.
         """
-        current = json.loads(json.dumps({"journal_version": FORMAT_VERSION, **settings}))
+        current = json.loads(
+            json.dumps(
+                {"journal_version": FORMAT_VERSION, **settings}, default=lambda value: np.asarray(value).tolist()
+            )
+        )
         recorded = next(self._read_lines(), None)
         if recorded is None:
             self._write_line(current)
         elif changes := [name for name in current if recorded.get(name) != current[name]]:
             return "; ".join(
-                f"{name} was {_format_setting(recorded.get(name))}, and is now {_format_setting(current[name])}"
+                f"{_name_setting(name)} was {_format_setting(recorded.get(name))}, "
+                f"and is now {_format_setting(current[name])}"
                 for name in changes
             )
         for record in self.read_records():
@@ -153,21 +164,22 @@ class Journal:
         with contextlib.suppress(OSError):  # On a full disk, closing repeats the error of the last write.
             self._file.close()
 
-    def retire(self, difference: str) -> None:
+    def archive(self, difference: str, monitor: Monitor) -> None:
         """Close the journal and free its path. Its records, if any, are kept in a backup."""
         has_records = any(self.read_records())
         self.close()
         with report_write_errors(self._path):
             if has_records:
                 backup = self._path.rename(find_backup_path(self._path))
-                print_message(f"Starting from the first image: {difference}. The earlier journal is kept as {backup}")
+                message = f"Starting from the first image: {difference}. The earlier journal is kept as {backup}"
+                monitor.update(message=message)
             else:
                 self._path.unlink()
 
 
 @contextlib.contextmanager
 def open_journal(
-    path: Path, settings: Record, paths: Iterable[Path], is_current: RecordCheck, *, must_resume: bool
+    path: Path, settings: Record, paths: Iterable[Path], is_current: RecordCheck, monitor: Monitor, *, must_resume: bool
 ) -> Iterator[Journal]:
     """Yield the existing journal if it belongs to this run, else a new one. It is deleted when the block succeeds.
 
@@ -177,13 +189,13 @@ def open_journal(
     try:
         if difference := journal.start(settings, None if must_resume else is_current):
             if must_resume:
-                raise ParameterError(f"cannot resume from {path}: {difference}. Omit --resume to start again")
-            journal.retire(difference)
+                raise ParameterError(f"cannot resume from {path}: {difference}. Omit `resume` to start again")
+            journal.archive(difference, monitor)
             journal = Journal(path, paths)
             journal.start(settings)
         yield journal
     except KeyboardInterrupt:
-        print_message("Interrupted. To continue, run the same command again.")
+        monitor.update(message="Interrupted. To continue, run the same command again.")
         raise
     finally:
         journal.close()

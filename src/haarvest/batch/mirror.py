@@ -8,7 +8,6 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 
 from haarvest.batch.inputs import ImageInputs
-from haarvest.cli.outputs import has_content, is_output_of, refuse_foreign_file
 from haarvest.errors import OutputError
 from haarvest.files import (
     PathLike,
@@ -17,7 +16,9 @@ from haarvest.files import (
     report_write_errors,
     write_atomically,
 )
-from haarvest.imaging.files import IGNORE_FILE_NAME, IMAGE_SUFFIXES
+from haarvest.imaging.files import IMAGE_SUFFIXES
+from haarvest.imaging.listing import IGNORE_FILE_NAME
+from haarvest.overwrite import check_overwrite, has_content, is_output_of
 
 _CACHED_DIRECTORY_COUNT = 64  # Inputs arrive depth first, so this need only exceed the depth of their tree.
 
@@ -83,7 +84,7 @@ class Mirror:
                 for output, _ in self._find_outputs(path):
                     refuse_overwriting_inputs(output, [path])  # The output may be a link to its input.
                     if not is_resumed:
-                        refuse_foreign_file(output, self._command)
+                        check_overwrite(output, self._command)
         try:
             directory.mkdir(parents=True, exist_ok=True)
         except OSError as error:

@@ -15,10 +15,10 @@ from typing import IO, Any, Literal
 
 import numpy as np
 
-from haarvest.cli.console import escape_control_characters
-from haarvest.cli.outputs import is_device
 from haarvest.detections import Detections
 from haarvest.files import open_atomically, report_write_errors
+from haarvest.overwrite import is_device
+from haarvest.text import escape_control_characters
 
 type Record = dict[str, Any]
 type TextFormat = Literal["table", "jsonl", "csv"]

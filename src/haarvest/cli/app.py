@@ -18,11 +18,13 @@ import typer
 from typer.core import TyperCommand, TyperGroup, TyperOption
 
 from haarvest.cli.console import EXIT_INTERRUPTED, discard_stream, print_message
+from haarvest.cli.flags import running_command, translate_message
 from haarvest.cli.interrupts import start_watchdog, was_interrupted
 from haarvest.errors import HaarvestError, OutputError, ParameterError, require_extra
 from haarvest.files import report_write_errors
 
-_STARTUP_SECONDS = 1.0
+# Collections during the imports and at exit free nothing, and would take a fifth of a short run.
+_GC_THRESHOLD = 200_000
 _SUMMARIES = {
     "detect": "Find objects in images.",
     "train": "Train a detector from labelled images.",
@@ -55,6 +57,7 @@ class _StrictCommand(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         if not ctx.resilient_parsing:
             self._check_repeated_options(ctx, args)
+        running_command.set((self.params, list(args)))
         return super().parse_args(ctx, args)
 
     def _check_repeated_options(self, ctx: Any, args: list[str]) -> None:
@@ -198,15 +201,6 @@ def _replace_closed_streams() -> None:
         sys.stderr = os.fdopen(os.open(os.devnull, os.O_WRONLY), "w")
 
 
-def _defer_garbage_collection() -> None:
-    """Collections during the imports and at exit free nothing, and would take a fifth of a short run."""
-    gc.disable()
-    timer = threading.Timer(_STARTUP_SECONDS, gc.enable)
-    timer.daemon = True
-    timer.start()
-    atexit.register(gc.freeze)
-
-
 def _run_and_exit(arguments: Sequence[str] | None) -> NoReturn:
     try:
         with _configure_messages():
@@ -216,7 +210,7 @@ def _run_and_exit(arguments: Sequence[str] | None) -> NoReturn:
     except BrokenPipeError:
         sys.exit(1)
     except (HaarvestError, OSError, MemoryError) as error:
-        print_message(f"error: {str(error) or 'out of memory'}")
+        print_message(f"error: {translate_message(str(error)) or 'out of memory'}")
         sys.exit(2 if isinstance(error, ParameterError) else 1)
     sys.exit(0)
 
@@ -225,7 +219,8 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     """Run the command line and exit: 0 for success, 1 for a failed input or output, 2 for usage, 130 for Ctrl-C."""
     _replace_closed_streams()
     if arguments is None:
-        _defer_garbage_collection()
+        gc.set_threshold(_GC_THRESHOLD)
+        atexit.register(gc.freeze)
         start_watchdog()
     try:
         _run_and_exit(arguments)

@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from haarvest.cli.console import print_message, track_progress
+from haarvest.cli.console import print_message
+from haarvest.cli.monitor import ConsoleMonitor
 from haarvest.cli.options import ThreadsOption
 from haarvest.cli.summaries import FormatOption, OutputOption, ReportOption, check_outputs, format_table, write_summary
 from haarvest.errors import DatasetError, require_extra
@@ -40,11 +41,12 @@ def run(
     target: Annotated[
         str, typer.Option(metavar="COLUMN", help="The class column: a name, or a position from 1; -1 is the last.")
     ],
-    ignore: Annotated[
-        list[str] | None, typer.Option(metavar="COLUMN", help="A column to leave out. Repeatable.")
+    ignored: Annotated[
+        list[str] | None, typer.Option("--ignore", metavar="COLUMN", help="A column to leave out. Repeatable.")
     ] = None,
-    header: Annotated[
-        bool | None, typer.Option(help="Whether the first row names the columns; detected by default.")
+    has_header: Annotated[
+        bool | None,
+        typer.Option("--header/--no-header", help="Whether the first row names the columns; detected by default."),
     ] = None,
     rounds: Annotated[int, typer.Option(min=1, max=100_000, help="Boosting rounds, and trees in bagging.")] = 100,
     depth: Annotated[int, typer.Option(min=1, max=1000, help="The depth of the boosted trees; 1 is stumps.")] = 3,
@@ -59,7 +61,7 @@ def run(
     require_extra("ensemble", "sklearn", "pandas")
     thread_count = resolve_thread_count(threads)
     check_outputs("compare", report, output, [table])
-    samples = read_table(table, target, ignored=ignore or (), has_header=header)
+    samples = read_table(table, target, ignored=ignored or (), has_header=has_header)
     for note in samples.notes:
         print_message(f"warning: {table}: {note}")
     description = _describe_table(table, samples)
@@ -71,14 +73,15 @@ def run(
     )
 
     estimates = {
-        name: comparison.estimate_error(models[name]) for name in track_progress(models, "Comparing", len(models))
+        name: comparison.estimate_error(models[name])
+        for name in ConsoleMonitor().track(models, "Comparing", len(models))
     }
     rows = [[name, f"{error:.2%}", f"{low:.2%} to {high:.2%}"] for name, (error, low, high) in estimates.items()]
     records = [{"classifier": name, **estimate._asdict()} for name, estimate in estimates.items()]
     text = f"{description}\n\n{format_table([['Classifier', 'Error', '95% interval'], *rows])}"
     write_summary(text, records, output, output_format)
     if report:
-        names = track_progress(models, "Running the report's experiments", len(models))
+        names = ConsoleMonitor().track(models, "Running the report's experiments", len(models))
         write_comparison_report(
             report,
             title=f"Ensembles on {table.name}",

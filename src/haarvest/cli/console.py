@@ -1,28 +1,16 @@
-"""Messages and progress bars on standard error, and interruption from the terminal."""
+"""Messages on standard error, and interruption from the terminal."""
 
 import contextlib
 import os
-import re
 import signal
 import sys
 import threading
-from collections.abc import Iterable, Iterator
-from typing import TextIO
+from collections.abc import Iterator
+from typing import NoReturn, TextIO
 
-lazy from rich import console, progress
+from haarvest.text import escape_control_characters
 
 EXIT_INTERRUPTED = 130
-_CONTROL_PATTERN = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
-
-
-def escape_control_characters(text: str) -> str:
-    """Return `text` with escapes for the characters that a terminal would interpret, except tabs and newlines."""
-    return _CONTROL_PATTERN.sub(lambda match: ascii(match[0])[1:-1], text)
-
-
-def format_count(count: int, noun: str) -> str:
-    """Return "1 image" or "2,000 images"."""
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def discard_stream(stream: TextIO) -> None:
@@ -55,23 +43,7 @@ def cancel_on_signals() -> Iterator[threading.Event]:
             signal.signal(number, handler)
 
 
-def track_progress[T](items: Iterable[T], description: str, total: int | None, completed: int = 0) -> Iterator[T]:
-    """Yield `items`, with a progress bar if standard error is a terminal and `total` is not 1."""
-    if total == 1 or not sys.stderr.isatty():
-        yield from items
-        return
-    with progress.Progress(
-        progress.TextColumn("{task.description}", markup=False),
-        progress.BarColumn(),
-        progress.MofNCompleteColumn(),
-        progress.TimeElapsedColumn(),
-        progress.TimeRemainingColumn(),
-        console=console.Console(stderr=True, soft_wrap=True),
-        redirect_stdout=sys.stdout.isatty(),
-        refresh_per_second=4,
-        transient=True,
-    ) as bar:
-        task = bar.add_task(description, total=total, completed=completed)
-        for item in items:
-            yield item
-            bar.advance(task)
+def exit_with_summary(summary: str, failure_count: int) -> NoReturn:
+    """Print the last line of a batch, and exit with status 1 if an input failed."""
+    print_message(f"{summary}; {failure_count:,} failed." if failure_count else f"{summary}.")
+    sys.exit(1 if failure_count else 0)

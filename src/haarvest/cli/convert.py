@@ -5,12 +5,12 @@ from typing import Annotated
 
 import typer
 
-from haarvest.backups import keep_backup
 from haarvest.cascade.files import resolve_model_path
 from haarvest.cascade.model import Cascade
 from haarvest.cli.console import print_message
 from haarvest.cli.options import MODEL_HELP
 from haarvest.files import refuse_overwriting_inputs
+from haarvest.overwrite import keep_backup
 
 
 def run(

@@ -1,12 +1,12 @@
 """`haarvest evaluate`."""
 
-import functools
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from haarvest.cli.console import print_message, track_progress
+from haarvest.cli.console import print_message
+from haarvest.cli.monitor import ConsoleMonitor
 from haarvest.cli.options import DEFAULT_MODEL, DetectorOptions, ModelsOption, SchedulerOption, add_detector_flags
 from haarvest.cli.summaries import FormatOption, OutputOption, ReportOption, check_outputs, format_table, write_summary
 from haarvest.errors import ParameterError
@@ -91,8 +91,7 @@ def run(
         elif label is None and model_label not in labels and DEFAULT_LABEL not in (model_label, *labels):
             print_message(f"warning: {name} detects {model_label!r}, but is scored on the only class, {labels[0]!r}")
 
-    track_images = functools.partial(track_progress, description="Evaluating", total=len(truth))
-    evaluations = run_evaluations(detectors, truths, scheduler, track_images, **options)
+    evaluations = run_evaluations(detectors, truths, scheduler, ConsoleMonitor(), **options)
     for line in format_input_problems(evaluations).splitlines():
         print_message(f"warning: {line}")
     for evaluation in evaluations:

@@ -6,10 +6,12 @@ from typing import Annotated
 
 import typer
 
-from haarvest.cli.console import format_count, print_message, track_progress
+from haarvest.cli.console import print_message
+from haarvest.cli.monitor import ConsoleMonitor
 from haarvest.cli.options import DEFAULT_MODEL, DetectorOptions, ModelsOption, SchedulerOption, add_detector_flags
-from haarvest.cli.outputs import check_output
 from haarvest.errors import ParameterError
+from haarvest.overwrite import check_output
+from haarvest.text import format_count
 lazy from haarvest.batch.inputs import PathNamer
 lazy from haarvest.redaction.directory import MEDIA_SUFFIXES, create_output_name
 lazy from haarvest.redaction.redactor import RedactionResult, Redactor
@@ -20,7 +22,7 @@ def _redact_several(
 ) -> list[RedactionResult]:
     """Mirror `inputs` below their common directory."""
     if len(inputs) == 1:
-        return redactor.redact_directory(inputs[0], output, scheduler=scheduler, progress=track_progress)
+        return redactor.redact_directory(inputs[0], output, scheduler=scheduler, monitor=ConsoleMonitor())
     namer = PathNamer.create(inputs)
     if namer.root is None:
         raise ParameterError("the inputs must be on one drive")
@@ -28,12 +30,12 @@ def _redact_several(
     if root.is_relative_to(Path.cwd()):  # Messages then name the files by relative paths.
         root = root.relative_to(Path.cwd())
     paths = [root / namer.get_name(path) for path in inputs]
-    return redactor.redact_directory(root, output, paths=paths, scheduler=scheduler, progress=track_progress)
+    return redactor.redact_directory(root, output, paths=paths, scheduler=scheduler, monitor=ConsoleMonitor())
 
 
 def _redact_one(redactor: Redactor, source: Path, output: Path) -> list[RedactionResult]:
     check_output(output, "redact", [source])
-    return [RedactionResult(source, redactor.redact_file(source, output, progress=track_progress))]
+    return [RedactionResult(source, redactor.redact_file(source, output, monitor=ConsoleMonitor()))]
 
 
 @add_detector_flags

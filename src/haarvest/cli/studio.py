@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from haarvest.cli.console import EXIT_INTERRUPTED, print_message
+from haarvest.cli.console import EXIT_INTERRUPTED
+from haarvest.cli.monitor import ConsoleMonitor
 from haarvest.cli.options import ThreadsOption, parse_time_limit
 lazy from haarvest.studio.server import run_studio
 
@@ -39,6 +40,6 @@ def run(
         open_browser=browser,
         time_limit=parse_time_limit(time_limit),
         threads=threads,
-        on_message=print_message,
+        monitor=ConsoleMonitor(),
     )
     raise typer.Exit(EXIT_INTERRUPTED)  # `run_studio` returns only after Ctrl-C.

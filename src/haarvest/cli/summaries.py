@@ -1,5 +1,6 @@
 """The output of `evaluate`, `inspect` and `compare`: a text table or JSON Lines, and an optional HTML report."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -7,10 +8,18 @@ from typing import Annotated, Any, Literal
 import typer
 lazy import msgspec
 
-from haarvest.cli.console import escape_control_characters
-from haarvest.cli.outputs import check_output, parse_output_file
 from haarvest.errors import ParameterError
+from haarvest.overwrite import check_output
+from haarvest.text import escape_control_characters
 lazy from haarvest.batch.results import open_output
+
+
+def parse_output_file(text: str) -> Path | None:
+    """Return the path of an output file, or `None` for "-", which is standard output."""
+    if text.endswith(("/", os.sep)):
+        raise typer.BadParameter(f"{text} names a directory, but the output is one file", param_hint="--output")
+    return None if text == "-" else Path(text)
+
 
 SummaryFormat = Literal["table", "jsonl"]
 

@@ -10,16 +10,17 @@ from typing import Annotated, Literal
 
 import typer
 
-from haarvest.cli.console import cancel_on_signals, print_message, track_progress
+from haarvest.cli.console import cancel_on_signals, print_message
 from haarvest.cli.interrupts import suspend_watchdog
+from haarvest.cli.monitor import ConsoleMonitor
 from haarvest.cli.options import DEFAULT_MODEL, DetectorOptions, ModelsOption, SkinFilterOption, add_detector_flags
-from haarvest.cli.outputs import check_output
 from haarvest.cli.summaries import OutputOption
 from haarvest.errors import ParameterError, VideoError
+from haarvest.overwrite import check_output
 lazy from haarvest.batch.results import Record, open_output, select_text_format, serialize_detections, write_records
 lazy from haarvest.cascade.files import resolve_model_path
 lazy from haarvest.detection.detector import Detector
-lazy from haarvest.reports.drawing import draw_detections
+lazy from haarvest.imaging.drawing import draw_detections
 lazy from haarvest.tracking.tracker import Tracker
 lazy from haarvest.video.frame import Frame
 lazy from haarvest.video.reader import read_video
@@ -111,7 +112,7 @@ def run(
         if draw:
             writer = stack.enter_context(write_video(draw, video.frame_rate, audio_path, signed_by=_DRAW_COMMAND))
         total = max_frames or video.estimated_frame_count
-        frames = track_progress(itertools.islice(video, max_frames), "Tracking", total)
+        frames = ConsoleMonitor().track(itertools.islice(video, max_frames), "Tracking", total)
         columns = [*_COLUMNS, *["angle"] * any(item.options.rotations is not None for item in detectors)]
         stream = stack.enter_context(open_output(output))
         write_records(state.track_frames(frames, writer, stop), text_format, columns, stream)

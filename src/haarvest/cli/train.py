@@ -14,6 +14,7 @@ import typer
 lazy from rich import console, progress
 
 from haarvest.cli.console import EXIT_INTERRUPTED, cancel_on_signals, print_message
+from haarvest.cli.flags import translate_message
 from haarvest.cli.options import ThreadsOption, parse_size, parse_time_limit
 from haarvest.progress import Progress, TrainingInterrupted
 from haarvest.training.options import OPTION_TYPES, OPTIONS, Option
@@ -62,7 +63,7 @@ def _show_progress() -> Iterator[Callable[[Progress], None]]:
     def show_report(report: Progress) -> None:
         nonlocal step_count, last_figures
         if report.message:
-            print_message(report.message)
+            print_message(translate_message(report.message) if report.is_warning else report.message)
         if report.step_count > step_count:
             step_count, figures = report.step_count, _format_figures(report)
             print_message(

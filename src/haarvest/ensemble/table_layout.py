@@ -99,6 +99,6 @@ def detect_header(path: Path, rows: Sequence[Row], target: str) -> bool:
     if not numeric_names and all(name not in values for name, values in text_columns):
         return True
     if words:
-        message = f"{words[0]!r} is not a number; correct it, or pass --header if this line names the columns"
+        message = f"{words[0]!r} is not a number; correct it, or pass has_header=True if this line names the columns"
         raise ParseError.create(path, line_number, message)
     return False

@@ -30,7 +30,7 @@ class Table(NamedTuple):
     notes: list[str]
 
 
-def _find_column(names: Sequence[str], key: str, option: str) -> int:
+def _find_column(names: Sequence[str], key: str, parameter: str) -> int:
     """Resolve a name, or a position counted from 1 or, if negative, from the end."""
     folded_key = unicodedata.normalize("NFC", key).strip().casefold()
     for matches in (
@@ -38,16 +38,16 @@ def _find_column(names: Sequence[str], key: str, option: str) -> int:
         [index for index, name in enumerate(names) if name.casefold() == folded_key],
     ):
         if len(matches) > 1:
-            raise ParameterError(f"{option} {key!r} names {len(matches)} columns; give a position instead")
+            raise ParameterError(f"{parameter}={key!r} names {len(matches)} columns; give a position instead")
         if matches:
             return matches[0]
     if key.removeprefix("-").isdecimal() and len(key) < 10 and 1 <= abs(position := int(key)) <= len(names):
         return position - 1 if position > 0 else len(names) + position
     positions = f"a position from 1 to {len(names)}; -1 is the last"
     if all(name == str(position) for position, name in enumerate(names, 1)):
-        raise ParameterError(f"the table has no column names, so {option} {key!r} must be {positions}")
+        raise ParameterError(f"the table has no column names, so {parameter}={key!r} must be {positions}")
     listed = ", ".join(names if len(names) <= 12 else [*names[:6], "...", *names[-5:]])
-    raise ParameterError(f"{option} {key!r} must be a column name ({listed}), or {positions}")
+    raise ParameterError(f"{parameter}={key!r} must be a column name ({listed}), or {positions}")
 
 
 def _parse_numbers(path: Path, name: str, texts: pd.Series) -> pd.Series | None:
@@ -71,7 +71,7 @@ def _parse_numbers(path: Path, name: str, texts: pd.Series) -> pd.Series | None:
     if numbers.isna().any():
         line = numbers.isna().idxmax()
         problem = "may have a decimal comma or a thousands separator" if is_thousands[line] else "is not a number"
-        message = f"{values[line][:40]!r} in column {name} {problem}; write plain numbers, or pass --ignore {name}"
+        message = f"{values[line][:40]!r} in column {name} {problem}; write plain numbers, or list it in `ignored`"
         raise ParseError.create(path, int(line), message)
     return numbers.reindex(texts.index)
 
@@ -127,8 +127,8 @@ def read_table(path: PathLike, target: str, *, ignored: Sequence[str] = (), has_
     names = [(header and header[index]) or str(index + 1) for index in range(len(probe[0][1]))]
     # Trailing delimiters do not count as columns.
     last = max(index for _, fields in [*probe, (0, header or [])] for index, field in enumerate(fields) if field)
-    target_index = _find_column(names[: last + 1], target, "--target")
-    excluded = {target_index, *(_find_column(names[: last + 1], key, "--ignore") for key in ignored)}
+    target_index = _find_column(names[: last + 1], target, "target")
+    excluded = {target_index, *(_find_column(names[: last + 1], key, "ignored") for key in ignored)}
 
     buffer, line_numbers = io.StringIO(), []
     writer = csv.writer(buffer)

@@ -3,25 +3,26 @@
 import dataclasses
 import time
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import Any, NamedTuple, Unpack
+from typing import NamedTuple, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
 
-from haarvest.batch.executors import map_batch
+from haarvest.batch.tasks import Failure, run_tasks
 from haarvest.cascade.model import Cascade
 from haarvest.datasets.model import Dataset, Problem, format_problems, normalize_label, raise_fatal_problems
 from haarvest.datasets.reading import read_annotations, report_training_images, select_class
 from haarvest.detection.detector import Detector
 from haarvest.detections import Detections
-from haarvest.errors import DatasetError, HaarvestError, ParameterError
+from haarvest.errors import DatasetError, ParameterError
 from haarvest.evaluation.scoring import Evaluation, ScoringOptions, score_detections
 from haarvest.evaluation.size_limits import find_size_exclusions
 from haarvest.files import PathLike, check_path
 from haarvest.imaging.files import convert_to_array
+from haarvest.progress import Monitor
 
 _MAX_WARM_UP_COUNT = 8
 
@@ -38,13 +39,9 @@ class _Task:
         self.detectors = [detector.replace(min_confidence=0.0, threads=1) for detector in detectors]
         self.warm_up_counts = [_MAX_WARM_UP_COUNT] * len(self.detectors)
 
-    def __call__(self, image: Path | NDArray[np.uint8]) -> list[_Measurement] | str:
-        """Return a measurement per detector, or why the image failed."""
-        try:
-            pixels = convert_to_array(image)
-            return [self._measure_detector(index, pixels) for index in range(len(self.detectors))]
-        except HaarvestError as error:
-            return str(error)
+    def __call__(self, image: PathLike | NDArray[np.uint8]) -> list[_Measurement]:
+        pixels = convert_to_array(image)
+        return [self._measure_detector(index, pixels) for index in range(len(self.detectors))]
 
     def _measure_detector(self, index: int, pixels: NDArray[np.uint8]) -> _Measurement:
         detector = self.detectors[index]
@@ -92,38 +89,40 @@ def compare_detectors(
     *,
     label: str | None = None,
     scheduler: str | None = None,
-    track_progress: Callable[[Iterable[Any]], Iterable[Any]] = iter,
+    monitor: Monitor | None = None,
     **scoring_options: Unpack[ScoringOptions],
 ) -> list[Evaluation]:
     """Evaluate named detectors on the same images, each decoded once. See `evaluate_detector` for the options.
 
-    `track_progress` wraps an iterable with one item per finished image, as `tqdm` does.
+    `monitor` receives the count of finished images, and can cancel the run.
     """
     check_scoring_options(**scoring_options)
     if not detectors or not all(isinstance(detector, Detector) for detector in detectors.values()):
         raise ParameterError(f"detectors={detectors!r} must map one or more names to haarvest.Detector objects")
     truths = read_ground_truth(dataset, label, detectors.values())
-    return run_evaluations(detectors, truths, scheduler, track_progress, **scoring_options)
+    return run_evaluations(detectors, truths, scheduler, monitor or Monitor(), **scoring_options)
 
 
 def run_evaluations(
     detectors: Mapping[str, Detector],
     truths: Sequence[Dataset],
     scheduler: str | None,
-    track_progress: Callable[[Iterable[Any]], Iterable[Any]],
+    monitor: Monitor,
     **scoring_options: Unpack[ScoringOptions],
 ) -> list[Evaluation]:
     """Score each detector on its entry of `truths`, the result of `read_ground_truth`."""
     images = truths[0].images
-    sources = (each.path.absolute() if each.path and each.pixels is None else each.read_pixels() for each in images)
+    sources = (each.path if each.path and each.pixels is None else each.read_pixels() for each in images)
     threads = next(iter(detectors.values())).options.threads
-    with closing(map_batch(_Task(detectors.values()), sources, threads=threads, scheduler=scheduler)) as results:
-        pairs = list(zip(images, track_progress(results), strict=True))
-    measured = {row: result for row, (_, result) in enumerate(pairs) if not isinstance(result, str)}
+    with closing(run_tasks(_Task(detectors.values()), sources, threads=threads, scheduler=scheduler)) as results:
+        pairs = list(
+            zip(images, (result for _, result in monitor.track(results, "Evaluating", len(images))), strict=True)
+        )
+    measured = {row: result for row, (_, result) in enumerate(pairs) if not isinstance(result, Failure)}
     failures = [
-        Problem(image.path or Path("dataset"), None, f"skipped: {result}", is_fatal=not measured)
+        Problem(image.path or Path("dataset"), None, f"skipped: {result.message}", is_fatal=not measured)
         for image, result in pairs
-        if isinstance(result, str)
+        if isinstance(result, Failure)
     ]
     raise_fatal_problems(failures)
     evaluations = []

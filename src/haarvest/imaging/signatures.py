@@ -1,10 +1,10 @@
-"""The comment by which a command recognizes the images and videos that it wrote, and may therefore replace."""
+"""Stores the signature of `haarvest.overwrite` in each image format."""
 
-import mmap
-from pathlib import Path
 from typing import Any
 
 lazy from PIL import PngImagePlugin
+
+from haarvest.overwrite import format_signature
 
 _TEXT_OPTIONS = {"JPEG": "comment", "JPEG2000": "comment", "MPO": "comment", "TGA": "id_section", "TIFF": "description"}
 _XMP_TEMPLATE = (
@@ -12,17 +12,6 @@ _XMP_TEMPLATE = (
     '<rdf:Description rdf:about="" xmlns:xmp="http://ns.adobe.com/xap/1.0/" xmp:CreatorTool="{}"/>'
     "</rdf:RDF></x:xmpmeta>"
 )
-
-
-def format_signature(command: str) -> str:
-    """Return the signature of a command such as "detect --draw"."""
-    return f"Written by haarvest {command}"
-
-
-def has_signature(path: Path, command: str) -> bool:
-    """Return whether the non-empty file at `path` holds the signature of `command`."""
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        return content.find(format_signature(command).encode()) >= 0
 
 
 def create_save_options(format_name: str, command: str) -> dict[str, Any]:

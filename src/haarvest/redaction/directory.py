@@ -8,15 +8,15 @@ from typing import NamedTuple
 
 from haarvest.errors import OutputError
 from haarvest.files import PathLike, report_write_errors, reserve_temporary_path
-from haarvest.imaging.files import IMAGE_SUFFIXES, is_hidden_name, iterate_image_files
+from haarvest.imaging.files import IMAGE_SUFFIXES
+from haarvest.imaging.listing import is_hidden_name, iterate_image_files
+from haarvest.overwrite import check_directory_empty
 from haarvest.video.writer import WRITABLE_SUFFIXES
 lazy from haarvest.video.sources import is_video_file
 
 _OUTPUT_SUFFIXES = IMAGE_SUFFIXES | WRITABLE_SUFFIXES
 # A file with one of these is an input whatever its content, so that damage is an error.
 MEDIA_SUFFIXES = _OUTPUT_SUFFIXES | {".3gp", ".flv", ".m2ts", ".mpeg", ".mpg", ".mts", ".mxf", ".ogv", ".vob", ".wmv"}
-# What file managers, file systems and a killed run leave in a directory that its user sees as empty.
-_SYSTEM_PATTERNS = (".DS_Store", "._*", ".localized", ".directory", "Thumbs.db", "desktop.ini", ".haarvest-*")
 
 
 def list_files(directory: PathLike) -> dict[Path, str | None]:
@@ -74,19 +74,12 @@ class Staging(NamedTuple):
                 shutil.rmtree(self.root, ignore_errors=True)
 
 
-def _is_empty(directory: Path) -> bool:
-    return directory.is_dir() and all(
-        any(path.match(pattern, case_sensitive=False) for pattern in _SYSTEM_PATTERNS) for path in directory.iterdir()
-    )
-
-
 @contextlib.contextmanager
 def stage_directory(output: Path) -> Iterator[Staging]:
     """Yield a `Staging` whose files become the contents of `output` if the block succeeds."""
     with report_write_errors(f"to {output}"):
         is_new = not output.exists()
-        if not is_new and not _is_empty(output):
-            raise OutputError(f"cannot write to {output}: it must be a new or empty directory")
+        check_directory_empty(output)
         with reserve_temporary_path((output.parent if is_new else output).absolute()) as root:
             staging = Staging(root)
             staging.files.mkdir(parents=True)

@@ -4,7 +4,7 @@ import contextlib
 import copy
 import functools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,12 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ImageColor
 
-from haarvest.batch.executors import map_batch, raise_if_cancelled
+from haarvest.batch.executors import get_task_monitor
+from haarvest.batch.tasks import Failure, run_tasks
 from haarvest.cascade.model import Cascade
 from haarvest.detection.detector import Detector
-from haarvest.errors import HaarvestError, ImageError, OutputError, ParameterError, VideoError
+from haarvest.errors import ImageError, OutputError, ParameterError, VideoError
 from haarvest.files import PathLike, check_file_writable, refuse_overwriting_inputs
 from haarvest.imaging.files import IMAGE_SUFFIXES, ImageLike, convert_to_array
+from haarvest.progress import Monitor
 from haarvest.redaction.coverage import compute_coverage, detect_objects
 from haarvest.redaction.directory import Staging, create_output_name, list_files, stage_directory
 from haarvest.redaction.fill import Fill, erase_hidden_pixels
@@ -28,8 +30,6 @@ from haarvest.tracking.search import check_scan_period, convert_to_model_list, r
 from haarvest.video.frame import Frame
 from haarvest.video.writer import write_video
 lazy from haarvest.video.reader import read_video
-
-type Progress = Callable[[Iterable[Any], str, int | None], Iterable[Any]]
 
 _THRESHOLD_ODDS = 0.03
 _DEFAULT_FRAME_MILLISECONDS = 100  # Browsers show a frame that states no duration for this long.
@@ -45,10 +45,6 @@ class RedactionResult(NamedTuple):
     face_count: int
     error: str | None = None
     is_omitted: bool = False
-
-
-def _ignore_progress(items: Iterable[Any], _description: str, _total: int | None) -> Iterable[Any]:
-    return items
 
 
 class Redactor:
@@ -98,28 +94,29 @@ class Redactor:
         return pixels, self._cover_objects(pixels)
 
     def _cover_objects(self, pixels: NDArray[np.uint8]) -> int:
-        poses = [item.pose for detector in self.detectors for item in detect_objects(pixels, detector)]
-        self._fill.cover_boxes(pixels, poses)
-        return len(poses)
+        boxes = [item.box for detector in self.detectors for item in detect_objects(pixels, detector)]
+        self._fill.cover_boxes(pixels, boxes)
+        return len(boxes)
 
-    def redact_file(self, source: PathLike, output: PathLike, *, progress: Progress = _ignore_progress) -> int:
+    def redact_file(self, source: PathLike, output: PathLike, *, monitor: Monitor | None = None) -> int:
         """Write a redacted copy of an image or a video, and return the number of faces (tracks, in a video).
 
-        `progress(items, description, total)` may wrap each pass over a video's frames.
+        `monitor` receives the progress of each pass over a video's frames, and can cancel it.
         """
+        monitor = monitor or Monitor()
         refuse_overwriting_inputs(output, [source])
         check_file_writable(output)
         source, output = Path(source), Path(output)
         if source.exists() and not source.is_file():
             raise VideoError(f"cannot redact {source}: it must be a regular file, because it is read twice")
         if source.suffix.lower() not in IMAGE_SUFFIXES:
-            return self._redact_video(source, output, progress)
+            return self._redact_video(source, output, monitor)
         header = read_header(source)
         if not header.is_animation:
             return self._redact_pages(source, output, header)
         if source.suffix.lower() == ".gif" and output.suffix.lower() not in IMAGE_SUFFIXES:
-            return self._redact_video(source, output, progress)
-        return self._redact_animation(source, output, header, progress)
+            return self._redact_video(source, output, monitor)
+        return self._redact_animation(source, output, header, monitor)
 
     def _redact_pages(self, source: Path, output: Path, header: ImageHeader) -> int:
         pages = drop_previews(list(read_pages(source)))
@@ -128,22 +125,22 @@ class Redactor:
         write_pages(output, pages, header, [0] * len(pages), has_alpha=any(page.has_alpha for page in pages))
         return count
 
-    def _redact_animation(self, source: Path, output: Path, header: ImageHeader, progress: Progress) -> int:
+    def _redact_animation(self, source: Path, output: Path, header: ImageHeader, monitor: Monitor) -> int:
         milliseconds: list[float] = []
         has_alpha = False
 
         def read_frames() -> Iterator[tuple[float, ArrayPixels]]:
             nonlocal has_alpha
             time = 0.0
-            for page in progress(read_pages(source), "Finding faces", None):
+            for page in monitor.track(read_pages(source), "Finding faces", None):
                 yield time, ArrayPixels(page.pixels)
                 time += (page.milliseconds or _DEFAULT_FRAME_MILLISECONDS) / 1000
                 milliseconds.append(page.milliseconds)
                 has_alpha |= page.has_alpha
 
         def cover_frames() -> Iterator[Page]:
-            for page, poses in zip(progress(read_pages(source), "Writing", len(coverage)), coverage, strict=True):
-                self._fill.cover_boxes(page.pixels, poses)
+            for page, boxes in zip(monitor.track(read_pages(source), "Writing", len(coverage)), coverage, strict=True):
+                self._fill.cover_boxes(page.pixels, boxes)
                 yield page
 
         coverage, count = compute_coverage(read_frames(), self.detectors, self._scan_period)
@@ -151,12 +148,12 @@ class Redactor:
         write_pages(output, cover_frames(), header, milliseconds, has_alpha=has_alpha)
         return count
 
-    def _redact_video(self, source: Path, output: Path, progress: Progress) -> int:
+    def _redact_video(self, source: Path, output: Path, monitor: Monitor) -> int:
         threads = self.detectors[0].options.threads
         sizes: dict[tuple[int, int], None] = {}
 
         def read_frames() -> Iterator[tuple[float, Frame]]:
-            for frame in progress(video, "Finding faces", video.estimated_frame_count):
+            for frame in monitor.track(video, "Finding faces", video.estimated_frame_count):
                 sizes[frame.gray.shape[::-1]] = None
                 yield frame.time, frame
 
@@ -167,7 +164,7 @@ class Redactor:
             coverage, count = compute_coverage(read_frames(), self.detectors, self._scan_period)
             writer.size = max(sizes, key=math.prod)
             with read_video(source, threads=threads) as second_pass:
-                for frame in progress(second_pass, "Writing", len(coverage)):
+                for frame in monitor.track(second_pass, "Writing", len(coverage)):
                     if frame.index >= len(coverage):
                         raise VideoError(f"cannot redact {source}: it grew while it was read")
                     pixels = frame.convert_for_encoding()
@@ -182,7 +179,7 @@ class Redactor:
         *,
         paths: Iterable[Path] | None = None,
         scheduler: str | None = None,
-        progress: Progress = _ignore_progress,
+        monitor: Monitor | None = None,
     ) -> list[RedactionResult]:
         """Mirror the images and videos under `source` to `output`, which must be new or empty.
 
@@ -208,13 +205,14 @@ class Redactor:
         worker_threads = 1 if scheduler else max(threads // len(jobs), 1)
         worker.detectors = [detector.replace(threads=worker_threads) for detector in self.detectors]
         with stage_directory(Path(output)) as staging:
-            task = functools.partial(_redact_into, worker, Path(source).absolute(), staging)
-            with contextlib.closing(map_batch(task, jobs, threads=threads, scheduler=scheduler)) as outcomes:
-                for name, (count, error) in zip(names, progress(outcomes, "Redacting", len(jobs)), strict=True):
-                    path = source / name
-                    results[path] = RedactionResult(
-                        path, count, error and error.replace(str(path.absolute()), str(path))
-                    )
+            # The workers of a cluster have their own working directories.
+            task = functools.partial(
+                _redact_into, worker, Path(source).absolute() if scheduler else Path(source), staging
+            )
+            with contextlib.closing(run_tasks(task, jobs, threads=threads, scheduler=scheduler)) as outcomes:
+                for (name, _), outcome in (monitor or Monitor()).track(outcomes, "Redacting", len(jobs)):
+                    count, error = (0, outcome.message) if isinstance(outcome, Failure) else (outcome, None)
+                    results[source / name] = RedactionResult(source / name, count, error)
         return [results[path] for path in reasons]
 
 
@@ -226,22 +224,14 @@ def _check_frame_count(source: Path, output: Path, frame_count: int) -> None:
         )
 
 
-def _check_cancellation(items: Iterable[Any], _description: str, _total: int | None) -> Iterator[Any]:
-    for item in items:
-        raise_if_cancelled()
-        yield item
-
-
-def _redact_into(redactor: Redactor, source: Path, staging: Staging, job: tuple[Path, Path]) -> tuple[int, str | None]:
-    """Redact one file of a directory. A bad input is a result, but an error of the file system ends the run."""
+def _redact_into(redactor: Redactor, source: Path, staging: Staging, job: tuple[Path, Path]) -> int:
+    """Redact one file of a directory. An error of the file system ends the run, but one of an encoder does not."""
     name, output_name = job
     with staging.guard_task():
         try:
-            return redactor.redact_file(source / name, staging.files / output_name, progress=_check_cancellation), None
+            return redactor.redact_file(source / name, staging.files / output_name, monitor=get_task_monitor())
         except OutputError as error:
             cause = error.__cause__
             if isinstance(cause, OSError) and cause.errno:  # `stage_directory` reports it with the final path.
                 raise OSError(cause.errno, cause.strerror) from None
-            return 0, f"cannot encode {source / name}: {cause or error}"
-        except HaarvestError as error:
-            return 0, str(error)
+            raise ImageError(f"cannot encode {source / name}: {cause or error}") from error

@@ -2,10 +2,10 @@
 
 import contextlib
 
-from haarvest.backups import find_backup_path
 from haarvest.cascade.model import Cascade
 from haarvest.errors import ParameterError
 from haarvest.files import check_file_writable, write_atomically
+from haarvest.overwrite import find_backup_path
 from haarvest.studio.project import Project
 from haarvest.studio.rounds import Round, read_rounds, write_rounds
 

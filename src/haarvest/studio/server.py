@@ -4,13 +4,13 @@ import contextlib
 import socket
 import threading
 import webbrowser
-from collections.abc import Callable
 
 import uvicorn
 
 from haarvest.datasets import format_problems
 from haarvest.errors import ParameterError
 from haarvest.files import PathLike
+from haarvest.progress import Monitor
 from haarvest.studio.api import create_app
 from haarvest.studio.guards import AccessGuard, compute_digest
 from haarvest.studio.project import Project
@@ -71,7 +71,7 @@ def run_studio(
     open_browser: bool = True,
     time_limit: float | None = None,
     threads: int | None = None,
-    on_message: Callable[[str], None] = print,
+    monitor: Monitor | None = None,
 ) -> None:
     """Serve the studio for the images under `directory` until Ctrl-C.
 
@@ -81,17 +81,20 @@ def run_studio(
         port: The loopback port; 0 chooses that of the previous run, or another free one.
         time_limit: The limit in seconds on each training run.
         threads: The number of threads for training and detection; by default one per CPU.
-        on_message: Receives the URL and the problems of the input.
+        monitor: Receives the URL and the problems of the input as messages. By default they are printed.
     """
+    monitor = monitor or Monitor(lambda report: print(report.message))
     with (
         Project(directory, label, annotations) as project,
         contextlib.closing(Session(project, time_limit=time_limit, threads=threads)) as session,
     ):
         server = StudioServer(session, port)
         if project.problems:
-            on_message(format_problems(project.problems))
-        on_message(f"Class: {project.label!r}. Images: {len(project.names):,}. Labels: {project.store.path}")
-        on_message(f"Open {server.url} (Ctrl-C stops the studio)")
+            monitor.update(message=format_problems(project.problems))
+        monitor.update(
+            message=f"Class: {project.label!r}. Images: {len(project.names):,}. Labels: {project.store.path}"
+        )
+        monitor.update(message=f"Open {server.url} (Ctrl-C stops the studio)")
         session.start_warm_up()
         if open_browser:
             threading.Thread(target=webbrowser.open, args=[server.launch_url], daemon=True).start()

@@ -9,11 +9,11 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from haarvest.backups import keep_backup
 from haarvest.cascade.model import Cascade
 from haarvest.datasets.model import Dataset, format_problems, raise_fatal_problems
 from haarvest.errors import DatasetError, ImageError, OutputError, ParameterError, require_extra
 from haarvest.files import PathLike
+from haarvest.overwrite import keep_backup
 from haarvest.parallel import resolve_thread_count
 from haarvest.progress import Monitor, Progress, TrainingInterrupted, check_time_limit
 from haarvest.training.checkpoint import CheckpointFile

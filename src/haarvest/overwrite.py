@@ -1,17 +1,28 @@
-"""Checks of output paths, before any work. A command replaces only the kind of file that it writes itself."""
+"""The rules for replacing an existing path.
 
+An operation replaces only the kind of file that it writes itself: text by its structure, and images and videos by a
+signature. A model gets a numbered backup instead, and a directory of redacted files must be empty. A kind is named
+after the command that writes it, such as "detect --draw", because signatures store that name.
+"""
+
+import contextlib
+import itertools
 import mmap
-import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-import typer
-
 from haarvest.errors import OutputError
-from haarvest.files import PathLike, check_file_writable, refuse_overwriting_inputs, report_write_errors
-lazy from haarvest.imaging.signatures import has_signature
+from haarvest.files import (
+    PathLike,
+    check_file_writable,
+    refuse_overwriting_inputs,
+    report_write_errors,
+    write_atomically,
+)
 
+# What file managers, file systems and a killed run leave in a directory that its user sees as empty.
+_SYSTEM_PATTERNS = (".DS_Store", "._*", ".localized", ".directory", "Thumbs.db", "desktop.ini", ".haarvest-*")
 # A row of a CSV file has a fixed number of fields. Repetitions are possessive, so memory does not grow with a file.
 _CSV_FIELD = rb'(?:(?:"[^"]*+")++|[^",\r\n]*+)'
 _CSV_ROWS = rb"\r?\n(?:%b(?:,%b){%%d}\r?\n)*+" % (_CSV_FIELD, _CSV_FIELD)
@@ -52,13 +63,6 @@ _OUTPUT_PATTERNS = {
 }
 
 
-def parse_output_file(text: str) -> Path | None:
-    """Return the path of an output file, or `None` for "-", which is standard output."""
-    if text.endswith(("/", os.sep)):
-        raise typer.BadParameter(f"{text} names a directory, but the output is one file", param_hint="--output")
-    return None if text == "-" else Path(text)
-
-
 def is_device(path: Path) -> bool:
     """Return whether `path` is a device or a pipe, which is written directly instead of being replaced."""
     return path.exists() and not path.is_file() and not path.is_dir()
@@ -69,16 +73,21 @@ def has_content(path: Path) -> bool:
     return path.is_file() and path.stat().st_size > 0
 
 
+def format_signature(command: str) -> str:
+    """Return the signature of a command such as "detect --draw"."""
+    return f"Written by haarvest {command}"
+
+
 def is_output_of(path: Path, command: str) -> bool:
     """Return whether `command` wrote the non-empty file at `path`."""
     patterns = _OUTPUT_PATTERNS.get("--report" if command.endswith("--report") else command)
-    if patterns is None:
-        return has_signature(path, command)
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        if patterns is None:
+            return content.find(format_signature(command).encode()) >= 0
         return any(re.fullmatch(pattern, content) is not None for pattern in patterns)
 
 
-def refuse_foreign_file(path: Path, command: str) -> None:
+def check_overwrite(path: Path, command: str) -> None:
     """Raise `OutputError` if `path` is a file that `command` did not write."""
     with report_write_errors(path):
         if has_content(path) and not is_output_of(path, command):
@@ -93,4 +102,37 @@ def check_output(path: Path | None, command: str, input_paths: Iterable[PathLike
     if path is not None and not is_device(path):
         refuse_overwriting_inputs(path, input_paths)
         check_file_writable(path)
-        refuse_foreign_file(path, command)
+        check_overwrite(path, command)
+
+
+def check_directory_empty(directory: Path) -> None:
+    """Raise `OutputError` unless `directory` is missing, or holds nothing but the system's own files."""
+    if directory.exists() and not (directory.is_dir() and all(map(_is_system_file, directory.iterdir()))):
+        raise OutputError(f"cannot write to {directory}: it must be a new or empty directory")
+
+
+def _is_system_file(path: Path) -> bool:
+    return any(path.match(pattern, case_sensitive=False) for pattern in _SYSTEM_PATTERNS)
+
+
+def find_backup_path(path: Path) -> Path:
+    """Return the first unused path of `NAME.1.bak`, `NAME.2.bak` and so on."""
+    candidates = (path.with_name(f"{path.name}.{index}.bak") for index in itertools.count(1))
+    return next(candidate for candidate in candidates if not candidate.exists())
+
+
+@contextlib.contextmanager
+def keep_backup(path: Path, report: Callable[[str], None]) -> Iterator[None]:
+    """Keep a copy of the file at `path` if the block changes its content, and pass a message to `report`."""
+    if not path.is_file() or not path.stat().st_size:
+        yield
+        return
+    backup, content = find_backup_path(path), path.read_bytes()
+    write_atomically(backup, content)
+    try:
+        yield
+    finally:
+        if path.read_bytes() == content:
+            backup.unlink()
+        else:
+            report(f"The earlier {path} is kept as {backup}")
