@@ -52,7 +52,7 @@ STANDARD_OUTPUT_LINES = [
 WORK_FUNCTIONS = [
     "haarvest.detection.detector.Detector.detect",
     "haarvest.ensemble.comparison.Comparison.__init__",
-    "haarvest.training.classic.trainer.ClassicMethod.__init__",
+    "haarvest.training.classic.trainer.ClassicTrainer.__init__",
     "haarvest.cli.inspect.inspect_model",
 ]
 

@@ -28,14 +28,22 @@ def start_watchdog() -> None:
     reader, writer = socket.socketpair()
     writer.setblocking(False)
     signal.set_wakeup_fd(writer.detach(), warn_on_full_buffer=False)
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:  # A background job ignores SIGINT.
+        signal.signal(signal.SIGINT, _record_interrupt)
     threading.Thread(target=_watch_signals, args=[reader], name="haarvest-watchdog", daemon=True).start()
     # A KeyboardInterrupt in a callback of the compiler cannot propagate, and would be printed with a traceback.
     report = sys.unraisablehook
     sys.unraisablehook = lambda details: None if details.exc_type is KeyboardInterrupt else report(details)
 
 
+def _record_interrupt(_signal_number: int, _frame: object) -> None:
+    """The main thread may reach `was_interrupted` before the watchdog wakes."""
+    _interrupted.set()
+    raise KeyboardInterrupt
+
+
 def was_interrupted() -> bool:
-    """Return whether the watchdog has seen SIGINT, even if a library caught the `KeyboardInterrupt`."""
+    """Return whether SIGINT has arrived, even if a library caught the `KeyboardInterrupt`."""
     return _interrupted.is_set()
 
 
