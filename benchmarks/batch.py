@@ -26,7 +26,8 @@ from PIL import Image
 from benchmarks.common import get_data_directory
 from benchmarks.processes import DETECT_COMMAND, MODEL, OPENCV_COMMAND, measure_process, start_process
 from haarvest import Detector
-from haarvest.imaging.files import convert_to_array, list_image_files
+from haarvest.imaging.files import convert_to_array
+from haarvest.imaging.listing import list_image_files
 
 CORE_COUNT = 2
 SAMPLE_COUNT = 200

@@ -25,7 +25,7 @@ from benchmarks.common import describe_machine, get_data_directory
 from haarvest.datasets import Dataset, LabelledImage, read_negatives, write_dataset
 from haarvest.detections import Detections
 from haarvest.evaluation import score_detections
-from haarvest.training.data.loading import collect_object_sizes
+from haarvest.training.data.sizes import collect_object_sizes
 
 FACE_FILES = ("crops/wider.json", "crops/mtfl.json", "photos/truth.json")
 FALSE_POSITIVE_COUNTS = (0, 5, 20)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path, PureWindowsPath
 
 from haarvest.datasets.parsing import read_lines
-from haarvest.imaging.files import is_hidden_name
+from haarvest.imaging.listing import is_hidden_name
 
 _ANNOTATION_DIRECTORIES = {"images": ("labels", "annotations"), "jpegimages": ("annotations", "labels")}
 _IMAGE_DIRECTORIES = tuple(_ANNOTATION_DIRECTORIES)

@@ -85,7 +85,7 @@ class ModelTracker:
         for track in self.tracks:
             track.predict(pixels, transition.interval)
             if track.is_drifting and self._drift_detector.is_background(pixels, track):
-                track.abandon_drift()
+                track.revert_drift()
         crowded = self._resolve_overlaps(pixels)
 
         searched, claimed = [], []  # `claimed` holds the boxes of the objects that are already accounted for.

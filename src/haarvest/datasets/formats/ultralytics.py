@@ -14,7 +14,7 @@ from haarvest.datasets.parsing import ParseError, read_text
 from haarvest.datasets.paths import FileFinder, read_path_list
 from haarvest.datasets.splits import Split, get_directory_split, parse_split_name, select_members
 from haarvest.errors import HaarvestError
-from haarvest.imaging.files import list_image_files
+from haarvest.imaging.listing import list_image_files
 
 YAML_SUFFIXES = (".yaml", ".yml")
 CONFIGURATION_NAMES = ("data.yaml", "dataset.yaml", "data.yml", "dataset.yml")
