@@ -34,6 +34,7 @@ class Detection(NamedTuple):
     keypoints: list[list[float]] | None = None
     track_id: int | None = None
     is_detected: bool | None = None
+    class_id: int | None = None
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -48,6 +49,7 @@ class Detections:
         keypoints: float32 (N, K, 2) points (x, y).
         track_id: int64 (N,), from a tracker.
         is_detected: bool (N,), from a tracker: false where only the appearance model supports the box.
+        class_id: int64 (N,), the index of each label in the model's `labels`.
     """
 
     xyxy: NDArray[np.float32]
@@ -57,6 +59,7 @@ class Detections:
     keypoints: NDArray[np.float32] | None = None
     track_id: NDArray[np.int64] | None = None
     is_detected: NDArray[np.bool_] | None = None
+    class_id: NDArray[np.int64] | None = None
 
     def __post_init__(self) -> None:
         for name, array in vars(self).items():
@@ -71,7 +74,9 @@ class Detections:
     @functools.cache
     def create_empty(cls) -> Self:
         """Return detections with no rows."""
-        return cls(np.empty((0, 4), np.float32), np.empty(0, np.float32), np.empty(0, np.str_))
+        return cls(
+            np.empty((0, 4), np.float32), np.empty(0, np.float32), np.empty(0, np.str_), class_id=np.empty(0, np.int64)
+        )
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
@@ -99,9 +104,9 @@ class Detections:
         """Return the rows in order of decreasing confidence; ties keep their order."""
         return self[np.argsort(-self.confidence, kind="stable")]
 
-    def suppress_duplicates(self) -> Self:
-        """Return the rows that no more confident one overlaps, best first."""
-        return self[select_distinct_boxes(convert_to_rotated(self.xyxy, self.angle), self.confidence)]
+    def suppress_duplicates(self, limits: tuple[float, float]) -> Self:
+        """Return the rows that no more confident one overlaps beyond the (IoU, coverage) `limits`, best first."""
+        return self[select_distinct_boxes(convert_to_rotated(self.xyxy, self.angle), self.confidence, limits)]
 
     def _get_arrays(self) -> dict[str, NDArray[Any]]:
         return {name: array for name, array in vars(self).items() if array is not None}

@@ -35,6 +35,11 @@ class Classifiers(msgspec.Struct, frozen=True, eq=False):
     def __len__(self) -> int:
         raise NotImplementedError
 
+    @property
+    def uses_color(self) -> bool:
+        """Whether a feature reads the image's chroma."""
+        return False
+
     def validate(self, window_size: tuple[int, int]) -> None:
         """Raise `ModelError` unless the kernels can run these classifiers in a window of `window_size` pixels."""
         raise NotImplementedError

@@ -10,7 +10,7 @@ from haarvest.cascade.model import Cascade
 from haarvest.cascade.stages import Stages
 from haarvest.cascade.tables import CELL_SIZE, CHANNEL_NAMES
 
-_ROTATED_NAMES = ("gray", "vertical", "horizontal", "antidiagonal", "diagonal")
+_ROTATED_NAMES = ("gray", "vertical", "horizontal", "antidiagonal", "diagonal", "red", "blue")
 _ROTATED_CHANNELS = np.array([CHANNEL_NAMES.index(name) for name in _ROTATED_NAMES])
 
 
@@ -46,4 +46,6 @@ def combine_rotations(cascade: Cascade, turn_counts: tuple[int, ...]) -> Cascade
         np.tile(stages.thresholds, count),
         np.where(stages.parents < 0, -1, stages.parents + copies * len(stages)).ravel(),
     )
-    return cascade.replace(classifiers=msgspec.structs.replace(tables, **arrays), stages=combined_stages, verifier=None)
+    return cascade.remove_verifier().replace(
+        classifiers=msgspec.structs.replace(tables, **arrays), stages=combined_stages
+    )

@@ -1,4 +1,4 @@
-"""The weak classifiers of a native model: lookup tables over rectangle features of five channels."""
+"""The weak classifiers of a native model: lookup tables over rectangle features of channels."""
 
 from typing import ClassVar
 
@@ -10,8 +10,9 @@ from haarvest.cascade.stages import Stages
 from haarvest.cascade.validation import MAX_CALIBRATION, check_rows
 from haarvest.errors import ModelError
 
-CHANNEL_NAMES = ("gray", "horizontal", "vertical", "diagonal", "antidiagonal")
+CHANNEL_NAMES = ("gray", "horizontal", "vertical", "diagonal", "antidiagonal", "red", "blue")
 CHANNEL_COUNT = len(CHANNEL_NAMES)
+GRAY_CHANNEL_COUNT = CHANNEL_NAMES.index("red")  # These come from the gray image, and the others from its chroma.
 CELL_SIZE = 2  # pixels per side of a cell, which is also the scan's step
 BIN_COUNT = 16
 SCORE_SCALE = 128  # integer score units per unit of the boosted sum
@@ -24,7 +25,8 @@ class ChannelTables(Classifiers, frozen=True, eq=False, tag="tables"):
 
     With `high(a, b) = (a * b) >> 16`, weak classifier t adds `tables[t, bin]` to the score, where
     `value = weights[t] @ rectangle_sums` and `bin = clip(high(high(value, norm), gains[t]) + biases[t], 0, 15)`.
-    `norm` is inversely proportional to the window's contrast.
+    `norm` is inversely proportional to the window's contrast, or 32767 for a feature of the two color channels.
+    Color features are the last of their stage.
 
     Attributes:
         rectangles: (T, 2, 5) rows of (channel, x, y, width, height), in cells of `CELL_SIZE` pixels.
@@ -51,8 +53,18 @@ class ChannelTables(Classifiers, frozen=True, eq=False, tag="tables"):
     def __len__(self) -> int:
         return len(self.tables)
 
+    @property
+    def is_color_feature(self) -> NDArray[np.bool_]:
+        """Whether each weak classifier reads the color channels."""
+        return self.rectangles[:, 0, 0] >= GRAY_CHANNEL_COUNT
+
+    @property
+    def uses_color(self) -> bool:
+        return bool(self.is_color_feature.any())
+
     def describe_kind(self) -> str:
-        return "lookup tables over channel features"
+        count = np.count_nonzero(self.is_color_feature)
+        return "lookup tables over channel features" + (f", {count:,} of them in color" if count else "")
 
     def count_rectangles(self) -> NDArray[np.intp]:
         return np.asarray(np.count_nonzero(self.weights, axis=1))
@@ -72,6 +84,9 @@ class ChannelTables(Classifiers, frozen=True, eq=False, tag="tables"):
         super().validate_stages(stages)
         is_score = stages.thresholds == np.rint(stages.thresholds).clip(-(2**15), 2**15 - 1)
         check_rows("stages.thresholds", stages.thresholds, is_score, "is not a valid int16")
+        is_ordered = np.diff(self.is_color_feature.astype(np.int8), prepend=0) >= 0
+        is_ordered[stages.weak_starts[:-1]] = True
+        check_rows("classifiers.rectangles", self.rectangles, is_ordered, "is gray, but follows a color feature")
 
     def validate(self, window_size: tuple[int, int]) -> None:
         """Raise `ModelError` unless the kernels can run these tables in a window of `window_size` pixels."""
@@ -94,6 +109,7 @@ class ChannelTables(Classifiers, frozen=True, eq=False, tag="tables"):
         channels, origins, sizes = np.split(self.rectangles.astype(np.int64), [1, 3], axis=2)
         problems = {
             f"a channel outside 0 to {CHANNEL_COUNT - 1}": (channels < 0) | (channels >= CHANNEL_COUNT),
+            "a color and a gray channel": (channels >= GRAY_CHANNEL_COUNT) != self.is_color_feature[:, None, None],
             "an empty rectangle": sizes < 1,
             "a rectangle outside the window": (origins < 0) | ((origins + sizes) * CELL_SIZE > window_size),
         }

@@ -123,7 +123,10 @@ def run(
         list[Path] | None,
         typer.Option(metavar="PATH", help="Images without the object: a directory or a list. Repeatable."),
     ] = None,
-    label: Annotated[str | None, typer.Option(metavar="NAME", help="The class to detect, or a name for crops.")] = None,
+    label: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="A class to detect, or a name for crops. Repeatable; by default all."),
+    ] = None,
     profile: Annotated[
         Literal["native", "opencv"] | None,
         typer.Option(help="The training method; by default opencv for .xml, else native."),
@@ -169,6 +172,7 @@ def run(
         else:
             width, height = cascade.window_size
             summary = f"{width}x{height} window, {len(cascade.classifiers):,} weak classifiers"
-            print_message(f"Saved {output}: {cascade.label!r}, {summary}")
+            summary += " in color" * cascade.uses_color + ", and a verifier" * (cascade.verifier is not None)
+            print_message(f"Saved {output}: {', '.join(map(repr, cascade.labels))}; {summary}")
     if cancel.is_set():
         raise typer.Exit(EXIT_INTERRUPTED)

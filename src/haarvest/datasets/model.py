@@ -219,19 +219,20 @@ class LabelledImage:
         """Return uint8 (H, W) pixels. A file is decoded on every call."""
         return convert_to_gray(self.read_pixels())
 
-    def select_label(self, label: str) -> Self:
-        """Return the image with only the boxes of class `label`. Objects of other classes become background."""
-        label = label and normalize_label(label)
-        return self._select_rows([row for row, name in enumerate(self.labels) if normalize_label(name) == label])
+    def select_label(self, *labels: str) -> Self:
+        """Return the image with only the objects of the classes `labels`. The others become background."""
+        names = set(map(normalize_label, labels))
+        return self.select_rows([row for row, name in enumerate(self.labels) if normalize_label(name) in names])
 
     def ignore_objects(self, rows: Sequence[int]) -> Self:
         """Return the image with the objects at `rows` of `xyxy` turned into ignored regions."""
         if not rows:
             return self
-        image = self._select_rows(sorted(set(range(len(self.labels))) - set(rows)))
+        image = self.select_rows(sorted(set(range(len(self.labels))) - set(rows)))
         return dataclasses.replace(image, ignored=np.vstack([self.ignored, self.xyxy[list(rows)]]))
 
-    def _select_rows(self, rows: list[int]) -> Self:
+    def select_rows(self, rows: list[int]) -> Self:
+        """Return the image with only the objects at the increasing `rows` of `xyxy`."""
         if len(rows) == len(self.labels):
             return self
         difficult_rows = set(self.difficult_rows)
@@ -302,9 +303,9 @@ class Dataset:
         """The number of boxes, without ignored regions."""
         return sum(len(image.labels) for image in self.images)
 
-    def select_label(self, label: str) -> Self:
-        """Return the dataset with only the boxes of class `label`. Objects of other classes become background."""
-        return dataclasses.replace(self, images=[image.select_label(label) for image in self.images])
+    def select_label(self, *labels: str) -> Self:
+        """Return the dataset with only the objects of the classes `labels`. The others become background."""
+        return dataclasses.replace(self, images=[image.select_label(*labels) for image in self.images])
 
     def __len__(self) -> int:
         return len(self.images)

@@ -49,6 +49,12 @@ def read_dataset(
     return _raise_if_strict(select_class(_read_any(path, ReadOptions(label, split, window_size)), label, path), strict)
 
 
+def read_classes(path: Path, window_size: tuple[int, int] | None = None) -> Dataset:
+    """Like `read_dataset` without `strict`, for the objects of every class."""
+    dataset = _read_any(path, ReadOptions(None, "train", window_size))
+    return dataset if dataset.object_count else _add_fatal_problem(dataset, path, "has no usable objects")
+
+
 def select_class(dataset: Dataset, label: str | None, path: Path) -> Dataset:
     """Return `dataset` with one class, or with a fatal problem at `path` that lists the classes."""
     counts = Counter(name for image in dataset for name in image.labels)

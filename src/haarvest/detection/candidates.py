@@ -3,6 +3,8 @@
 import numpy as np
 
 from haarvest.cascade.model import Cascade
+from haarvest.cascade.verifier import GROUP_OVERLAP
+from haarvest.detection.options import DetectorOptions
 from haarvest.detections import Detections
 from haarvest.scan.hits import Hits
 from haarvest.scan.pyramid import Pyramid
@@ -23,18 +25,21 @@ def create_candidates(
     pyramid: Pyramid,
     hits: Hits,
     image_size: tuple[int, int],
-    scale_factor: float,
-    min_neighbors: int,
+    options: DetectorOptions,
 ) -> Detections:
     """Group `hits`, best first. A native model's boxes may extend past the image."""
-    if len(hits) <= min_neighbors:
+    if len(hits) <= (min_neighbors := options.min_neighbors):
         return Detections.create_empty()
     if cascade.is_native:
         boxes = cascade.apply_branch_sizes(pyramid.compute_boxes(hits), hits.stages)
-        groups = merge_hits(boxes, hits.compute_margins(cascade.stages), scale_factor)
+        limits = cascade.verifier.candidate_overlap if cascade.verifier and options.verify else GROUP_OVERLAP
+        groups = merge_hits(boxes, hits.compute_margins(cascade.stages), options.scale_factor, limits)
         is_kept = groups.hit_counts > min_neighbors
         xyxy = groups.xyxy[is_kept]
         confidence = compute_confidence(groups.scores[is_kept], cascade.tables.calibration)
+        class_id = np.zeros(len(xyxy), np.int64)
+        if len(cascade.labels) > 1 and cascade.verifier is None:
+            class_id = cascade.find_branches(hits.stages[groups.best_hits[is_kept]]) % len(cascade.labels)
     else:
         clusters = group_opencv_hits(pyramid, hits, min_neighbors, image_size)
         if not len(clusters.counts):
@@ -43,5 +48,5 @@ def create_candidates(
         if len(counts) > 1:
             order = (-counts).argsort(kind="stable")
             xyxy, counts = xyxy.take(order, axis=0), counts.take(order)
-        confidence = counts / (counts + _EVEN_ODDS_NEIGHBOR_COUNT)
-    return Detections(xyxy, confidence, np.full(len(xyxy), cascade.label))
+        confidence, class_id = counts / (counts + _EVEN_ODDS_NEIGHBOR_COUNT), np.zeros(len(xyxy), np.int64)
+    return Detections(xyxy, confidence, np.array(cascade.labels)[class_id], class_id=class_id)

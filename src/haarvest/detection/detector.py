@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import logging
 import math
 import os
 from collections.abc import Generator, Iterable, Sequence
@@ -12,20 +13,23 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from haarvest.cascade.model import Cascade
+from haarvest.detection.masks import check_mask, crop_mask
 from haarvest.detection.options import DetectorOptions, resolve_options
 from haarvest.detections import Detections
 from haarvest.errors import ModelError, ParameterError
 from haarvest.files import PathLike
 from haarvest.imaging.files import ImageLike, convert_to_array
 lazy from haarvest.batch.images import ImageResult, detect_many
+lazy from haarvest.cascade.verifier import DUPLICATE_OVERLAP
 lazy from haarvest.detection.candidates import create_candidates
-lazy from haarvest.detection.masks import check_mask, crop_mask
 lazy from haarvest.detection.rotation import detect_rotated, split_hits
 lazy from haarvest.detection.verifier.passes import verify_detections
 lazy from haarvest.detection.verifier.truncation import add_truncated_objects
-lazy from haarvest.imaging.grayscale import convert_to_gray
+lazy from haarvest.imaging.grayscale import convert_to_planes, is_gray
 lazy from haarvest.scan.pyramid import create_pyramid
 lazy from haarvest.scan.windows import score_crops
+
+_logger = logging.getLogger(__name__)
 
 
 class Detector:
@@ -114,29 +118,32 @@ class Detector:
                 that of a reduced copy.
             part: (index, count): run only one of `count` parts of the scan with about equal costs.
         """
-        pixels, options = convert_to_array(image), self._options
+        pixels, options, cascade = convert_to_array(image), self._options, self._cascade
         height, width = pixels.shape[:2]
-        left, top, right, bottom = (0, 0, width, height) if region is None else _clip_region(region, width, height)
+        corners = (0, 0, width, height) if region is None else _clip_region(region, width, height)
         window_mask = None if mask is None else check_mask(mask, width, height)
         if part is not None:
             _check_part(part)
-        gray = None
+        if cascade.uses_color and pixels.size and is_gray(pixels):
+            source = image if isinstance(image, str | os.PathLike) else "an image"
+            _logger.warning("%s is gray, but the model relies on color, so it will miss objects", source)
+        (left, top, right, bottom), is_whole = corners, corners == (0, 0, width, height)
         if right <= left or bottom <= top:
             angles = None if options.rotations is None else np.empty(0, np.float32)
-            detections = dataclasses.replace(Detections.create_empty(), angle=angles)
-        elif (left, top, right, bottom) == (0, 0, width, height):
-            gray = convert_to_gray(pixels)
-            detections = self._find_candidates(gray, window_mask, part)
+            detections, planes = dataclasses.replace(Detections.create_empty(), angle=angles), None
+        elif is_whole:
+            planes = convert_to_planes(pixels, cascade.uses_color)
+            detections = self._find_candidates(planes, window_mask, part)
         else:
-            region_mask = crop_mask(window_mask, (width, height), (left, top, right, bottom))
-            detections = self._find_candidates(convert_to_gray(pixels[top:bottom, left:right]), region_mask, part)
+            planes = convert_to_planes(pixels[top:bottom, left:right], cascade.uses_color)
+            detections = self._find_candidates(planes, crop_mask(window_mask, (width, height), corners), part)
             detections = dataclasses.replace(detections, xyxy=detections.xyxy + np.array([left, top] * 2, np.float32))
-        if options.verify and self._cascade.verifier is not None:
-            detections = verify_detections(self._cascade.verifier, pixels, detections, options.threads)
-            if gray is not None and (part is None or part[0] == 0) and 0 in (options.rotations or (0,)):
-                detections = add_truncated_objects(self._cascade, pixels, gray, window_mask, detections, options)
+        if options.verify and cascade.verifier is not None:
+            detections = verify_detections(cascade.verifier, cascade.labels, pixels, detections, options.threads)
+            if planes is not None and is_whole and not (part and part[0]) and 0 in (options.rotations or (0,)):
+                detections = add_truncated_objects(cascade, pixels, planes, window_mask, detections, options)
         elif options.rotations is not None:
-            detections = detections.suppress_duplicates()
+            detections = detections.suppress_duplicates(DUPLICATE_OVERLAP)
         if not len(detections):
             return detections
         is_clipped = not (self._cascade.is_native or options.verify)  # By OpenCV's grouping.
@@ -146,27 +153,31 @@ class Detector:
             return detections[is_kept]
         return detections
 
+    def find_candidates(self, image: ImageLike) -> Detections:
+        """Return the cascade's grouped hits, which are a verifier's input. They may extend past the image."""
+        return self._find_candidates(convert_to_planes(convert_to_array(image), self._cascade.uses_color), None, None)
+
     def _find_candidates(
-        self, gray: NDArray[np.uint8], mask: NDArray[np.bool_] | None, part: tuple[int, int] | None
+        self, planes: NDArray[np.uint8], mask: NDArray[np.bool_] | None, part: tuple[int, int] | None
     ) -> Detections:
         if self._options.rotations is None:
-            return self._scan_image(part, self._cascade, gray, mask)[0]
+            return self._scan_image(part, self._cascade, planes, mask)[0]
         scan_image = functools.partial(self._scan_image, part)
-        return detect_rotated(self._cascade, gray, self._options.rotations, scan_image, mask)
+        return detect_rotated(self._cascade, planes, self._options.rotations, scan_image, mask)
 
     def _scan_image(
-        self, part: tuple[int, int] | None, scanned: Cascade, gray: NDArray[np.uint8], mask: NDArray[np.bool_] | None
+        self, part: tuple[int, int] | None, scanned: Cascade, planes: NDArray[np.uint8], mask: NDArray[np.bool_] | None
     ) -> list[Detections]:
         """Return the candidates of each copy of the model in `scanned`."""
-        cascade, options, size = self._cascade, self._options, (gray.shape[1], gray.shape[0])
+        cascade, options, size = self._cascade, self._options, (planes.shape[-1], planes.shape[-2])
         pyramid = create_pyramid(
             cascade, size, options.scale_factor, options.min_size, options.max_size, options.scaling
         )
         if part is not None:
             pyramid = pyramid.select_part(*part)
-        hits = pyramid.scan(scanned, gray, mask, options.threads)
+        hits = pyramid.scan(scanned, planes, mask, options.threads)
         return [
-            create_candidates(cascade, pyramid, rows, size, options.scale_factor, options.min_neighbors)
+            create_candidates(cascade, pyramid, rows, size, options)
             for rows in ([hits] if scanned is cascade else split_hits(hits, cascade, scanned))
         ]
 

@@ -7,12 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from haarvest.cascade.tables import SCORE_SCALE
+from haarvest.cascade.verifier import GROUP_OVERLAP
 from haarvest.geometry.suppression import OverlapLimits, find_suppressors
 from haarvest.jit import kernel
 
 REFERENCE_SCALE_FACTOR = 1.2
 _MEMBER_IOU = 0.5  # A hit above this IoU with the group's best hit is a member.
-_GROUP_LIMITS = OverlapLimits(0.3, 0.6)  # A hit beyond these starts no group of its own.
 
 
 class Groups(NamedTuple):
@@ -22,27 +22,37 @@ class Groups(NamedTuple):
         xyxy: (N, 4) means of the members' boxes, weighted by their squared margins.
         scores: (N,) sums of the members' margins, in units of the boosted sum.
         hit_counts: (N,) numbers of members.
+        best_hits: (N,) indices of each group's best hit.
     """
 
     xyxy: NDArray[np.float32]
     scores: NDArray[np.float32]
     hit_counts: NDArray[np.int32]
+    best_hits: NDArray[np.intp]
 
 
-def merge_hits(xyxy: NDArray[Any], margins: NDArray[Any], scale_factor: float = REFERENCE_SCALE_FACTOR) -> Groups:
+def merge_hits(
+    xyxy: NDArray[Any],
+    margins: NDArray[Any],
+    scale_factor: float = REFERENCE_SCALE_FACTOR,
+    limits: OverlapLimits = GROUP_OVERLAP,
+) -> Groups:
     """Group hits greedily, from the highest margin down.
 
     Args:
         xyxy: (N, 4) finite boxes.
         margins: (N,) integer scores minus the threshold of the last stage; none is negative.
         scale_factor: Of the scan. Scores are normalized by it, since a finer pyramid gives an object more hits.
+        limits: A hit that overlaps a better one beyond these starts no group of its own.
     """
     order = np.argsort(-margins.astype(np.int32), kind="stable")
     boxes, weights = xyxy[order].astype(np.float32, copy=False), margins[order].astype(np.float32) + 1
-    groups = _sum_members(boxes, weights, *find_suppressors(boxes, _GROUP_LIMITS)).astype(np.float32)
-    groups = groups[np.argsort(-groups[:, 4], kind="stable")]
+    suppressors, ious = find_suppressors(boxes, limits)
+    groups = _sum_members(boxes, weights, suppressors, ious).astype(np.float32)
+    ranks = np.argsort(-groups[:, 4], kind="stable")
+    groups, best_hits = groups[ranks], order[suppressors == np.arange(len(order))][ranks]
     density = math.log(min(scale_factor, 1.5)) / math.log(REFERENCE_SCALE_FACTOR)
-    return Groups(groups[:, :4], groups[:, 4] * (density / SCORE_SCALE), groups[:, 5].astype(np.int32))
+    return Groups(groups[:, :4], groups[:, 4] * (density / SCORE_SCALE), groups[:, 5].astype(np.int32), best_hits)
 
 
 def compute_confidence(scores: NDArray[np.float32], calibration: tuple[float, float]) -> NDArray[np.float32]:

@@ -72,7 +72,10 @@ def resolve_options(cascade: Cascade, requested: dict[str, Any]) -> DetectorOpti
     if values["verify"] not in (True, False):
         raise ParameterError(f"verify={values['verify']!r} must be True or False")
     is_verified = bool(values["verify"]) and cascade.verifier is not None
-    angles = resolve_angles(values["rotations"], is_verified=is_verified) if "rotations" in values else ()
+    if cascade.verifier is not None and len(cascade.labels) > 1 and not is_verified:
+        raise ParameterError("verify=False cannot apply to this model, since only its verifier tells its classes apart")
+    is_uprighted = is_verified and cascade.verifier is not None and cascade.verifier.predicts_angle
+    angles = resolve_angles(values["rotations"], is_verified=is_uprighted) if "rotations" in values else ()
     return DetectorOptions(
         min_size=min_size,
         max_size=max_size,

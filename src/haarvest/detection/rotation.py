@@ -54,17 +54,17 @@ def split_hits(hits: Hits, cascade: Cascade, scanned: Cascade) -> list[Hits]:
     return [hits[copies == index] for index in range(len(scanned.stages) // len(cascade.stages))]
 
 
-def _rotate_image(gray: NDArray[np.uint8], mask: Mask | None, angle: float) -> tuple[NDArray[np.uint8], Mask | None]:
+def _rotate_image(planes: NDArray[np.uint8], mask: Mask | None, angle: float) -> tuple[NDArray[np.uint8], Mask | None]:
     """Return the image rotated counterclockwise by `angle` (0 to 90) on a larger canvas, and its mask."""
     if angle == 0:
-        return gray, mask
-    size = np.array(gray.shape[::-1])
+        return planes, mask
+    size = np.array(planes.shape[:-3:-1])
     cosine, sine = math.cos(math.radians(angle)), math.sin(math.radians(angle))
     column_count, row_count = np.ceil((size * cosine + size[::-1] * sine) / _MASK_CELL_SIZE).astype(int).tolist()
     canvas_size = (column_count * _MASK_CELL_SIZE, row_count * _MASK_CELL_SIZE)
-    canvas = warp_crops(gray, create_crop_matrices(size / 2, 1, angle, canvas_size), canvas_size)[0]
+    canvas = warp_crops(planes, create_crop_matrices(size / 2, 1, angle, canvas_size), canvas_size)[0]
 
-    mask = np.ones(gray.shape, np.bool_) if mask is None else mask
+    mask = np.ones(planes.shape[-2:], np.bool_) if mask is None else mask
     matrices = create_crop_matrices(size / 2, _MASK_CELL_SIZE, angle, (column_count, row_count))
     matrices *= (mask.shape[::-1] / size)[:, None]
     matrices[:, :, 2] += 1  # The padding, which the warp replicates outward.
@@ -91,44 +91,46 @@ def _map_to_image(
 
 def _scan_canvas(
     cascade: Cascade,
-    gray: NDArray[np.uint8],
+    planes: NDArray[np.uint8],
     mask: Mask | None,
     base_angle: float,
     turn_counts: tuple[int, ...],
     find_candidates: CandidateFinder,
 ) -> list[Detections]:
-    """Return the candidates at `base_angle` plus each number of quarter turns, from one rotated copy of `gray`."""
-    canvas, canvas_mask = _rotate_image(gray, mask, base_angle)
+    """Return the candidates at `base_angle` plus each number of quarter turns, from one rotated copy of `planes`."""
+    canvas, canvas_mask = _rotate_image(planes, mask, base_angle)
     if supports_rot90(cascade):
         found = find_candidates(combine_rotations(cascade, turn_counts), canvas, canvas_mask)
-        return [_map_to_image(candidates, base_angle, canvas.shape, gray.shape) for candidates in found]
+        return [_map_to_image(candidates, base_angle, canvas.shape[-2:], planes.shape[-2:]) for candidates in found]
     found = []
     for turn_count in turn_counts:
-        rotated = np.rot90(canvas, turn_count).copy()
+        rotated = np.rot90(canvas, turn_count, (-2, -1)).copy()
         rotated_mask = None if canvas_mask is None else np.rot90(canvas_mask, turn_count)
         (candidates,) = find_candidates(cascade, rotated, rotated_mask)
-        found.append(_map_to_image(candidates, base_angle + 90 * turn_count, rotated.shape, gray.shape))
+        found.append(_map_to_image(candidates, base_angle + 90 * turn_count, rotated.shape[-2:], planes.shape[-2:]))
     return found
 
 
 def _scan_segments(
-    gray: NDArray[np.uint8],
+    planes: NDArray[np.uint8],
     mask: Mask | None,
     scan_canvas: Callable[[NDArray[np.uint8], Mask | None], list[Detections]],
 ) -> list[Detections]:
     """Call `scan_canvas` on overlapping segments of an elongated image: a canvas grows with its length squared."""
-    size = gray.shape[1], gray.shape[0]
+    size = planes.shape[-1], planes.shape[-2]
     length, breadth, axis = max(size), min(size), int(size[1] > size[0])
     segment_count = length // max(_SEGMENT_ASPECT_RATIO * breadth, _MIN_SEGMENT_LENGTH)
     if segment_count < 2:
-        return scan_canvas(gray, mask)
+        return scan_canvas(planes, mask)
     segments = []
     for start, end in itertools.pairwise(np.arange(segment_count + 1) * length // segment_count):
         region = np.array([0, 0, *size])
         region[axis::2] = max(start - 2 * breadth, 0), min(end + 2 * breadth, length)
         left, top, right, bottom = region.tolist()
         parts = []
-        for found in scan_canvas(gray[top:bottom, left:right], crop_mask(mask, size, (left, top, right, bottom))):
+        for found in scan_canvas(
+            planes[..., top:bottom, left:right], crop_mask(mask, size, (left, top, right, bottom))
+        ):
             xyxy = found.xyxy + np.array([left, top] * 2, np.float32)
             # The ranges overlap, so that an object between two segments is found. Suppression removes its duplicate.
             is_inside = abs(xyxy[:, axis::2].sum(axis=1) - (start + end)) <= end - start + breadth
@@ -139,7 +141,7 @@ def _scan_segments(
 
 def detect_rotated(
     cascade: Cascade,
-    gray: NDArray[np.uint8],
+    planes: NDArray[np.uint8],
     angles: Sequence[float],
     find_candidates: CandidateFinder,
     mask: Mask | None = None,
@@ -148,7 +150,7 @@ def detect_rotated(
 
     Args:
         cascade: The model.
-        gray: The image.
+        planes: The image, from `convert_to_planes`.
         angles: From `resolve_angles`.
         find_candidates: Scans an image under a mask with `cascade`, or with several rotated copies of it in one
             model, and returns the candidates of each copy.
@@ -162,7 +164,7 @@ def detect_rotated(
         scan_canvas = functools.partial(
             _scan_canvas, cascade, base_angle=base_angle, turn_counts=tuple(turns), find_candidates=find_candidates
         )
-        found = _scan_segments(gray, mask, scan_canvas) if base_angle else scan_canvas(gray, mask)
+        found = _scan_segments(planes, mask, scan_canvas) if base_angle else scan_canvas(planes, mask)
         for candidates, angle in zip(found, turns.values(), strict=True):
             parts.append(dataclasses.replace(candidates, angle=np.full(len(candidates), angle, np.float32)))
     return Detections.concatenate(parts)

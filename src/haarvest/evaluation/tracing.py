@@ -12,7 +12,7 @@ from haarvest.cascade.model import Cascade
 from haarvest.detection.detector import Detector
 from haarvest.detections import Detections
 from haarvest.imaging.files import ImageLike, convert_to_array
-from haarvest.imaging.grayscale import convert_to_gray
+from haarvest.imaging.grayscale import convert_to_planes
 from haarvest.scan.hits import Hits
 from haarvest.scan.pyramid import Pyramid, create_pyramid
 from haarvest.scan.scanner import count_windows
@@ -57,18 +57,18 @@ class Trace:
         return self.entered_counts - self.passed_counts
 
 
-def _scan_in_parts(cascade: Cascade, pyramid: Pyramid, gray: NDArray[np.uint8], thread_count: int) -> Iterator[Hits]:
+def _scan_in_parts(cascade: Cascade, pyramid: Pyramid, planes: NDArray[np.uint8], thread_count: int) -> Iterator[Hits]:
     # Few windows pass many stages, so long cascades need no smaller parts.
     part_count = math.ceil(count_windows(pyramid.levels) * min(len(cascade.stages), 32) / _MAX_PART_PAIRS)
     for index in range(part_count):
-        yield pyramid.select_part(index, part_count).scan(cascade, gray, None, thread_count, reports_every_stage=True)
+        yield pyramid.select_part(index, part_count).scan(cascade, planes, None, thread_count, reports_every_stage=True)
 
 
-def _count_textured_windows(cascade: Cascade, pyramid: Pyramid, gray: NDArray[np.uint8], thread_count: int) -> int:
+def _count_textured_windows(cascade: Cascade, pyramid: Pyramid, planes: NDArray[np.uint8], thread_count: int) -> int:
     """Count the windows that reach the first stage, with a copy in which that stage alone passes every window."""
     thresholds = np.where(np.arange(len(cascade.stages)) == 0, -np.inf, np.inf)
     probe = cascade.replace(stages=msgspec.structs.replace(cascade.stages, thresholds=thresholds))
-    return sum(int((hits.stages == 0).sum()) for hits in _scan_in_parts(probe, pyramid, gray, thread_count))
+    return sum(int((hits.stages == 0).sum()) for hits in _scan_in_parts(probe, pyramid, planes, thread_count))
 
 
 def _paint_depths(
@@ -88,20 +88,20 @@ def _paint_depths(
 def trace_detector(detector: Detector, image: ImageLike) -> Trace:
     """Scan the upright `image` with the options of `detector`."""
     cascade, options, pixels = detector.cascade, detector.options, convert_to_array(image)
-    gray, parents = convert_to_gray(pixels), cascade.stages.parents
-    height, width = gray.shape
+    planes, parents = convert_to_planes(pixels, cascade.uses_color), cascade.stages.parents
+    height, width = pixels.shape[:2]
     pyramid = create_pyramid(
         cascade, (width, height), options.scale_factor, options.min_size, options.max_size, options.scaling
     )
     window_count = textured_count = count_windows(pyramid.levels)
     if cascade.classifiers.rejects_flat_windows:
-        textured_count = _count_textured_windows(cascade, pyramid, gray, options.threads)
+        textured_count = _count_textured_windows(cascade, pyramid, planes, options.threads)
 
     cell_size = max(math.ceil(max(width, height) / _MAX_MAP_SIDE), 1)
     depth_map = np.zeros((math.ceil(height / cell_size), math.ceil(width / cell_size)), np.int64)
     depths, is_last = cascade.stages.compute_depths(), cascade.stages.is_leaf
     passed_counts, accepted_count = np.zeros(len(parents), np.int64), 0
-    for hits in _scan_in_parts(cascade, pyramid, gray, options.threads):
+    for hits in _scan_in_parts(cascade, pyramid, planes, options.threads):
         stages = hits.stages
         passed_counts += np.bincount(stages, minlength=len(parents))
         accepted_count += len(hits[is_last[stages]].select_distinct_windows())
@@ -117,6 +117,6 @@ def trace_detector(detector: Detector, image: ImageLike) -> Trace:
         accepted_count,
         depth_map,
         cell_size,
-        len(detector.replace(verify=False, min_confidence=0.0).detect(pixels)),
+        len(detector.find_candidates(pixels)),
         detector.detect(pixels),
     )

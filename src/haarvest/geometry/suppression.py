@@ -4,7 +4,7 @@ Each box is indexed by the top left corner of its bounds, in a grid whose side `
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,14 +17,8 @@ type Floats = NDArray[np.float32]
 _GRID_BITS = 26
 
 
-class OverlapLimits(NamedTuple):
-    """A box is suppressed above this IoU with a better one, or if they share this fraction of the smaller box."""
-
-    iou: float
-    coverage: float
-
-
-DUPLICATE_LIMITS = OverlapLimits(0.35, 0.7)
+type OverlapLimits = tuple[float, float]
+"""A box is suppressed above the first limit in IoU with a better one, or the second in coverage of the smaller box."""
 
 
 @inline
@@ -115,13 +109,13 @@ def find_suppressors(
     bounds, keys = _compute_keys(xyxy, angles is not None)
     suppressors, ious = np.full(len(xyxy), -1), np.empty(len(xyxy))
     angles = np.empty(0, np.float32) if angles is None else angles
-    _fill_suppressors(xyxy, angles, bounds, keys, keys.argsort(kind="stable"), tuple(limits), suppressors, ious)  # type: ignore[arg-type]
+    _fill_suppressors(
+        xyxy, angles, bounds, keys, keys.argsort(kind="stable"), (float(limits[0]), float(limits[1])), suppressors, ious
+    )
     return suppressors, ious
 
 
-def select_distinct_boxes(
-    boxes: RotatedBoxes, scores: Floats, limits: OverlapLimits = DUPLICATE_LIMITS
-) -> NDArray[np.intp]:
+def select_distinct_boxes(boxes: RotatedBoxes, scores: Floats, limits: OverlapLimits) -> NDArray[np.intp]:
     """Return the indices of the boxes that no better box suppresses, best first."""
     order = np.argsort(-scores, kind="stable")
     suppressors, _ = find_suppressors(convert_to_unrotated(boxes[order]), limits, boxes[order, ANGLE])

@@ -1,8 +1,8 @@
-"""The five channels of native models, and their integral images.
+"""The channels of native models, and their integral images.
 
-A channel has one 8-bit value per cell of 2 x 2 pixels. Channel 0 is the mean gray value. The others decompose each
-pixel's gradient along the horizontal, vertical, diagonal and antidiagonal axes. Integrals wrap at 16 bits, so the
-sum over a rectangle of up to 257 cells is exact.
+A channel has one 8-bit value per cell of 2 x 2 pixels. Channel 0 is the mean gray value. The next four decompose each
+pixel's gradient along the horizontal, vertical, diagonal and antidiagonal axes. A color model has two more, the means
+of the chroma planes. Integrals wrap at 16 bits, so the sum over a rectangle of up to 257 cells is exact.
 """
 
 from typing import Any
@@ -103,3 +103,20 @@ def fill_channel_integrals(
             )
         for channel in range(5):
             planes[channel * plane_stride + start] = 0
+
+
+@subroutine
+def fill_mean_integral(
+    pixels: Any, pixel_stride: int, row_count: int, column_count: int, plane: Any, row_stride: int
+) -> None:
+    """Like `fill_channel_integrals`, for only the cells' means."""
+    for column in range(column_count + 1):
+        plane[column] = 0
+    for row in range(row_count):
+        carry, start = broadcast(np.int16(0)), (row + 1) * row_stride
+        for column in range(0, column_count, LANE_COUNT):
+            index = (2 * row + HALO) * pixel_stride + 2 * column + HALO
+            upper, lower = _load_pixel_pairs(pixels, index), _load_pixel_pairs(pixels, index + pixel_stride)
+            cells = (upper[0] + upper[1] + lower[0] + lower[1] + 2) >> 2
+            carry = _integrate_cells(plane, start + column + 1, row_stride, cells, carry)
+        plane[start] = 0

@@ -18,6 +18,7 @@ from haarvest.jit.simd import (
 
 _RED, _GREEN, _BLUE = 9798, 19235, 3735
 _SHIFT = 15
+_MAX_GRAY_DIFFERENCE = 3
 _CHUNK = 16  # Pixels per iteration: four 16-byte blocks of four pixels.
 
 
@@ -64,3 +65,49 @@ def convert_to_gray(image: NDArray[np.uint8], *, is_bgr: bool = False) -> NDArra
     first_weight, last_weight = (_BLUE, _RED) if is_bgr else (_RED, _BLUE)
     _convert_pixels(make_read_only(image), first_weight, last_weight, gray)
     return gray
+
+
+@kernel
+def _fill_chroma(pixels: NDArray[np.uint8], planes: NDArray[np.uint8]) -> None:
+    count, depth = planes[0].size, pixels.shape[2]
+    source, gray = get_pointer(pixels, 0), get_pointer(planes, 0)
+    red, blue = get_pointer(planes, count), get_pointer(planes, 2 * count)
+    for index in range(count):
+        red[index] = (source[depth * index] + 256 - gray[index]) >> 1
+        blue[index] = (source[depth * index + 2] + 256 - gray[index]) >> 1
+
+
+def convert_to_planes(image: NDArray[np.uint8], is_color: bool) -> NDArray[np.uint8]:
+    """Return what a cascade scans: the gray image Y or, if `is_color`, (3, H, W) planes of Y and its chroma.
+
+    The chroma planes are `(R - Y) / 2 + 128` and `(B - Y) / 2 + 128`.
+    """
+    gray = convert_to_gray(image)
+    if not is_color:
+        return gray
+    planes = np.full((3, *gray.shape), 128, np.uint8)
+    planes[0] = gray
+    if image.size > gray.size:
+        _fill_chroma(make_read_only(image), planes)
+    return planes
+
+
+def convert_from_planes(planes: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """The inverse of `convert_to_planes`, up to rounding."""
+    if planes.ndim == 2:
+        return planes
+    red, blue = 2 * (planes[1:] - np.float32(127.75))
+    offsets = np.dstack([red, -(_RED * red + _BLUE * blue) / _GREEN, blue])
+    pixels: NDArray[np.uint8] = (planes[0, ..., None] + offsets + 0.5).clip(0, 255).astype(np.uint8)
+    return pixels
+
+
+def is_gray(image: NDArray[np.uint8]) -> bool:
+    """Return whether a non-empty image has one channel, or equal channels up to the noise of compression."""
+    if image.ndim == 2 or image.shape[2] == 1:
+        return True
+    for step in (max(min(image.shape[:2]) // 16, 1), 1):  # A sparse grid decides most color images.
+        red, green, blue = (image[::step, ::step, channel].astype(np.int16) for channel in range(3))
+        if max(abs(red - green).max(), abs(blue - green).max()) > _MAX_GRAY_DIFFERENCE:
+            return False
+    return True

@@ -167,3 +167,10 @@ def resize_regions(
     regions = np.empty((len(sizes), len(planes), height, -(-width // CHUNK_WIDTH) * CHUNK_WIDTH), np.uint8)
     _fill_regions(planes, np.hstack([sizes, corners]), extent, regions)
     return regions[..., :width].reshape(len(sizes), *image.shape[:-2], height, width)
+
+
+def halve_planes(planes: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """Return an (H, W) image or (P, H, W) planes at half the size, rounded up."""
+    if planes.ndim == 3:
+        return np.stack([halve_planes(plane) for plane in planes])
+    return resize_image(planes, ((planes.shape[1] + 1) // 2, (planes.shape[0] + 1) // 2))

@@ -36,26 +36,30 @@ def create_crop_matrices(
 
 
 def warp_crops(
-    gray: NDArray[np.uint8], matrices: ArrayLike, size: tuple[int, int], image_indices: ArrayLike = 0
+    image: NDArray[np.uint8], matrices: ArrayLike, size: tuple[int, int], image_indices: ArrayLike | None = None
 ) -> NDArray[np.uint8]:
-    """Return (N, height, width) crops of `gray`, one per matrix of `create_crop_matrices`.
+    """Return (N, height, width) crops of `image`, one per matrix of `create_crop_matrices`.
 
-    `gray` is an image, or a stack of images from which `image_indices` selects one per crop. Interpolation is
+    `image` is an image or, with `image_indices`, a stack of images from which these select one per crop. An image may
+    be a (P, H, W) stack of planes, and the crops then have these too. Interpolation is
     bilinear, and the image's border is replicated. A crop that reduces the image by a factor of 2 or more averages
     up to 8 x 8 samples per pixel, against aliasing.
     """
     matrices = np.array(matrices, np.float64, order="C").reshape(-1, 2, 3)
-    if gray.ndim not in (2, 3) or 0 in gray.shape[-2:] or gray.dtype != np.uint8:
-        raise ParameterError(f"gray must be a non-empty uint8 image, not {gray.dtype} with shape {gray.shape}")
+    if image.ndim < 2 or 0 in image.shape[-2:] or image.dtype != np.uint8:
+        raise ParameterError(f"image must be a non-empty uint8 image, not {image.dtype} with shape {image.shape}")
     if not (np.abs(matrices) < _MAX_COORDINATE).all():
         raise ParameterError(f"matrices must be finite and below {_MAX_COORDINATE:g} in magnitude")
-    images = make_read_only(gray).reshape(-1, *gray.shape[-2:])
-    indices = np.full(len(matrices), image_indices, np.intp)
+    images = image[None] if image_indices is None else image
+    indices = np.full(len(matrices), 0 if image_indices is None else image_indices, np.intp)
     if ((indices < 0) | (indices >= len(images))).any():
         raise ParameterError(f"image_indices must be from 0 to {len(images) - 1}")
-    crops = np.empty((len(matrices), size[1], size[0]), np.uint8)
-    _warp_crops(images, indices, matrices, crops)
-    return crops
+    plane_count = math.prod(images.shape[1:-2])
+    crops = np.empty((len(matrices) * plane_count, size[1], size[0]), np.uint8)
+    planes = make_read_only(images).reshape(-1, *images.shape[-2:])
+    indices = (indices[:, None] * plane_count + np.arange(plane_count)).ravel()
+    _warp_crops(planes, indices, matrices.repeat(plane_count, axis=0), crops)
+    return crops.reshape(len(matrices), *images.shape[1:-2], size[1], size[0])
 
 
 @inline

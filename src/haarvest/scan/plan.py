@@ -53,6 +53,7 @@ class Program(NamedTuple):
         pass_rate: The typical share of windows that pass a stage.
         plane_count: Planes in the table.
         dtypes: Of the table, the norms and the scores.
+        image_plane_count: Planes in the scanned image: 1 for gray, or 3 with chroma.
     """
 
     rows: NDArray[np.int32]
@@ -62,6 +63,7 @@ class Program(NamedTuple):
     pass_rate: float
     plane_count: int
     dtypes: tuple[type[np.generic], type[np.generic], type[np.generic]]
+    image_plane_count: int = 1
 
 
 class Schedule(NamedTuple):

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from haarvest.cascade.model import Cascade
 from haarvest.cascade.tables import CELL_SIZE
 from haarvest.errors import ParameterError
-from haarvest.imaging.resize import resize_image
+from haarvest.imaging.resize import halve_planes
 from haarvest.jit import kernel, make_read_only
 from haarvest.scan.hits import HIT_COLUMN, HIT_LEVEL, Hits
 from haarvest.scan.scanner import (
@@ -87,25 +87,24 @@ class Pyramid(abc.ABC):
         levels[:, FIRST_ROW:] = (levels[:, FIRST_ROW] + (bounds // column_counts).clip(0, row_counts)).T
         return dataclasses.replace(self, levels=levels)
 
-    def create_octaves(self, gray: NDArray[np.uint8]) -> list[NDArray[np.uint8]]:
-        """Return `gray` and the halvings of it that levels are resized from."""
-        images = [gray]
+    def create_octaves(self, planes: NDArray[np.uint8]) -> list[NDArray[np.uint8]]:
+        """Return `planes` and the halvings of it that levels are resized from."""
+        images = [planes]
         for _ in range(self._runs[-1].octave if self._runs else 0):
-            height, width = images[-1].shape
-            images.append(resize_image(images[-1], ((width + 1) // 2, (height + 1) // 2)))
+            images.append(halve_planes(images[-1]))
         return images
 
     def scan(
         self,
         cascade: Cascade,
-        gray: NDArray[np.uint8],
+        planes: NDArray[np.uint8],
         mask: NDArray[np.bool_] | None = None,
         thread_count: int = 1,
         *,
         reports_every_stage: bool = False,
     ) -> Hits:
-        """Return the hits of `cascade` on `gray`, as `run_scan` does."""
-        images = self.create_octaves(gray)
+        """Return the hits of `cascade` on `planes`, as `run_scan` does."""
+        images = self.create_octaves(planes)
         jobs = [
             ScanJob(get_scanner(cascade, step, size, reports_every_stage=reports_every_stage), images[octave], levels)
             for step, octave, size, levels in self._runs

@@ -74,12 +74,13 @@ def evaluate_trees(trees: HaarTrees | LbpTrees, windows: Array) -> Iterator[Arra
 
 
 def compute_channels(windows: Array) -> Array:
-    """Return the (N, channel, row, column) cells of windows that have a border of one pixel."""
-    gray = windows.astype(np.int64)
+    """Return the (N, channel, row, column) cells of windows with a border of one pixel, gray or as three planes."""
+    planes = windows.astype(np.int64).reshape(len(windows), -1, *windows.shape[-2:])
+    gray, chroma = planes[:, 0], planes[:, 1:, 1:-1, 1:-1]
     dx, dy = gray[:, 1:-1, 2:] - gray[:, 1:-1, :-2], gray[:, 2:, 1:-1] - gray[:, :-2, 1:-1]
     common = np.minimum(abs(dx), abs(dy))
     gradients = 2 * (abs(dx) - common), 2 * (abs(dy) - common), 3 * common * (dx * dy > 0), 3 * common * (dx * dy < 0)
-    maps = np.stack([gray[:, 1:-1, 1:-1], *gradients], axis=1)
+    maps = np.hstack([np.stack([gray[:, 1:-1, 1:-1], *gradients], axis=1), chroma])
     sums = maps.reshape(*maps.shape[:2], -1, CELL_SIZE, maps.shape[3] // CELL_SIZE, CELL_SIZE).sum(axis=(3, 5))
     cells: Array = np.minimum((sums + 2) // 4, 255)
     return cells
@@ -95,7 +96,7 @@ def compute_bins(tables: ChannelTables, windows: Array) -> Iterator[Array]:
     norms = np.minimum(norms.astype(np.int64), 2**15 - 1)
     for index, rectangles in enumerate(tables.rectangles):
         sums = [sum_rectangle(integrals[:, channel], *rectangle) for channel, *rectangle in rectangles]
-        values = tables.weights[index] @ sums * norms >> 16
+        values = tables.weights[index] @ sums * (2**15 - 1 if tables.is_color_feature[index] else norms) >> 16
         yield ((values * tables.gains[index] >> 16) + tables.biases[index]).clip(0, BIN_COUNT - 1)
 
 
@@ -128,9 +129,10 @@ def run_cascade(cascade: Cascade, windows: Array, column_count: int = 1) -> Iter
 def scan_level(cascade: Cascade, image: Array, step: int) -> Array:
     """Scan one level of the pyramid (section 5). Return rows of (row, column, stage, sum) for each accepted window."""
     width, height = np.add(cascade.window_size, 2 * cascade.is_native)
-    grid = np.lib.stride_tricks.sliding_window_view(image, (height, width))[::step, ::step]
+    grid = np.lib.stride_tricks.sliding_window_view(image, (height, width), (-2, -1))[..., ::step, ::step, :, :]
+    grid = np.moveaxis(grid, (-4, -3), (0, 1))
     with np.errstate(all="ignore"):
-        results = list(run_cascade(cascade, grid.reshape(-1, height, width), grid.shape[1]))
+        results = list(run_cascade(cascade, grid.reshape(-1, *grid.shape[2:]), grid.shape[1]))
     hits = [
         (*divmod(index, grid.shape[1]), stage, results[stage][0][index])
         for stage in np.flatnonzero(cascade.stages.is_leaf)

@@ -42,7 +42,9 @@ class Scanner:
         except IndexError:
             workspace = create_workspace(self.layout, self.program, self.schedule)
             state = create_scan_state(self.evaluator, self.layout, self.schedule, workspace)
-        hits = scan_bands(state, make_read_only(image), make_read_only(levels), mask, counter)
+        planes = make_read_only(image).reshape(-1, *image.shape[-2:])
+        assert len(planes) >= self.program.image_plane_count
+        hits = scan_bands(state, planes, make_read_only(levels), mask, counter)
         self._idle_states.append(state)
         return hits
 

@@ -44,7 +44,7 @@ class Workspace(NamedTuple):
     positions: NDArray[np.int64]
     skip_positions: NDArray[np.int64]
     scratch: NDArray[np.int64]
-    """For the evaluator: 8 rows of `pixels.shape[1]` values."""
+    """For the evaluator: 8 rows of `pixels.shape[2]` values."""
 
 
 def create_workspace(layout: Layout, program: Program, schedule: Schedule) -> Workspace:
@@ -52,10 +52,11 @@ def create_workspace(layout: Layout, program: Program, schedule: Schedule) -> Wo
     table_dtype, norm_dtype, score_dtype = map(np.dtype, program.dtypes)
     slot_count = int(schedule.segments[:, SLOT].max()) + 1
     position_count = layout.tile_rows * layout.pitch + 2 * LANE_COUNT
-    pixel_shape = (layout.plane_size // layout.pitch * layout.step, (layout.pitch + LANE_COUNT) * layout.step)
+    pixel_rows, pixel_pitch = layout.plane_size // layout.pitch * layout.step, (layout.pitch + LANE_COUNT) * layout.step
+    pixels = allocate_aligned(program.image_plane_count * pixel_rows * pixel_pitch, np.dtype(np.uint8))
     packed_size = len(schedule.block_offsets) * BLOCK_BYTES // table_dtype.itemsize * LANE_COUNT
     return Workspace(
-        pixels=allocate_aligned(pixel_shape[0] * pixel_shape[1], np.dtype(np.uint8)).reshape(pixel_shape),
+        pixels=pixels.reshape(-1, pixel_rows, pixel_pitch),
         table=allocate_aligned(program.plane_count * layout.plane_size, table_dtype),
         packed_table=allocate_aligned(packed_size, table_dtype),
         norms=allocate_aligned(position_count, norm_dtype),
@@ -64,7 +65,7 @@ def create_workspace(layout: Layout, program: Program, schedule: Schedule) -> Wo
         group_counts=np.zeros(slot_count, np.int64),
         positions=np.zeros(position_count, np.int64),
         skip_positions=np.zeros(layout.tile_rows, np.int64),
-        scratch=allocate_aligned(8 * pixel_shape[1], np.dtype(np.int64)),
+        scratch=allocate_aligned(8 * pixel_pitch, np.dtype(np.int64)),
     )
 
 

@@ -149,7 +149,9 @@ def scan_bands(
                     (tile.column_count - 1) * layout.step + layout.extent[0],
                     (tile.row_count - 1) * layout.step + layout.extent[1],
                 )
-                resize_region(image, (level[LEVEL_WIDTH], level[LEVEL_HEIGHT]), region, workspace.pixels)
+                for plane in range(len(workspace.pixels)):
+                    size = level[LEVEL_WIDTH], level[LEVEL_HEIGHT]
+                    resize_region(image[plane], size, region, workspace.pixels[plane])
                 prepare_tile(evaluator, layout, workspace, tile.column_count, tile.row_count)
                 _start_tile(workspace, tile, previous)
                 for segment_index in range(len(schedule.segments)):

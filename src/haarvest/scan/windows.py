@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from haarvest.cascade.model import Cascade
 from haarvest.errors import ImageError
 from haarvest.imaging.files import ImageLike, convert_to_array
-from haarvest.imaging.grayscale import convert_to_gray
+from haarvest.imaging.grayscale import convert_to_planes
 from haarvest.imaging.warp import create_crop_matrices, warp_crops
 from haarvest.scan.pyramid import create_levels
 from haarvest.scan.scanner import (
@@ -37,7 +37,7 @@ class WindowResults(NamedTuple):
 
 
 def classify_windows(cascade: Cascade, windows: NDArray[np.uint8], thread_count: int = 1) -> WindowResults:
-    """Run `cascade` on (N, height, width) `windows` that have the size of the scanner's extent."""
+    """Run `cascade` on (N, height, width) `windows` of the scanner's extent, or (N, 3, height, width) planes."""
     scanner, stages = get_scanner(cascade, _STEP, reports_every_stage=True), cascade.stages
     (width, height), (left, top) = scanner.layout.extent, scanner.layout.border
     stage_depths, is_leaf = stages.compute_depths(), stages.is_leaf
@@ -51,14 +51,14 @@ def classify_windows(cascade: Cascade, windows: NDArray[np.uint8], thread_count:
     for start in range(0, len(windows), side * side):
         batch = windows[start : start + side * side]
         rows, columns = np.divmod(np.arange(len(batch)), side)
-        sheet = np.zeros((rows[-1] + 1, cell_height, side, cell_width), np.uint8)
-        sheet[rows, y : y + height, columns, x : x + width] = batch
-        mask = np.zeros(sheet.shape, np.bool_)
+        sheet = np.zeros((*batch.shape[1:-2], rows[-1] + 1, cell_height, side, cell_width), np.uint8)
+        sheet[..., rows, y : y + height, columns, x : x + width] = batch
+        mask = np.zeros(sheet.shape[-4:], np.bool_)
         mask[rows, y + height // 2, columns, x + width // 2] = True
-        shape = (len(sheet) * cell_height, side * cell_width)
+        shape = (len(mask) * cell_height, side * cell_width)
         sizes = np.array([shape[::-1]])
         levels = create_levels(sizes, (sizes - (width - left, height - top)) // _STEP + 1)
-        job = ScanJob(scanner, sheet.reshape(shape), levels)
+        job = ScanJob(scanner, sheet.reshape(-1, *shape), levels)
         hits = run_scan([job], mask.reshape(shape), min(thread_count, count_useful_threads(levels)))
         columns, rows = ((hits.positions * _STEP - (left, top)) // (cell_width, cell_height)).T
         indices, is_final = start + rows * side + columns, is_leaf[hits.stages]
@@ -75,17 +75,19 @@ def score_crops(cascade: Cascade, crops: Iterable[ImageLike], thread_count: int)
     def resize_crops(stack: NDArray[np.uint8]) -> NDArray[np.uint8]:
         if 0 in stack.shape[1:]:
             raise ImageError(f"a crop of shape {stack.shape[1:]} is empty")
-        sizes = np.tile(stack.shape[:0:-1], (len(stack), 1))
+        sizes = np.tile(stack.shape[:-3:-1], (len(stack), 1))
         matrices = create_crop_matrices(sizes / 2, sizes / cascade.box_size, 0, extent)
         return warp_crops(stack, matrices, extent, np.arange(len(stack)))
 
     if isinstance(crops, np.ndarray) and crops.ndim == 3 and crops.dtype == np.uint8 and crops.shape[2] > 4:
+        if cascade.uses_color:
+            raise ImageError("crops is a stack of gray images, but the model relies on color")
         windows = resize_crops(crops)
     elif isinstance(crops, str) or not isinstance(crops, Iterable) or getattr(crops, "ndim", 4) < 4:
         raise ImageError("crops must be a sequence of images or a uint8 stack of them; put a single crop in a list")
     else:
-        stacks = [resize_crops(convert_to_gray(convert_to_array(crop))[None]) for crop in crops]
-        windows = np.concatenate([np.empty((0, extent[1], extent[0]), np.uint8), *stacks])
+        stacks = [resize_crops(convert_to_planes(convert_to_array(crop), cascade.uses_color)[None]) for crop in crops]
+        windows = np.concatenate(stacks or [np.empty((0, extent[1], extent[0]), np.uint8)])
     depths, margins = classify_windows(cascade, windows, thread_count)
     odds = np.minimum(margins.clip(0), 1e9)
     return (np.where(margins >= 0, 1 + odds / (odds + 1), depths / len(cascade.stages)) / 2).astype(np.float32)

@@ -22,7 +22,7 @@ from haarvest.tracking.search import (
     relax_thresholds,
 )
 from haarvest.tracking.track import CONFIRMING_TRACK_SCORE, STRONG_TRACK_SCORE, Observation, Track
-lazy from haarvest.detection.verifier.passes import KEYPOINTS, run_pass
+lazy from haarvest.detection.verifier.passes import LOGIT, run_pass
 lazy from haarvest.imaging.crops import prepare_pixels
 lazy from haarvest.imaging.warp import create_crop_matrices, warp_crops
 
@@ -150,7 +150,7 @@ class VerifierSearch:
     def _verify(self, gray: Gray, box: RotatedBox, cascade_logit: float = 0.0) -> list[Observation]:
         boxes = np.array([box], np.float32)
         (row,) = run_pass(self._verifier, prepare_pixels(gray), boxes, thread_count=1)
-        x, y, width, height, radians, logit = row[: KEYPOINTS.start].tolist()
+        x, y, width, height, radians, logit = row[: LOGIT + 1].tolist()
         network_weight, cascade_weight, intercept = self._verifier.calibration
         logit = network_weight * logit + cascade_weight * cascade_logit + intercept
         if logit < self._threshold + math.log(RELAXED_ODDS) or min(width, height) < 1:

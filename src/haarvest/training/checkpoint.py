@@ -21,7 +21,7 @@ from haarvest.files import write_atomically
 from haarvest.training.options import OPTIONS, TrainingOptions
 
 FORMAT_NAME = "haarvest-checkpoint"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _MAX_LISTED_DIFFERENCES = 12
 _MAX_TIME_FRACTION = 0.02  # of the training time, spent writing checkpoints
 _RESTART_ADVICE = "To train from the start, pass restart=True"
@@ -78,13 +78,22 @@ def _convert_to_plain(values: Any) -> dict[str, Any]:
     return msgspec.msgpack.decode(msgspec.msgpack.encode(values, enc_hook=_encode_value), type=dict[str, Any])
 
 
-def _record_image(image: LabelledImage, index: int) -> _ImageRecord:
+def _record_image(image: LabelledImage, index: int, has_classes: bool) -> _ImageRecord:
     if image.pixels is None:
         assert image.path is not None
         content = image.path.read_bytes()
     else:
         content = repr(image.pixels.shape).encode() + image.pixels.tobytes()
-    annotations = image.xyxy, image.ignored, image.rejected, image.keypoints, image.is_crop, image.is_complete
+    annotations: tuple[Any, ...] = (
+        image.xyxy,
+        image.ignored,
+        image.rejected,
+        image.keypoints,
+        image.is_crop,
+        image.is_complete,
+    )
+    if has_classes:
+        annotations += (image.labels,)
     return _ImageRecord(
         f"image {index}" if image.path is None else str(image.path).encode(errors="replace").decode(),
         hashlib.sha256(content).digest()[:12],
@@ -123,7 +132,8 @@ class CheckpointFile:
 
     def __init__(self, path: Path, options: dict[str, Any], dataset: Dataset, *, restart: bool = False) -> None:
         self.path = path
-        images = [_record_image(image, index) for index, image in enumerate(dataset)]
+        has_classes = len(dataset.labels) > 1
+        images = [_record_image(image, index, has_classes) for index, image in enumerate(dataset)]
         self._run = _Run(_convert_to_plain(options), images)
         self._saved = None if restart or not path.exists() else self._read_body()
         self._next_save_time = 0.0
@@ -131,6 +141,12 @@ class CheckpointFile:
         if self._saved is not None:
             run = self._saved.run
             self._run.settings = run.settings
+            # An option that repeats a setting of the interrupted run changes nothing.
+            run.options |= {
+                name: value
+                for name, value in self._run.options.items()
+                if run.options.get(name) is None and run.settings.get(name) == value
+            }
             self._raise_if_different(
                 [*_compare_values(run.options, self._run.options), *_compare_images(run.images, images)]
             )
@@ -150,11 +166,14 @@ class CheckpointFile:
             envelope = msgspec.msgpack.decode(self.path.read_bytes(), type=_Envelope)
             if envelope.format != FORMAT_NAME:
                 raise ValueError(f"its format is {envelope.format!r}, expected {FORMAT_NAME!r}")
-            if envelope.version != FORMAT_VERSION:
-                raise ValueError(f"its version is {envelope.version}; this release reads version {FORMAT_VERSION}")
+            if not 1 <= envelope.version <= FORMAT_VERSION:
+                raise ValueError(f"its version is {envelope.version}; this release reads 1 to {FORMAT_VERSION}")
             if zlib.crc32(envelope.body) != envelope.checksum:
                 raise ValueError("its checksum does not match")
-            return msgspec.msgpack.decode(envelope.body, type=_Body)
+            body = msgspec.msgpack.decode(envelope.body, type=_Body)
+            if envelope.version == 1:  # Its cascades were gray, and had no verifier unless one was requested.
+                body.run.settings |= {"color": False, "verifier": body.run.options.pop("verifier", False)}
+            return body
         except (OSError, ValueError, RecursionError) as error:
             raise self._create_error(f"it is not a valid checkpoint: {error}") from error
 

@@ -42,13 +42,15 @@ def _schedule_regularization(*values: float) -> Schedule:
 class Option(NamedTuple):
     """An option's help text, and its default in each profile: `None` if the profile does not read it.
 
-    An option that `is_basic` is listed first in the help, and at the start of a run.
+    An option that `is_basic` is listed first in the help, and at the start of a run. `proposer` replaces
+    `native` for a cascade that is trained for recall, to propose candidates to a verifier.
     """
 
     description: str
     native: Any = None
     opencv: Any = None
     is_basic: bool = False
+    proposer: Any = None
 
 
 Count = Annotated[int, Meta(ge=1, le=10_000_000)]
@@ -63,14 +65,23 @@ class TrainingOptions(TypedDict, total=False):
     """The keywords of `train_cascade` that determine the model. One that is absent or `None` takes its default."""
 
     seed: Annotated[int, Meta(ge=0), Option("The same seed, data and options give the same model.", 0, 0, True)]
-    verifier: Annotated[bool, Option("Also train a verifier network.", False, False, True)]
+    verifier: Annotated[
+        bool, Option("Train a verifier network; by default, unless the cascade alone is as good.", DERIVED, False, True)
+    ]
+    color: Annotated[
+        bool, Option("Give the cascade color channels; by default, if color tells the objects.", DERIVED, False, True)
+    ]
     window_size: Annotated[
         tuple[Side, Side], Option("Width and height of the window in pixels.", DERIVED, DERIVED, True)
     ]
     weak_count: Annotated[
         Count,
         Option(
-            "Maximum number of weak classifiers.", Schedule(256, 384, 2048, 3072), Schedule(512, 512, 1280, 2560), True
+            "Maximum number of weak classifiers.",
+            Schedule(256, 384, 2048, 3072),
+            Schedule(512, 512, 1280, 2560),
+            True,
+            Schedule(160, 192, 512, 768),
         ),
     ]
     flip: Annotated[bool, Option("Also train on mirrored objects.", DERIVED, DERIVED, True)]
@@ -129,7 +140,10 @@ class TrainingOptions(TypedDict, total=False):
         float,
         Meta(ge=0, le=20),
         Option(
-            "Lowers thresholds by this many deviations of the scores.", Schedule(4, 2, 0, 0), Schedule(0.5, 0.2, 0, 0)
+            "Lowers thresholds by this many deviations of the scores.",
+            Schedule(4, 2, 0, 0),
+            Schedule(0.5, 0.2, 0, 0),
+            proposer=Schedule(4, 4, 1.5, 1),
         ),
     ]
 
@@ -138,7 +152,11 @@ class TrainingOptions(TypedDict, total=False):
     miss_rate: Annotated[
         float,
         Meta(ge=0, le=0.2),
-        Option("Fraction of the positives rejected per doubling of the model.", Schedule(0, 0.002, 0.018, 0.018)),
+        Option(
+            "Fraction of the positives rejected per doubling of the model.",
+            Schedule(0, 0.002, 0.018, 0.018),
+            proposer=Schedule(0, 0, 0.003, 0.005),
+        ),
     ]
     mixing: Annotated[
         Fraction,
@@ -160,15 +178,20 @@ class TrainingOptions(TypedDict, total=False):
     pruning_loss: Annotated[
         float,
         Meta(ge=0, le=0.5),
-        Option("Fraction of the hits that each stage may lose to run faster.", _schedule_regularization(0.01, 0.01, 0)),
+        Option(
+            "Fraction of the hits that each stage may lose to run faster.",
+            _schedule_regularization(0.01, 0.01, 0),
+            proposer=0.01,
+        ),
     ]
     size_margin: Annotated[
         float,
-        Meta(ge=0.25, le=1),
+        Meta(ge=0.25, le=100),
         Option("The model's min_size as a fraction of the smallest objects.", _schedule_regularization(0.75, 0.85, 1)),
     ]
     branch_count: Annotated[int, Meta(ge=1, le=16), Option("Branches, one per cluster of the objects.", DERIVED)]
     shared_weak_count: Annotated[Count, Option("Weak classifiers before the branches.", 32)]
+    rot90: Annotated[bool, Option("Also train the verifier on objects rotated by multiples of 90 degrees.", DERIVED)]
     verifier_step_count: Annotated[Count, Option("Optimizer steps of the verifier.", DERIVED)]
 
     boosting: Annotated[Literal["discrete", "real", "gentle", "logit"], Option("The boosting rule.", opencv="logit")]
@@ -206,9 +229,10 @@ OPTION_TYPES: dict[str, Any] = get_type_hints(TrainingOptions, include_extras=Tr
 OPTIONS: dict[str, Option] = {name: get_args(annotation)[-1] for name, annotation in OPTION_TYPES.items()}
 
 
-def compute_defaults(profile: Profile, object_count: int) -> TrainingOptions:
+def compute_defaults(profile: Profile, object_count: int, is_proposer: bool = False) -> TrainingOptions:
     """Return the defaults of `profile`, except those that are `DERIVED`."""
     values = {name: getattr(option, profile) for name, option in OPTIONS.items()}
+    values |= {name: option.proposer for name, option in OPTIONS.items() if is_proposer and option.proposer is not None}
     values |= {name: value.interpolate(object_count) for name, value in values.items() if isinstance(value, Schedule)}
     return cast("TrainingOptions", {name: value for name, value in values.items() if value not in (None, DERIVED)})
 
@@ -242,12 +266,16 @@ def check_options(profile: Profile, values: Mapping[str, Any]) -> TrainingOption
         for name in options
         if getattr(OPTIONS[name], profile) is None
     )
-    if "verifier_step_count" in options and not options.get("verifier"):
-        messages.append("verifier_step_count requires verifier=True")
+    if "verifier_step_count" in options and options.get("verifier") is False:
+        messages.append("verifier_step_count cannot apply with verifier=False")
     if np.greater(options.get("object_size", 0), options.get("window_size", math.inf)).any():
         messages.append(f"object_size={values['object_size']} must fit in window_size={options['window_size']}")
-    if options.get("verifier") and profile != "native":
-        messages.append("verifier=True requires profile='native': OpenCV cannot run a verifier")
+    if profile != "native":
+        messages += (
+            f"{name}=True requires profile='native': OpenCV cannot run it"
+            for name in ("verifier", "color")
+            if options.get(name)
+        )
     if messages:
         raise ParameterError("\n".join(messages))
     return cast("TrainingOptions", options)

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -11,7 +11,7 @@ import numpy as np
 
 from haarvest.cascade.model import Cascade
 from haarvest.datasets.model import Dataset, format_problems, raise_fatal_problems
-from haarvest.errors import DatasetError, ImageError, OutputError, ParameterError, require_extra
+from haarvest.errors import DatasetError, ImageError, OutputError, ParameterError
 from haarvest.files import PathLike
 from haarvest.overwrite import keep_backup
 from haarvest.parallel import resolve_thread_count
@@ -29,18 +29,16 @@ from haarvest.training.options import OPTIONS, Profile, TrainingOptions, check_o
 from haarvest.training.trainer import Status, Trainer
 lazy from haarvest.training.classic.trainer import ClassicTrainer
 lazy from haarvest.training.native.trainer import NativeTrainer
-lazy from haarvest.training.verifier import train_verifier
+lazy from haarvest.training.verifier.pipeline import PipelineTrainer
 
 CHECKPOINT_SUFFIX = ".checkpoint"
-# With a verifier, the cascade's fractions of the progress and of a time limit.
-_CASCADE_PROGRESS_FRACTION, _CASCADE_TIME_FRACTION = 0.1, 0.4
 
 
 def train_cascade(
     positives: Sources,
     negatives: Sources | None = None,
     *,
-    label: str | None = None,
+    label: str | Sequence[str] | None = None,
     profile: Profile | None = None,
     output: PathLike | None = None,
     checkpoint: PathLike | None = None,
@@ -51,19 +49,19 @@ def train_cascade(
     cancel: threading.Event | None = None,
     **options: Unpack[TrainingOptions],
 ) -> Cascade:
-    """Train a detector for one class of objects.
+    """Train one detector for the classes of `positives`.
 
     Args:
         positives: Labelled images or crops: a path in any format of `read_dataset`, a `Dataset`, or several of these.
         negatives: Images without the object, in the same forms. Labelled images supply negatives too.
-        label: The class to detect; required if there are several.
+        label: The class to detect, or several. By default, every class.
         profile: "native", or "opencv" for a model that OpenCV can run. The default is "opencv" for an XML `output`.
         output: Save the model there. A different earlier file is kept as `NAME.1.bak`.
         checkpoint: Save the training state there, and resume from it if it exists. It is deleted when training is
             complete. With `output`, the default is that path plus ".checkpoint".
         restart: Ignore an existing checkpoint.
         time_limit: Stop after about this many seconds.
-        threads: The number of threads, by default one per CPU. It changes only a verifier.
+        threads: The number of threads, by default one per CPU. It never changes the model.
         on_progress: Receives each `Progress`, possibly in another thread. Without it, problems become warnings.
         cancel: Stop when this event is set.
         **options: `seed`, `verifier`, and the other keys of `TrainingOptions`.
@@ -80,8 +78,6 @@ def train_cascade(
     options = check_options(profile, options)
     thread_count = resolve_thread_count(threads)
     check_time_limit(time_limit)
-    if options.get("verifier"):
-        require_extra("verifier", "torch")
     if checkpoint is None and output is not None:
         checkpoint = f"{Path(output)}{CHECKPOINT_SUFFIX}"
     output_paths = [Path(path) for path in (output, checkpoint) if path is not None]
@@ -93,12 +89,15 @@ def train_cascade(
     dataset = read_inputs(positives, negatives, label, options.get("window_size"))
     output_problems = next(filter(None, (find_output_problems(path, dataset) for path in output_paths)), [])
     raise_fatal_problems([*output_problems, *dataset.problems])
+    if profile == "opencv" and len(dataset.labels) > 1:
+        names = ", ".join(map(repr, dataset.labels))
+        raise DatasetError(f"a model for OpenCV has one class; choose it with `label`: {names}")
     if dataset.problems:
         monitor.warn(format_problems(dataset.problems))
 
     checkpoint_file = None
     if checkpoint is not None:
-        identity = {"label": dataset.labels[0], "profile": profile, "seed": 0, "verifier": False, **options}
+        identity = {"label": ", ".join(dataset.labels), "profile": profile, "seed": 0, **options}
         checkpoint_file = CheckpointFile(Path(checkpoint), identity, dataset, restart=restart)
         options = check_options(profile, checkpoint_file.saved_settings | options)
     # After the checkpoint has recorded the annotations, which it compares with those of earlier releases.
@@ -112,9 +111,7 @@ def train_cascade(
         trainer = _create_trainer(dataset, profile, options, thread_count, monitor)
 
     run = _Run(trainer, monitor, checkpoint_file)
-    cascade = run.train_stages().replace(label=dataset.labels[0])
-    if options.get("verifier"):
-        cascade = run.add_verifier(cascade, dataset, thread_count)
+    cascade = run.train_model().replace(labels=dataset.labels)
     if output is not None:
         run.save_model(cascade, Path(output))
     run.finish()
@@ -124,12 +121,16 @@ def train_cascade(
 def _create_trainer(
     dataset: Dataset, profile: Profile, options: TrainingOptions, thread_count: int, monitor: Monitor
 ) -> Trainer[Any]:
-    trainer = (NativeTrainer if profile == "native" else ClassicTrainer)(dataset, options, thread_count, monitor)
+    create: Callable[..., Trainer[Any]] = ClassicTrainer
+    if profile == "native":
+        create = NativeTrainer if options.get("verifier") is False else PipelineTrainer
+    trainer = create(dataset, options, thread_count, monitor)
     values: dict[str, Any] = {**trainer.settings}
     settings = ", ".join(
         f"{name}={values[name]}" for name in OPTIONS if name in options or (OPTIONS[name].is_basic and name in values)
     )
-    counts = f"{dataset.object_count:,} objects of class {dataset.labels[0]!r} in {len(dataset):,} images"
+    classes = f"class {dataset.labels[0]!r}" if len(dataset.labels) == 1 else f"{len(dataset.labels):,} classes"
+    counts = f"{dataset.object_count:,} objects of {classes} in {len(dataset):,} images"
     if crop_count := sum(image.is_crop for image in dataset):
         counts += f". {crop_count:,} images have no boxes and are read as crops: each whole image is one object"
     monitor.update(message=f"Training on {counts}.\nSettings: {settings}")
@@ -141,7 +142,6 @@ class _Run:
 
     def __init__(self, trainer: Trainer[Any], monitor: Monitor, checkpoint: CheckpointFile | None) -> None:
         self._trainer, self._options, self._monitor, self._checkpoint = trainer, trainer.settings, monitor, checkpoint
-        self._cascade_fraction = _CASCADE_PROGRESS_FRACTION if trainer.settings["verifier"] else 1.0
         self._is_complete = True
         restored = checkpoint.restore(trainer.settings, trainer.state_type) if checkpoint else None
         self._last_step: tuple[Any, int] = restored or (trainer.create_state(), 0)
@@ -150,22 +150,28 @@ class _Run:
             self._resumed_checkpoint_time = checkpoint.path.stat().st_mtime
             monitor.update(message=f"Resuming after step {restored[1]} from {checkpoint.path}")
 
-    def train_stages(self) -> Cascade:
-        """Run steps until the method stops or the run is interrupted, and return the model so far."""
+    def train_model(self) -> Cascade:
+        """Run steps until the trainer stops or the run is interrupted, and return the model so far."""
         try:
             status = self._run_steps()
         except (TrainingInterrupted, KeyboardInterrupt) as interruption:
             status = self._trainer.get_status(self._last_step[0])
-            if status.weak_count == 0:
+            if status.weak_count == 0 or not status.names_classes:
+                self._save_checkpoint()
                 if isinstance(interruption, KeyboardInterrupt):
                     raise
-                raise TrainingInterrupted(f"{interruption} before its first step was complete; no model") from None
+                event = "it could tell the classes apart" if status.weak_count else "its first step was complete"
+                raise TrainingInterrupted(f"{interruption} before {event}; no model") from None
             self._record_interruption(interruption)
         else:
             if status.weak_count == 0:
                 raise DatasetError(f"cannot train a model: {status.stop_reason}")
+            if not status.names_classes:
+                raise DatasetError(
+                    "cannot train a model: the cascade alone cannot tell the classes apart; omit `verifier`"
+                )
             self._monitor.update(message=f"Stopped: {status.stop_reason}")
-        if self._options["verifier"] or not self._is_complete:
+        if not self._is_complete:
             self._save_checkpoint()
         self._monitor.update(phase="calibrating")
         return self._trainer.build_cascade(self._last_step[0])
@@ -175,11 +181,9 @@ class _Run:
             state, step_count = self._last_step
             if self._checkpoint is not None and self._checkpoint.is_due:
                 self._save_checkpoint()
-            self._monitor.raise_if_cancelled(
-                _CASCADE_TIME_FRACTION if self._options["verifier"] and step_count else 1.0
-            )
+            self._monitor.raise_if_cancelled()
             next_fraction = status.next_fraction or status.fraction
-            self._monitor.begin_step(self._cascade_fraction * status.fraction, self._cascade_fraction * next_fraction)
+            self._monitor.begin_step(status.fraction, next_fraction)
             rng = np.random.default_rng([self._options["seed"], step_count, 1])
             self._last_step = self._trainer.run_step(state, rng, self._monitor), step_count + 1
         return status
@@ -187,7 +191,7 @@ class _Run:
     def _report_status(self) -> Status:
         status = self._trainer.get_status(self._last_step[0])
         self._monitor.update(
-            fraction=self._cascade_fraction * min(status.fraction, 0.99),
+            fraction=min(status.fraction, 0.99),
             step_count=self._last_step[1],
             weak_count=status.weak_count,
             recall=status.recall,
@@ -210,25 +214,6 @@ class _Run:
                 self._checkpoint.save(*self._last_step)
             except OutputError as error:
                 self._monitor.warn(f"{error}; training continues without this checkpoint")
-
-    def add_verifier(self, cascade: Cascade, dataset: Dataset, thread_count: int) -> Cascade:
-        """Return `cascade` with a verifier, or unchanged if the run is interrupted."""
-        try:
-            self._monitor.raise_if_cancelled()
-            self._monitor.begin_step(self._cascade_fraction, 0.99)
-            return train_verifier(
-                cascade,
-                dataset,
-                seed=self._options["seed"],
-                thread_count=thread_count,
-                monitor=self._monitor,
-                flip=self._trainer.settings["flip"],
-                step_count=self._options.get("verifier_step_count"),
-            )
-        except (TrainingInterrupted, KeyboardInterrupt) as interruption:
-            self._record_interruption(interruption)
-            self._monitor.warn("The model has no verifier")
-            return cascade
 
     def save_model(self, cascade: Cascade, output: Path) -> None:
         """Save `cascade`, with a backup of a different file at `output`, unless that is this run's partial model."""

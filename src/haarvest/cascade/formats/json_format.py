@@ -19,7 +19,7 @@ from haarvest.cascade.validation import MAX_MODEL_BYTES
 from haarvest.errors import ModelError
 
 FORMAT_NAME = "haarvest-cascade"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # Version 1 has `label` for `labels`, and its verifier has the defaults of the later fields.
 MAX_LISTED_SIZE = 256
 
 
@@ -84,6 +84,7 @@ class _ArrayDecoder:
 def encode_json(cascade: Cascade) -> bytes:
     """Return the JSON form of `cascade`. Equal models give equal bytes."""
     document = {"format": FORMAT_NAME, "version": FORMAT_VERSION, **msgspec.structs.asdict(cascade)}
+    del document["label"]
     sizes: list[int] = []
 
     def encode_value(value: Any) -> Any:
@@ -102,8 +103,10 @@ def decode_json(content: bytes) -> Cascade:
         header = msgspec.json.decode(content, type=_Header)
         if header.format != FORMAT_NAME:
             raise ModelError(f'it is a JSON file without "format": "{FORMAT_NAME}"')
-        if header.version != FORMAT_VERSION:
-            raise ModelError(f"its format version is {header.version!r}; this release reads version {FORMAT_VERSION}")
+        if header.version not in range(1, FORMAT_VERSION + 1):
+            raise ModelError(
+                f"its format version is {header.version!r}; this release reads versions 1 to {FORMAT_VERSION}"
+            )
         return msgspec.json.decode(content, type=Cascade, dec_hook=_ArrayDecoder())
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise ModelError(str(error)) from error

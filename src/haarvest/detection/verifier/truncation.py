@@ -13,10 +13,11 @@ from numpy.typing import NDArray
 
 from haarvest.cascade.model import Cascade
 from haarvest.cascade.tables import CELL_SIZE, SCORE_SCALE
+from haarvest.cascade.verifier import Verifier
 from haarvest.detection.candidates import create_candidates
 from haarvest.detection.masks import Mask
 from haarvest.detection.options import DetectorOptions
-from haarvest.detection.verifier.passes import estimate_objects
+from haarvest.detection.verifier.passes import convert_to_detections, estimate_objects
 from haarvest.detections import Detections
 from haarvest.scan.hits import Hits
 from haarvest.scan.pyramid import Size, create_pyramid
@@ -43,20 +44,25 @@ def _lower_thresholds(cascade: Cascade) -> Cascade:
     for stage, parent in enumerate(stages.parents.tolist()):
         weak_counts[stage] += weak_counts[parent] if parent >= 0 else 0
     thresholds = np.rint(stages.thresholds - _THRESHOLD_DECREASE * np.sqrt(weak_counts)).clip(-(2**15))
-    return cascade.replace(stages=msgspec.structs.replace(stages, thresholds=thresholds), verifier=None)
+    return cascade.remove_verifier().replace(stages=msgspec.structs.replace(stages, thresholds=thresholds))
+
+
+@functools.lru_cache(8)
+def _remove_calibration(verifier: Verifier) -> Verifier:
+    return msgspec.structs.replace(verifier, calibration=_CALIBRATION)
 
 
 def _find_border_boxes(
-    cascade: Cascade, object_size: Size, gray: NDArray[np.uint8], options: DetectorOptions
+    cascade: Cascade, object_size: Size, planes: NDArray[np.uint8], options: DetectorOptions
 ) -> NDArray[np.float32]:
     """Return the best large boxes that extend past the border by at least `_MIN_CUT_FRACTION`."""
-    size, relaxed = (gray.shape[1], gray.shape[0]), _lower_thresholds(cascade)
-    scale = _MIN_SIZE_FRACTION * math.sqrt(gray.size / math.prod(object_size))
+    size, relaxed = (planes.shape[-1], planes.shape[-2]), _lower_thresholds(cascade)
+    scale = _MIN_SIZE_FRACTION * math.sqrt(math.prod(size) / math.prod(object_size))
     min_size = max(options.min_size[0], scale * object_size[0]), max(options.min_size[1], scale * object_size[1])
     if min_size[0] > options.max_size[0] or min_size[1] > options.max_size[1]:
         return Detections.create_empty().xyxy
     pyramid = create_pyramid(cascade, size, options.scale_factor, min_size, options.max_size)
-    images, scanner = pyramid.create_octaves(gray), get_scanner(relaxed, CELL_SIZE)
+    images, scanner = pyramid.create_octaves(planes), get_scanner(relaxed, CELL_SIZE)
     x, y = (math.ceil(side * (0.5 - _MIN_CUT_FRACTION)) for side in object_size)
     records = []
     for level, octave in zip(pyramid.levels, pyramid.octaves, strict=True):
@@ -65,9 +71,7 @@ def _find_border_boxes(
         records.append(
             run_scan([ScanJob(scanner, images[min(octave, len(images) - 1)], level[None])], is_on_border).records
         )
-    candidates = create_candidates(
-        relaxed, pyramid, Hits.join_sorted(records), size, options.scale_factor, options.min_neighbors
-    )
+    candidates = create_candidates(relaxed, pyramid, Hits.join_sorted(records), size, options)
     return candidates.xyxy[candidates.confidence >= _MIN_BORDER_CONFIDENCE][:_MAX_BORDER_CANDIDATE_COUNT]
 
 
@@ -84,16 +88,18 @@ def _list_close_up_boxes(object_size: Size, image_size: Size, options: DetectorO
 def add_truncated_objects(
     cascade: Cascade,
     pixels: NDArray[np.uint8],
-    gray: NDArray[np.uint8],
+    planes: NDArray[np.uint8],
     mask: Mask | None,
     detections: Detections,
     options: DetectorOptions,
 ) -> Detections:
     """Return the verified `detections` of the whole image `pixels`, with its truncated objects, best first."""
     assert cascade.verifier is not None
-    object_size, image_size = cascade.box_size, (gray.shape[1], gray.shape[0])
+    object_size, image_size = cascade.box_size, (planes.shape[-1], planes.shape[-2])
     boxes = _list_close_up_boxes(object_size, image_size, options)
-    xyxy = np.array([*boxes, *_find_border_boxes(cascade, object_size, gray, options)], np.float32).reshape(-1, 4)
+    if not cascade.verifier.class_count:  # A later cascade has low thresholds everywhere.
+        boxes += _find_border_boxes(cascade, object_size, planes, options).tolist()
+    xyxy = np.array(boxes, np.float32).reshape(-1, 4)
     if mask is not None:
         centers = ((xyxy[:, :2] + xyxy[:, 2:]) / 2 / image_size).clip(0, 1 - 1e-6) * mask.shape[::-1]
         xyxy = xyxy[mask[centers[:, 1].astype(np.intp), centers[:, 0].astype(np.intp)]]
@@ -101,9 +107,9 @@ def add_truncated_objects(
         return detections
     angles = None if options.rotations is None else np.zeros(count, np.float32)
     candidates = Detections(xyxy, np.full(count, 0.5, np.float32), np.full(count, cascade.label), angles)
-    found = estimate_objects(
-        cascade.verifier, pixels, candidates, calibration=_CALIBRATION, min_second_pass_logit=_MIN_SECOND_PASS_LOGIT
-    ).detections
+    verifier = _remove_calibration(cascade.verifier)
+    estimates = estimate_objects(verifier, pixels, candidates, min_second_pass_logit=_MIN_SECOND_PASS_LOGIT)
+    found = convert_to_detections(verifier, cascade.labels, estimates, angles is not None)
     if not len(found := found[found.confidence >= _MIN_CONFIDENCE]):
         return detections
-    return Detections.concatenate([detections, found]).suppress_duplicates()
+    return Detections.concatenate([detections, found]).suppress_duplicates(verifier.duplicate_overlap)

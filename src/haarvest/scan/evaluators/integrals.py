@@ -53,7 +53,7 @@ def integrate_tile(layout: Layout, workspace: Any, column_count: int, row_count:
     before_even = _compute_offset(layout, -1, 0)
     for y in range(1, height + 1):
         row, above, top = _locate_row(layout, y), _locate_row(layout, y - 1), _locate_row(layout, y - 2)
-        pixels = get_pointer(workspace.pixels, (y - 1) * workspace.pixels.shape[1])
+        pixels = get_pointer(workspace.pixels, (y - 1) * workspace.pixels.shape[2])
         if layout.step == 1:
             integrate_row(pixels, count, get_pointer(table, above), get_pointer(table, row))
         else:
@@ -110,7 +110,7 @@ def normalize_variance(evaluator: Any, layout: Layout, workspace: Any, column_co
     Sums slide down the tile: those of pixels per window, from the table, and those of squares as prefix sums over
     cells. The square roots have a loop of their own, which is short enough to keep the divider busy.
     """
-    step, pixel_pitch, bias = 1 if layout.step == 1 else 2, workspace.pixels.shape[1], evaluator.bias
+    step, pixel_pitch, bias = 1 if layout.step == 1 else 2, workspace.pixels.shape[2], evaluator.bias
     inner_width, inner_height = layout.extent[0] - 2, layout.extent[1] - 2
     area, cell_count = float(inner_width * inner_height), inner_width // step
     sums = cast_pointer(workspace.scratch, evaluator.accumulator)

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from haarvest.cascade.model import Cascade
 from haarvest.cascade.stages import Stages
-from haarvest.cascade.tables import BIN_COUNT, CELL_SIZE, CHANNEL_COUNT, ChannelTables
-from haarvest.imaging.channels import HALO, fill_channel_integrals
+from haarvest.cascade.tables import BIN_COUNT, CELL_SIZE, CHANNEL_COUNT, GRAY_CHANNEL_COUNT, ChannelTables
+from haarvest.imaging.channels import HALO, fill_channel_integrals, fill_mean_integral
 from haarvest.imaging.integral import MAX_NARROW_AREA
 from haarvest.jit import implement, inline
 from haarvest.jit.simd import (
@@ -42,6 +42,8 @@ type Strides = tuple[int, int, int]
 """The distances between channels, between rows and between columns of the integrals."""
 
 ROW_SIZE = 16
+COLOR_NORM = 2**15 - 1
+_STAGE_ROW_SIZE = 5
 _FIRST_WEIGHT, _SECOND_WEIGHT, _GAIN, _BIAS, _TABLE, _CORNERS = 0, 1, 2, 3, 4, 8
 _WORD_COUNT = LANE_COUNT // 2
 _NORM_SCALE = 2.0**17
@@ -55,7 +57,8 @@ class TableEvaluator(NamedTuple):
     """What the kernels need besides the program.
 
     Attributes:
-        stage_rows: (S, 4) rows of (first program row, end row, threshold, -1 if the stage has a parent and else 0).
+        stage_rows: (S, 5) rows of (first program row, end row, threshold, -1 if the stage has a parent and else 0,
+            first row of a color feature).
         norm_offsets: (R, 4), of the corners of the rectangles whose sum is the window's contrast.
         norm_area: Of the region that these rectangles cover, in cells.
     """
@@ -72,15 +75,19 @@ def _compute_corner_offsets(rectangles: NDArray[np.int32], strides: Strides) -> 
     return rectangles @ np.array(factors, np.int32)
 
 
-def create_evaluator(stages: Stages, window_size: tuple[int, int], strides: Strides) -> TableEvaluator:
+def create_evaluator(
+    classifiers: ChannelTables, stages: Stages, window_size: tuple[int, int], strides: Strides
+) -> TableEvaluator:
     """The contrast is the sum of the gradient channels over the central three quarters of each side of the window."""
     column_count, row_count = window_size[0] // CELL_SIZE, window_size[1] // CELL_SIZE
     left, top = column_count // 8, row_count // 8
     width, bottom = column_count - 2 * left, row_count - top
     step = MAX_NARROW_AREA // width
     bands = [(y, min(step, bottom - y)) for y in range(top, bottom, step)]
-    rectangles = np.array([(c, left, y, width, rows) for c in range(1, CHANNEL_COUNT) for y, rows in bands], np.int32)
-    columns = stages.weak_starts[:-1], stages.weak_starts[1:], stages.thresholds, np.where(stages.parents < 0, 0, -1)
+    rectangles = np.array([(c, left, y, width, n) for c in range(1, GRAY_CHANNEL_COUNT) for y, n in bands], np.int32)
+    starts, ends = stages.weak_starts[:-1], stages.weak_starts[1:]
+    color_counts = np.diff(np.r_[0, classifiers.is_color_feature.cumsum()][stages.weak_starts])
+    columns = starts, ends, stages.thresholds, np.where(stages.parents < 0, 0, -1), ends - color_counts
     stage_rows = np.column_stack(columns).astype(np.int32)
     return TableEvaluator(stage_rows, _compute_corner_offsets(rectangles, strides), width * (bottom - top))
 
@@ -107,8 +114,9 @@ def compile_tables(cascade: Cascade, window_size: tuple[int, int]) -> tuple[Layo
     layout = create_layout(CELL_SIZE, (width + 2 * HALO, height + 2 * HALO), (x + HALO, y + HALO))
     strides = layout.plane_size, layout.pitch, 1
     rows, dtypes = create_program_rows(cascade.tables, strides), (np.int16, np.int16, np.int16)
-    program = Program(rows, 8, cascade.stages.weak_starts, _ROW_COST, _PASS_RATE, CHANNEL_COUNT, dtypes)
-    return layout, create_evaluator(cascade.stages, window_size, strides), program
+    channel_count, plane_count = (CHANNEL_COUNT, 3) if cascade.tables.uses_color else (GRAY_CHANNEL_COUNT, 1)
+    program = Program(rows, 8, cascade.stages.weak_starts, _ROW_COST, _PASS_RATE, channel_count, dtypes, plane_count)
+    return layout, create_evaluator(cascade.tables, cascade.stages, window_size, strides), program
 
 
 @inline
@@ -150,10 +158,10 @@ def compute_bins(row: Pointer, planes: Pointer, norms: Vector) -> Vector:
 
 
 @inline
-def start_stage(evaluator: TableEvaluator, stage: int, scores: Pointer) -> tuple[int, int, Vector]:
-    """Return the stage's first program row, its end row, and the totals that it adds to."""
-    constants = get_pointer(evaluator.stage_rows, 4 * stage)
-    return constants[0], constants[1], load_vector(scores, 0) & constants[3]
+def start_stage(evaluator: TableEvaluator, stage: int, scores: Pointer) -> tuple[int, int, int, Vector]:
+    """Return the stage's first program row, its first color row, its end row, and the totals that it adds to."""
+    constants = get_pointer(evaluator.stage_rows, _STAGE_ROW_SIZE * stage)
+    return constants[0], constants[4], constants[1], load_vector(scores, 0) & constants[3]
 
 
 @inline
@@ -168,7 +176,7 @@ def add_outputs(totals: Vector, outputs: Pointer, bins: Vector) -> Vector:
 def finish_stage(evaluator: TableEvaluator, stage: int, totals: Vector, scores: Pointer, mask: int) -> int:
     """Store `totals` in `scores`, and return the bits of `mask` that reach the stage's threshold."""
     store_vector(scores, 0, totals)
-    passed: int = pack_bits(totals >= get_pointer(evaluator.stage_rows, 4 * stage)[2])
+    passed: int = pack_bits(totals >= get_pointer(evaluator.stage_rows, _STAGE_ROW_SIZE * stage)[2])
     return mask & passed
 
 
@@ -177,11 +185,15 @@ def evaluate_table_stage(
     evaluator: TableEvaluator, stage: int, program: Pointer, table: Pointer, norms: Pointer, scores: Pointer, mask: int
 ) -> int:
     """Add a stage's outputs to the int16 `scores`, with saturation. Return the bits of `mask` that pass."""
-    first_row, end_row, totals = start_stage(evaluator, stage, scores)
+    first_row, color_row, end_row, totals = start_stage(evaluator, stage, scores)
     lane_norms = load_vector(norms, 0)
-    for index in range(first_row, end_row):
+    for index in range(first_row, color_row):
         row = get_pointer(program, index * ROW_SIZE)
         totals = add_outputs(totals, get_pointer(row, _TABLE), compute_bins(row, table, lane_norms))
+    for index in range(color_row, end_row):
+        row = get_pointer(program, index * ROW_SIZE)
+        bins = compute_bins(row, table, broadcast(np.int16(COLOR_NORM)))
+        totals = add_outputs(totals, get_pointer(row, _TABLE), bins)
     return finish_stage(evaluator, stage, totals, scores, mask)
 
 
@@ -190,16 +202,14 @@ implement(evaluate_stage, TableEvaluator)(evaluate_table_stage)
 
 @implement(prepare_tile, TableEvaluator)
 def _prepare_tile(evaluator: TableEvaluator, layout: Layout, workspace: Any, column_count: int, row_count: int) -> None:
-    planes = get_pointer(workspace.table, 0)
-    fill_channel_integrals(
-        get_pointer(workspace.pixels, 0),
-        workspace.pixels.shape[1],
-        row_count - 1 + (layout.extent[1] - 2 * HALO) // CELL_SIZE,
-        column_count - 1 + (layout.extent[0] - 2 * HALO) // CELL_SIZE,
-        planes,
-        layout.pitch,
-        layout.plane_size,
-    )
+    planes, pixels = get_pointer(workspace.table, 0), workspace.pixels
+    cell_rows = row_count - 1 + (layout.extent[1] - 2 * HALO) // CELL_SIZE
+    cell_columns = column_count - 1 + (layout.extent[0] - 2 * HALO) // CELL_SIZE
+    gray = get_pointer(pixels, 0)
+    fill_channel_integrals(gray, pixels.shape[2], cell_rows, cell_columns, planes, layout.pitch, layout.plane_size)
+    for index in range(1, len(pixels)):
+        plane = get_pointer(planes, (GRAY_CHANNEL_COUNT + index - 1) * layout.plane_size)
+        fill_mean_integral(get_pointer(pixels[index], 0), pixels.shape[2], cell_rows, cell_columns, plane, layout.pitch)
     for row in range(row_count):
         for position in range(row * layout.pitch, row * layout.pitch + column_count, LANE_COUNT):
             store_vector(workspace.norms, position, compute_norms(evaluator, get_pointer(planes, position)))

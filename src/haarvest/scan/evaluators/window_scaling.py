@@ -24,7 +24,7 @@ from haarvest.jit.simd import (
     minimum,
     reinterpret,
 )
-from haarvest.scan.evaluators.tables import TableEvaluator, add_outputs, finish_stage, start_stage
+from haarvest.scan.evaluators.tables import COLOR_NORM, TableEvaluator, add_outputs, finish_stage, start_stage
 from haarvest.scan.layout import Layout
 from haarvest.scan.plan import Program, evaluate_stage, prepare_tile
 
@@ -106,11 +106,13 @@ def _prepare_tile(evaluator: Any, layout: Layout, workspace: Any, column_count: 
 def _evaluate_stage(
     evaluator: Any, stage: int, program: Pointer, table: Pointer, norms: Pointer, scores: Pointer, mask: int
 ) -> int:
-    first_row, end_row, totals = start_stage(evaluator.base, stage, scores)
+    first_row, color_row, end_row, totals = start_stage(evaluator.base, stage, scores)
     norm = convert(load_vector(norms, 0), np.float32)
     for index in range(first_row, end_row):
         row, value = get_pointer(program, index * _ROW_SIZE), broadcast(np.float32(0))
         reals = cast_pointer(row, np.float32)
+        if index == color_row:
+            norm = broadcast(np.float32(COLOR_NORM))
         for half in range(4):
             corners = get_pointer(row, _CORNERS + 2 * (half + half // 2))
             sums = load_vector(table, corners[0]) - load_vector(table, corners[1])

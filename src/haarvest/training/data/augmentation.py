@@ -13,6 +13,7 @@ _JITTER_SCALE_FACTOR = 1.2
 _STRETCH_DEVIATION = 0.04
 _LOW_CONTRAST_FRACTION = 0.2
 _MAX_CUT_FRACTION = 0.3  # of the window's side
+_SATURATION_DEVIATION, _CHROMA_SHIFT_DEVIATION = 0.3, 2.5
 _CHUNK_SIZE = 1024
 
 
@@ -54,7 +55,7 @@ def _warp_patches(
 
 def _vary_lighting(samples: NDArray[np.uint8], strength: float, rng: np.random.Generator) -> NDArray[np.uint8]:
     """Return `samples` with a random gamma and illumination gradient each."""
-    count, height, width = samples.shape
+    count, (height, width) = len(samples), samples.shape[1:]
     gammas, x_slopes, y_slopes = (strength * rng.standard_normal((3, count, 1, 1))).astype(np.float32)
     values = np.exp(np.log((samples + np.float32(1)) / 256) * np.exp(0.25 * gammas))
     values *= 230 + 50 * x_slopes * np.linspace(-1, 1, width, dtype=np.float32)
@@ -63,10 +64,17 @@ def _vary_lighting(samples: NDArray[np.uint8], strength: float, rng: np.random.G
     return result
 
 
+def _vary_chroma(chroma: NDArray[np.uint8], rng: np.random.Generator) -> None:
+    """Change the saturation and the white balance of (N, 2, height, width) planes, as another camera would."""
+    gains = rng.lognormal(0, _SATURATION_DEVIATION, (len(chroma), 1, 1, 1)).astype(np.float32)
+    shifts = rng.normal(128.5, _CHROMA_SHIFT_DEVIATION, (len(chroma), 2, 1, 1)).astype(np.float32)
+    chroma[:] = (chroma * gains + (shifts - 128 * gains)).clip(0, 255)
+
+
 def _mix_regions(samples: NDArray[np.uint8], fraction: float, rng: np.random.Generator) -> None:
     """Blend a soft ellipse of another sample into some samples, so that a few objects give many combinations."""
-    rows, (height, width) = np.flatnonzero(rng.random(len(samples)) < fraction), samples.shape[1:]
-    centers, radii = rng.random((2, 2, len(rows), 1, 1), np.float32)
+    rows, (height, width) = np.flatnonzero(rng.random(len(samples)) < fraction), samples.shape[-2:]
+    centers, radii = rng.random((2, 2, len(rows), *[1] * (samples.ndim - 1)), np.float32)
     y, x = (
         (np.linspace(0, 1, side, dtype=np.float32) - centers[i]) / (0.35 + 0.35 * radii[i])
         for i, side in enumerate((height, width))
@@ -77,7 +85,7 @@ def _mix_regions(samples: NDArray[np.uint8], fraction: float, rng: np.random.Gen
         samples[rng.integers(len(samples), size=len(rows))].astype(np.float32),
     )
     changes = (sources - targets) * masks
-    changes -= masks * (changes.sum((1, 2), keepdims=True) / masks.sum((1, 2), keepdims=True))
+    changes -= masks * (changes.sum((-2, -1), keepdims=True) / masks.sum((-2, -1), keepdims=True))
     samples[rows] = (targets + changes + 0.5).clip(0, 255)
 
 
@@ -90,9 +98,9 @@ def _reduce_contrast(samples: NDArray[np.uint8], min_contrast: float, rng: np.ra
 def _cut_by_border(samples: NDArray[np.uint8], fraction: float, rng: np.random.Generator) -> None:
     """Replicate a row or a column over one side of some samples, as the scan pads an image."""
     for index in np.flatnonzero(rng.random(len(samples)) < fraction):
-        view = np.rot90(samples[index], rng.integers(4))
-        depth = round(len(view) * rng.uniform(0.1, _MAX_CUT_FRACTION))
-        view[:depth] = view[depth]
+        view = np.rot90(samples[index], rng.integers(4), (-2, -1))
+        depth = round(view.shape[-2] * rng.uniform(0.1, _MAX_CUT_FRACTION))
+        view[..., :depth, :] = view[..., depth, None, :]
 
 
 def sample_positives(
@@ -105,7 +113,7 @@ def sample_positives(
 ) -> NDArray[np.uint8]:
     """Return `count` samples of `geometry.sample_size`, in random order. Each object is used about equally often."""
     rows = np.resize(rng.permutation(len(objects)), count)
-    samples = np.empty((count, *geometry.sample_size[::-1]), np.uint8)
+    samples = np.empty((count, *geometry.sample_shape), np.uint8)
     seeds = {start: int(rng.integers(2**63)) for start in range(0, count, _CHUNK_SIZE)}
 
     def fill_chunk(start: int) -> None:
@@ -113,10 +121,13 @@ def sample_positives(
         samples[chunk] = _warp_patches(objects[rows[chunk]], geometry, augmentation, chunk_rng)
         if augmentation.mixing > 0:
             _mix_regions(samples[chunk], augmentation.mixing, chunk_rng)
+        gray = samples[chunk, 0] if geometry.is_color else samples[chunk]
+        if geometry.is_color:
+            _vary_chroma(samples[chunk, 1:], chunk_rng)
         if augmentation.lighting > 0:
-            samples[chunk] = _vary_lighting(samples[chunk], augmentation.lighting, chunk_rng)
+            gray[:] = _vary_lighting(gray, augmentation.lighting, chunk_rng)
         if augmentation.min_contrast < 1:
-            _reduce_contrast(samples[chunk], augmentation.min_contrast, chunk_rng)
+            _reduce_contrast(gray, augmentation.min_contrast, chunk_rng)
         _cut_by_border(samples[chunk], augmentation.border_cut, chunk_rng)
 
     map_in_threads(fill_chunk, seeds, thread_count)

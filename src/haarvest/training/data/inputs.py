@@ -3,14 +3,14 @@
 import dataclasses
 import functools
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from haarvest.cascade.model import MAX_LABEL_LENGTH
-from haarvest.datasets.model import DEFAULT_LABEL, Dataset, LabelledImage, Problem
-from haarvest.datasets.reading import read_dataset, read_negatives, select_backgrounds, select_class
+from haarvest.cascade.model import MAX_CLASS_COUNT, MAX_LABEL_LENGTH
+from haarvest.datasets.model import DEFAULT_LABEL, Dataset, LabelledImage, Problem, normalize_label
+from haarvest.datasets.reading import read_classes, read_dataset, read_negatives, select_backgrounds, select_class
 from haarvest.errors import ImageError, OutputError, ParameterError
 from haarvest.files import PathLike, check_file_writable, refuse_overwriting_inputs
 from haarvest.geometry.boxes import compute_iou, find_overlaps
@@ -73,35 +73,64 @@ def remove_misplaced_rejections(image: LabelledImage) -> LabelledImage:
     return dataclasses.replace(image, rejected=np.delete(image.rejected, rows[iou > MAX_OBJECT_IOU], axis=0))
 
 
-def read_inputs(
-    positives: Sources, negatives: Sources | None, label: str | None, window_size: tuple[int, int] | None
-) -> Dataset:
-    """Return the objects of one class and the backgrounds as one dataset, with the problems of all sources."""
-    if label is not None and not (isinstance(label, str) and 0 < len(label) <= MAX_LABEL_LENGTH):
-        raise ParameterError(f"label={label!r} must be a string of 1 to {MAX_LABEL_LENGTH} characters")
-    objects = Dataset.concatenate(
-        select_class(source, label, Path("positives"))
-        if isinstance(source, Dataset)
-        else read_dataset(source, label, window_size=window_size, strict=False)
-        for source in _list_sources("positives", positives)
-    )
-    problems = []
+def _check_labels(label: str | Sequence[str] | None) -> list[str]:
+    labels = [] if label is None else list(label) if isinstance(label, list | tuple) else [label]
+    if (label is not None and not labels) or not all(
+        isinstance(name, str) and 0 < len(name) <= MAX_LABEL_LENGTH for name in labels
+    ):
+        raise ParameterError(f"label={label!r} must be a string of 1 to {MAX_LABEL_LENGTH} characters, or several")
+    return list(dict.fromkeys(normalize_label(str(name)) for name in labels))
+
+
+def _select_classes(objects: Dataset, labels: list[str]) -> Dataset:
+    """Return `objects` with the classes `labels`, or with all. Crops have no class name, and take the only one."""
     names = [name for name in objects.labels if name != DEFAULT_LABEL]
-    if len(names) == 1:  # Crops have no class name, and take that of the other sources.
-        label = names[0]
-        images = [dataclasses.replace(image, labels=(label,) * len(image.labels)) for image in objects]
-        objects = dataclasses.replace(objects, images=images)
-    elif names and not any(problem.is_fatal for problem in objects.problems):
-        message = f"the datasets have different classes; choose one with `label`: {', '.join(map(repr, names))}"
-        problems.append(Problem(Path("positives"), None, message, is_fatal=True))
+    has_unnamed_crops = any(image.is_crop and image.labels == (DEFAULT_LABEL,) for image in objects)
+    if len(names) == 1 and len(labels) <= 1:
+        images = [dataclasses.replace(image, labels=(*names,) * len(image.labels)) for image in objects]
+        return dataclasses.replace(objects, images=images)
+    problem = None
+    if missing := [name for name in labels if name not in objects.labels]:
+        problem = f"no objects with the label {missing[0]!r}; there are {', '.join(map(repr, objects.labels))}"
+    elif names and has_unnamed_crops:
+        problem = f"crops have no class name, so they cannot join several classes: {', '.join(map(repr, names))}"
+    elif len(labels or names) > MAX_CLASS_COUNT:
+        problem = f"there are {len(labels or names):,} classes; the limit is {MAX_CLASS_COUNT:,}"
+    if problem and not any(other.is_fatal for other in objects.problems):
+        return dataclasses.replace(
+            objects, problems=[*objects.problems, Problem(Path("positives"), None, problem, is_fatal=True)]
+        )
+    return objects.select_label(*labels) if labels else objects
+
+
+def read_inputs(
+    positives: Sources,
+    negatives: Sources | None,
+    label: str | Sequence[str] | None,
+    window_size: tuple[int, int] | None,
+) -> Dataset:
+    """Return the objects of the classes `label` and backgrounds as one dataset, with the problems of all sources."""
+    labels = _check_labels(label)
+
+    def read_objects(source: Path | Dataset) -> Dataset:
+        if len(labels) == 1 and isinstance(source, Dataset):
+            return select_class(source, labels[0], Path("positives"))
+        if isinstance(source, Dataset):
+            return source
+        if len(labels) == 1:
+            return read_dataset(source, labels[0], window_size=window_size, strict=False)
+        return read_classes(source, window_size)
+
+    objects = _select_classes(Dataset.concatenate(map(read_objects, _list_sources("positives", positives))), labels)
+    only_label = objects.labels[0] if len(objects.labels) == 1 and objects.labels != [DEFAULT_LABEL] else None
     backgrounds = (
-        select_backgrounds(source, label, Path("negatives"))
+        select_backgrounds(source, only_label, Path("negatives"))
         if isinstance(source, Dataset)
-        else read_negatives(source, label, strict=False)
+        else read_negatives(source, only_label, strict=False)
         for source in _list_sources("negatives", negatives)
     )
     dataset = Dataset.concatenate([objects, _exclude_crops(Dataset.concatenate(backgrounds), objects)])
-    problems += dataset.problems
+    problems = list(dataset.problems)
     if not any(problem.is_fatal for problem in problems):
         problems += find_dataset_problems(dataset)
     return dataclasses.replace(dataset, problems=problems)

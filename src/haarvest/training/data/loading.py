@@ -3,14 +3,15 @@
 import dataclasses
 import math
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from PIL import Image
 
 from haarvest.datasets.model import DEFAULT_LABEL, NO_BOXES, Dataset, LabelledImage
 from haarvest.geometry.boxes import convert_to_xywh
+from haarvest.imaging.grayscale import convert_to_planes
 from haarvest.imaging.warp import create_crop_matrices, warp_crops
 from haarvest.parallel import map_in_threads
 from haarvest.progress import Monitor
@@ -18,7 +19,7 @@ from haarvest.progress import Monitor
 _MAX_PATCH_SCALE = 2.0  # Larger objects are halved, as the scan's pyramid halves them.
 _PATCH_CONTEXT = 1.15  # times the window, for jitter and rotation
 _MAX_SCENE_PIXELS = 1_000_000  # A larger scene is reduced, as far as its objects allow.
-_MAX_TOTAL_SCENE_PIXELS = 1_000_000_000  # Beyond this, a random subset of the scenes is loaded.
+_MAX_TOTAL_SCENE_BYTES = 1_000_000_000  # Beyond this, a random subset of the scenes is loaded.
 
 
 class Geometry(NamedTuple):
@@ -27,6 +28,16 @@ class Geometry(NamedTuple):
     window_size: tuple[int, int]
     object_size: tuple[float, float]
     halo: int = 0
+    is_color: bool = False
+
+    @property
+    def plane_shape(self) -> tuple[int, ...]:
+        """The axes of a sample before its rows and columns: those of `convert_to_planes`."""
+        return (3,) * self.is_color
+
+    @property
+    def sample_shape(self) -> tuple[int, ...]:
+        return *self.plane_shape, *self.sample_size[::-1]
 
     @property
     def sample_size(self) -> tuple[int, int]:
@@ -51,9 +62,10 @@ class Patches:
     """N objects with their context, at nearly the resolution of a window. Indexing selects rows.
 
     Attributes:
-        pixels: (M, height, width), shared by all selections.
+        pixels: (M, height, width) or (M, 3, height, width), shared by all selections.
         pixel_indices: (N,) indices into `pixels`.
         image_indices: (N,) indices of the source images in the dataset.
+        class_ids: (N,) indices into the dataset's labels.
         centers: (N, 2) box centers in the patches.
         sizes: (N, 2) box sizes in the patches.
         signs: (N, 2), -1 along a mirrored axis and otherwise 1.
@@ -62,6 +74,7 @@ class Patches:
     pixels: NDArray[np.uint8]
     pixel_indices: NDArray[np.intp]
     image_indices: NDArray[np.intp]
+    class_ids: NDArray[np.intp]
     centers: NDArray[np.float64]
     sizes: NDArray[np.float64]
     signs: NDArray[np.int8]
@@ -120,24 +133,25 @@ class _PatchCutter:
         self._matrices = create_crop_matrices(np.rint(centers), reductions[:, 0], 0, (width, height))
         self._starts = np.cumsum([0, *counts])
         self.patches = Patches(
-            np.empty((len(xywh), height, width), np.uint8),
+            np.empty((len(xywh), *geometry.plane_shape, height, width), np.uint8),
             np.arange(len(xywh)),
             np.repeat(np.arange(len(boxes)), counts),
+            np.zeros(len(xywh), np.intp),
             (centers - self._matrices[:, :, 2]) / reductions,
             xywh[:, 2:] / reductions,
             np.ones((len(xywh), 2), np.int8),
         )
 
-    def cut_patches(self, image_index: int, gray: NDArray[np.uint8], is_crop: bool) -> None:
+    def cut_patches(self, image_index: int, planes: NDArray[np.uint8], is_crop: bool) -> None:
         rows = slice(self._starts[image_index], self._starts[image_index + 1])
         matrices = self._matrices[rows].copy()
         if len(matrices) == 0:
             return
         if is_crop:  # A replicated border would mark the positives; a reflected one has natural statistics.
-            padding = max(gray.shape) // 3
-            gray = np.pad(gray, padding, "symmetric")
+            padding = max(planes.shape[-2:]) // 3
+            planes = np.pad(planes, [(0, 0)] * (planes.ndim - 2) + [(padding, padding)] * 2, "symmetric")
             matrices[:, :, 2] += padding
-        self.patches.pixels[rows] = warp_crops(gray, matrices, (self._size[0], self._size[1]))
+        self.patches.pixels[rows] = warp_crops(planes, matrices, (self._size[0], self._size[1]))
 
 
 def _compute_scene_reduction(image: LabelledImage, geometry: Geometry) -> int:
@@ -146,13 +160,26 @@ def _compute_scene_reduction(image: LabelledImage, geometry: Geometry) -> int:
     return max(1, int(min(reduction, smallest_scale, *image.size)))
 
 
+def extract_region(
+    image: LabelledImage, pixels: NDArray[np.uint8], origin: ArrayLike = (0, 0), reduction: int = 1
+) -> LabelledImage:
+    """Return `image` in memory as the `pixels` that start at its point `origin`, reduced by a factor of `reduction`."""
+    pixels = np.asarray(Image.fromarray(pixels).reduce(reduction)) if reduction > 1 else np.ascontiguousarray(pixels)
+    shift, factor = np.array(origin, np.float32), np.float32(reduction)
+    boxes: dict[str, Any] = {
+        name: (getattr(image, name) - np.tile(shift, 2)) / factor for name in ("xyxy", "ignored", "rejected")
+    }
+    keypoints = None if image.keypoints is None else (image.keypoints - shift) / factor
+    return dataclasses.replace(image, size=pixels.shape[1::-1], pixels=pixels, keypoints=keypoints, **boxes)
+
+
 def _supplies_negatives(image: LabelledImage) -> bool:
     is_covered = ((image.ignored[:, :2] <= 0) & (image.ignored[:, 2:] >= image.size)).all(axis=1).any()
     return image.is_complete and not is_covered
 
 
 def select_scenes(
-    dataset: Dataset, geometry: Geometry, rng: np.random.Generator, max_pixel_count: float = _MAX_TOTAL_SCENE_PIXELS
+    dataset: Dataset, geometry: Geometry, rng: np.random.Generator, max_pixel_count: float = _MAX_TOTAL_SCENE_BYTES
 ) -> dict[int, int]:
     """Return the index and the reduction factor of each image that supplies negatives, or of a random subset."""
     reductions, pixel_count = {}, 0.0
@@ -164,13 +191,24 @@ def select_scenes(
 
 
 def load_training_data(
-    dataset: Dataset, geometry: Geometry, rng: np.random.Generator, thread_count: int, monitor: Monitor
+    dataset: Dataset,
+    geometry: Geometry,
+    rng: np.random.Generator,
+    thread_count: int,
+    monitor: Monitor,
+    keeps_color: bool = False,
 ) -> TrainingData:
-    """Decode each image once, and keep only its patches and, if it supplies negatives, a reduced copy."""
+    """Decode each image once, and keep only its patches and, if it supplies negatives, a reduced copy.
+
+    With `keeps_color`, that copy has the image's colors even if `geometry` is gray.
+    """
     images = dataset.images
     objects = _PatchCutter([image.xyxy for image in images], geometry)
     rejected = _PatchCutter([image.rejected for image in images], geometry)
-    reductions = select_scenes(dataset, geometry, rng)
+    class_ids = {label: index for index, label in enumerate(dataset.labels)}
+    objects.patches.class_ids[:] = [class_ids[label] for image in images for label in image.labels]
+    keeps_color |= geometry.is_color
+    reductions = select_scenes(dataset, geometry, rng, _MAX_TOTAL_SCENE_BYTES / (3 if keeps_color else 1))
 
     def load_image(index: int) -> LabelledImage | None:
         monitor.raise_if_cancelled()
@@ -178,14 +216,12 @@ def load_training_data(
         image = images[index]
         if index not in reductions and len(image.xyxy) + len(image.rejected) == 0:
             return None
-        gray = image.read_gray()
-        objects.cut_patches(index, gray, image.is_crop)
-        rejected.cut_patches(index, gray, False)
-        if (reduction := reductions.get(index)) is None:
-            return None
-        if reduction > 1:
-            gray = np.asarray(Image.fromarray(gray).reduce(reduction))
-        return create_scene(gray, image.xyxy / np.float32(reduction), image.ignored / np.float32(reduction))
+        pixels = image.read_pixels() if keeps_color else image.read_gray()
+        pixels = pixels[..., :3] if pixels.ndim == 3 else pixels
+        planes = convert_to_planes(pixels, geometry.is_color)
+        objects.cut_patches(index, planes, image.is_crop)
+        rejected.cut_patches(index, planes, False)
+        return extract_region(image, pixels, reduction=reductions[index]) if index in reductions else None
 
     scenes = map_in_threads(load_image, range(len(images)), thread_count)
     return TrainingData(

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from haarvest.cascade.model import Cascade
 from haarvest.datasets.model import LabelledImage
-from haarvest.geometry.boxes import compute_area, compute_intersection, compute_iou, find_overlaps
+from haarvest.geometry.boxes import Boxes, compute_area, compute_intersection, compute_iou, find_overlaps
+from haarvest.imaging.grayscale import convert_to_planes
 from haarvest.imaging.warp import create_crop_matrices, warp_crops
 from haarvest.parallel import map_in_threads
 from haarvest.progress import Monitor
@@ -87,13 +88,23 @@ def transform_scene(
         distorts * rng.uniform(-1, 1) * _MAX_ROTATION,
     )
     matrices = create_crop_matrices((width / 2, height / 2), [signs * (stretch, 1 / stretch)], angle, (width, height))
-    pixels = (
-        warp_crops(scene.read_pixels(), matrices, (width, height))[0]
-        if distorts
-        else scene.read_pixels()[:: signs[1], :: signs[0]]
-    )
+    pixels = scene.read_pixels()
+    if not distorts:
+        pixels = pixels[:: signs[1], :: signs[0]]
+    elif pixels.ndim == 2:
+        pixels = warp_crops(pixels, matrices, scene.size)[0]
+    else:
+        pixels = np.moveaxis(warp_crops(np.moveaxis(pixels, 2, 0), matrices, scene.size)[0], 0, 2)
     xyxy, ignored = _map_boxes(scene.xyxy, matrices[0], False), _map_boxes(scene.ignored, matrices[0], True)
     return dataclasses.replace(scene, pixels=np.ascontiguousarray(pixels), xyxy=xyxy, ignored=ignored)
+
+
+def find_ignored(boxes: Boxes, scene: LabelledImage) -> NDArray[np.bool_]:
+    """Return which `boxes` lie too far in an ignored region to be negatives."""
+    is_ignored = np.zeros(len(boxes), np.bool_)
+    rows, _, areas = find_overlaps(boxes, scene.ignored, compute_intersection)
+    is_ignored[rows[areas > _MAX_IGNORED_FRACTION * compute_area(boxes[rows])]] = True
+    return is_ignored
 
 
 def find_backgrounds(boxes: NDArray[np.float64], scene: LabelledImage, geometry: Geometry) -> NDArray[np.bool_]:
@@ -101,9 +112,7 @@ def find_backgrounds(boxes: NDArray[np.float64], scene: LabelledImage, geometry:
     centers = (scene.xyxy[:, :2] + scene.xyxy[:, 2:]) / 2
     radii = geometry.compute_scales(scene.xyxy[:, 2:] - scene.xyxy[:, :2])[:, None] * geometry.object_size / 2
     objects = np.vstack([scene.xyxy, np.hstack([centers - radii, centers + radii])])
-    is_background = np.ones(len(boxes), np.bool_)
-    rows, _, areas = find_overlaps(boxes, scene.ignored, compute_intersection)
-    is_background[rows[areas > _MAX_IGNORED_FRACTION * compute_area(boxes[rows])]] = False
+    is_background = ~find_ignored(boxes, scene)
     rows, _, iou = find_overlaps(boxes, objects, compute_iou)
     is_background[rows[iou > MAX_OBJECT_IOU]] = False
     return is_background
@@ -122,7 +131,11 @@ def _draw_windows(
     centers, radii = extents / 2 + rng.random(extents.shape) * (image_size - extents), scales * geometry.object_size / 2
     rows = np.flatnonzero(find_backgrounds(np.hstack([centers - radii, centers + radii]), scene, geometry))[:count]
     matrices = create_crop_matrices(centers[rows], scales[rows, 0], 0, geometry.sample_size)
-    return MinedNegatives(warp_crops(scene.read_pixels(), matrices, geometry.sample_size), window_count, window_count)
+    return MinedNegatives(
+        warp_crops(convert_to_planes(scene.read_pixels(), geometry.is_color), matrices, geometry.sample_size),
+        window_count,
+        window_count,
+    )
 
 
 def _mine_scene(
@@ -143,7 +156,7 @@ def _mine_scene(
         rows = order[tested_count : tested_count + chunk_size]
         kept = np.concatenate([kept, rows[find_backgrounds(hits.select_rows(rows).compute_boxes(), scene, geometry)]])
         tested_count += len(rows)
-    samples = hits.select_rows(kept[:count]).cut_samples()
+    samples = hits.select_rows(kept[:count]).cut_samples(geometry.is_color)
     return MinedNegatives(samples, len(order) - tested_count + len(kept), round(hits.scanned_count * policy.coverage))
 
 
@@ -182,7 +195,8 @@ def mine_negatives(
     def visit_scene(visit: _Visit) -> MinedNegatives:
         monitor.raise_if_cancelled()
         scene_rng = np.random.default_rng(visit.seed)
-        scene = transform_scene(visit.scene, policy.flips, visit.is_repeated, scene_rng)
+        source = visit.scene if geometry.is_color else dataclasses.replace(visit.scene, pixels=visit.scene.read_gray())
+        scene = transform_scene(source, policy.flips, visit.is_repeated, scene_rng)
         if cascade is None:
             return _draw_windows(scene, geometry, policy.scale, quota, scene_rng)
         return _mine_scene(cascade, scene, geometry, policy, quota, scene_rng)
@@ -196,4 +210,4 @@ def mine_negatives(
         if len(distinct) >= count:
             break
     samples = np.frombuffer(bytearray().join(itertools.islice(distinct, count)), np.uint8)
-    return MinedNegatives(samples.reshape(-1, *geometry.sample_size[::-1]), accepted_count, scanned_count)
+    return MinedNegatives(samples.reshape(-1, *geometry.sample_shape), accepted_count, scanned_count)

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from haarvest.datasets.model import LabelledImage
 from haarvest.geometry.boxes import convert_to_xyxy
+from haarvest.imaging.grayscale import convert_from_planes, convert_to_planes
 from haarvest.imaging.warp import create_crop_matrices, warp_crops
 from haarvest.training.data.loading import Geometry, Patches, TrainingData, create_scene
 
@@ -22,23 +23,29 @@ _ADJACENT_CELLS = ((1, 1), (2, 1), (2, 3), (3, 3))
 _TARGET_OBJECT_COUNT = 240
 
 
-def _cut_tile(pixels: NDArray[np.uint8], size: tuple[int, int], rng: np.random.Generator) -> NDArray[np.uint8]:
+def _cut_tile(
+    scene: LabelledImage, geometry: Geometry, size: tuple[int, int], rng: np.random.Generator
+) -> NDArray[np.uint8]:
     """Return a random region of `size`, from an image that is first enlarged if it is too small."""
-    image_size = np.array(pixels.shape[::-1])
+    image_size, pixels = np.array(scene.size), scene.read_pixels()
     if (scale := (image_size / size).min()) < 1:
-        return warp_crops(pixels, create_crop_matrices(image_size / 2, scale, 0, size), size).squeeze(0)
+        return warp_crops(
+            convert_to_planes(pixels, geometry.is_color), create_crop_matrices(image_size / 2, scale, 0, size), size
+        ).squeeze(0)
     x, y = rng.integers(image_size[0] - size[0] + 1), rng.integers(image_size[1] - size[1] + 1)
-    return pixels[y : y + size[1], x : x + size[0]]
+    return convert_to_planes(pixels[y : y + size[1], x : x + size[0]], geometry.is_color)
 
 
 def _join_tiles(tiles: list[NDArray[np.uint8]], column_count: int) -> NDArray[np.uint8]:
-    return np.concatenate([np.concatenate(row, axis=1) for row in itertools.batched(tiles, column_count, strict=True)])
+    return convert_from_planes(np.block([list(row) for row in itertools.batched(tiles, column_count, strict=True)]))
 
 
-def _tile_backgrounds(backgrounds: list[LabelledImage], rng: np.random.Generator) -> list[LabelledImage]:
-    height, width = np.median([scene.read_pixels().shape for scene in backgrounds], axis=0).astype(int).tolist()
+def _tile_backgrounds(
+    backgrounds: list[LabelledImage], geometry: Geometry, rng: np.random.Generator
+) -> list[LabelledImage]:
+    height, width = np.median([scene.size[::-1] for scene in backgrounds], axis=0).astype(int).tolist()
     tiles = [
-        _cut_tile(backgrounds[index].read_pixels(), (width, height), rng) for index in rng.permutation(len(backgrounds))
+        _cut_tile(backgrounds[index], geometry, (width, height), rng) for index in rng.permutation(len(backgrounds))
     ]
     mosaics = []
     while tiles:
@@ -54,8 +61,7 @@ def _tile_objects(
     scale = float(np.clip(np.median(scales), 1.25, 1.5))
     size = round(geometry.window_size[0] * scale), round(geometry.window_size[1] * scale)
     tiles = [
-        _cut_tile(backgrounds[i].read_pixels(), size, rng)
-        for i in rng.integers(len(backgrounds), size=_TILES_PER_SIDE**2)
+        _cut_tile(backgrounds[i], geometry, size, rng) for i in rng.integers(len(backgrounds), size=_TILES_PER_SIDE**2)
     ]
     matrices = create_crop_matrices(objects.centers, scales[:, None] / scale * objects.signs, 0, size)
     cells = np.array(_ADJACENT_CELLS if is_crowded else _SEPARATE_CELLS)[: len(objects)]
@@ -80,7 +86,7 @@ def create_scenes(
     tiled = set(small)
     scenes = [scene for scene in data.scenes.values() if scene not in tiled]
     if small:
-        scenes += _tile_backgrounds(small, rng)
+        scenes += _tile_backgrounds(small, geometry, rng)
     if backgrounds:
         is_in_scene = data.is_in_scene
         count = max(_TARGET_OBJECT_COUNT - np.count_nonzero(is_in_scene), 0)

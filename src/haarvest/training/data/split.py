@@ -11,6 +11,7 @@ from haarvest.training.data.loading import TrainingData
 
 _VALIDATION_PERIOD = 5  # One complete image in this many is held out.
 _MIN_VALIDATION_OBJECT_COUNT = 4  # With fewer objects the metrics have too much variance, so none is held out.
+_RUN_COUNT = 5
 
 
 def draw_held_out(members: NDArray[np.intp], fraction: float, rng: np.random.Generator) -> NDArray[np.intp]:
@@ -18,8 +19,26 @@ def draw_held_out(members: NDArray[np.intp], fraction: float, rng: np.random.Gen
     return rng.permutation(members)[: min(math.ceil(fraction * len(members)), len(members) - 1)]
 
 
+def _draw_runs(
+    data: TrainingData, scenes: NDArray[np.intp], fraction: float, rng: np.random.Generator
+) -> NDArray[np.intp]:
+    """Like `draw_held_out`, in runs of consecutive `scenes`, and leaving most objects of each class to training.
+
+    Consecutive images are often nearly equal, as in a video. Held out one by one, they would overstate the accuracy.
+    """
+    count, objects = math.ceil(fraction * len(scenes)), data.objects
+    runs = np.array_split(scenes, max(math.ceil(len(scenes) / math.ceil(max(count, 1) / _RUN_COUNT)), 1))
+    totals, held = np.bincount(objects.class_ids), scenes[:0]
+    for index in rng.permutation(len(runs)):
+        extended = np.append(held, runs[index])
+        held_counts = np.bincount(objects.class_ids[np.isin(objects.image_indices, extended)], minlength=len(totals))
+        if len(held) < count and len(extended) < len(scenes) and (2 * held_counts <= totals).all():
+            held = extended
+    return held
+
+
 def split_training_data(
-    data: TrainingData, fraction: float, rng: np.random.Generator
+    data: TrainingData, fraction: float, rng: np.random.Generator, *, in_runs: bool = False
 ) -> tuple[TrainingData, TrainingData]:
     """Return the training part and a validation part of about `fraction`.
 
@@ -30,7 +49,9 @@ def split_training_data(
     has_objects = np.isin(scene_indices, data.objects.image_indices)
     held_images = np.concatenate(
         [
-            draw_held_out(scene_indices[has_objects], fraction, rng),
+            _draw_runs(data, scene_indices[has_objects], fraction, rng)
+            if in_runs
+            else draw_held_out(scene_indices[has_objects], fraction, rng),
             draw_held_out(scene_indices[~has_objects], fraction, rng),
         ]
     )

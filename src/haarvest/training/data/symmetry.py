@@ -1,4 +1,4 @@
-"""Which mirror images of the objects are objects too."""
+"""Which mirror images and rotations of the objects are objects too."""
 
 import math
 
@@ -10,16 +10,18 @@ from haarvest.training.data.loading import Geometry, Patches
 from haarvest.training.options import TrainingOptions
 
 _MAX_SYMMETRY_SAMPLES = 1000
+_MAX_ROT90_ASPECT_RATIO, _MIN_ROTATED_FRACTION = 1.35, 0.25
 _MAX_ASYMMETRY = 0.11  # Faces have about 0.5 from top to bottom, and blood cells 0.01.
 
 
-def describe_appearance(objects: Patches, geometry: Geometry) -> NDArray[np.float32]:
+def describe_appearance(objects: Patches, geometry: Geometry, angle: float = 0) -> NDArray[np.float32]:
     """Return a vector per object: its brightness and gradient orientations on a coarse grid, contrast-normalized."""
     grid_side, cell_side = 8, 3
     size = (grid_side * cell_side + 2,) * 2
     scales = geometry.compute_scales(objects.sizes)[:, None] * geometry.object_size / size * objects.signs
-    matrices = create_crop_matrices(objects.centers, scales, 0, size)
-    crops = warp_crops(objects.pixels, matrices, size, objects.pixel_indices).astype(np.float32)
+    matrices = create_crop_matrices(objects.centers, scales, angle, size)
+    crops = warp_crops(objects.pixels, matrices, size, objects.pixel_indices)
+    crops = (crops[:, 0] if geometry.is_color else crops).astype(np.float32)
     dx, dy = crops[:, 1:-1, 2:] - crops[:, 1:-1, :-2], crops[:, 2:, 1:-1] - crops[:, :-2, 1:-1]
     maps = np.stack([crops[:, 1:-1, 1:-1], abs(dx), abs(dy), abs(dx + dy), abs(dx - dy)], axis=1)
     cells = maps.reshape(len(crops), -1, grid_side, cell_side, grid_side, cell_side).sum(axis=3).sum(axis=4)
@@ -59,3 +61,24 @@ def derive_flips(objects: Patches, geometry: Geometry, options: TrainingOptions)
         "flip": options["flip"] if "flip" in options else is_flip_safe(objects, geometry, 0),
         "flip_vertical": options["flip_vertical"] if "flip_vertical" in options else is_flip_safe(objects, geometry, 1),
     }
+
+
+def is_rot90_safe(objects: Patches, geometry: Geometry) -> bool:
+    """Return whether the objects occur in any orientation, so that a rotation by 90° gives another object.
+
+    If they do, the most similar object of the same class in another image is a rotated copy in two cases of three.
+    """
+    subset = objects[:: math.ceil(len(objects) / _MAX_SYMMETRY_SAMPLES)]
+    if abs(np.median(np.log(subset.sizes[:, 0] / subset.sizes[:, 1]))) > math.log(_MAX_ROT90_ASPECT_RATIO):
+        return False
+    upright, *rotated = (describe_appearance(subset, geometry, angle) for angle in (0, 90, -90))
+    is_comparable = (subset.image_indices[:, None] != subset.image_indices) & (
+        subset.class_ids[:, None] == subset.class_ids
+    )
+    plain, *others = (
+        np.where(
+            is_comparable, np.square(copies).sum(axis=1) - 2 * np.einsum("ik,jk->ij", upright, copies), np.inf
+        ).min(axis=1)
+        for copies in (upright, *rotated)
+    )
+    return bool(np.mean(np.minimum(*others) < plain) >= _MIN_ROTATED_FRACTION)

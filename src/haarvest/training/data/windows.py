@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from haarvest.cascade.model import Cascade
 from haarvest.detection.merging import REFERENCE_SCALE_FACTOR
+from haarvest.imaging.grayscale import convert_to_planes
 from haarvest.imaging.resize import resize_regions
 from haarvest.scan.hits import Hits
 from haarvest.scan.pyramid import Pyramid, create_pyramid
@@ -15,7 +16,7 @@ from haarvest.scan.tiles import LEVEL_HEIGHT, LEVEL_WIDTH
 
 
 class SceneHits(NamedTuple):
-    """The `hits` of `cascade` on the `pyramid` of the gray image `pixels`, as the scan returns them."""
+    """The `hits` of `cascade` on the `pyramid` of the gray or RGB image `pixels`, as the scan returns them."""
 
     cascade: Cascade
     pixels: NDArray[np.uint8]
@@ -39,14 +40,15 @@ class SceneHits(NamedTuple):
             np.float64
         )
 
-    def cut_samples(self) -> NDArray[np.uint8]:
-        """Return the (N, height, width) pixels that the scan read for each hit."""
+    def cut_samples(self, is_color: bool = False) -> NDArray[np.uint8]:
+        """Return the window that the scan read for each hit, as `convert_to_planes` gives it."""
         pyramid, layout = self.pyramid, get_scanner(self.cascade, 2).layout
         levels = self.hits.levels
         sizes = pyramid.levels[levels, LEVEL_WIDTH : LEVEL_HEIGHT + 1]
         corners = self.hits.positions * pyramid.steps[levels, None] - layout.border
-        samples = np.empty((len(levels), *self.pixels.shape[:-2], *layout.extent[::-1]), np.uint8)
-        for octave, source in enumerate(pyramid.create_octaves(self.pixels) if len(levels) else []):
+        planes = convert_to_planes(self.pixels, is_color)
+        samples = np.empty((len(levels), *planes.shape[:-2], *layout.extent[::-1]), np.uint8)
+        for octave, source in enumerate(pyramid.create_octaves(planes) if len(levels) else []):
             rows = pyramid.octaves[levels] == octave
             samples[rows] = resize_regions(source, sizes[rows], corners[rows], layout.extent)
         return samples
@@ -62,4 +64,6 @@ def scan_scene(
     """Scan `pixels` from an enlargement by `scale` down. The pyramid of an OpenCV model never enlarges."""
     width, height = cascade.box_size if cascade.is_native else (1, 1)
     pyramid = create_pyramid(cascade, (pixels.shape[1], pixels.shape[0]), scale_factor, (width / scale, height / scale))
-    return SceneHits(cascade, pixels, pyramid, pyramid.scan(cascade, pixels, mask))
+    return SceneHits(
+        cascade, pixels, pyramid, pyramid.scan(cascade, convert_to_planes(pixels, cascade.uses_color), mask)
+    )

@@ -80,6 +80,7 @@ class SoftBooster:
             self._parents,
             settings["candidate_count"] // 2,
             settings["mixed_fraction"],
+            settings["color"],
             self._rng,
         )
         candidates = matrix.fit_ranges(candidates)
@@ -114,6 +115,7 @@ class SoftBooster:
             tables: list[ChannelTables] = []
             while (remaining := stop - start - len(tables)) > 0:
                 tables += self._search_tables(min(remaining, max(start // 8, 1), _MAX_SEARCH_INTERVAL), learning_rate)
+            tables.sort(key=lambda table: table.uses_color)
             self.chain = self.chain.append_stage(tables, self._choose_threshold(start, stop))
             self.is_active &= self._scores >= self.chain.thresholds[-1]
             yield stop

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from haarvest.cascade.model import Cascade
 from haarvest.datasets.model import LabelledImage
-from haarvest.detection.merging import compute_confidence, merge_hits
+from haarvest.detection.merging import merge_hits
 from haarvest.evaluation.matching import IGNORED, match_detections
 from haarvest.parallel import map_in_threads
 from haarvest.training.data.windows import scan_scene
@@ -16,7 +16,6 @@ from haarvest.training.data.windows import scan_scene
 _PRIOR, _PRIOR_PRECISIONS = (2.0, 0.0), (1.0, 0.01)  # of the slope and the intercept
 _MIN_SLOPE = 0.1
 _MAX_ITERATION_COUNT = 200
-_MIN_USEFUL_RATE = 0.5
 
 
 class MatchedGroups(NamedTuple):
@@ -60,16 +59,3 @@ def fit_calibration(groups: MatchedGroups) -> tuple[float, float]:
     inputs = np.column_stack([np.log(groups.scores, dtype=np.float64), np.ones(len(groups.scores))])
     slope, intercept = fit_logistic_regression(inputs, groups.is_object, _PRIOR, _PRIOR_PRECISIONS).round(3).tolist()
     return max(slope, _MIN_SLOPE), intercept
-
-
-def describe_quality(groups: MatchedGroups, calibration: tuple[float, float], min_confidence: float) -> str:
-    """Return a message with the precision and the recall of held-out `groups`, and advice if either is low."""
-    is_match = groups.is_object[compute_confidence(groups.scores, calibration) >= min_confidence]
-    precision, recall = is_match.sum() / max(len(is_match), 1), is_match.sum() / groups.object_count
-    message = (
-        f"On held-out objects, at min_confidence={min_confidence:g}: precision {precision:.0%}, recall {recall:.0%}. "
-        "This is an estimate; measure the model on other images with `haarvest evaluate`"
-    )
-    if min(precision, recall) < _MIN_USEFUL_RATE:
-        message += "\nThe model is poor. Check that every object has a tight box, and add objects and backgrounds"
-    return message

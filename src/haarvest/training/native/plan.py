@@ -1,6 +1,7 @@
 """The plan of a run: which chains are trained, on which data, and where negatives are mined again."""
 
 import itertools
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +24,7 @@ class ChainPlan(NamedTuple):
     Attributes:
         model_index: The model that the chain belongs to. The first chain of a model is its trunk.
         box_size: The median size of `objects` in the window.
+        other_classes: For the branch of one class, the objects of the others.
     """
 
     model_index: int
@@ -30,6 +32,7 @@ class ChainPlan(NamedTuple):
     rejected: Patches
     scenes: list[LabelledImage]
     box_size: tuple[float, float]
+    other_classes: Patches | None = None
 
 
 class Step(NamedTuple):
@@ -58,9 +61,16 @@ def _list_steps(chain_index: int, start: int, stop: int) -> list[Step]:
 
 
 def create_plan(
-    parts: list[TrainingData], geometry: Geometry, settings: TrainingOptions, rng: np.random.Generator
+    parts: list[TrainingData],
+    geometry: Geometry,
+    settings: TrainingOptions,
+    rng: np.random.Generator,
+    class_count: int = 1,
 ) -> tuple[list[ChainPlan], list[Step]]:
-    """Return the chains of one model for each of `parts`, and the steps that train them, in order."""
+    """Return the chains of one model for each of `parts`, and the steps that train them, in order.
+
+    With a `class_count` above 1, each class gets a branch.
+    """
     chains: list[ChainPlan] = []
     steps: list[Step] = []
     flips = settings["flip"], settings["flip_vertical"]
@@ -68,12 +78,19 @@ def create_plan(
         objects, rejected = data.objects.add_flips(flips), data.rejected.add_flips(flips)
         scenes = create_scenes(data, geometry, rng, is_crowded=True)
         has_branches = settings["branch_count"] > 1 and settings["shared_weak_count"] < settings["weak_count"]
-        trunk_length = settings["shared_weak_count"] if has_branches else settings["weak_count"]
+        trunk_length, clusters = settings["weak_count"], []
+        if class_count > 1:
+            trunk_length = min(settings["shared_weak_count"], math.ceil(trunk_length / 2))
+            clusters = [objects[objects.class_ids == index] for index in range(class_count)]
+        elif has_branches:
+            trunk_length = settings["shared_weak_count"]
+            clusters = cluster_objects(objects, geometry, settings["branch_count"], rng)
         steps += _list_steps(len(chains), 0, trunk_length)
         chains.append(ChainPlan(model_index, objects, rejected, scenes, geometry.object_size))
-        for cluster in cluster_objects(objects, geometry, settings["branch_count"], rng) if has_branches else []:
+        for index, cluster in enumerate(clusters):
             sizes = cluster.sizes / geometry.compute_scales(cluster.sizes)[:, None]
             width, height = np.median(sizes, axis=0).round(2).clip(1, geometry.window_size).tolist()
-            steps += _list_steps(len(chains), trunk_length, settings["weak_count"])
-            chains.append(ChainPlan(model_index, cluster, rejected, scenes, (width, height)))
+            others = objects[objects.class_ids != index] if class_count > 1 else None
+            steps += _list_steps(len(chains), trunk_length, max(settings["weak_count"], trunk_length + 1))
+            chains.append(ChainPlan(model_index, cluster, rejected, scenes, (width, height), others))
     return chains, steps

@@ -4,7 +4,7 @@ Training keeps thresholds low, so that negatives last. A detector needs neither 
 dominate the groups' scores, nor the time spent on windows that cannot reach the last threshold.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import msgspec
 import numpy as np
@@ -39,18 +39,18 @@ def prune_chain(
     scenes: Sequence[LabelledImage],
     geometry: Geometry,
     scale: float,
-    hit_rate: float,
+    max_hit_count: Callable[[int], float],
     loss: float,
     thread_count: int,
 ) -> Chain:
-    """Return `chain` with a last stage that accepts about `hit_rate` of the background windows of `scenes`.
+    """Return `chain` with a last stage that accepts about `max_hit_count(window count)` backgrounds of `scenes`.
 
     If `loss` is positive, each earlier threshold rises until that fraction of the remaining hits lies below it. These
     are mostly marginal false positives, so they stand in for unfamiliar objects better than the training objects do.
     """
     cascade = join_chains([chain], geometry)
     results = map_in_threads(lambda scene: scan_scene(cascade, scene.read_pixels(), scale), scenes, thread_count)
-    rank = max(int(hit_rate * sum(hits.scanned_count for hits in results)), _MIN_HIT_COUNT)
+    rank = max(int(max_hit_count(sum(hits.scanned_count for hits in results))), _MIN_HIT_COUNT)
     margins = np.concatenate(
         map_in_threads(
             lambda i: _find_top_margins(results[i], scenes[i], geometry, rank + 1), range(len(scenes)), thread_count
@@ -62,7 +62,10 @@ def prune_chain(
     last_threshold = chain.thresholds[-1] + int(min_margin)
     if loss == 0:
         return msgspec.structs.replace(chain, thresholds=[*chain.thresholds[:-1], last_threshold])
-    samples = [hits.select_rows(np.flatnonzero(hits.margins >= min_margin)[::stride]).cut_samples() for hits in results]
+    samples = [
+        hits.select_rows(np.flatnonzero(hits.margins >= min_margin)[::stride]).cut_samples(geometry.is_color)
+        for hits in results
+    ]
     bins = SampleMatrix(np.concatenate(samples), thread_count).compute_bins(chain.classifiers)
     scores, thresholds = np.zeros(bins.shape[1], np.int32), []
     for start, size, threshold in zip(chain.stages.weak_starts, chain.stage_sizes, chain.thresholds, strict=False):

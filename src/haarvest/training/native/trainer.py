@@ -4,6 +4,7 @@ The confidence is calibrated on held-out data. If there are too few objects to s
 without the held-out part and only supplies the calibration of a second one, which is trained on everything.
 """
 
+import functools
 import math
 
 import msgspec
@@ -12,19 +13,24 @@ from numpy.typing import NDArray
 
 from haarvest.cascade.model import Cascade, Defaults
 from haarvest.cascade.tables import SCORE_SCALE
-from haarvest.datasets.model import Dataset
+from haarvest.datasets.model import Dataset, LabelledImage
 from haarvest.detection.merging import REFERENCE_SCALE_FACTOR
 from haarvest.progress import Monitor
 from haarvest.training.data.augmentation import Augmentation, sample_positives
+from haarvest.training.data.color import is_color_useful
+from haarvest.training.data.cutouts import collect_images
 from haarvest.training.data.loading import load_training_data
 from haarvest.training.data.mining import MAX_PASS_COUNT, REJECTED_COPY_COUNT, MiningPolicy, mine_negatives
 from haarvest.training.data.sizes import collect_object_sizes
+from haarvest.training.data.symmetry import derive_flips
+from haarvest.training.estimate import describe_estimate, evaluate_classes
 from haarvest.training.native.booster import MIN_NEGATIVE_COUNT, SoftBooster
-from haarvest.training.native.calibration import describe_quality, fit_calibration, match_scenes
+from haarvest.training.native.calibration import fit_calibration, match_scenes
 from haarvest.training.native.chain import Chain, join_chains
 from haarvest.training.native.plan import Step, create_plan
 from haarvest.training.native.pruning import prune_chain
-from haarvest.training.native.settings import derive_geometry, derive_min_size, derive_settings
+from haarvest.training.native.sample_matrix import REJECTED, SampleMatrix
+from haarvest.training.native.settings import derive_geometry, derive_min_size, derive_settings, is_proposer
 from haarvest.training.native.validation import Validation, select_subset
 from haarvest.training.options import TrainingOptions
 from haarvest.training.trainer import Status
@@ -34,6 +40,8 @@ _MAX_UNMINED_FACTOR = 1.4  # between the model's min_size and the smallest windo
 _FULL_COVERAGE_WEAK_COUNT = 128
 _MINING_TEMPERATURE = 2.0  # after the early steps, in units of the boosted sum; see `MiningPolicy`
 _HIT_RATE = 5e-4  # the largest fraction of the background windows that the finished model accepts
+_PROPOSER_HIT_COUNT = 500  # instead, the background windows per scene that a cascade passes to its verifier
+_PROPOSER_SCALE_FACTOR = 1.3
 _THRESHOLD_PIXEL_COUNT = 4e6
 _DEFAULT_MIN_CONFIDENCE = 0.5
 
@@ -59,25 +67,40 @@ class NativeTrainer:
 
     def __init__(self, dataset: Dataset, options: TrainingOptions, thread_count: int, monitor: Monitor) -> None:
         rng = np.random.default_rng(options.get("seed", 0))
-        self._thread_count, self._monitor = thread_count, monitor
-        self._geometry = geometry = derive_geometry(dataset, options)
-        data = load_training_data(dataset, geometry, rng, thread_count, monitor)
+        self._dataset, self._thread_count, self._monitor = dataset, thread_count, monitor
+        self._labels = dataset.labels if options.get("verifier") is False else dataset.labels[:1]
+        if "color" not in options:
+            options = options | {"color": is_color_useful(dataset, thread_count, len(self._labels) > 1)}
+        self.geometry = geometry = derive_geometry(dataset, options)
+        self.data = data = load_training_data(
+            dataset, geometry, rng, thread_count, monitor, options.get("verifier", True)
+        )
         self.settings = settings = derive_settings(dataset, data, geometry, options)
+        if len(self._labels) > 1:  # A class's mirror image may be another class.
+            classes = [data.objects[data.objects.class_ids == index] for index in range(len(self._labels))]
+            flips = [derive_flips(objects, geometry, options) for objects in classes]
+            settings["flip"] &= all(values["flip"] for values in flips)
+            settings["flip_vertical"] &= all(values["flip_vertical"] for values in flips)
         self._augmentation = Augmentation(*(settings[name] for name in Augmentation._fields))  # type: ignore[literal-required]
         median_scale = float(np.median(geometry.compute_scales(collect_object_sizes(dataset))))
-        self._min_size = derive_min_size(dataset, geometry, settings["size_margin"])
+        self._min_size = derive_min_size(dataset, geometry, settings)
         enlargement = geometry.object_size[1] / self._min_size[1]
+        scale = max(1.0, 1 / (settings["size_margin"] * median_scale), enlargement / _MAX_UNMINED_FACTOR)
         self._policy = MiningPolicy(
             settings["mining_pixel_count"],
             MAX_PASS_COUNT,
-            scale=max(1.0, 1 / (settings["size_margin"] * median_scale), enlargement / _MAX_UNMINED_FACTOR),
+            scale=enlargement / REFERENCE_SCALE_FACTOR if is_proposer(dataset, settings) else scale,
             flips=(settings["flip"], settings["flip_vertical"]),
         )
-        self._validation = Validation(data, geometry, self._policy, rng, thread_count, monitor)
-        self._plans, self._steps = create_plan(self._validation.training_parts, geometry, settings, rng)
+        self.validation = Validation(
+            data, geometry, self._policy, rng, thread_count, monitor, is_proposer(dataset, settings)
+        )
+        self._plans, self._steps = create_plan(
+            self.validation.training_parts, geometry, settings, rng, len(self._labels)
+        )
 
     def create_state(self) -> NativeState:
-        return NativeState([], np.empty((0, *self._geometry.sample_size[::-1]), np.uint8))
+        return NativeState([], np.empty((0, *self.geometry.sample_shape), np.uint8))
 
     def _list_chains(self, state: NativeState, model_index: int) -> list[Chain]:
         return [
@@ -88,7 +111,7 @@ class NativeTrainer:
         self, chain: Chain, step: Step, kept: NDArray[np.uint8], rng: np.random.Generator, monitor: Monitor
     ) -> NDArray[np.uint8]:
         """Early stages learn from typical windows, to reject most of them; later ones favor the hardest."""
-        count, geometry = step.scale_count(self.settings["negative_count"]), self._geometry
+        count, geometry = step.scale_count(self.settings["negative_count"]), self.geometry
         kept = kept[: int(_MAX_KEPT_FRACTION * count)]
         policy = self._policy._replace(
             temperature=math.inf if step.is_early else _MINING_TEMPERATURE * SCORE_SCALE,
@@ -104,7 +127,12 @@ class NativeTrainer:
             )
             if 2 * (len(kept) + len(mined.samples)) >= count:
                 break
-        return np.concatenate([kept, mined.samples])
+        parts = [kept, mined.samples]
+        if (others := self._plans[step.chain_index].other_classes) is not None:
+            samples = sample_positives(others, geometry, self._augmentation, count, rng, self._thread_count)
+            scores = SampleMatrix(samples, self._thread_count).compute_scores(chain.classifiers, chain.stages)
+            parts.append(samples[scores != REJECTED])
+        return np.concatenate(parts)
 
     def _extend_chain(
         self, chain: Chain, step: Step, negatives: NDArray[np.uint8], rng: np.random.Generator, monitor: Monitor
@@ -115,7 +143,7 @@ class NativeTrainer:
             REJECTED_COPY_COUNT * len(plan.rejected), step.scale_count(settings["negative_count"]) // 2
         )
         positives, rejected = (
-            sample_positives(patches, self._geometry, self._augmentation, count, rng, thread_count)
+            sample_positives(patches, self.geometry, self._augmentation, count, rng, thread_count)
             for patches, count in (
                 (plan.objects, step.scale_count(settings["positive_count"])),
                 (plan.rejected, rejected_count),
@@ -144,12 +172,12 @@ class NativeTrainer:
         requested_count, found_count = step.scale_count(self.settings["negative_count"]), len(negatives)
         if found_count >= (min(MIN_NEGATIVE_COUNT, requested_count) if len(chain) else 1):
             chain, negatives = self._extend_chain(chain, step, negatives, rng, monitor)
-            next_index -= len(chain) < step.stop and found_count == requested_count  # The scenes have more.
+            next_index -= len(chain) < step.stop and found_count >= requested_count  # The scenes have more.
         else:
             next_index = sum(other.chain_index <= step.chain_index for other in self._steps)
         return NativeState([*state.chains[: step.chain_index], chain], negatives, next_index)
 
-    def _is_complete(self, state: NativeState) -> bool:
+    def is_complete(self, state: NativeState) -> bool:
         return state.step_index == len(self._steps)
 
     def _list_leaves(self, state: NativeState, model_index: int) -> list[int]:
@@ -161,58 +189,87 @@ class NativeTrainer:
 
     def _select_model(self, state: NativeState) -> int:
         """The first model stands in until the last one is complete."""
-        return self._plans[-1].model_index if self._is_complete(state) else 0
+        return self._plans[-1].model_index if self.is_complete(state) else 0
 
     def get_status(self, state: NativeState) -> Status:
         lengths = [len(chain) for chain in self._list_chains(state, self._select_model(state))]
         weak_count, reason = sum(lengths) - sum(lengths[:1]) * (len(lengths) - 1), None
-        if self._is_complete(state):
+        if self.is_complete(state):
             reason = f"training is complete; the model has weak_count={self.settings['weak_count']} weak classifiers"
             if len(lengths) > 1:
                 reason += " along each branch"
             if len(state.chains[-1]) < self.settings["weak_count"]:
                 reason = "training is complete; the model rejects nearly all backgrounds, so more may improve it"
             if weak_count == 0:
-                reason = f"no background has room for a window of {self._geometry.window_size} pixels between objects"
+                reason = f"no background has room for a window of {self.geometry.window_size} pixels between objects"
         costs = np.cumsum([0, *(step.estimate_cost() for step in self._steps)])
         fraction, next_fraction = (
             costs.take([state.step_index, state.step_index + 1], mode="clip") / costs[-1]
         ).tolist()
-        recall, false_positive_rate = self._validation.measure_rates(
+        recall, false_positive_rate = self.validation.measure_rates(
             [state.chains[i] for i in self._list_leaves(state, 0)]
         )
-        return Status(weak_count, fraction, recall, false_positive_rate, reason, next_fraction)
+        return Status(
+            weak_count,
+            fraction,
+            recall,
+            false_positive_rate,
+            reason,
+            next_fraction,
+            len(self._list_leaves(state, self._select_model(state))) >= len(self._labels),
+        )
 
-    def _finish_model(self, state: NativeState, model_index: int) -> Cascade | None:
+    def _finish_model(self, state: NativeState, model_index: int, proposes: bool) -> Cascade | None:
         if not (leaves := self._list_leaves(state, model_index)):
             return None
         scenes = select_subset(self._plans[leaves[0]].scenes, _THRESHOLD_PIXEL_COUNT)
-        scale, hit_rate, loss = self._policy.scale, _HIT_RATE / len(leaves), self.settings["pruning_loss"]
+        scale, loss = self._policy.scale, self.settings["pruning_loss"]
+
+        def count_hits(window_count: int) -> float:
+            return (_PROPOSER_HIT_COUNT * len(scenes) if proposes else _HIT_RATE * window_count) / len(leaves)
+
         chains = [
-            prune_chain(state.chains[index], scenes, self._geometry, scale, hit_rate, loss, self._thread_count)
+            prune_chain(state.chains[index], scenes, self.geometry, scale, count_hits, loss, self._thread_count)
             for index in leaves
         ]
         trunk = self._list_chains(state, model_index)[0]
         if len(chains[0]) == len(trunk):
-            return join_chains(chains, self._geometry)
+            return join_chains(chains, self.geometry)
         thresholds = np.min([chain.thresholds[: len(trunk.thresholds)] for chain in chains], axis=0).tolist()
         trunk = msgspec.structs.replace(trunk, thresholds=thresholds)
-        return join_chains([trunk, *chains], self._geometry, [self._plans[index].box_size for index in leaves])
+        return join_chains([trunk, *chains], self.geometry, [self._plans[index].box_size for index in leaves])
+
+    def build_models(self, state: NativeState, proposes: bool = False) -> tuple[Cascade, Cascade]:
+        """Return the model, and a copy trained without the held-out data. One that `proposes` has low thresholds."""
+        model_index = self._select_model(state)
+        cascade = self._finish_model(state, model_index, proposes)
+        assert cascade is not None
+        validated = (self._finish_model(state, 0, proposes) if model_index else None) or cascade
+        calibration = fit_calibration(
+            match_scenes(validated, self.validation.scenes, self._policy.scale, self._thread_count)
+        )
+        scale_factor = _PROPOSER_SCALE_FACTOR if proposes else REFERENCE_SCALE_FACTOR
+        defaults = Defaults(min_size=self._min_size, scale_factor=scale_factor, min_confidence=_DEFAULT_MIN_CONFIDENCE)
+        first, second = (
+            model.replace(
+                classifiers=msgspec.structs.replace(model.tables, calibration=calibration),
+                defaults=defaults,
+                labels=self._labels,
+            )
+            for model in (cascade, validated)
+        )
+        return first, second
+
+    @functools.cached_property
+    def held_out_images(self) -> list[LabelledImage]:
+        """The scenes and the objects that the first model is not trained on."""
+        data = self.validation.held_out
+        return [] if data is None else collect_images(self._dataset, data, self._thread_count, Monitor())
 
     def build_cascade(self, state: NativeState) -> Cascade:
-        model_index = self._select_model(state)
-        cascade = self._finish_model(state, model_index)
-        assert cascade is not None
-        validated = (self._finish_model(state, 0) if model_index else None) or cascade
-        groups = match_scenes(validated, self._validation.scenes, self._policy.scale, self._thread_count)
-        calibration = fit_calibration(groups)
-        if self._validation.is_held_out and groups.object_count:
-            self._monitor.update(message=describe_quality(groups, calibration, _DEFAULT_MIN_CONFIDENCE))
-        return cascade.replace(
-            classifiers=msgspec.structs.replace(cascade.classifiers, calibration=calibration),
-            defaults=Defaults(
-                min_size=self._min_size,
-                scale_factor=REFERENCE_SCALE_FACTOR,
-                min_confidence=_DEFAULT_MIN_CONFIDENCE,
-            ),
-        )
+        cascade, validated = self.build_models(state)
+        if self.held_out_images:
+            self._monitor.update(
+                message=describe_estimate(evaluate_classes(validated, self.held_out_images, self._thread_count))
+            )
+        return cascade

@@ -17,6 +17,7 @@ from haarvest.training.native.sample_matrix import REJECTED, SampleMatrix
 
 _MIN_SPARE_COUNT = 300  # With fewer objects, the final model needs all of them.
 _SMALL_FRACTION, _LARGE_FRACTION = 0.25, 0.08  # held out below and above that count
+_PROPOSER_FRACTION, _MIN_PROPOSER_FRACTION, _MAX_PROPOSER_HELD_COUNT = 0.15, 0.02, 600  # A verifier sees them later.
 _MAX_PIXEL_COUNT = 30e6
 _MIN_REAL_COUNT = 10
 _MIN_OBJECT_COUNT, _MAX_COPY_COUNT = 40, 4  # Scenes with fewer objects are repeated with distortions.
@@ -33,6 +34,7 @@ class Validation:
 
     Attributes:
         training_parts: The data of each model to train. The first part excludes the held-out data.
+        held_out: That data, or `None` if the data cannot be split.
         scenes: The scenes to calibrate on. They are held out, unless the data cannot be split.
     """
 
@@ -44,15 +46,24 @@ class Validation:
         rng: np.random.Generator,
         thread_count: int,
         monitor: Monitor,
+        is_proposer: bool,
     ) -> None:
         is_small = len(data.objects) < _MIN_SPARE_COUNT
-        training, held_out = split_training_data(data, _SMALL_FRACTION if is_small else _LARGE_FRACTION, rng)
+        fraction = _SMALL_FRACTION if is_small else _LARGE_FRACTION
+        if is_proposer:
+            fraction = min(
+                _PROPOSER_FRACTION, max(_MAX_PROPOSER_HELD_COUNT / len(data.objects), _MIN_PROPOSER_FRACTION)
+            )
+        training, held_out = split_training_data(
+            data, fraction, rng, in_runs=is_proposer or bool(data.objects.class_ids.any())
+        )
         if len(held_out.objects) == 0 or 2 * len(training.objects) < len(data.objects):
             monitor.warn("The objects are in too few images to hold some out, so the confidence will be too high")
             self.training_parts, self._matrix, held_out = [data], None, data
         else:
             self.training_parts = [training, data] if is_small else [training]
             held_out = held_out._replace(scenes=held_out.scenes or data.scenes)
+        self.held_out = None if held_out is data else held_out
         scenes = create_scenes(held_out, geometry, rng)
         real_count = sum(len(scene.xyxy) for scene in held_out.scenes.values())
         if _MIN_REAL_COUNT <= real_count < sum(len(scene.xyxy) for scene in scenes) / 2:
@@ -65,11 +76,6 @@ class Validation:
             self._matrix = SampleMatrix(np.concatenate([positives, negatives.samples]), thread_count)
         copy_count = min(_MIN_OBJECT_COUNT // len(held_out.objects), _MAX_COPY_COUNT)
         self.scenes += [transform_scene(scene, policy.flips, True, rng) for scene in self.scenes * copy_count]
-
-    @property
-    def is_held_out(self) -> bool:
-        """Whether the first model is trained without the objects of `scenes`."""
-        return self._matrix is not None
 
     def measure_rates(self, chains: Sequence[Chain]) -> tuple[float | None, float | None]:
         """Return the fractions of the held-out objects and background windows that one of `chains` accepts."""

@@ -7,7 +7,7 @@ from haarvest.imaging.crops import PIXEL_LANES, Floats
 from haarvest.jit import kernel, subroutine
 from haarvest.jit.simd import get_pointer, load_lanes, maximum, minimum, store_vector, sum_lanes
 
-_GRAY_RATE, _OCCLUSION_RATE, _TRUNCATION_RATE, _BLUR_RATE, _NOISE_RATE = 0.2, 0.25, 0.12, 0.4, 0.3
+_OCCLUSION_RATE, _TRUNCATION_RATE, _BLUR_RATE, _NOISE_RATE = 0.2, 0.12, 0.3, 0.3
 _NOISE = np.random.default_rng(0).standard_normal(1 << 17, np.float32)
 
 
@@ -62,8 +62,11 @@ def _augment(
                     store_vector(crop, (y * size + x) * PIXEL_LANES, load_lanes(crop, offset, PIXEL_LANES))
 
 
-def augment_crops(crops: Floats, is_object: NDArray[np.bool_], is_color: bool, rng: np.random.Generator) -> None:
-    """Randomly occlude, blur, recolor and truncate `crops` in place, as an image border would."""
+def augment_crops(crops: Floats, occluder_index: int, gray_rate: float, rng: np.random.Generator) -> None:
+    """Randomly occlude, blur, recolor and truncate `crops` in place, as an image border would.
+
+    Occlusions are parts of the crop at `occluder_index`. A fraction `gray_rate` of the crops becomes gray.
+    """
     count, size = len(crops), int(crops.shape[1])
 
     def draw_mask(rate: float) -> NDArray[np.bool_]:
@@ -72,7 +75,7 @@ def augment_crops(crops: Floats, is_object: NDArray[np.bool_], is_color: bool, r
     centers, half_sizes = rng.uniform(0, size, (count, 2)), rng.uniform(0.1, 0.28, (count, 2)) * size
     half_sizes *= draw_mask(_OCCLUSION_RATE)[:, None]
     rectangles = np.hstack([centers - half_sizes, centers + half_sizes]).clip(0, size).astype(np.int64)
-    occlusions = np.column_stack([rectangles, rng.choice(np.flatnonzero(~is_object), count)])
+    occlusions = np.column_stack([rectangles, np.full(count, occluder_index)])
 
     margins = np.zeros((count, 4), np.int64)
     depths = draw_mask(_TRUNCATION_RATE) * rng.uniform(0, 0.42 * size, count)
@@ -83,7 +86,7 @@ def augment_crops(crops: Floats, is_object: NDArray[np.bool_], is_color: bool, r
     tones = np.column_stack(
         [
             rng.uniform(-0.7, 0.7, count) / 255,
-            ~draw_mask(_GRAY_RATE if is_color else 1) * rng.lognormal(0, 0.3, count),
+            ~draw_mask(gray_rate) * rng.lognormal(0, 0.3, count),
             draw_mask(_NOISE_RATE) * rng.uniform(0, 6, count),
         ]
     )

@@ -1,165 +1,117 @@
-"""Training batches: jittered crops of objects and of the cascade's false positives, favoring the hard ones."""
+"""Training batches: perturbed boxes of objects and of the cascade's candidates, and the outputs expected for them."""
 
-import dataclasses
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from haarvest.cascade.verifier import (
-    ANGLE_COLUMN,
-    KEYPOINT_COLUMN,
-    LOG_SIZE_COLUMNS,
-    LOGIT_COLUMN,
-    OFFSET_COLUMNS,
+from haarvest.cascade.verifier import ANGLE_COLUMN, KEYPOINT_COLUMN, LOG_SIZE_COLUMNS, OFFSET_COLUMNS, Verifier
+from haarvest.detection.verifier.inputs import compute_units
+from haarvest.geometry.rotated import ANGLE, CENTER, SIZE, compute_axes, convert_to_rotated, convert_to_unrotated
+from haarvest.imaging.crops import Floats
+from haarvest.training.verifier.samples import Boxes, Samples
+
+# Standard deviations of a box's center, in its size, and of the logarithms of its sides and its scale.
+_MAX_OBJECT_JITTER, _CANDIDATE_JITTER = 0.22, 0.07
+_ANGLE_JITTER, _PREDICTED_ANGLE_JITTER = 0.05, 0.2  # radians
+_STRETCH_JITTER = 0.06
+_CLASS_BALANCE = 0.5  # An object is drawn in proportion to its class's count to minus this power.
+_OBJECT_PRIORITIES, _CANDIDATE_PRIORITIES = (0.2, 0.6), (0.02, 0.5)  # The cap limits the harm of wrong labels.
+
+# The matrices that permute and mirror a crop's axes. The first two keep it upright, and the next two level.
+SYMMETRIES = np.array(
+    [[[x, 0], [0, y]] for y in (1, -1) for x in (1, -1)] + [[[0, x], [y, 0]] for y in (1, -1) for x in (1, -1)],
+    np.float32,
 )
-from haarvest.detection.verifier.inputs import convert_to_inputs
-from haarvest.geometry.rotated import compute_axes, convert_to_rotated
-from haarvest.imaging.crops import PIXEL_LANES, Floats, sample_crops
-from haarvest.training.verifier.augmentation import augment_crops
-
-# Standard deviations of (x, y, log scale, angle in radians), with shifts in units of the scale.
-_OBJECT_JITTER = np.array([0.09, 0.09, 0.15, 0.22])
-_BACKGROUND_JITTER = np.array([0.04, 0.04, 0.07, 0.09])
-_STRETCH_JITTER = 0.05
-_OBJECT_SHARE = 0.45
-_DRAWN_BATCH_COUNT = 16  # batches whose samples are drawn together, from the same priorities
-_PRIORITY_RANGES = {True: (0.08, 0.3), False: (0.004, 0.3)}  # The cap limits the harm of wrong labels.
-
-
-@dataclasses.dataclass(frozen=True)
-class Samples:
-    """Regions of images, all objects or all background.
-
-    Attributes:
-        images: The image of each sample, from `prepare_pixels`. Samples may share one.
-        frames: (N, 4).
-        sizes: (N, 2) width and height of each object; `None` for background.
-        keypoints: (N, K, 2), NaN where unmarked; `None` for background.
-    """
-
-    images: list[NDArray[np.uint8]]
-    frames: Floats
-    sizes: Floats | None = None
-    keypoints: Floats | None = None
-
-    @property
-    def keypoint_count(self) -> int:
-        return 0 if self.keypoints is None else self.keypoints.shape[1]
 
 
 class Batch(NamedTuple):
-    """Network inputs, the expected outputs (NaN where there is none), and the samples that they come from."""
+    """Where to crop, and what the network should say. Indexing selects rows.
 
-    inputs: Floats
+    Attributes:
+        sample_indices: Indices into the objects, followed by the candidates.
+        image_indices, centers, spans: The arguments of `Samples.sample_crops`.
+        ious: The IoU of each box with its best object.
+        targets: The columns of the network before the quality logit, for that object; NaN where none is known.
+        class_ids: That object's class.
+        symmetry_indices: The row of `SYMMETRIES` that was applied.
+    """
+
+    sample_indices: NDArray[np.intp]
+    image_indices: NDArray[np.intp]
+    centers: Floats
+    spans: Floats
+    ious: Floats
     targets: Floats
-    object_indices: NDArray[np.intp]
-    background_indices: NDArray[np.intp]
+    class_ids: NDArray[np.intp]
+    symmetry_indices: NDArray[np.intp]
 
-
-def convert_to_frames(xyxy: Floats, degrees: Floats | None = None) -> Floats:
-    """Return rows of (center x, center y, scale, angle in radians)."""
-    boxes = convert_to_rotated(xyxy, degrees)
-    return np.column_stack([boxes[:, :2], np.sqrt(boxes[:, 2:4].prod(axis=1)), boxes[:, 4]])
-
-
-def find_mirror_order(objects: Samples) -> NDArray[np.intp] | None:
-    """Return each keypoint's counterpart in a mirrored object, or `None` if the mean shape is not symmetric."""
-    assert objects.keypoints is not None
-    points = np.ma.masked_invalid((objects.keypoints - objects.frames[:, None, :2]) / objects.frames[:, 2, None, None])
-    shape = points.mean(axis=0).filled(0)
-    if not len(shape):
-        return np.arange(0)
-    distances = np.linalg.norm(shape[:, None] * [-1, 1] - shape, axis=2)
-    order: NDArray[np.intp] = distances.argmin(axis=1)
-    return order if (order[order] == np.arange(len(order))).all() and distances.min(axis=1).max() < 0.1 else None
+    def select_rows(self, rows: slice) -> Batch:
+        return Batch(*(array[rows] for array in self))  # type: ignore[arg-type]
 
 
 class BatchSampler:
-    """Draws samples with probability proportional to the network's last error on them."""
+    """Draws objects and candidates in turn, each with a probability that grows with the network's last loss on it.
 
-    def __init__(
-        self,
-        objects: Samples,
-        backgrounds: Samples,
-        input_size: int,
-        extent: tuple[float, float],
-        batch_size: int,
-        flip: bool,
-        is_color: bool,
-        rng: np.random.Generator,
-    ) -> None:
-        self._objects, self._backgrounds, self._rng, self._flip = objects, backgrounds, rng, flip
-        self._input_size, self._extent = input_size, np.array(extent, np.float32)
-        self._is_color = is_color
-        self._object_count = round(batch_size * _OBJECT_SHARE)
-        self._is_object = np.arange(batch_size) < self._object_count
-        self._mirror_order = find_mirror_order(objects)
-        self._object_errors = np.ones(len(objects.frames))
-        self._background_errors = np.full(len(backgrounds.frames), 0.1)
-        self._pending: list[tuple[NDArray[np.intp], NDArray[np.intp]]] = []
+    Args:
+        samples: The training data.
+        verifier: How a box becomes a crop.
+        symmetry_indices: The rows of `SYMMETRIES` that may be applied.
+    """
 
-    def _draw_indices(self, errors: NDArray[np.float64], is_object: bool) -> NDArray[np.intp]:
-        floor, cap = _PRIORITY_RANGES[is_object]
-        cumulative = np.cumsum(floor + np.minimum(errors, cap))
-        quantiles = self._rng.random((_DRAWN_BATCH_COUNT, np.count_nonzero(self._is_object == is_object)))
-        indices: NDArray[np.intp] = np.searchsorted(cumulative, quantiles * cumulative[-1])
+    def __init__(self, samples: Samples, verifier: Verifier, symmetry_indices: list[int]) -> None:
+        self._samples, self._verifier, self._symmetry_indices = samples, verifier, symmetry_indices
+        self._boxes = convert_to_rotated(np.vstack([samples.objects.xyxy, samples.candidates.xyxy]))
+        self._image_indices = np.concatenate([samples.objects.image_indices, samples.candidates.image_indices])
+        self._object_count, self._mirror_order = len(samples.class_ids), samples.find_mirror_order()
+        self._class_weights = np.bincount(samples.class_ids)[samples.class_ids] ** -_CLASS_BALANCE
+
+    def __len__(self) -> int:
+        return len(self._boxes)
+
+    def _draw_indices(self, losses: Floats, count: int, image_count: int, rng: np.random.Generator) -> NDArray[np.intp]:
+        is_available, split = self._image_indices < image_count, self._object_count
+        weights = (
+            losses[:split].clip(*_OBJECT_PRIORITIES) * self._class_weights,
+            losses[split:].clip(*_CANDIDATE_PRIORITIES),
+        )
+        indices = np.empty(count, np.intp)
+        for kind, start in enumerate((0, split)):
+            cumulative = np.cumsum(weights[kind] * is_available[start:][: len(weights[kind])], dtype=np.float64)
+            indices[kind::2] = start + cumulative.searchsorted(rng.random(count // 2) * cumulative[-1])
         return indices
 
-    def draw_batch(self) -> Batch:
-        """Return a batch whose objects come first."""
-        rng, is_object, object_count = self._rng, self._is_object, self._object_count
-        if not self._pending:
-            draws = self._draw_indices(self._object_errors, True), self._draw_indices(self._background_errors, False)
-            self._pending = list(zip(*draws, strict=True))
-        object_indices, background_indices = self._pending.pop()
-        frames = np.vstack([self._objects.frames[object_indices], self._backgrounds.frames[background_indices]])
-        jitter = rng.standard_normal((len(frames), 4)).clip(-2.5, 2.5)
-        jitter *= np.where(is_object[:, None], _OBJECT_JITTER, _BACKGROUND_JITTER)
-        jitter[:object_count] *= rng.uniform(0.3, 1.3, (object_count, 1))  # The second pass sees little jitter.
-        frames[:, :2] += jitter[:, :2] * frames[:, 2:3]
-        frames[:, 2] *= np.exp(jitter[:, 2])
-        frames[:, 3] += jitter[:, 3]
-        axes = compute_axes(frames[:, 3], frames[:, 2:3])
-        is_mirrored = (rng.random(len(frames)) < 0.5) & (self._flip | ~is_object)
-        axes[:, 0] *= (np.where(is_mirrored, -1, 1) * rng.lognormal(0, _STRETCH_JITTER, len(frames)))[:, None]
+    def draw_batch(self, losses: Floats, count: int, image_count: int, rng: np.random.Generator) -> Batch:
+        """Return an even `count` of boxes from the first `image_count` images, given each sample's last loss."""
+        samples, verifier = self._samples, self._verifier
+        indices = self._draw_indices(losses, count, image_count, rng)
+        boxes, image_indices = self._boxes[indices], self._image_indices[indices]
+        amounts = np.where(indices < self._object_count, rng.random(count) * _MAX_OBJECT_JITTER, _CANDIDATE_JITTER)
+        noise = rng.standard_normal((count, 5)) * amounts[:, None]
+        boxes[:, CENTER] += noise[:, :2] * boxes[:, SIZE]
+        boxes[:, SIZE] *= np.exp(noise[:, 2:4] + noise[:, 4:])
+        boxes[:, ANGLE] = rng.normal(0, _PREDICTED_ANGLE_JITTER if verifier.predicts_angle else _ANGLE_JITTER, count)
+        matches, ious = samples.match_boxes(Boxes(convert_to_unrotated(boxes), image_indices))
 
-        images = [self._objects.images[index] for index in object_indices]
-        images += [self._backgrounds.images[index] for index in background_indices]
-        crops = np.empty((len(frames), self._input_size, self._input_size, PIXEL_LANES), np.float32)
-        centers, spans = frames[:, None, :2].copy(), (axes * self._extent[:, None])[:, None]
-        for image, center, span, crop in zip(images, centers, spans, crops[:, None], strict=True):
-            sample_crops(image, center, span, crop)
-        augment_crops(crops, is_object, self._is_color, rng)
-        inputs = convert_to_inputs(crops)
+        symmetry_indices = rng.choice(self._symmetry_indices, count)
+        symmetries = SYMMETRIES[symmetry_indices]
+        # A random factor on the units changes the apparent aspect ratio of the image.
+        stretches = rng.lognormal(0, _STRETCH_JITTER * (1 - verifier.stretch), (count, 1)) ** [1, -1]
+        units = (compute_units(boxes[:, SIZE], verifier.stretch) * stretches).astype(np.float32)
+        axes = symmetries @ compute_axes(boxes[:, ANGLE], units)
+        inverse_axes, is_mirrored = np.linalg.inv(axes), np.linalg.det(symmetries) < 0
 
-        object_targets = self._compute_targets(
-            object_indices, frames[:object_count], axes[:object_count], is_mirrored[:object_count]
+        centers = boxes[:, CENTER].copy()
+        targets = np.full((count, verifier.quality_column), np.nan, np.float32)
+        targets[:, OFFSET_COLUMNS] = ((self._boxes[matches, CENTER] - centers)[:, None] @ inverse_axes)[:, 0]
+        targets[:, LOG_SIZE_COLUMNS] = (abs(symmetries) @ np.log(samples.sizes[matches] / units)[..., None])[..., 0]
+        if verifier.predicts_angle:
+            targets[:, ANGLE_COLUMN] = np.where(is_mirrored, 1, -1) * boxes[:, ANGLE]
+            keypoints = (samples.keypoints[matches] - centers[:, None]) @ inverse_axes
+            order = self._mirror_order
+            keypoints[is_mirrored] = np.nan if order is None else keypoints[is_mirrored][:, order]
+            targets[:, KEYPOINT_COLUMN:] = keypoints.reshape(count, -1)
+        spans = axes * np.array(verifier.extent, np.float32)[:, None]
+        return Batch(
+            indices, image_indices, centers, spans, ious, targets, samples.class_ids[matches], symmetry_indices
         )
-        targets = np.pad(object_targets, ((0, len(background_indices)), (0, 0)), constant_values=np.nan)
-        targets[:, LOGIT_COLUMN] = is_object
-        return Batch(inputs, targets, object_indices, background_indices)
-
-    def _compute_targets(
-        self, indices: NDArray[np.intp], frames: Floats, axes: Floats, is_mirrored: NDArray[np.bool_]
-    ) -> Floats:
-        objects, inverse_axes = self._objects, np.linalg.inv(axes)
-        assert objects.sizes is not None and objects.keypoints is not None
-        keypoints = (objects.keypoints[indices] - frames[:, None, :2]) @ inverse_axes
-        order = self._mirror_order
-        keypoints[is_mirrored] = np.nan if order is None else keypoints[is_mirrored][:, order]
-        targets = np.empty((len(indices), KEYPOINT_COLUMN + 2 * objects.keypoint_count), np.float32)
-        targets[:, OFFSET_COLUMNS] = ((objects.frames[indices, :2] - frames[:, :2])[:, None] @ inverse_axes)[:, 0]
-        targets[:, LOG_SIZE_COLUMNS] = np.log(objects.sizes[indices] / np.linalg.norm(axes, axis=2))
-        targets[:, ANGLE_COLUMN] = (objects.frames[indices, 3] - frames[:, 3]) * np.where(is_mirrored, -1, 1)
-        targets[:, KEYPOINT_COLUMN:] = keypoints.reshape(len(indices), -1)
-        return targets
-
-    def record_errors(self, batch: Batch, probabilities: Floats) -> None:
-        """Update the priorities from the network's probability that each crop of `batch` is an object."""
-        errors = np.abs(probabilities - self._is_object)
-        for known, indices, new in (
-            (self._object_errors, batch.object_indices, errors[: self._object_count]),
-            (self._background_errors, batch.background_indices, errors[self._object_count :]),
-        ):
-            known[indices] = 0.3 * known[indices] + 0.7 * new

@@ -1,135 +1,132 @@
-"""The verifier's network in PyTorch: its layers, its optimization and its export."""
+"""The verifier's network during training: its parameters, the forward and the backward pass, and its export.
 
-from collections.abc import Callable
-from typing import Any
+Each hidden layer is a convolution, batch normalization and a ReLU. The last layer, the *head*, is linear. All
+parameters lie in one flat array, as do their gradients.
+"""
+
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
-import torch
-from torch import nn
-from torch.optim.adam import adam
 
-from haarvest.cascade.verifier import (
-    CHANNEL_MULTIPLE,
-    INPUT_CHANNEL_COUNT,
-    KEYPOINT_COLUMN,
-    LOGIT_COLUMN,
-    Layer,
-)
+from haarvest.cascade.verifier import CHANNEL_MULTIPLE, INPUT_CHANNEL_COUNT, Layer
+from haarvest.detection.verifier.convolution import add_product, create_dense_view, create_patch_view
 from haarvest.imaging.crops import Floats
-from haarvest.training.verifier.batches import BatchSampler
-
-INPUT_SIZE = 40
-# (kernel size, stride, output channels). The last kernel covers its whole input.
-_HIDDEN_LAYERS = ((4, 2, 16), (3, 2, 32), (3, 1, 48), (3, 1, 64), (3, 1, 64), (3, 1, 128))
-_MATRIX_LEARNING_RATE, _VECTOR_LEARNING_RATE = 0.035, 0.01
-_MOMENTUM, _WEIGHT_DECAY = 0.9, 0.015
-_ADAM_OPTIONS: dict[str, Any] = {
-    "beta1": _MOMENTUM,
-    "beta2": 0.99,
-    "eps": 1e-8,
-    "weight_decay": 0,
-    "fused": True,
-    "amsgrad": False,
-    "maximize": False,
-}
-_WARMUP_SHARE = 0.02
-_BOX_LOSS_WEIGHT, _KEYPOINT_LOSS_WEIGHT = 1.0, 5.0
-_REGRESSION_SCALE = 0.25  # of the last layer's regression outputs, which are small beside the logit
+from haarvest.scan.layout import allocate_aligned
+from haarvest.training.verifier.normalization import EPSILON, backpropagate_normalization, normalize_batch
 
 
-class Network(nn.Module):
-    """Convolutions with batch normalization and ReLU, then a linear layer with the columns of a `Verifier`."""
+class LayerShape(NamedTuple):
+    kernel_size: int
+    stride: int
+    channel_count: int
 
-    def __init__(self, keypoint_count: int, is_color: bool) -> None:
-        super().__init__()
-        depths = [INPUT_CHANNEL_COUNT, *(channel_count for *_, channel_count in _HIDDEN_LAYERS)]
-        self.convolutions = [
-            nn.Conv2d(depth, channel_count, kernel_size, stride, bias=False)
-            for depth, (kernel_size, stride, channel_count) in zip(depths, _HIDDEN_LAYERS, strict=False)
-        ]
-        self.normalizations = [nn.BatchNorm2d(depth) for depth in depths[1:]]
-        blocks = zip(self.convolutions, self.normalizations, strict=True)
-        self.body = nn.Sequential(*(module for block in blocks for module in (*block, nn.ReLU(inplace=True))))
-        self.head = nn.Linear(depths[-1], KEYPOINT_COLUMN + 2 * keypoint_count)
-        if not is_color:  # These weights get no gradient, so they stay zero and color input is treated as gray.
-            nn.init.zeros_(self.convolutions[0].weight[:, 1:])
-        nn.init.zeros_(self.head.weight)
-        nn.init.zeros_(self.head.bias)
-        self.output_scales = torch.full((self.head.out_features,), _REGRESSION_SCALE)
-        self.output_scales[LOGIT_COLUMN] = 1
-        self.to(memory_format=torch.channels_last)
 
-    def forward(self, inputs: Floats) -> torch.Tensor:
-        outputs: torch.Tensor = self.head(self.body(torch.from_numpy(inputs).permute(0, 3, 1, 2)).flatten(1))
-        return outputs * self.output_scales
+class LayerParameters(NamedTuple):
+    """Views of one layer's (filter size, channels) weights, and of its gains and biases. The head has no gains."""
 
-    @torch.no_grad()
-    def export_layers(self) -> tuple[Layer, ...]:
-        """Return the layers with batch normalization folded in, and 8-bit weights."""
+    weights: Floats
+    gains: Floats
+    biases: Floats
+
+
+def allocate_floats(*shape: int) -> Floats:
+    return allocate_aligned(int(np.prod(shape)), np.dtype(np.float32)).reshape(shape)
+
+
+def pad_channel_count(count: int) -> int:
+    return -(-count // CHANNEL_MULTIPLE) * CHANNEL_MULTIPLE
+
+
+class Network:
+    """The shape of a network. The last of `hidden_layers` must cover its whole input."""
+
+    def __init__(self, input_size: int, hidden_layers: Sequence[LayerShape], output_count: int) -> None:
+        self.layers = [*hidden_layers, LayerShape(1, 1, pad_channel_count(output_count))]
+        self.sizes, self.depths = [input_size], [INPUT_CHANNEL_COUNT, *(layer.channel_count for layer in self.layers)]
+        for kernel_size, stride, _ in self.layers:
+            self.sizes.append((self.sizes[-1] - kernel_size) // stride + 1)
+        row_counts = [layer.kernel_size**2 * depth + 2 for layer, depth in zip(self.layers, self.depths, strict=False)]
+        self._starts = np.cumsum([0, *np.multiply(row_counts, self.depths[1:])]).tolist()
+        self.parameter_count: int = self._starts[-1]
+
+    def split_parameters(self, parameters: Floats) -> list[LayerParameters]:
+        ranges = zip(itertools.pairwise(self._starts), self.depths[1:], strict=True)
+        matrices = (parameters[start:stop].reshape(-1, width) for (start, stop), width in ranges)
+        return [LayerParameters(matrix[:-2], matrix[-2], matrix[-1]) for matrix in matrices]
+
+    def create_parameters(self, rng: np.random.Generator) -> Floats:
+        """Return random filters and a head of zeros."""
+        parameters = allocate_floats(self.parameter_count)
+        for weights, gains, _ in self.split_parameters(parameters)[:-1]:
+            weights[:], gains[:] = rng.uniform(-1, 1, weights.shape) / np.sqrt(len(weights)), 1
+        return parameters
+
+    def export_layers(self, parameters: Floats, moments: Sequence[Floats]) -> list[tuple[Floats, Floats]]:
+        """Return each layer's weights and biases, with the hidden layers' (mean, variance) `moments` folded in."""
+        *hidden, head = self.split_parameters(parameters)
         layers = []
-        for convolution, normalization in zip(self.convolutions, self.normalizations, strict=True):
-            assert normalization.running_mean is not None and normalization.running_var is not None
-            gains = normalization.weight / torch.sqrt(normalization.running_var + normalization.eps)
-            biases = normalization.bias - normalization.running_mean * gains
-            layers.append(_quantize(convolution.weight.permute(2, 3, 1, 0) * gains, biases, convolution.stride[0]))
-        padding = (0, -self.head.out_features % CHANNEL_MULTIPLE)
-        weights = nn.functional.pad(self.head.weight.T * self.output_scales, padding)
-        biases = nn.functional.pad(self.head.bias * self.output_scales, padding)
-        return (*layers, _quantize(weights[None, None], biases, 1))
+        for (weights, gains, biases), (mean, variance) in zip(hidden, moments, strict=True):
+            scales = gains / np.sqrt(variance + EPSILON)
+            layers.append((weights * scales, biases - mean * scales))
+        return [*layers, (head.weights, head.biases)]
 
 
-def _quantize(weights: torch.Tensor, biases: torch.Tensor, stride: int) -> Layer:
-    scales = weights.abs().amax(dim=(0, 1, 2)).clamp(min=1e-12) / 127
-    integers = np.ascontiguousarray((weights / scales).round().numpy(), np.int8)
-    return Layer(integers, scales.numpy(), biases.numpy(), stride)
+def quantize_layer(shape: LayerShape, weights: Floats, biases: Floats) -> Layer:
+    """Return the layer with 8-bit weights."""
+    scales = np.abs(weights).max(axis=0).clip(1e-12) / np.float32(127)
+    integers = np.rint(weights / scales).astype(np.int8).reshape(shape.kernel_size, shape.kernel_size, -1, len(biases))
+    return Layer(integers, scales, biases, shape.stride)
 
 
-def _orthogonalize(update: torch.Tensor) -> torch.Tensor:
-    """Move the singular values of a convolution's update near 1, by Muon's Newton-Schulz iteration.
+class Backpropagation:
+    """The memory for passes over batches of `batch_size` crops, on one thread.
 
-    `torch.optim.Muon` takes only matrices, and iterates in bfloat16, which most CPUs emulate slowly.
+    Attributes:
+        moments: The (mean, variance) of each hidden layer's channels in the last batch.
+        gradient: That of the parameters, from the last backward pass.
     """
-    matrix: torch.Tensor = update.flatten(1) / (update.norm() + 1e-12)
-    for _ in range(4):
-        gram = matrix @ matrix.T
-        matrix = torch.addmm(matrix, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), matrix, beta=3.4445)
-    return matrix.view(update.shape)
 
+    def __init__(self, network: Network, batch_size: int) -> None:
+        self._network = network
+        shapes = [(batch_size, size, size, depth) for size, depth in zip(network.sizes, network.depths, strict=True)]
+        self._patches = [
+            create_patch_view(shape, layer.kernel_size, layer.stride)
+            for shape, layer in zip(shapes, network.layers, strict=False)
+        ]
+        matrices = [(batch_size * size * size, depth) for _, size, _, depth in shapes[1:]]
+        self._sums, self._outputs, self._gradients = ([allocate_floats(*shape) for shape in matrices] for _ in range(3))
+        self._inputs = self._outputs[:-1]
+        self.moments = [allocate_floats(2, depth) for depth in network.depths[1:-1]]
+        self.gradient = allocate_floats(network.parameter_count)
 
-def _compute_loss(outputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
-    loss = nn.functional.binary_cross_entropy_with_logits(outputs[:, LOGIT_COLUMN], targets[:, LOGIT_COLUMN])
-    errors = nn.functional.smooth_l1_loss(outputs, targets.nan_to_num(), reduction="none", beta=0.02)
-    errors = (errors * targets.isfinite()).mean(dim=0)
-    loss = loss + _BOX_LOSS_WEIGHT * errors[LOGIT_COLUMN + 1 : KEYPOINT_COLUMN].sum()
-    keypoint_errors = errors[KEYPOINT_COLUMN:]
-    return loss + _KEYPOINT_LOSS_WEIGHT * keypoint_errors.sum() / max(len(keypoint_errors), 1)
+    def run_forward(self, parameters: Floats, inputs: Floats) -> Floats:
+        """Return the head's outputs for C-contiguous (batch_size, S, S, 3) `inputs`, valid until the next call."""
+        self._inputs = [inputs.reshape(-1, inputs.shape[-1]), *self._outputs[:-1]]
+        layers = self._network.split_parameters(parameters)
+        for index, ((weights, gains, biases), sums) in enumerate(zip(layers, self._sums, strict=True)):
+            is_head = index == len(self.moments)
+            sums[:] = biases if is_head else 0
+            add_product(self._inputs[index], *self._patches[index], weights, sums, *create_dense_view(*sums.shape))
+            if not is_head:
+                normalize_batch(sums, gains, biases, self.moments[index], self._outputs[index])
+        return self._sums[-1]
 
-
-def fit_network(network: Network, sampler: BatchSampler, get_progress: Callable[[int], float]) -> None:
-    """Train with Muon on the convolutions and Adam on the rest, until `get_progress(step)` reaches 1."""
-    matrices = [convolution.weight for convolution in network.convolutions]
-    momenta = [torch.zeros_like(matrix) for matrix in matrices]
-    vectors: list[torch.Tensor] = [parameter for parameter in network.parameters() if parameter.ndim < 4]
-    # The functional form of Adam: an `Optimizer` imports PyTorch's compiler, which takes seconds.
-    means, squares = ([torch.zeros_like(vector) for vector in vectors] for _ in range(2))
-    step_counts = [torch.zeros(()) for _ in vectors]
-    network.train()
-    step = 0
-    while (progress := get_progress(step := step + 1)) < 1:
-        rate_factor = min(progress / _WARMUP_SHARE, 1 - progress)
-        batch = sampler.draw_batch()
-        outputs = network(batch.inputs)
-        network.zero_grad()
-        _compute_loss(outputs, torch.from_numpy(batch.targets)).backward()  # type: ignore[no-untyped-call]
-        with torch.no_grad():
-            gradients = [vector.grad for vector in vectors if vector.grad is not None]
-            rate = _VECTOR_LEARNING_RATE * rate_factor
-            adam(vectors, gradients, means, squares, [], step_counts, lr=rate, **_ADAM_OPTIONS)
-            sampler.record_errors(batch, outputs[:, LOGIT_COLUMN].sigmoid().numpy())
-            for matrix, momentum in zip(matrices, momenta, strict=True):
-                assert matrix.grad is not None
-                momentum.lerp_(matrix.grad, 1 - _MOMENTUM)
-                update = _orthogonalize(matrix.grad.lerp(momentum, _MOMENTUM))
-                rate = _MATRIX_LEARNING_RATE * rate_factor
-                matrix.mul_(1 - rate * _WEIGHT_DECAY).sub_(update, alpha=rate)
-    network.eval()
+    def run_backward(self, parameters: Floats, output_gradient: Floats) -> None:
+        """Set `gradient`, given that of the outputs of the last forward pass."""
+        layers, targets = map(self._network.split_parameters, (parameters, self.gradient))
+        self.gradient.fill(0)
+        self._gradients[-1][:] = output_gradient
+        targets[-1].biases[:] = output_gradient.sum(axis=0)
+        for index in reversed(range(len(layers))):
+            (weights, gains, _), target, gradient = layers[index], targets[index], self._gradients[index]
+            if index < len(self.moments):
+                forward = self._sums[index], gains, self.moments[index], self._outputs[index]
+                backpropagate_normalization(*forward, gradient, target.gains, target.biases)
+            patches, weight_view = self._patches[index], create_dense_view(*weights.shape)
+            add_product(self._inputs[index], *patches.transpose(), gradient, target.weights, *weight_view)
+            if index > 0:
+                self._gradients[index - 1].fill(0)
+                view = create_dense_view(*gradient.shape)
+                add_product(gradient, *view, np.ascontiguousarray(weights.T), self._gradients[index - 1], *patches)

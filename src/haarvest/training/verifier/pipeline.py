@@ -1,0 +1,182 @@
+"""The default trainer: a cascade, and then a verifier unless the cascade alone is as good on the held-out data."""
+
+import numpy as np
+from msgspec.structs import astuple, replace
+
+from haarvest.cascade.model import Cascade
+from haarvest.datasets.model import Dataset, raise_fatal_problems
+from haarvest.errors import ParameterError
+from haarvest.parallel import resolve_thread_count
+from haarvest.progress import Monitor
+from haarvest.training.data.cutouts import collect_images
+from haarvest.training.data.inputs import find_dataset_problems
+from haarvest.training.data.loading import Geometry, load_training_data
+from haarvest.training.data.split import split_training_data
+from haarvest.training.estimate import compute_mean_precision, evaluate_classes
+from haarvest.training.native.trainer import NativeState, NativeTrainer
+from haarvest.training.options import TrainingOptions
+from haarvest.training.trainer import Status
+from haarvest.training.verifier.trainer import STEP_FRACTION, VerifierState, VerifierTrainer, derive_update_count
+
+_CASCADE_PROGRESS_FRACTION, _CASCADE_TIME_FRACTION = 0.12, 0.4  # of the run, and at most of a time limit
+_MIN_DECISIVE_COUNT = 40  # Fewer held-out objects cannot show that the cascade alone is as good.
+_SUFFICIENT_PRECISION = 0.99  # No verifier could be measurably better.
+_MIN_USEFUL_FRACTION = 0.1  # of the schedule; until then, a cascade of one class is better alone
+_HELD_OUT_FRACTION = 0.1
+
+
+class PipelineState(NativeState, frozen=True, eq=False):
+    """The cascade's state, and what follows it.
+
+    Attributes:
+        cascade_precision: The held-out average precision of the cascade alone, if it could replace the verifier.
+    """
+
+    cascade_precision: float | None = None
+    verifier: VerifierState | None = None
+
+    @property
+    def is_cascade_enough(self) -> bool:
+        rival = _SUFFICIENT_PRECISION if self.verifier is None else self.verifier.mean_precision
+        return self.cascade_precision is not None and rival is not None and self.cascade_precision >= rival
+
+
+def _list_symmetries(settings: TrainingOptions) -> list[int]:
+    """Return the rows of `SYMMETRIES` to train with."""
+    flip, vertical = settings["flip"], settings["flip_vertical"]
+    if settings["rot90"]:
+        return list(range(8)) if flip else [0, 3, 5, 6]
+    return [index for index, is_safe in enumerate((True, flip, vertical, flip and vertical)) if is_safe]
+
+
+class PipelineTrainer:
+    """The trainer of `profile="native"` unless `verifier=False`; see `Trainer`."""
+
+    state_type = PipelineState
+
+    def __init__(self, dataset: Dataset, options: TrainingOptions, thread_count: int, monitor: Monitor) -> None:
+        self._dataset, self._thread_count, self._monitor = dataset, thread_count, monitor
+        self._labels = dataset.labels
+        if len(self._labels) > 1:  # Mirroring cannot confuse several classes; see `loss`.
+            options = {"flip": True, **options}
+        self._native = native = NativeTrainer(dataset, options, thread_count, monitor)
+        update_count = derive_update_count(dataset.object_count, len(self._labels))
+        self.settings: TrainingOptions = {"verifier_step_count": update_count, **native.settings}
+        self._prepared: tuple[Cascade, VerifierTrainer] | None = None
+
+    def create_state(self) -> PipelineState:
+        return PipelineState(*astuple(self._native.create_state()))
+
+    def _prepare_verifier(self, state: PipelineState, monitor: Monitor) -> tuple[Cascade, VerifierTrainer]:
+        """Return the cascade that will propose, and the verifier's trainer. Both follow from the cascade's state."""
+        if self._prepared is None:
+            native, thread_count = self._native, self._thread_count
+            monitor.report("collecting candidates")
+            cascade, validated = native.build_models(state, proposes=True)
+            training = collect_images(self._dataset, native.validation.training_parts[0], thread_count, monitor)
+            options = _list_symmetries(self.settings), self.settings["verifier_step_count"], thread_count, monitor
+            self._prepared = (
+                cascade,
+                VerifierTrainer(validated, self._labels, training, native.held_out_images, *options),
+            )
+        return self._prepared
+
+    def _measure_cascade(self, state: PipelineState) -> float | None:
+        images = self._native.held_out_images
+        needs_verifier = (
+            self.settings.get("verifier")
+            or len(self._labels) > 1
+            or any(image.keypoints is not None and np.isfinite(image.keypoints).any() for image in self._dataset)
+        )
+        if needs_verifier or sum(len(image.xyxy) for image in images) < _MIN_DECISIVE_COUNT:
+            return None
+        return compute_mean_precision(evaluate_classes(self._native.build_models(state)[1], images, self._thread_count))
+
+    def run_step(self, state: PipelineState, rng: np.random.Generator, monitor: Monitor) -> PipelineState:
+        if state.verifier is not None:
+            return replace(
+                state, verifier=self._prepare_verifier(state, monitor)[1].run_step(state.verifier, rng, monitor)
+            )
+        remaining_seconds = monitor.remaining_time_limit
+        is_late = remaining_seconds is not None and monitor.elapsed_seconds >= _CASCADE_TIME_FRACTION * (
+            monitor.elapsed_seconds + remaining_seconds
+        )
+        if not (self._native.is_complete(state) or (is_late and any(map(len, state.chains)))):
+            return PipelineState(*astuple(self._native.run_step(state, rng, monitor)))
+        state = replace(state, negatives=state.negatives[:0], cascade_precision=self._measure_cascade(state))
+        if state.is_cascade_enough:
+            return state
+        return replace(state, verifier=self._prepare_verifier(state, monitor)[1].create_state(rng))
+
+    def get_status(self, state: PipelineState) -> Status:
+        status, verifier = self._native.get_status(state), state.verifier
+        fraction, next_fraction = (
+            _CASCADE_PROGRESS_FRACTION * (value or 0) for value in (status.fraction, status.next_fraction)
+        )
+        reason = None if status.weak_count else status.stop_reason
+        if verifier is not None:
+            fraction = _CASCADE_PROGRESS_FRACTION + (1 - _CASCADE_PROGRESS_FRACTION) * verifier.fraction
+            next_fraction = min(fraction + (1 - _CASCADE_PROGRESS_FRACTION) * STEP_FRACTION, 1)
+            if verifier.fraction == 1 and verifier.is_validated:
+                reason = f"training is complete; the verifier has had {verifier.update_count:,} updates"
+            status = status._replace(false_positive_rate=None)  # The verifier rejects what the cascade passes.
+        if state.is_cascade_enough:
+            reason = f"{status.stop_reason or 'training is complete'}, and needs no verifier on the held-out data"
+        names_classes = len(self._labels) == 1 or (verifier is not None and verifier.update_count > 0)
+        return status._replace(
+            fraction=fraction, next_fraction=next_fraction, stop_reason=reason, names_classes=names_classes
+        )
+
+    def build_cascade(self, state: PipelineState) -> Cascade:
+        verifier = state.verifier
+        if (
+            verifier is None
+            or state.is_cascade_enough
+            or (len(self._labels) == 1 and verifier.fraction < _MIN_USEFUL_FRACTION)
+        ):
+            return self._native.build_cascade(state)
+        cascade, trainer = self._prepare_verifier(state, Monitor())
+        self._monitor.update(message=verifier.estimate)
+        return trainer.attach_verifier(cascade, verifier)
+
+
+def train_verifier(
+    cascade: Cascade,
+    dataset: Dataset,
+    *,
+    flip: bool = False,
+    step_count: int | None = None,
+    seed: int = 0,
+    thread_count: int | None = None,
+    monitor: Monitor | None = None,
+) -> Cascade:
+    """Return `cascade` with a new verifier for the classes of `dataset`, which also predicts any keypoints.
+
+    Args:
+        cascade: A native model.
+        dataset: The objects and backgrounds.
+        flip: Also train on mirrored objects.
+        step_count: The number of batches; by default it grows with the number of objects.
+        seed: The same seed gives the same network.
+        thread_count: By default, one per CPU.
+        monitor: Receives the progress, and may interrupt.
+    """
+    if not cascade.is_native:
+        raise ParameterError(f"cascade={cascade!r} is not a native model, so it cannot have a verifier")
+    raise_fatal_problems(find_dataset_problems(dataset))
+    monitor, rng, thread_count = monitor or Monitor(), np.random.default_rng(seed), resolve_thread_count(thread_count)
+    data = load_training_data(
+        dataset, Geometry(cascade.window_size, cascade.box_size), rng, thread_count, monitor, True
+    )
+    training, held_out = (
+        collect_images(dataset, part, thread_count, monitor)
+        for part in split_training_data(data, _HELD_OUT_FRACTION, rng, in_runs=True)
+    )
+    labels, step_count = dataset.labels, step_count or derive_update_count(dataset.object_count, len(dataset.labels))
+    trainer = VerifierTrainer(
+        cascade, labels, training, held_out, [0, 1][: 1 + flip], step_count, thread_count, monitor
+    )
+    state = trainer.create_state(rng)
+    while state.fraction < 1 or not state.is_validated:
+        state = trainer.run_step(state, rng, monitor)
+    return trainer.attach_verifier(cascade, state)
