@@ -16,11 +16,13 @@ QUICK_OPTIONS = {
     "subsample_size": 256,
     "mining_pixel_count": 400_000,
     "weak_count": 96,
+    "verifier": False,
 }
 
 
 def format_flags(options):
-    return [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
+    flags = {name.replace("_", "-"): value for name, value in options.items()}
+    return [f"--no-{name}" if value is False else f"--{name}={value}" for name, value in flags.items()]
 
 
 QUICK_FLAGS = format_flags(QUICK_OPTIONS)

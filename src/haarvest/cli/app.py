@@ -45,7 +45,6 @@ _EXTRA_OF_MODULE = {
     "pandas": "ensemble",
     "scipy": "ensemble",
     "sklearn": "ensemble",
-    "torch": "verifier",
     "uvicorn": "studio",
 }
 

@@ -1,4 +1,4 @@
-"""Training of the verifier with PyTorch, and its calibration, which needs no PyTorch."""
+"""Training and calibration of the verifier."""
 
 lazy from haarvest.training.verifier.calibration import calibrate_verifier
 lazy from haarvest.training.verifier.pipeline import train_verifier
