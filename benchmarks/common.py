@@ -1,6 +1,8 @@
 """Inputs and timing shared by the detection benchmarks."""
 
 import os
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -61,3 +63,15 @@ def time_functions(functions: Sequence[Callable], inputs: Iterable, repeat_count
 
     times = [[[time_call(f, item) for f in functions] for _ in range(repeat_count)] for item in inputs]
     return np.min(times, axis=1).mean(axis=0)
+
+
+def run_trainer(arguments: list, model_path: Path) -> str:
+    """Run `haarvest train`, and describe its cost."""
+    command = [Path(sys.executable).with_name("haarvest"), "train", *map(str, arguments), "--output", model_path]
+    start = time.perf_counter()
+    process = subprocess.Popen(command, stderr=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit(f"{command} failed")
+    cpu_seconds = usage.ru_utime + usage.ru_stime
+    return f"{time.perf_counter() - start:.1f} s, {cpu_seconds:.1f} CPU s, {usage.ru_maxrss / 2**20:.2f} GB"

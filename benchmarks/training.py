@@ -9,9 +9,6 @@ directory because they take minutes. faces: a tenth of the training faces and ba
 import argparse
 import dataclasses
 import json
-import os
-import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -21,7 +18,7 @@ import numpy as np
 from PIL import Image
 
 import haarvest
-from benchmarks.common import describe_machine, get_data_directory
+from benchmarks.common import describe_machine, get_data_directory, run_trainer
 from haarvest.datasets import Dataset, LabelledImage, read_negatives, write_dataset
 from haarvest.detections import Detections
 from haarvest.evaluation import score_detections
@@ -29,18 +26,6 @@ from haarvest.training.data.sizes import collect_object_sizes
 
 FACE_FILES = ("crops/wider.json", "crops/mtfl.json", "photos/truth.json")
 FALSE_POSITIVE_COUNTS = (0, 5, 20)
-
-
-def run_trainer(arguments: list, model_path: Path) -> str:
-    """Run `haarvest train`, and describe its cost."""
-    command = [Path(sys.executable).with_name("haarvest"), "train", *map(str, arguments), "--output", model_path]
-    start = time.perf_counter()
-    process = subprocess.Popen(command, stderr=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"{command} failed")
-    cpu_seconds = usage.ru_utime + usage.ru_stime
-    return f"{time.perf_counter() - start:.1f} s, {cpu_seconds:.1f} CPU s, {usage.ru_maxrss / 2**20:.2f} GB"
 
 
 def describe_recall(detector: haarvest.Detector, test: Path, counts: tuple[int, ...]) -> str:

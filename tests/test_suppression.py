@@ -1,11 +1,15 @@
 import numpy as np
 import pytest
 
+from haarvest.cascade.verifier import DUPLICATE_OVERLAP
 from haarvest.detections import Detections
 from haarvest.geometry.boxes import compute_area, compute_intersection, compute_iou, convert_to_xyxy
-from haarvest.geometry.suppression import DUPLICATE_LIMITS
 
-MAX_IOU, MAX_COVERAGE = DUPLICATE_LIMITS
+MAX_IOU, MAX_COVERAGE = DUPLICATE_OVERLAP
+
+
+def suppress_duplicates(detections):
+    return detections.suppress_duplicates(DUPLICATE_OVERLAP)
 
 
 def create_detections(xyxy, confidence, angle=None):
@@ -27,10 +31,10 @@ def test_suppression_matches_reference(seed):
         if not overlaps[index, kept].any():
             kept.append(index)
     assert 1 < len(kept) < 60
-    assert Detections.suppress_duplicates(detections) == detections[kept]
+    assert suppress_duplicates(detections) == detections[kept]
 
 
 def test_overlap_follows_the_angle():
     xyxy = [[0, 0, 100, 20], [30, 0, 130, 20]]
-    assert len(Detections.suppress_duplicates(create_detections(xyxy, [0.9, 0.8], [0, 0]))) == 1
-    assert len(Detections.suppress_duplicates(create_detections(xyxy, [0.9, 0.8], [90, 90]))) == 2
+    assert len(suppress_duplicates(create_detections(xyxy, [0.9, 0.8], [0, 0]))) == 1
+    assert len(suppress_duplicates(create_detections(xyxy, [0.9, 0.8], [90, 90]))) == 2

@@ -27,7 +27,7 @@ def test_matches_quadratic_reference(seed):
     origins = rng.uniform(-60, 500, (40, 2)).repeat(15, 0) + rng.normal(0, 4, (600, 2))
     sizes = np.geomspace(8, 200, 40).repeat(15)[:, None] * rng.uniform(0.7, 1.3, (600, 2))
     xyxy, margins = np.hstack([origins, origins + sizes]), rng.integers(0, 900, 600)
-    assert np.column_stack(merge_hits(xyxy, margins)) == pytest.approx(merge_naively(xyxy, margins), abs=1e-2)
+    assert np.column_stack(merge_hits(xyxy, margins)[:3]) == pytest.approx(merge_naively(xyxy, margins), abs=1e-2)
 
 
 def test_no_hits_give_no_groups():

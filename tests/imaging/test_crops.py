@@ -45,9 +45,11 @@ def test_standardization_matches_reference():
     crops = np.random.default_rng(0).uniform(0, 255, (3, SIZE, SIZE, 4)).astype(np.float32)
     crops[1, 2:6, 2:6] = 100
     inputs = np.empty((3, SIZE, SIZE, 3), np.float32)
-    standardize_crops(crops, inputs)
+    standardize_crops(crops, 2.0, inputs)
     luma = crops[..., :3] @ [0.299, 0.587, 0.114]
     mean, deviation = (statistic(luma[:, 2:6, 2:6], axis=(1, 2), keepdims=True) for statistic in (np.mean, np.std))
-    np.testing.assert_allclose(inputs[..., 0], ((luma - mean) / (deviation + 2)).clip(-4, 4), atol=0.02)
+    np.testing.assert_allclose(
+        inputs[..., 0], ((luma - mean) / (deviation + 2)).clip(-4, 4) + 2 * (mean / 255 - 0.5), atol=0.02
+    )
     np.testing.assert_allclose(inputs[..., 1], 3 * (crops[..., 0] - crops[..., 1]) / (mean + 16), atol=1e-4)
     np.testing.assert_allclose(inputs[..., 2], 3 * (crops[..., 2] - crops[..., 1]) / (mean + 16), atol=1e-4)

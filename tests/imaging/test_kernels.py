@@ -7,7 +7,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from haarvest.errors import ImageError, ParameterError
-from haarvest.imaging.grayscale import convert_to_gray
+from haarvest.imaging.grayscale import convert_from_planes, convert_to_gray, convert_to_planes, is_gray
 from haarvest.imaging.integral import compute_integral_image
 from haarvest.imaging.resize import resize_image, resize_region
 from haarvest.jit import make_read_only
@@ -75,3 +75,20 @@ def test_bad_arguments_are_rejected():
         resize_image(draw_image(3, 3), (0, 2))
     with pytest.raises(ParameterError, match="kind"):
         compute_integral_image(draw_image(3, 3), "cubed")
+
+
+@pytest.mark.parametrize("depth", [3, 4])
+def test_planes_hold_the_gray_image_and_its_chroma(depth):
+    pixels = np.random.default_rng(0).integers(0, 256, (9, 37, depth), np.uint8)
+    planes, gray = convert_to_planes(pixels[:, ::-1], True), convert_to_gray(pixels[:, ::-1]).astype(int)
+    red, _, blue = np.moveaxis(pixels[:, ::-1, :3], 2, 0)
+    np.testing.assert_array_equal(planes, [gray, (red - gray) // 2 + 128, (blue - gray) // 2 + 128])
+    np.testing.assert_allclose(convert_from_planes(planes), pixels[:, ::-1, :3], atol=2)
+    assert (convert_to_planes(pixels[..., 0], True)[1:] == 128).all()
+
+
+def test_one_colored_pixel_makes_an_image_not_gray():
+    pixels = np.full((200, 200, 3), 90, np.uint8)
+    assert is_gray(pixels) and is_gray(pixels[..., 0])
+    pixels[101, 7, 2] = 120
+    assert not is_gray(pixels)

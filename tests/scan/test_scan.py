@@ -6,10 +6,12 @@ import pytest
 from haarvest import Cascade
 from haarvest.cascade.stages import Stages
 from haarvest.cascade.trees import HaarTrees
+from haarvest.imaging.grayscale import convert_to_planes
 from haarvest.scan import plan, reference
 from haarvest.scan.evaluators.tree_stages import order_nodes
 from haarvest.scan.scanner import ScanJob, get_scanner, run_scan
 from tests.scan.random_cascades import draw_cascade, draw_image
+from tests.scan.random_tables import create_random_cascade
 
 CHAIN = (-1, 0, 1, 2, 3, 4)
 TREE = (-1, 0, 1, 2, 1, 4, 0, 6)
@@ -113,3 +115,17 @@ def test_reporting_every_stage_ends_in_the_same_hits():
     counts = np.bincount(hits[:, 2].astype(int))
     assert (np.diff(counts) <= 0).all() and counts[0] > counts[-1] > 0
     np.testing.assert_array_equal(hits[hits[:, 2] == 5][:, :4], scan_level(cascade, image, 2))
+
+
+@pytest.mark.parametrize("is_color", [False, True])
+def test_tables_match_the_reference(is_color):
+    rng = np.random.default_rng(6)
+    cascade = create_random_cascade((20, 24), rng, 6, is_color)
+    planes = convert_to_planes(np.dstack([draw_image(rng, 600, 40) for _ in range(3)]), is_color)
+    scanner = get_scanner(cascade, 2)
+    (width, height), (x, y) = scanner.layout.extent, scanner.layout.border
+    padded = np.pad(planes, [(0, 0)] * is_color + [(y, y), (x, x)], "edge")
+    levels = np.array([[0, 600, 40, (600 + 2 * x - width) // 2 + 1, 0, (40 + 2 * y - height) // 2 + 1]])
+    expected = reference.scan_level(cascade, padded, 2)
+    assert len(expected) > 0
+    np.testing.assert_array_equal(run_scan([ScanJob(scanner, planes, levels)]).records[:, 1:], expected)

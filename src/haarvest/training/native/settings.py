@@ -45,7 +45,7 @@ def derive_geometry(dataset: Dataset, options: TrainingOptions) -> Geometry:
     """Return the window and the object in it: the median shape, at the size of the smaller objects, with context."""
     sizes = collect_object_sizes(dataset).astype(np.float64)
     proposes = is_proposer(dataset, options)
-    is_mixed, ratios = not proposes and count_shapes(sizes) > 1, sizes[:, 0] / sizes[:, 1]
+    is_mixed, ratios = count_shapes(sizes) > 1, sizes[:, 0] / sizes[:, 1]
     aspect_ratio = np.exp(np.log(np.quantile(ratios, [0.1, 0.9])).mean()) if is_mixed else np.median(ratios)
     object_size = np.clip(aspect_ratio, 1 / _MAX_ASPECT_RATIO, _MAX_ASPECT_RATIO) ** np.array([0.5, -0.5])
     small_side = min(np.quantile(np.sqrt(sizes.prod(axis=1)), 0.05), _MAX_OBJECT_SIDE)
@@ -110,11 +110,11 @@ def derive_settings(
         compute_size_margin(find_smallest_scale(scales) * min(geometry.object_size)),
     )
     values["branch_count"] = count_shapes(data.objects.sizes)
-    if proposes:  # The verifier corrects the shape, so one branch is enough.
+    if proposes:
         scale = _derive_proposer_size(collect_object_sizes(dataset).astype(np.float64)) / math.sqrt(
             math.prod(geometry.object_size)
         )
-        values |= {"branch_count": 1, "size_margin": round(scale / find_smallest_scale(scales), 4)}
+        values["size_margin"] = round(scale / find_smallest_scale(scales), 4)
     if options.get("verifier", True):
         values["rot90"] = options.get(
             "rot90", options.get("flip_vertical", True) and is_rot90_safe(data.objects, geometry)

@@ -40,7 +40,6 @@ _MAX_UNMINED_FACTOR = 1.4  # between the model's min_size and the smallest windo
 _FULL_COVERAGE_WEAK_COUNT = 128
 _MINING_TEMPERATURE = 2.0  # after the early steps, in units of the boosted sum; see `MiningPolicy`
 _HIT_RATE = 5e-4  # the largest fraction of the background windows that the finished model accepts
-_PROPOSER_HIT_COUNT = 500  # instead, the background windows per scene that a cascade passes to its verifier
 _PROPOSER_SCALE_FACTOR = 1.3
 _THRESHOLD_PIXEL_COUNT = 4e6
 _DEFAULT_MIN_CONFIDENCE = 0.5
@@ -219,14 +218,14 @@ class NativeTrainer:
             len(self._list_leaves(state, self._select_model(state))) >= len(self._labels),
         )
 
-    def _finish_model(self, state: NativeState, model_index: int, proposes: bool) -> Cascade | None:
+    def _finish_model(self, state: NativeState, model_index: int, hit_count: int | None) -> Cascade | None:
         if not (leaves := self._list_leaves(state, model_index)):
             return None
         scenes = select_subset(self._plans[leaves[0]].scenes, _THRESHOLD_PIXEL_COUNT)
         scale, loss = self._policy.scale, self.settings["pruning_loss"]
 
         def count_hits(window_count: int) -> float:
-            return (_PROPOSER_HIT_COUNT * len(scenes) if proposes else _HIT_RATE * window_count) / len(leaves)
+            return (hit_count * len(scenes) if hit_count else _HIT_RATE * window_count) / len(leaves)
 
         chains = [
             prune_chain(state.chains[index], scenes, self.geometry, scale, count_hits, loss, self._thread_count)
@@ -239,16 +238,19 @@ class NativeTrainer:
         trunk = msgspec.structs.replace(trunk, thresholds=thresholds)
         return join_chains([trunk, *chains], self.geometry, [self._plans[index].box_size for index in leaves])
 
-    def build_models(self, state: NativeState, proposes: bool = False) -> tuple[Cascade, Cascade]:
-        """Return the model, and a copy trained without the held-out data. One that `proposes` has low thresholds."""
+    def build_models(self, state: NativeState, hit_count: int | None = None) -> tuple[Cascade, Cascade]:
+        """Return the model, and a copy trained without the held-out data.
+
+        With `hit_count`, they are for a verifier, and accept that many background windows per training scene.
+        """
         model_index = self._select_model(state)
-        cascade = self._finish_model(state, model_index, proposes)
+        cascade = self._finish_model(state, model_index, hit_count)
         assert cascade is not None
-        validated = (self._finish_model(state, 0, proposes) if model_index else None) or cascade
+        validated = (self._finish_model(state, 0, hit_count) if model_index else None) or cascade
         calibration = fit_calibration(
             match_scenes(validated, self.validation.scenes, self._policy.scale, self._thread_count)
         )
-        scale_factor = _PROPOSER_SCALE_FACTOR if proposes else REFERENCE_SCALE_FACTOR
+        scale_factor = _PROPOSER_SCALE_FACTOR if hit_count else REFERENCE_SCALE_FACTOR
         defaults = Defaults(min_size=self._min_size, scale_factor=scale_factor, min_confidence=_DEFAULT_MIN_CONFIDENCE)
         first, second = (
             model.replace(

@@ -18,6 +18,7 @@ _MIN_OBJECT_IOU = 0.4  # Between `MAX_OBJECT_IOU` and this, a box is neither an 
 _MIN_REGRESSION_IOU = 0.25
 _BOX_WEIGHT, _KEYPOINT_WEIGHT = 2.0, 8.0  # per column, and for all keypoint columns together
 _HUBER_LIMIT = 0.03
+_EXTRA_LOGIT_SCALE = 0.25  # makes the shared class logits learn faster than those of one symmetry
 
 
 def count_head_columns(verifier: Verifier) -> int:
@@ -40,11 +41,12 @@ def compute_loss(verifier: Verifier, outputs: Floats, batch: Batch) -> tuple[Flo
     if (class_count := verifier.class_count) > 1:
         rows, columns = np.arange(len(outputs)), quality_column + 1 + np.arange(class_count)
         extra = rows[:, None], columns + class_count * batch.symmetry_indices[:, None]
-        is_transformed = batch.symmetry_indices[:, None] > 0
-        errors = compute_softmax(outputs[:, columns] + is_transformed * outputs[extra])
+        extra_scales = _EXTRA_LOGIT_SCALE * (batch.symmetry_indices[:, None] > 0)
+        errors = compute_softmax(outputs[:, columns] + extra_scales * outputs[extra])
         decision_losses -= is_object * np.log(errors[rows, batch.class_ids] + 1e-12)
         errors[rows, batch.class_ids] -= 1
-        gradient[extra] = gradient[:, columns] = errors * is_object[:, None]
+        gradient[extra] = extra_scales * errors * is_object[:, None]
+        gradient[:, columns] = errors * is_object[:, None]
     losses = decision_losses + add_cross_entropy(quality_column, batch.ious, np.ones_like(batch.ious))
 
     weights = np.full(quality_column, _BOX_WEIGHT, np.float32)

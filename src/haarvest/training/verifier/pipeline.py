@@ -4,14 +4,17 @@ import numpy as np
 from msgspec.structs import astuple, replace
 
 from haarvest.cascade.model import Cascade
-from haarvest.datasets.model import Dataset, raise_fatal_problems
+from haarvest.datasets.model import Dataset, LabelledImage, raise_fatal_problems
+from haarvest.detection.detector import Detector
 from haarvest.errors import ParameterError
-from haarvest.parallel import resolve_thread_count
+from haarvest.geometry.boxes import compute_iou, find_overlaps
+from haarvest.parallel import map_in_threads, resolve_thread_count
 from haarvest.progress import Monitor
 from haarvest.training.data.cutouts import collect_images
 from haarvest.training.data.inputs import find_dataset_problems
 from haarvest.training.data.loading import Geometry, load_training_data
 from haarvest.training.data.split import split_training_data
+from haarvest.training.data.windows import scan_scene
 from haarvest.training.estimate import compute_mean_precision, evaluate_classes
 from haarvest.training.native.trainer import NativeState, NativeTrainer
 from haarvest.training.options import TrainingOptions
@@ -22,6 +25,8 @@ _CASCADE_PROGRESS_FRACTION, _CASCADE_TIME_FRACTION = 0.12, 0.4  # of the run, an
 _MIN_DECISIVE_COUNT = 40  # Fewer held-out objects cannot show that the cascade alone is as good.
 _SUFFICIENT_PRECISION = 0.99  # No verifier could be measurably better.
 _MIN_USEFUL_FRACTION = 0.1  # of the schedule; until then, a cascade of one class is better alone
+_HIT_COUNTS, _SUFFICIENT_RECALL = (500, 1500), 0.985  # The first that proposes this fraction of the objects is used.
+_MIN_PROPOSAL_IOU = 0.4
 _HELD_OUT_FRACTION = 0.1
 
 
@@ -39,6 +44,20 @@ class PipelineState(NativeState, frozen=True, eq=False):
     def is_cascade_enough(self) -> bool:
         rival = _SUFFICIENT_PRECISION if self.verifier is None else self.verifier.mean_precision
         return self.cascade_precision is not None and rival is not None and self.cascade_precision >= rival
+
+
+def _measure_recall(cascade: Cascade, images: list[LabelledImage], thread_count: int) -> float:
+    """Return the fraction of the objects that a hit overlaps, or 0 without objects."""
+    scale = cascade.box_size[0] / Detector(cascade).options.min_size[0]
+
+    def count_proposed(image: LabelledImage) -> int:
+        rows, _, iou = find_overlaps(
+            image.xyxy, scan_scene(cascade, image.read_pixels(), scale).compute_boxes(), compute_iou
+        )
+        return len(np.unique(rows[iou >= _MIN_PROPOSAL_IOU]))
+
+    images = [image for image in images if image.labels]
+    return sum(map_in_threads(count_proposed, images, thread_count)) / max(Dataset(images).object_count, 1)
 
 
 def _list_symmetries(settings: TrainingOptions) -> list[int]:
@@ -72,7 +91,10 @@ class PipelineTrainer:
         if self._prepared is None:
             native, thread_count = self._native, self._thread_count
             monitor.report("collecting candidates")
-            cascade, validated = native.build_models(state, proposes=True)
+            for hit_count in _HIT_COUNTS:
+                cascade, validated = native.build_models(state, hit_count)
+                if _measure_recall(validated, native.held_out_images, thread_count) >= _SUFFICIENT_RECALL:
+                    break
             training = collect_images(self._dataset, native.validation.training_parts[0], thread_count, monitor)
             options = _list_symmetries(self.settings), self.settings["verifier_step_count"], thread_count, monitor
             self._prepared = (

@@ -22,7 +22,7 @@ from haarvest.progress import Monitor
 from haarvest.training.estimate import compute_mean_precision, describe_estimate, evaluate_classes
 from haarvest.training.options import Schedule
 from haarvest.training.verifier.augmentation import augment_crops
-from haarvest.training.verifier.batches import Batch, BatchSampler
+from haarvest.training.verifier.batches import FIRST_ROT90_INDEX, Batch, BatchSampler
 from haarvest.training.verifier.calibration import CALIBRATION_PRIOR, SIZE_WEIGHT_PRIOR, calibrate_verifier
 from haarvest.training.verifier.loss import REGRESSION_SCALE, compute_loss, count_head_columns
 from haarvest.training.verifier.network import Backpropagation, LayerShape, Network, pad_channel_count, quantize_layer
@@ -31,7 +31,8 @@ from haarvest.training.verifier.samples import Samples
 
 _INPUT_SIZE = 40
 _HIDDEN_LAYERS = [LayerShape(*row) for row in ((4, 2, 16), (3, 2, 32), (3, 1, 48), (3, 1, 64), (3, 1, 64), (3, 1, 128))]
-_CONTEXT, _STRETCH, _BRIGHTNESS_GAIN = 0.5, 1.0, 2.0
+_CONTEXT, _CLASSIFIER_CONTEXT = 1.0, 0.6  # Context tells objects from background, but classes differ in detail.
+_STRETCH, _BRIGHTNESS_GAIN = 0.5, 2.0
 _CANDIDATE_OVERLAP = (0.4, 1.0)
 # Each shard of a batch has its own normalization and thread, so the thread count does not change the result.
 _SHARD_SIZE, _SHARD_COUNT = 32, 4
@@ -109,8 +110,13 @@ class VerifierTrainer:
         self._has_color = samples.has_color()
         # Context that only the backgrounds have would predict the label in training, and nothing afterwards.
         has_context = 2 * sum(image.is_crop for image in samples.images) < len(samples.sizes)
-        aspect_ratio = float(np.median(samples.sizes[:, 0] / samples.sizes[:, 1])) if max(symmetry_indices) < 4 else 1.0
-        width, height = (aspect_ratio ** (sign * (1 - _STRETCH) / 2) + _CONTEXT * has_context for sign in (1, -1))
+        context = has_context * (_CONTEXT if len(labels) == 1 else _CLASSIFIER_CONTEXT)
+        aspect_ratio = (
+            float(np.median(samples.sizes[:, 0] / samples.sizes[:, 1]))
+            if max(symmetry_indices) < FIRST_ROT90_INDEX
+            else 1.0
+        )
+        width, height = (aspect_ratio ** (sign * (1 - _STRETCH) / 2) + context for sign in (1, -1))
         if samples.keypoints.shape[1]:  # They define an upright pose.
             symmetry_indices = [index for index in symmetry_indices if index < 2]
         order = samples.find_mirror_order() if len(labels) == 1 and 1 in symmetry_indices else None
