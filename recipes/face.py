@@ -1,6 +1,6 @@
 """Train the bundled `face` model: python -m recipes.face [OUTPUT]
 
-It reads the data under `HAARVEST_DATA`, and needs the `verifier` extra.
+It reads the data under `HAARVEST_DATA`.
 """
 
 import dataclasses
@@ -37,8 +37,10 @@ OPTIONS = {
     "lighting": 0,
     "min_contrast": 0.15,
     "border_cut": 0.06,
+    "branch_count": 1,
+    "color": False,  # The model must work on gray photos, and must not rely on skin tone.
     "verifier": True,
-    "verifier_step_count": 14_000,
+    "verifier_step_count": 28_000,
 }
 
 
@@ -52,7 +54,7 @@ def train_model(data_directory: Path) -> haarvest.Cascade:
     mtfl = dataclasses.replace(mtfl, images=[image for image in mtfl if image.path.name != KEYPOINT_TEST_SHEET])
     positives = [data_directory / "faces/crops/wider.json", mtfl, data_directory / "faces/photos/truth.json"]
     backgrounds = data_directory / "backgrounds"
-    return haarvest.train_cascade(positives, backgrounds, threads=1, on_progress=print_message, **OPTIONS)
+    return haarvest.train_cascade(positives, backgrounds, on_progress=print_message, **OPTIONS)
 
 
 def choose_defaults(cascade: haarvest.Cascade, validation: haarvest.Dataset) -> haarvest.Cascade:

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from haarvest import Detector
 from haarvest.cascade.verifier import ANGLE_COLUMN, KEYPOINT_COLUMN, LOG_SIZE_COLUMNS, OFFSET_COLUMNS, Verifier
 from haarvest.datasets import Dataset, LabelledImage
 from haarvest.progress import Monitor
 from haarvest.training.verifier.augmentation import augment_crops
 from haarvest.training.verifier.batches import BatchSampler
+from haarvest.training.verifier.design import derive_overlap_limits, find_mirror_order
 from haarvest.training.verifier.loss import compute_loss, count_head_columns
 from haarvest.training.verifier.samples import Samples
 from tests.scan.random_tables import create_random_cascade
@@ -21,8 +21,8 @@ BLACK = np.zeros((100, 100), np.uint8)
 
 
 def create_samples(images, training_count=None):
-    detector = Detector(create_random_cascade((24, 24), np.random.default_rng(0)))
-    return Samples(images, training_count or len(images), Dataset(images).labels, detector, 1, Monitor())
+    cascade = create_random_cascade((24, 24), np.random.default_rng(0))
+    return Samples(images, training_count or len(images), Dataset(images).labels, cascade, 1, Monitor())
 
 
 def create_spots(points):
@@ -51,8 +51,8 @@ def find_centroids(crops):
 
 
 def test_mirror_order_pairs_symmetric_keypoints():
-    assert create_spots(POINTS).find_mirror_order().tolist() == [1, 0, 2]
-    assert create_spots(POINTS + np.float32([[0, 0], [0, 0], [9, 0]])).find_mirror_order() is None
+    assert find_mirror_order(create_spots(POINTS)).tolist() == [1, 0, 2]
+    assert find_mirror_order(create_spots(POINTS + np.float32([[0, 0], [0, 0], [9, 0]]))) is None
 
 
 @pytest.mark.parametrize(("symmetry_index", "order"), [(0, [0, 1, 2]), (1, [1, 0, 2])])
@@ -110,7 +110,7 @@ def test_loss_gradient_matches_finite_differences():
     [([70, 70, 99, 99], (0.4, 0.8)), ([45, 30, 75, 70], (0.6, 0.8)), ([40, 40, 55, 55], (0.4, 1))],
 )
 def test_overlap_limits_keep_the_labelled_objects(other, expected):
-    assert create_samples([LabelledImage.create(BLACK, [BOX, other])]).derive_overlap_limits() == expected
+    assert derive_overlap_limits(create_samples([LabelledImage.create(BLACK, [BOX, other])])) == expected
 
 
 @pytest.mark.parametrize("gray_rate", [0, 1])

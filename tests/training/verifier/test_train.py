@@ -11,6 +11,7 @@ from haarvest.cascade.formats.json_format import encode_json
 from haarvest.datasets import Dataset, LabelledImage
 from haarvest.errors import DatasetError, ParameterError
 from haarvest.geometry.boxes import compute_iou
+from haarvest.training.data import loading
 from haarvest.training.estimate import evaluate_classes
 from haarvest.training.progress import TrainingInterrupted
 from haarvest.training.verifier import calibrate_verifier, train_verifier
@@ -79,6 +80,23 @@ def test_classes_that_are_mirror_images_are_told_apart():
     cascade, log = train(create_disks(30, labels=("left", "right")), 150)
     assert "flip=True" in log.messages and not cascade.uses_color
     assert_finds_each_class(cascade, create_disks(20, 1, ("left", "right")), 0.95)
+
+
+def enlarge_images(dataset, factor):
+    def enlarge(image):
+        pixels = image.pixels.repeat(factor, axis=0).repeat(factor, axis=1)
+        return LabelledImage.create(pixels, image.xyxy * factor, image.labels)
+
+    return Dataset([enlarge(image) for image in dataset])
+
+
+def test_large_photos_are_reduced_for_training_but_not_for_the_model(monkeypatch):
+    monkeypatch.setattr(loading, "_MAX_SCENE_PIXELS", 168 * 96)
+    cascade, log = train(enlarge_images(create_disks(30), 5))
+    assert cascade.defaults.min_size[0] == pytest.approx(26 * 5 / 2, rel=0.05)
+    assert cascade.verifier.size_prior[0] == pytest.approx(35 * 5, rel=0.1)
+    assert "Mean average precision: 100%" in log.messages
+    assert_finds_each_class(cascade, enlarge_images(create_disks(10, seed=1), 5), 0.9)
 
 
 def test_cascade_alone_has_a_branch_per_selected_class():

@@ -15,7 +15,7 @@ from haarvest.training.data.sizes import collect_object_sizes
 
 _MAX_IMAGE_COUNT, _MAX_BOX_COUNT = 48, 24  # with objects and without; per image and kind
 _MAX_GRAY_FRACTION = 0.2  # of the images
-_NEIGHBOR_COUNT = 5
+_NEIGHBOR_COUNT, _MIN_CLASS_SIZE = 5, 10
 _MIN_SEPARATION = 0.9
 _BACKGROUND = -1
 
@@ -38,7 +38,10 @@ def _measure_separation(
 
 
 def measure_color_cue(dataset: Dataset, thread_count: int) -> float:
-    """Return how well chroma alone tells the classes from the background, from 0.5 for chance to 1, or 0 if gray."""
+    """Return how well chroma alone tells the classes from the background, or one class from the others.
+
+    The result is from 0.5 for chance to 1, or 0 if the images are gray.
+    """
     kinds = [[image for image in dataset if bool(image.labels) == has_objects] for has_objects in (True, False)]
     images = [image for kind in kinds for image in kind[:: math.ceil(len(kind) / _MAX_IMAGE_COUNT) or 1]]
     sizes, labels = collect_object_sizes(dataset), dataset.labels
@@ -66,13 +69,18 @@ def measure_color_cue(dataset: Dataset, thread_count: int) -> float:
         return 0.0
     rows = np.concatenate(parts)
     classes = rows[:, 2]
-    subsets = (rows[np.isin(classes, (index, _BACKGROUND))] for index in np.unique(classes[classes != _BACKGROUND]))
-    separations = [
-        _measure_separation(part[:, :2], part[:, 2] != _BACKGROUND, part[:, 3])
-        for part in subsets
-        if (classes == _BACKGROUND).any()
-    ]
-    return max(float(np.mean(separations or [0.5])), 0.5)
+
+    def compare_class(index: float, is_other: NDArray[np.bool_]) -> float:
+        part = rows[is_other | (classes == index)]
+        return _measure_separation(part[:, :2], part[:, 2] == index, part[:, 3]) if is_other.any() else 0.5
+
+    is_background = classes == _BACKGROUND
+    indices, counts = np.unique_counts(classes[~is_background])
+    from_background = np.mean([compare_class(index, is_background) for index in indices] or [0.5])
+    from_others = (
+        compare_class(index, ~is_background & (classes != index)) for index in indices[counts >= _MIN_CLASS_SIZE]
+    )
+    return max(float(from_background), *from_others, 0.5)
 
 
 def is_color_useful(dataset: Dataset, thread_count: int, must_classify: bool) -> bool:

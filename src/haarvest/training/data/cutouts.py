@@ -10,9 +10,21 @@ from haarvest.datasets.model import NO_BOXES, Dataset, LabelledImage
 from haarvest.parallel import map_in_threads
 from haarvest.progress import Monitor
 from haarvest.training.data.loading import TrainingData, extract_region
+from haarvest.training.data.sizes import collect_object_sizes, find_smallest_scale
 
 _MARGIN = 0.7  # on each side of the box, as a fraction of the geometric mean of its sides
 _MIN_SIDE = 36  # A larger box is reduced by an integer factor, until that mean is at least this many pixels.
+
+
+def measure_reduction(dataset: Dataset, data: TrainingData) -> float:
+    """Return the factor by which the smallest objects of `dataset` exceed those in its scenes and cutouts."""
+    sides = np.sqrt(collect_object_sizes(dataset).prod(axis=1), dtype=np.float64)
+    factors = np.floor(sides / _MIN_SIDE).clip(1)
+    scene_factors = {
+        index: round(dataset.images[index].size[0] / scene.size[0]) for index, scene in data.scenes.items()
+    }
+    factors[data.is_in_scene] = [scene_factors[index] for index in data.objects.image_indices[data.is_in_scene]]
+    return find_smallest_scale(sides) / find_smallest_scale(sides / factors)
 
 
 def _cut_box(image: LabelledImage, pixels: NDArray[np.uint8], box: NDArray[np.float32]) -> LabelledImage:

@@ -44,7 +44,7 @@ def find_dataset_problems(dataset: Dataset) -> list[Problem]:
         if all(image.is_crop for image in dataset):
             message += (
                 f". No annotations were found, so the {len(dataset):,} images are read as crops of one object each; "
-                "if they are whole photos, label them with `haarvest studio` instead"
+                "if they are whole photos, label them first, for example in the studio"
             )
         return [Problem(Path("negatives"), None, message, is_fatal=True)]
     return []

@@ -57,6 +57,8 @@ def split_training_data(
     )
     is_held_object = np.isin(data.objects.image_indices, held_images)
     is_held_object[draw_held_out(np.flatnonzero(~data.is_in_scene), fraction, rng)] = True
+    class_ids = data.objects.class_ids
+    is_held_object &= data.is_in_scene | np.isin(class_ids, class_ids[~is_held_object])  # Training needs every class.
     is_held_rejected = np.isin(data.rejected.image_indices, held_images)
     held_indices = set(held_images.tolist())
     training, validation = (

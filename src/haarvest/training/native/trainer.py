@@ -18,7 +18,7 @@ from haarvest.detection.merging import REFERENCE_SCALE_FACTOR
 from haarvest.progress import Monitor
 from haarvest.training.data.augmentation import Augmentation, sample_positives
 from haarvest.training.data.color import is_color_useful
-from haarvest.training.data.cutouts import collect_images
+from haarvest.training.data.cutouts import collect_images, measure_reduction
 from haarvest.training.data.loading import load_training_data
 from haarvest.training.data.mining import MAX_PASS_COUNT, REJECTED_COPY_COUNT, MiningPolicy, mine_negatives
 from haarvest.training.data.sizes import collect_object_sizes
@@ -83,7 +83,9 @@ class NativeTrainer:
         self._augmentation = Augmentation(*(settings[name] for name in Augmentation._fields))  # type: ignore[literal-required]
         median_scale = float(np.median(geometry.compute_scales(collect_object_sizes(dataset))))
         self._min_size = derive_min_size(dataset, geometry, settings)
-        enlargement = geometry.object_size[1] / self._min_size[1]
+        # The images in memory may be reduced. Any other model searches from the size of its window or below anyway.
+        self._reduction = measure_reduction(dataset, data) if is_proposer(dataset, settings) else 1.0
+        enlargement = self._reduction * geometry.object_size[1] / self._min_size[1]
         scale = max(1.0, 1 / (settings["size_margin"] * median_scale), enlargement / _MAX_UNMINED_FACTOR)
         self._policy = MiningPolicy(
             settings["mining_pixel_count"],
@@ -239,7 +241,7 @@ class NativeTrainer:
         return join_chains([trunk, *chains], self.geometry, [self._plans[index].box_size for index in leaves])
 
     def build_models(self, state: NativeState, hit_count: int | None = None) -> tuple[Cascade, Cascade]:
-        """Return the model, and a copy trained without the held-out data.
+        """Return the model, and one for the images in memory that has not seen the held-out data.
 
         With `hit_count`, they are for a verifier, and accept that many background windows per training scene.
         """
@@ -251,16 +253,16 @@ class NativeTrainer:
             match_scenes(validated, self.validation.scenes, self._policy.scale, self._thread_count)
         )
         scale_factor = _PROPOSER_SCALE_FACTOR if hit_count else REFERENCE_SCALE_FACTOR
-        defaults = Defaults(min_size=self._min_size, scale_factor=scale_factor, min_confidence=_DEFAULT_MIN_CONFIDENCE)
-        first, second = (
-            model.replace(
+
+        def finish_model(model: Cascade, reduction: float) -> Cascade:
+            min_size = self._min_size[0] / reduction, self._min_size[1] / reduction
+            return model.replace(
                 classifiers=msgspec.structs.replace(model.tables, calibration=calibration),
-                defaults=defaults,
+                defaults=Defaults(min_size=min_size, scale_factor=scale_factor, min_confidence=_DEFAULT_MIN_CONFIDENCE),
                 labels=self._labels,
             )
-            for model in (cascade, validated)
-        )
-        return first, second
+
+        return finish_model(cascade, 1), finish_model(validated, self._reduction)
 
     @functools.cached_property
     def held_out_images(self) -> list[LabelledImage]:

@@ -9,6 +9,7 @@ from haarvest.cascade.verifier import ANGLE_COLUMN, KEYPOINT_COLUMN, LOG_SIZE_CO
 from haarvest.detection.verifier.inputs import compute_units
 from haarvest.geometry.rotated import ANGLE, CENTER, SIZE, compute_axes, convert_to_rotated, convert_to_unrotated
 from haarvest.imaging.crops import Floats
+from haarvest.training.verifier.design import find_mirror_order
 from haarvest.training.verifier.samples import Boxes, Samples
 
 # Standard deviations of a box's center, in its size, and of the logarithms of its sides and its scale.
@@ -65,7 +66,7 @@ class BatchSampler:
         self._samples, self._verifier, self._symmetry_indices = samples, verifier, symmetry_indices
         self._boxes = convert_to_rotated(np.vstack([samples.objects.xyxy, samples.candidates.xyxy]))
         self._image_indices = np.concatenate([samples.objects.image_indices, samples.candidates.image_indices])
-        self._object_count, self._mirror_order = len(samples.class_ids), samples.find_mirror_order()
+        self._object_count, self._mirror_order = len(samples.class_ids), find_mirror_order(samples)
         self._class_weights = np.bincount(samples.class_ids)[samples.class_ids] ** -_CLASS_BALANCE
 
     def __len__(self) -> int:

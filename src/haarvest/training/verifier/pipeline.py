@@ -5,28 +5,29 @@ from msgspec.structs import astuple, replace
 
 from haarvest.cascade.model import Cascade
 from haarvest.datasets.model import Dataset, LabelledImage, raise_fatal_problems
-from haarvest.detection.detector import Detector
+from haarvest.detection.options import resolve_options
 from haarvest.errors import ParameterError
 from haarvest.geometry.boxes import compute_iou, find_overlaps
 from haarvest.parallel import map_in_threads, resolve_thread_count
 from haarvest.progress import Monitor
-from haarvest.training.data.cutouts import collect_images
+from haarvest.training.data.cutouts import collect_images, measure_reduction
 from haarvest.training.data.inputs import find_dataset_problems
 from haarvest.training.data.loading import Geometry, load_training_data
 from haarvest.training.data.split import split_training_data
-from haarvest.training.data.windows import scan_scene
 from haarvest.training.estimate import compute_mean_precision, evaluate_classes
 from haarvest.training.native.trainer import NativeState, NativeTrainer
 from haarvest.training.options import TrainingOptions
 from haarvest.training.trainer import Status
-from haarvest.training.verifier.trainer import STEP_FRACTION, VerifierState, VerifierTrainer, derive_update_count
+from haarvest.training.verifier.design import derive_update_count
+from haarvest.training.verifier.samples import find_candidates
+from haarvest.training.verifier.trainer import STEP_FRACTION, VerifierState, VerifierTrainer
 
 _CASCADE_PROGRESS_FRACTION, _CASCADE_TIME_FRACTION = 0.12, 0.4  # of the run, and at most of a time limit
 _MIN_DECISIVE_COUNT = 40  # Fewer held-out objects cannot show that the cascade alone is as good.
 _SUFFICIENT_PRECISION = 0.99  # No verifier could be measurably better.
 _MIN_USEFUL_FRACTION = 0.1  # of the schedule; until then, a cascade of one class is better alone
 _HIT_COUNTS, _SUFFICIENT_RECALL = (500, 1500), 0.985  # The first that proposes this fraction of the objects is used.
-_MIN_PROPOSAL_IOU = 0.4
+_MIN_PROPOSAL_IOU = 1 / 3
 _HELD_OUT_FRACTION = 0.1
 
 
@@ -47,13 +48,10 @@ class PipelineState(NativeState, frozen=True, eq=False):
 
 
 def _measure_recall(cascade: Cascade, images: list[LabelledImage], thread_count: int) -> float:
-    """Return the fraction of the objects that a hit overlaps, or 0 without objects."""
-    scale = cascade.box_size[0] / Detector(cascade).options.min_size[0]
+    """Return the fraction of the objects that a candidate overlaps, or 0 without objects."""
 
     def count_proposed(image: LabelledImage) -> int:
-        rows, _, iou = find_overlaps(
-            image.xyxy, scan_scene(cascade, image.read_pixels(), scale).compute_boxes(), compute_iou
-        )
+        rows, _, iou = find_overlaps(image.xyxy, find_candidates(cascade, image), compute_iou)
         return len(np.unique(rows[iou >= _MIN_PROPOSAL_IOU]))
 
     images = [image for image in images if image.labels]
@@ -159,7 +157,7 @@ class PipelineTrainer:
             return self._native.build_cascade(state)
         cascade, trainer = self._prepare_verifier(state, Monitor())
         self._monitor.update(message=verifier.estimate)
-        return trainer.attach_verifier(cascade, verifier)
+        return trainer.attach_verifier(cascade, self._dataset, verifier)
 
 
 def train_verifier(
@@ -195,10 +193,12 @@ def train_verifier(
         for part in split_training_data(data, _HELD_OUT_FRACTION, rng, in_runs=True)
     )
     labels, step_count = dataset.labels, step_count or derive_update_count(dataset.object_count, len(dataset.labels))
+    min_size = np.divide(resolve_options(cascade, {}).min_size, measure_reduction(dataset, data)).clip(1).tolist()
+    proposer = cascade.replace(defaults=replace(cascade.defaults, min_size=tuple(min_size)))
     trainer = VerifierTrainer(
-        cascade, labels, training, held_out, [0, 1][: 1 + flip], step_count, thread_count, monitor
+        proposer, labels, training, held_out, [0, 1][: 1 + flip], step_count, thread_count, monitor
     )
     state = trainer.create_state(rng)
     while state.fraction < 1 or not state.is_validated:
         state = trainer.run_step(state, rng, monitor)
-    return trainer.attach_verifier(cascade, state)
+    return trainer.attach_verifier(cascade, dataset, state)

@@ -1,29 +1,29 @@
-"""What the verifier trains on: images in one buffer, their objects, and the cascade's candidates."""
+"""What the verifier trains on: images in memory, their objects, and the cascade's candidates."""
 
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from haarvest.cascade.model import Cascade
 from haarvest.datasets.model import LabelledImage
-from haarvest.detection.detector import Detector
-from haarvest.geometry.boxes import compute_area, compute_intersection, find_overlaps
+from haarvest.detection.merging import merge_hits
+from haarvest.detection.options import resolve_options
 from haarvest.imaging.crops import Floats, prepare_pixels, sample_crops
-from haarvest.imaging.grayscale import is_gray
-from haarvest.jit import kernel, make_read_only
+from haarvest.jit import kernel
+from haarvest.jit.simd import get_pointer
 from haarvest.parallel import map_in_threads
 from haarvest.progress import Monitor
 from haarvest.training.data.mining import find_ignored
+from haarvest.training.data.windows import scan_scene
 
+CANDIDATE_OVERLAP = (0.4, 1.0)  # A box inside a better one is still a candidate.
 _MAX_CANDIDATE_COUNT = 400_000
 _RANDOM_BOX_COUNT = 24  # per scene, so that the network also knows backgrounds that the cascade rejects
 _REJECTED_REPEAT_COUNT = 10
-_MIN_COLOR_FRACTION = 1 / 3
-_MAX_MIRROR_ERROR = 0.1  # of the mean keypoints, in box sizes
-_IOU_RANGE, _IOU_MARGIN = (0.4, 0.7), 0.1
-_MAX_COVERAGE, _MAX_NESTED_FRACTION = 0.8, 0.01
 
 
 class Boxes(NamedTuple):
@@ -40,11 +40,11 @@ class Boxes(NamedTuple):
 
 @kernel
 def _sample_images(
-    buffer: NDArray[np.uint8], layouts: NDArray[np.int64], centers: Floats, spans: Floats, crops: Floats
+    base: NDArray[np.uint8], layouts: NDArray[np.int64], centers: Floats, spans: Floats, crops: Floats
 ) -> None:
+    """A layout is an image's offset from `base` in memory, and its shape. A call per crop would contend for the GIL."""
     for i in range(len(crops)):
-        start, height, width, depth = layouts[i, 0], layouts[i, 1], layouts[i, 2], layouts[i, 3]
-        pixels = buffer[start : start + height * width * depth].reshape((height, width, depth))
+        pixels = numba.carray(get_pointer(base, layouts[i, 0]), (layouts[i, 1], layouts[i, 2], layouts[i, 3]))
         sample_crops(pixels, centers[i : i + 1], spans[i : i + 1], crops[i : i + 1])
 
 
@@ -62,14 +62,21 @@ def _match_boxes(
                 indices[i], ious[i] = j, iou
 
 
-def _find_candidates(detector: Detector, image: LabelledImage, sizes: Floats, limit: int, seed: int) -> Floats:
+def find_candidates(cascade: Cascade, image: LabelledImage) -> Floats:
+    """Return the boxes that `cascade` proposes to a verifier by default, best first."""
+    options = resolve_options(cascade, {})
+    hits = scan_scene(cascade, image.read_pixels(), cascade.box_size[0] / options.min_size[0], options.scale_factor)
+    return merge_hits(hits.compute_boxes(), hits.margins, limits=CANDIDATE_OVERLAP).xyxy
+
+
+def _collect_boxes(cascade: Cascade, image: LabelledImage, sizes: Floats, limit: int, seed: int) -> Floats:
     """Return the cascade's best candidates in a scene, some random boxes, and the boxes that a user has rejected."""
     boxes = image.rejected.repeat(_REJECTED_REPEAT_COUNT, axis=0)
     if image.is_complete:
         rng = np.random.default_rng(seed)
         random_sizes = rng.choice(sizes, _RANDOM_BOX_COUNT) * rng.lognormal(-0.2, 0.4, (_RANDOM_BOX_COUNT, 1))
         corners = rng.random(random_sizes.shape) * image.size - random_sizes / 2
-        candidates = detector.find_candidates(image.read_pixels()).xyxy[: limit + 3 * len(image.xyxy)]
+        candidates = find_candidates(cascade, image)[: limit + 3 * len(image.xyxy)]
         found = np.vstack([candidates, np.hstack([corners, corners + random_sizes])[:limit]])
         boxes = np.vstack([boxes, found[~find_ignored(found, image)]])
     return boxes
@@ -80,6 +87,7 @@ class Samples:
 
     Attributes:
         objects: The labelled boxes.
+        object_starts: The index of each image's first object.
         class_ids: Their indices in the labels.
         keypoints: Their (N, K, 2) keypoints, NaN where unmarked. Only those of the largest count K are kept.
         candidates: The boxes that the network will have to judge, on and off objects.
@@ -90,28 +98,27 @@ class Samples:
         images: Sequence[LabelledImage],
         training_count: int,
         labels: Sequence[str],
-        detector: Detector,
+        cascade: Cascade,
         thread_count: int,
         monitor: Monitor,
     ) -> None:
         self.images, self.training_count = images, training_count
         self.objects = Boxes.concatenate([image.xyxy for image in images])
         self.sizes = self.objects.xyxy[:, 2:] - self.objects.xyxy[:, :2]
-        self._object_starts = np.cumsum([0, *(len(image.xyxy) for image in images)])
+        self.object_starts = np.cumsum([0, *(len(image.xyxy) for image in images)])
         class_ids = {label: index for index, label in enumerate(labels)}
         self.class_ids = np.array([class_ids[label] for image in images for label in image.labels])
         self.keypoints = self._collect_keypoints()
         limit = math.ceil(_MAX_CANDIDATE_COUNT / max(sum(image.is_complete for image in images), 1))
 
-        def find_candidates(index: int) -> Floats:
+        def collect_boxes(index: int) -> Floats:
             monitor.raise_if_cancelled()
-            return _find_candidates(detector, images[index], self.sizes, limit, index)
+            return _collect_boxes(cascade, images[index], self.sizes, limit, index)
 
-        self.candidates = Boxes.concatenate(map_in_threads(find_candidates, range(len(images)), thread_count))
-        arrays = [prepare_pixels(image.read_pixels()) for image in images]
-        starts = np.cumsum([0, *(array.size for array in arrays[:-1])])
-        self._layouts = np.column_stack([starts, [array.shape for array in arrays]])
-        self._buffer = make_read_only(np.concatenate([array.ravel() for array in arrays]))
+        self.candidates = Boxes.concatenate(map_in_threads(collect_boxes, range(len(images)), thread_count))
+        self._arrays = [prepare_pixels(image.read_pixels()) for image in images]
+        base_address = self._arrays[0].ctypes.data
+        self._layouts = np.array([(array.ctypes.data - base_address, *array.shape) for array in self._arrays])
 
     def _collect_keypoints(self) -> Floats:
         marked = [(index, image.keypoints) for index, image in enumerate(self.images) if image.keypoints is not None]
@@ -119,48 +126,17 @@ class Samples:
         keypoints = np.full((len(self.sizes), count, 2), np.nan, np.float32)
         for index, points in marked:
             if points.shape[1] == count:
-                keypoints[self._object_starts[index] : self._object_starts[index + 1]] = points
+                keypoints[self.object_starts[index] : self.object_starts[index + 1]] = points
         return keypoints
 
     def sample_crops(self, image_indices: NDArray[np.intp], centers: Floats, spans: Floats, crops: Floats) -> None:
         """Fill `crops` as `imaging.crops.sample_crops` does, each from its own image."""
-        _sample_images(self._buffer, self._layouts[image_indices], centers, spans, crops)
+        _sample_images(self._arrays[0], self._layouts[image_indices], centers, spans, crops)
 
     def match_boxes(self, boxes: Boxes) -> tuple[NDArray[np.intp], Floats]:
         """Return the index of the object that each box overlaps most, and their IoU, which may be 0."""
         indices, ious = np.zeros(len(boxes.xyxy), np.intp), np.zeros(len(boxes.xyxy), np.float32)
         _match_boxes(
-            boxes.xyxy, self._object_starts[boxes.image_indices[:, None] + (0, 1)], self.objects.xyxy, indices, ious
+            boxes.xyxy, self.object_starts[boxes.image_indices[:, None] + (0, 1)], self.objects.xyxy, indices, ious
         )
         return indices, ious
-
-    def has_color(self) -> bool:
-        """Color that only the objects or only the backgrounds have would predict the label in training alone."""
-        kinds = [image for image in self.images if image.labels], [image for image in self.images if image.is_complete]
-        fractions = (
-            np.mean([not is_gray(image.read_pixels()) for image in kind[:: len(kind) // 100 + 1]]) for kind in kinds
-        )
-        return all(fraction >= _MIN_COLOR_FRACTION for fraction in fractions)
-
-    def find_mirror_order(self) -> NDArray[np.intp] | None:
-        """Return each keypoint's counterpart in a mirrored object, or `None` if the mean shape is not symmetric."""
-        centers = self.objects.xyxy[:, :2] + self.sizes / 2
-        shape = np.ma.masked_invalid((self.keypoints - centers[:, None]) / self.sizes[:, None]).mean(axis=0).filled(0)
-        if not len(shape):
-            return None
-        distances = np.linalg.norm(shape[:, None] * [-1, 1] - shape, axis=2)
-        order: NDArray[np.intp] = distances.argmin(axis=1)
-        is_symmetric = (order[order] == np.arange(len(order))).all() and distances.min(axis=1).max() < _MAX_MIRROR_ERROR
-        return order if is_symmetric else None
-
-    def derive_overlap_limits(self) -> tuple[float, float]:
-        """Return the (IoU, coverage) above which two boxes are duplicates: more than nearly all objects overlap."""
-        ious, coverages = np.zeros((2, len(self.sizes)))
-        for start, image in zip(self._object_starts, self.images, strict=False):
-            if len(image.xyxy) > 1:
-                rows, columns, overlaps = find_overlaps(image.xyxy, image.xyxy, compute_intersection)
-                areas, overlaps = compute_area(image.xyxy), overlaps * (rows != columns)
-                np.maximum.at(ious, start + rows, overlaps / (areas[rows] + areas[columns] - overlaps))
-                np.maximum.at(coverages, start + rows, overlaps / areas[rows])
-        iou = np.clip(np.quantile(ious, 1 - _MAX_NESTED_FRACTION) + _IOU_MARGIN, *_IOU_RANGE)
-        return round(float(iou), 2), 1.0 if np.mean(coverages > _MAX_COVERAGE) > _MAX_NESTED_FRACTION else _MAX_COVERAGE

@@ -11,29 +11,24 @@ import numpy as np
 from msgspec.structs import replace
 
 from haarvest.cascade.model import Cascade
-from haarvest.cascade.verifier import INPUT_CHANNEL_COUNT, LOGIT_COLUMN, Verifier
-from haarvest.datasets.model import LabelledImage
-from haarvest.detection.detector import Detector
+from haarvest.cascade.verifier import INPUT_CHANNEL_COUNT, LOGIT_COLUMN, Layer
+from haarvest.datasets.model import Dataset, LabelledImage
 from haarvest.detection.verifier.inputs import convert_to_inputs
 from haarvest.errors import DatasetError
 from haarvest.imaging.crops import PIXEL_LANES, Floats
 from haarvest.parallel import map_in_threads
 from haarvest.progress import Monitor
+from haarvest.training.data.sizes import collect_object_sizes
 from haarvest.training.estimate import compute_mean_precision, describe_estimate, evaluate_classes
-from haarvest.training.options import Schedule
 from haarvest.training.verifier.augmentation import augment_crops
 from haarvest.training.verifier.batches import FIRST_ROT90_INDEX, Batch, BatchSampler
 from haarvest.training.verifier.calibration import CALIBRATION_PRIOR, SIZE_WEIGHT_PRIOR, calibrate_verifier
+from haarvest.training.verifier.design import HIDDEN_LAYERS, design_verifier, has_color
 from haarvest.training.verifier.loss import REGRESSION_SCALE, compute_loss, count_head_columns
-from haarvest.training.verifier.network import Backpropagation, LayerShape, Network, pad_channel_count, quantize_layer
+from haarvest.training.verifier.network import Backpropagation, Network, pad_channel_count, quantize_layer
 from haarvest.training.verifier.optimizer import OptimizerState, update_parameters
 from haarvest.training.verifier.samples import Samples
 
-_INPUT_SIZE = 40
-_HIDDEN_LAYERS = [LayerShape(*row) for row in ((4, 2, 16), (3, 2, 32), (3, 1, 48), (3, 1, 64), (3, 1, 64), (3, 1, 128))]
-_CONTEXT, _CLASSIFIER_CONTEXT = 1.0, 0.6  # Context tells objects from background, but classes differ in detail.
-_STRETCH, _BRIGHTNESS_GAIN = 0.5, 2.0
-_CANDIDATE_OVERLAP = (0.4, 1.0)
 # Each shard of a batch has its own normalization and thread, so the thread count does not change the result.
 _SHARD_SIZE, _SHARD_COUNT = 32, 4
 _DRAWN_BATCH_COUNT = 10  # batches that are drawn together, from the same priorities
@@ -43,13 +38,6 @@ _WARMUP_FRACTION, _VALIDATION_FRACTION = 0.02, 0.7
 _AVERAGED_FRACTION = 0.04  # of the schedule: the time constant of the running average
 _TIME_LIMIT_FRACTION = 0.85  # of the remaining time, for the updates
 _GRAY_RATE = 0.1  # of the crops, unless the model relies on color
-_UPDATE_COUNTS = Schedule(600, 2400, 2800, 24_000, object_counts=(20, 300, 6000, 100_000))
-_CLASS_EXPONENT, _MAX_CLASS_FACTOR = 0.2, 1.8
-
-
-def derive_update_count(object_count: int, class_count: int) -> int:
-    """Return the default of `verifier_step_count`. Fine differences between classes take longer to learn."""
-    return round(_UPDATE_COUNTS.interpolate(object_count) * min(class_count**_CLASS_EXPONENT, _MAX_CLASS_FACTOR))
 
 
 class VerifierState(msgspec.Struct, frozen=True, eq=False):
@@ -98,40 +86,16 @@ class VerifierTrainer:
     ) -> None:
         self._cascade, self._labels, self._held_out = cascade.remove_verifier(), tuple(labels), held_out
         self._update_count, self._thread_count = update_count, thread_count
-        # Until it has a network, a verifier only determines how hits are grouped.
-        verifier = Verifier(_INPUT_SIZE, (1, 1), (), class_count=len(labels), candidate_overlap=_CANDIDATE_OVERLAP)
-        untrained = Network(_INPUT_SIZE, _HIDDEN_LAYERS, verifier.column_count)
-        proposer = self._attach(verifier, untrained, untrained.create_parameters(np.random.default_rng(0)), None)
-        self._samples = samples = Samples(
-            [*training, *held_out], len(training), labels, Detector(proposer, threads=1), thread_count, monitor
-        )
+        images = [*training, *held_out]
+        self._samples = samples = Samples(images, len(training), labels, self._cascade, thread_count, monitor)
         if not (samples.candidates.image_indices < len(training)).any():
             raise DatasetError("the verifier needs background, but ignored regions cover the images")
-        self._has_color = samples.has_color()
-        # Context that only the backgrounds have would predict the label in training, and nothing afterwards.
-        has_context = 2 * sum(image.is_crop for image in samples.images) < len(samples.sizes)
-        context = has_context * (_CONTEXT if len(labels) == 1 else _CLASSIFIER_CONTEXT)
-        aspect_ratio = (
-            float(np.median(samples.sizes[:, 0] / samples.sizes[:, 1]))
-            if max(symmetry_indices) < FIRST_ROT90_INDEX
-            else 1.0
-        )
-        width, height = (aspect_ratio ** (sign * (1 - _STRETCH) / 2) + context for sign in (1, -1))
         if samples.keypoints.shape[1]:  # They define an upright pose.
             symmetry_indices = [index for index in symmetry_indices if index < 2]
-        order = samples.find_mirror_order() if len(labels) == 1 and 1 in symmetry_indices else None
-        self._verifier = replace(
-            verifier,
-            extent=(round(width, 3), round(height, 3)),
-            keypoint_count=samples.keypoints.shape[1],
-            mirror_order=None if order is None else tuple(order.tolist()),
-            size_prior=(round(float(np.median(np.sqrt(samples.sizes.prod(axis=1)))), 1), 0.0),
-            stretch=_STRETCH,
-            brightness_gain=_BRIGHTNESS_GAIN,
-            duplicate_overlap=samples.derive_overlap_limits(),
-        )
-        self._sampler = BatchSampler(samples, self._verifier, symmetry_indices)
-        self._network = Network(_INPUT_SIZE, _HIDDEN_LAYERS, count_head_columns(self._verifier))
+        swaps_axes = max(symmetry_indices) >= FIRST_ROT90_INDEX
+        self._verifier = verifier = design_verifier(samples, len(labels), 1 in symmetry_indices, swaps_axes)
+        self._has_color, self._sampler = has_color(samples), BatchSampler(samples, verifier, symmetry_indices)
+        self._network = Network(verifier.input_size, HIDDEN_LAYERS, count_head_columns(verifier))
         self._shards = [Backpropagation(self._network, _SHARD_SIZE) for _ in range(_SHARD_COUNT)]
 
     def create_state(self, rng: np.random.Generator) -> VerifierState:
@@ -145,14 +109,14 @@ class VerifierTrainer:
     def _run_batch(self, parameters: Floats, batch: Batch, rng: np.random.Generator, learns: bool) -> list[Floats]:
         """Run each shard on its part of `batch`. If it `learns`, also run backward, and return the decision losses."""
         gray_rate = 1.0 if not self._has_color else 0.0 if self._cascade.uses_color else _GRAY_RATE
-        seeds = rng.integers(2**63, size=_SHARD_COUNT)
+        seeds, size = rng.integers(2**63, size=_SHARD_COUNT), self._verifier.input_size
 
         def run_shard(index: int) -> Floats:
             part, shard = batch.select_rows(slice(index * _SHARD_SIZE, (index + 1) * _SHARD_SIZE)), self._shards[index]
-            crops = np.empty((_SHARD_SIZE, _INPUT_SIZE, _INPUT_SIZE, PIXEL_LANES), np.float32)
+            crops = np.empty((_SHARD_SIZE, size, size, PIXEL_LANES), np.float32)
             self._samples.sample_crops(part.image_indices, part.centers, part.spans, crops)
             augment_crops(crops, int(part.ious.argmin()), gray_rate, np.random.default_rng(seeds[index]))
-            outputs = shard.run_forward(parameters, convert_to_inputs(crops, _BRIGHTNESS_GAIN))
+            outputs = shard.run_forward(parameters, convert_to_inputs(crops, self._verifier.brightness_gain))
             _, losses, gradient = compute_loss(self._verifier, outputs, part)
             if learns:
                 shard.run_backward(parameters, gradient)
@@ -196,7 +160,8 @@ class VerifierTrainer:
     def _validate(self, state: VerifierState, rng: np.random.Generator) -> VerifierState:
         if not self._held_out:
             return replace(state, is_validated=True)
-        cascade = calibrate_verifier(self.attach_verifier(self._cascade, state), self._held_out, self._thread_count)
+        cascade = self.attach_verifier(self._cascade, Dataset(self._samples.images), state)
+        cascade = calibrate_verifier(cascade, self._held_out, self._thread_count)
         assert cascade.verifier is not None
         evaluations = evaluate_classes(cascade, self._held_out, self._thread_count)
         return replace(
@@ -208,31 +173,24 @@ class VerifierTrainer:
             estimate=describe_estimate(evaluations),
         )
 
-    def _attach(
-        self, verifier: Verifier, network: Network, parameters: Floats, moments: list[Floats] | None
-    ) -> Cascade:
-        moments = moments or [np.ones((2, layer.channel_count), np.float32) for layer in _HIDDEN_LAYERS]
-        *hidden, (weights, biases) = network.export_layers(parameters, moments)
-        scales = np.zeros(pad_channel_count(verifier.column_count), np.float32)
-        scales[: verifier.column_count] = 1
-        scales[LOGIT_COLUMN + 1 : verifier.quality_column] = REGRESSION_SCALE
-        head = weights[:, : len(scales)] * scales, biases[: len(scales)] * scales
-        layers = tuple(
-            quantize_layer(shape, *arrays) for shape, arrays in zip(network.layers, [*hidden, head], strict=True)
-        )
-        return self._cascade.replace(verifier=replace(verifier, layers=layers), labels=self._labels)
-
-    def attach_verifier(self, cascade: Cascade, state: VerifierState) -> Cascade:
-        """Return `cascade` with the network of `state`, whose normalization is measured on a few batches."""
+    def _export_layers(self, state: VerifierState) -> tuple[Layer, ...]:
+        """Return the network of `state`, with the moments of its normalization measured on a few batches."""
         parameters, rng = state.optimizer.parameters if state.fraction == 1 else state.average, np.random.default_rng(0)
         batch_moments: list[list[Floats]] = []
         for batch in self._draw_batches(state, _MOMENT_BATCH_COUNT, rng):
             self._run_batch(parameters, batch, rng, False)
             batch_moments += ([layer.copy() for layer in shard.moments] for shard in self._shards)
         moments = [np.mean(layer, axis=0) for layer in zip(*batch_moments, strict=True)]
-        verifier = replace(
-            self._verifier, calibration=state.calibration, size_prior=(self._verifier.size_prior[0], state.size_weight)
-        )
-        return cascade.replace(
-            verifier=self._attach(verifier, self._network, parameters, moments).verifier, labels=self._labels
-        )
+        *layers, (weights, biases) = self._network.export_layers(parameters, moments)
+        scales = np.zeros(pad_channel_count(self._verifier.column_count), np.float32)
+        scales[: self._verifier.column_count] = 1
+        scales[LOGIT_COLUMN + 1 : self._verifier.quality_column] = REGRESSION_SCALE
+        layers.append((weights[:, : len(scales)] * scales, biases[: len(scales)] * scales))
+        return tuple(quantize_layer(shape, *arrays) for shape, arrays in zip(self._network.layers, layers, strict=True))
+
+    def attach_verifier(self, cascade: Cascade, dataset: Dataset, state: VerifierState) -> Cascade:
+        """Return `cascade` with the verifier of `state`, for objects of the sizes in `dataset`."""
+        size_prior = round(float(np.median(np.sqrt(collect_object_sizes(dataset).prod(axis=1)))), 1), state.size_weight
+        layers = self._export_layers(state)
+        verifier = replace(self._verifier, layers=layers, calibration=state.calibration, size_prior=size_prior)
+        return cascade.replace(verifier=verifier, labels=self._labels)
