@@ -37,7 +37,7 @@ def client(photo_directory):
 def small_cascade(original_photos):
     directory, truth = original_photos
     return train_small_cascade(
-        Dataset(list(map(LabelledImage.create, sorted(directory.iterdir()), truth[:10], strict=False)))
+        Dataset(list(map(LabelledImage.create, sorted(directory.iterdir()), truth[:10], strict=False))), verifier=False
     )
 
 
@@ -46,7 +46,8 @@ def training_sets(small_cascade, monkeypatch):
     """Replaces training by `small_cascade`, with another label in each round. Lists the data sets that it gets."""
     datasets = []
 
-    def train_cascade(dataset, **_):
+    def train_cascade(dataset, *, verifier, **_):
+        assert verifier is False
         datasets.append(dataset)
         return small_cascade.replace(label=f"round {len(datasets)}")
 

@@ -69,10 +69,11 @@ def check_trainable(dataset: Dataset) -> None:
 
 
 def train_detector(dataset: Dataset, *, threads: int | None, **options: Any) -> Detector:
-    """Return a detector that reports every candidate. For few objects it is shorter than usual, to save time."""
+    """Return a detector that reports every candidate. To save time it has no verifier, and for few objects is short."""
     if dataset.object_count <= _MAX_QUICK_OBJECT_COUNT:
-        options["weak_count"] = _QUICK_WEAK_COUNT
-    return Detector(train_cascade(dataset, threads=threads, **options), min_confidence=0, threads=threads)
+        options.setdefault("weak_count", _QUICK_WEAK_COUNT)
+    cascade = train_cascade(dataset, verifier=False, threads=threads, **options)
+    return Detector(cascade, min_confidence=0, threads=threads)
 
 
 def run_round(
@@ -116,8 +117,9 @@ def run_round(
 
 
 def compile_kernels(cancel: threading.Event) -> None:
-    """Train and run a tiny model on noise, so that the first round finds its kernels compiled and loaded."""
+    """Train and run tiny models on noise, so that the first round finds its kernels compiled and loaded."""
     images = np.random.default_rng(0).integers(256, size=(4, 160, 160, 3), dtype=np.uint8)
     dataset = Dataset([LabelledImage.create(pixels, [(8, 8, 40, 40), (60, 60, 140, 140)]) for pixels in images])
-    cascade = train_cascade(dataset, weak_count=16, positive_count=256, negative_count=512, threads=1, cancel=cancel)
-    Detector(cascade, threads=1).detect(images[0])
+    options = {"weak_count": 16, "positive_count": 256, "negative_count": 512, "cancel": cancel}
+    for color in ({}, {"color": True}):  # By default the trainer measures the color cue, and finds none in noise.
+        train_detector(dataset, threads=1, **options, **color).detect(images[0])
