@@ -38,7 +38,7 @@ ROWS = {
     ],
     "haarvest.training": [
         ["options", "progress"],
-        ["data", "trainer", "checkpoint"],
+        ["data", "trainer", "checkpoint", "estimate"],
         ["classic", "native"],
         ["verifier"],
         ["train"],

@@ -1,5 +1,6 @@
 import pickle
 
+import msgspec
 import numpy as np
 import pytest
 from msgspec.structs import astuple, replace
@@ -7,6 +8,8 @@ from msgspec.structs import astuple, replace
 from haarvest.cascade.stages import Stages
 from haarvest.errors import ModelError
 from tests.cascade.examples import NEW_XML, create_native_cascade, list_values, load_text
+from tests.cascade.verifiers import create_random_verifier
+from tests.scan.random_tables import create_random_cascade
 
 
 def test_arrays_are_normalized_copies(tmp_path):
@@ -49,3 +52,18 @@ def test_repr_summarizes_model(tmp_path):
 def test_invalid_field_is_named(fields, expected):
     with pytest.raises(ModelError, match=expected):
         create_native_cascade().replace(**fields)
+
+
+def test_labels_must_match_what_the_model_tells_apart():
+    chain = create_random_cascade((24, 24), np.random.default_rng(0))
+    verifier = msgspec.structs.replace(create_random_verifier(), class_count=2)
+    cascade = chain.replace(verifier=verifier, labels=["cat", "dog"])
+    assert (cascade.labels, cascade.label, cascade.remove_verifier().labels) == (
+        ("cat", "dog"),
+        "cat, dog",
+        ("object",),
+    )
+    assert chain.replace(label="cat").labels == ("cat",)
+    for model, labels in [(chain, ["a", "b"]), (cascade, ["a"]), (cascade, ["a", "a"]), (cascade, "ab")]:
+        with pytest.raises(ModelError, match="labels"):
+            model.replace(labels=labels)

@@ -17,7 +17,8 @@ def replace_rectangle(rectangle):
 @pytest.mark.parametrize(
     ("fields", "message"),
     [
-        (replace_rectangle([5, 0, 0, 1, 1]), "weak classifier 3 has a channel outside 0 to 4"),
+        (replace_rectangle([7, 0, 0, 1, 1]), "weak classifier 3 has a channel outside 0 to 6"),
+        (replace_rectangle([5, 0, 0, 1, 1]), "weak classifier 3 has a color and a gray channel"),
         (replace_rectangle([0, 0, 0, 0, 1]), "weak classifier 3 has an empty rectangle"),
         (replace_rectangle([0, -1, 0, 1, 1]), "outside the window"),
         (replace_rectangle([0, 0, 7, 1, 2]), "outside the window"),

@@ -11,6 +11,11 @@ VERIFIER = create_random_verifier()
 @pytest.mark.parametrize(
     ("fields", "message"),
     [
+        ({"class_count": 6}, "class_count=6 do not fit 16 outputs"),
+        ({"class_count": -1}, "class_count=-1"),
+        ({"stretch": np.nan}, "stretch"),
+        ({"size_prior": (0.0, 1.0)}, "size_prior"),
+        ({"duplicate_overlap": (0.5, 2.0)}, "duplicate_overlap"),
         ({"input_size": 0}, "input_size=0"),
         ({"input_size": 16}, "end in 3x3"),
         ({"input_size": 10}, r"layers\[2\].weights"),

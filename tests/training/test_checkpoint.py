@@ -44,10 +44,10 @@ def test_changed_settings_and_data_are_refused_with_differences(tmp_path):
     labels.write_bytes(msgspec.json.encode(document))
     shutil.copy(tmp_path / "scenes/004.png", tmp_path / "scenes/003.png")
     with pytest.raises(CheckpointError) as caught:
-        train_until(None, labels, checkpoint, seed=5, depth=2)
+        train_until(None, labels, checkpoint, seed=5, depth=3)
     assert [line.strip().replace(f"{labels.parent / '0'}", "0") for line in str(caught.value).splitlines()[1:]] == [
         "seed was 0 and is now 5",
-        "depth was the default and is now 2",
+        "depth was the default and is now 3",
         "the annotations of 000.png have changed",
         "the pixels of 003.png have changed",
         "029.png was removed",
@@ -94,7 +94,7 @@ def test_malformed_checkpoint_is_refused_and_kept(tmp_path):
         (content[:middle], "truncated"),
         (content[:middle] + bytes([content[middle] ^ 1]) + content[middle + 1 :], "checksum"),
         (pickle.dumps({"format": "haarvest-checkpoint"}), "not a valid checkpoint"),
-        (msgspec.msgpack.encode({"format": "haarvest-checkpoint", "version": 2}), "its version is 2"),
+        (msgspec.msgpack.encode({"format": "haarvest-checkpoint", "version": 3}), "its version is 3"),
     ]:
         checkpoint.write_bytes(malformed)
         with pytest.raises(CheckpointError, match=message):

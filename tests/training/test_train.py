@@ -13,6 +13,7 @@ from haarvest.cascade.formats.json_format import encode_json
 from haarvest.datasets import LabelledImage
 from haarvest.errors import DatasetError, OutputError, ParameterError
 from haarvest.training.classic.settings import derive_geometry
+from haarvest.training.data.inputs import read_inputs
 from haarvest.training.progress import TrainingInterrupted
 from tests.training.badges import (
     QUICK_OPTIONS,
@@ -103,7 +104,9 @@ def test_keyboard_interrupt_saves_model_and_keeps_earlier_one(tmp_path):
 
 def test_invalid_options_are_reported_together():
     with pytest.raises(ParameterError) as caught:
-        train_cascade("missing", seed=-1, depth=2, learning_rate=float("nan"), window=24, verifier_step_count=5)
+        train_cascade(
+            "missing", seed=-1, depth=2, learning_rate=float("nan"), window=24, verifier=False, verifier_step_count=5
+        )
     assert [line.split()[0] for line in str(caught.value).splitlines()] == [
         "seed=-1",
         "learning_rate=nan",
@@ -161,10 +164,19 @@ def test_crops_are_not_their_own_negatives(tmp_path):
 
 def test_class_is_chosen_across_sources():
     others = Dataset([dataclasses.replace(image, labels=("coin",)) for image in create_scenes(30)])
-    with pytest.raises(DatasetError, match="choose one with `label`: 'badge', 'coin'"):
+    with pytest.raises(DatasetError, match="choose it with `label`: 'badge', 'coin'"):
         train_quickly([create_scenes(30), others])
     assert train_quickly([create_crops(20), others], weak_count=2).label == "coin"
     assert train_quickly(create_crops(20), create_backgrounds(4), label="medal", weak_count=2).label == "medal"
+
+
+def test_a_class_that_is_named_object_stays_a_class():
+    images = [
+        dataclasses.replace(image, labels=(["object", "coin"][i % 2],)) for i, image in enumerate(create_scenes(30))
+    ]
+    assert read_inputs(Dataset(images), None, None, None).labels == ["coin", "object"]
+    with pytest.raises(DatasetError, match="no class names, so it cannot join several classes"):
+        train_cascade([Dataset(images), create_crops(20)])
 
 
 def test_defective_entries_are_reported_and_the_rest_trains(tmp_path):

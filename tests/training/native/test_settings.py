@@ -12,12 +12,12 @@ from haarvest.training.native.settings import derive_geometry, derive_min_size, 
 PIXELS = np.full((80, 80), 128, np.uint8)
 
 
-def derive_defaults(images):
-    dataset, options = Dataset(images), {}
+def derive_defaults(images, verifier=False):
+    dataset, options = Dataset(images), {"verifier": verifier}
     geometry = derive_geometry(dataset, options)
     data = load_training_data(dataset, geometry, np.random.default_rng(0), 1, Monitor())
     settings = derive_settings(dataset, data, geometry, options)
-    return SimpleNamespace(**settings, min_size=derive_min_size(dataset, geometry, settings["size_margin"]))
+    return SimpleNamespace(**settings, min_size=derive_min_size(dataset, geometry, settings))
 
 
 def create_scenes(sides):
@@ -31,9 +31,12 @@ def test_size_margin_of_tiny_objects_follows_the_gaps_between_the_smallest(sides
     assert derive_defaults(create_scenes(sides)).size_margin == pytest.approx(expected)
 
 
+@pytest.mark.parametrize("verifier", [False, True])
 @pytest.mark.parametrize(("side", "expected"), [(24, 16), (32, 16), (44, 22), (70, 35)])
-def test_min_size_is_half_the_smallest_object_and_at_least_16(side, expected):
-    assert derive_defaults(create_scenes([side] * 8 + [74])).min_size == pytest.approx((expected,) * 2, abs=0.01)
+def test_min_size_is_half_the_smallest_object_and_at_least_16(side, expected, verifier):
+    assert derive_defaults(create_scenes([side] * 8 + [74]), verifier).min_size == pytest.approx(
+        (expected,) * 2, abs=0.01
+    )
 
 
 def test_objects_in_incomplete_images_count_as_scenes_and_crops_do_not():

@@ -154,7 +154,7 @@ def test_single_image_trains_with_a_warning():
 )
 def test_geometry_follows_boxes_and_options(box_size, options, window_size, object_size):
     image = dataclasses.replace(badges.create_scenes(1).images[0], xyxy=np.float32([[0, 0, *box_size]]))
-    assert derive_geometry(Dataset([image]), options)[:2] == (window_size, object_size)
+    assert derive_geometry(Dataset([image]), options | {"verifier": False})[:2] == (window_size, object_size)
 
 
 @pytest.mark.parametrize("options", [{"window_size": (25, 24)}, {"window_size": (24, 24), "object_size": (26, 20)}])
@@ -184,6 +184,6 @@ def test_held_out_quality_tells_a_useful_model_from_a_useless_one():
     train_cascade(Dataset(crops), badges.create_backgrounds(20, seed=2), on_progress=useless, **OPTIONS)
     for log in useful, useless:
         assert "Training again" in log.messages
-        assert "On held-out objects" in log.messages
-    assert ["model is poor" in log.messages for log in (useful, useless)] == [False, True]
+        assert "On held-out data" in log.messages
+    assert ["average precision is below 50%" in log.messages for log in (useful, useless)] == [False, True]
     assert ["read as crops" in log.messages for log in (useful, useless)] == [False, True]

@@ -73,7 +73,7 @@ def test_box_targets_describe_the_crops(symmetry_index):
     pixels[30:70, 35:65] = 255
     samples = create_samples([LabelledImage.create(pixels, [BOX])])
     batch = draw_batch(samples, VERIFIER, [symmetry_index])
-    rows = (batch.ious > 0.5) & np.isfinite(batch.targets[:, 1])
+    rows = batch.ious > 0.5
     crops, targets = sample_crops(samples, batch)[rows], batch.targets[rows]
     assert rows.sum() > 25
     np.testing.assert_allclose(targets[:, OFFSET_COLUMNS], find_centroids(crops)[:, 0], atol=0.02)

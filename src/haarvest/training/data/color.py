@@ -16,7 +16,7 @@ from haarvest.training.data.sizes import collect_object_sizes
 _MAX_IMAGE_COUNT, _MAX_BOX_COUNT = 48, 24  # with objects and without; per image and kind
 _MAX_GRAY_FRACTION = 0.2  # of the images
 _NEIGHBOR_COUNT, _MIN_CLASS_SIZE = 5, 10
-_MIN_SEPARATION = 0.9
+_MIN_SEPARATION = 0.82  # Apples on a tree have 0.89, and aircraft on an apron 0.6.
 _BACKGROUND = -1
 
 
@@ -38,7 +38,7 @@ def _measure_separation(
 
 
 def measure_color_cue(dataset: Dataset, thread_count: int) -> float:
-    """Return how well chroma alone tells the classes from the background, or one class from the others.
+    """Return how well chroma alone tells the objects from the background, or one class from the others.
 
     The result is from 0.5 for chance to 1, or 0 if the images are gray.
     """
@@ -65,22 +65,21 @@ def measure_color_cue(dataset: Dataset, thread_count: int) -> float:
         return np.column_stack([chroma, classes, np.full(len(chroma), index)])
 
     parts = [part for part in map_in_threads(measure_image, range(len(images)), thread_count) if part is not None]
-    if len(parts) < (1 - _MAX_GRAY_FRACTION) * len(images):
+    if not any((part[:, 2] != _BACKGROUND).any() for part in parts) or len(parts) < (1 - _MAX_GRAY_FRACTION) * len(
+        images
+    ):
         return 0.0
     rows = np.concatenate(parts)
     classes = rows[:, 2]
 
-    def compare_class(index: float, is_other: NDArray[np.bool_]) -> float:
-        part = rows[is_other | (classes == index)]
-        return _measure_separation(part[:, :2], part[:, 2] == index, part[:, 3]) if is_other.any() else 0.5
+    def compare_rows(is_object: NDArray[np.bool_], is_other: NDArray[np.bool_]) -> float:
+        is_used = is_object | is_other
+        return _measure_separation(rows[is_used, :2], is_object[is_used], rows[is_used, 3]) if is_other.any() else 0.5
 
-    is_background = classes == _BACKGROUND
-    indices, counts = np.unique_counts(classes[~is_background])
-    from_background = np.mean([compare_class(index, is_background) for index in indices] or [0.5])
-    from_others = (
-        compare_class(index, ~is_background & (classes != index)) for index in indices[counts >= _MIN_CLASS_SIZE]
-    )
-    return max(float(from_background), *from_others, 0.5)
+    is_labelled = classes != _BACKGROUND
+    indices, counts = np.unique_counts(classes[is_labelled])
+    pairs = [(classes == index, is_labelled & (classes != index)) for index in indices[counts >= _MIN_CLASS_SIZE]]
+    return max(0.5, *(compare_rows(*pair) for pair in [(is_labelled, ~is_labelled), *pairs]))
 
 
 def is_color_useful(dataset: Dataset, thread_count: int, must_classify: bool) -> bool:

@@ -82,18 +82,19 @@ def _check_labels(label: str | Sequence[str] | None) -> list[str]:
     return list(dict.fromkeys(normalize_label(str(name)) for name in labels))
 
 
-def _select_classes(objects: Dataset, labels: list[str]) -> Dataset:
-    """Return `objects` with the classes `labels`, or with all. Crops have no class name, and take the only one."""
-    names = [name for name in objects.labels if name != DEFAULT_LABEL]
-    has_unnamed_crops = any(image.is_crop and image.labels == (DEFAULT_LABEL,) for image in objects)
+def _select_classes(sources: list[Dataset], labels: list[str]) -> Dataset:
+    """Join `sources` with the classes `labels`, or with all. A source without class names takes the only other one."""
+    names = Dataset.concatenate(source for source in sources if source.labels != [DEFAULT_LABEL]).labels
+    has_unnamed_source = any(source.labels == [DEFAULT_LABEL] for source in sources)
+    objects = Dataset.concatenate(sources)
     if len(names) == 1 and len(labels) <= 1:
         images = [dataclasses.replace(image, labels=(*names,) * len(image.labels)) for image in objects]
         return dataclasses.replace(objects, images=images)
     problem = None
     if missing := [name for name in labels if name not in objects.labels]:
         problem = f"no objects with the label {missing[0]!r}; there are {', '.join(map(repr, objects.labels))}"
-    elif names and has_unnamed_crops:
-        problem = f"crops have no class name, so they cannot join several classes: {', '.join(map(repr, names))}"
+    elif names and has_unnamed_source:
+        problem = f"a dataset has no class names, so it cannot join several classes: {', '.join(map(repr, names))}"
     elif len(labels or names) > MAX_CLASS_COUNT:
         problem = f"there are {len(labels or names):,} classes; the limit is {MAX_CLASS_COUNT:,}"
     if problem and not any(other.is_fatal for other in objects.problems):
@@ -121,7 +122,7 @@ def read_inputs(
             return read_dataset(source, labels[0], window_size=window_size, strict=False)
         return read_classes(source, window_size)
 
-    objects = _select_classes(Dataset.concatenate(map(read_objects, _list_sources("positives", positives))), labels)
+    objects = _select_classes([*map(read_objects, _list_sources("positives", positives))], labels)
     only_label = objects.labels[0] if len(objects.labels) == 1 and objects.labels != [DEFAULT_LABEL] else None
     backgrounds = (
         select_backgrounds(source, only_label, Path("negatives"))

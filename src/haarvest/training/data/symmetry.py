@@ -9,7 +9,7 @@ from haarvest.imaging.warp import create_crop_matrices, warp_crops
 from haarvest.training.data.loading import Geometry, Patches
 from haarvest.training.options import TrainingOptions
 
-_MAX_SYMMETRY_SAMPLES = 1000
+_MAX_SYMMETRY_SAMPLES, _MIN_IMAGE_COUNT = 1000, 5
 _MAX_ROT90_ASPECT_RATIO, _MIN_ROTATED_FRACTION = 1.35, 0.25
 _MAX_ASYMMETRY = 0.11  # Faces have about 0.5 from top to bottom, and blood cells 0.01.
 
@@ -39,7 +39,7 @@ def _sum_pair_products(vectors: NDArray[np.float64]) -> float:
 def is_flip_safe(objects: Patches, geometry: Geometry, axis: int = 0) -> bool:
     """Return whether the objects, as a set, look the same when mirrored along `axis`, where 0 is x.
 
-    A linear classifier tries to tell each object from its mirror image, given all the other objects. Mirroring is
+    A linear classifier tries to tell each object from its mirror image, given the objects of other images. Mirroring is
     safe if its accuracy is near chance: the objects are symmetric, or they occur in both orientations.
 
     With few objects that test is weak. Few classes are symmetric from top to bottom, so along y the objects' common
@@ -51,7 +51,11 @@ def is_flip_safe(objects: Patches, geometry: Geometry, axis: int = 0) -> bool:
     if axis == 1 and _sum_pair_products(differences) >= _MAX_ASYMMETRY * _sum_pair_products(sums):
         return False
     differences /= np.sqrt(np.square(differences).mean(axis=0)) + 0.05
-    is_correct = (differences * (differences.sum(axis=0) - differences)).sum(axis=1) > 0
+    images, groups = np.unique_inverse(subset.image_indices)
+    excluded = differences
+    if len(images) >= _MIN_IMAGE_COUNT:  # The objects of one image often share an orientation.
+        excluded = np.array([differences[groups == index].sum(axis=0) for index in range(len(images))])[groups]
+    is_correct = (differences * (differences.sum(axis=0) - excluded)).sum(axis=1) > 0
     return bool(is_correct.mean() < min(0.7 + 0.8 / math.sqrt(len(subset)), 0.95))
 
 
@@ -66,10 +70,13 @@ def derive_flips(objects: Patches, geometry: Geometry, options: TrainingOptions)
 def is_rot90_safe(objects: Patches, geometry: Geometry) -> bool:
     """Return whether the objects occur in any orientation, so that a rotation by 90° gives another object.
 
-    If they do, the most similar object of the same class in another image is a rotated copy in two cases of three.
+    If they do, they pass the test for mirroring from top to bottom. Also, the most similar object of the same class in
+    another image is then a rotated copy in two cases of three.
     """
     subset = objects[:: math.ceil(len(objects) / _MAX_SYMMETRY_SAMPLES)]
     if abs(np.median(np.log(subset.sizes[:, 0] / subset.sizes[:, 1]))) > math.log(_MAX_ROT90_ASPECT_RATIO):
+        return False
+    if not is_flip_safe(objects, geometry, 1):
         return False
     upright, *rotated = (describe_appearance(subset, geometry, angle) for angle in (0, 90, -90))
     is_comparable = (subset.image_indices[:, None] != subset.image_indices) & (

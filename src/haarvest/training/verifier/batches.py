@@ -16,7 +16,6 @@ from haarvest.training.verifier.samples import Boxes, Samples
 _MAX_OBJECT_JITTER, _CANDIDATE_JITTER = 0.22, 0.07
 _ANGLE_JITTER, _PREDICTED_ANGLE_JITTER = 0.05, 0.2  # radians
 _STRETCH_JITTER = 0.06
-_FREE_ROTATION_RATE = 0.4  # of the crops, if the objects occur in any orientation
 _CLASS_BALANCE = 0.5  # An object is drawn in proportion to its class's count to minus this power.
 _OBJECT_PRIORITIES, _CANDIDATE_PRIORITIES = (0.2, 0.6), (0.02, 0.5)  # The cap limits the harm of wrong labels.
 
@@ -94,9 +93,6 @@ class BatchSampler:
         boxes[:, CENTER] += noise[:, :2] * boxes[:, SIZE]
         boxes[:, SIZE] *= np.exp(noise[:, 2:4] + noise[:, 4:])
         boxes[:, ANGLE] = rng.normal(0, _PREDICTED_ANGLE_JITTER if verifier.predicts_angle else _ANGLE_JITTER, count)
-        # A box does not tell the extent of its object at another angle, so such a crop has no geometric targets.
-        is_rotated = rng.random(count) < _FREE_ROTATION_RATE * (max(self._symmetry_indices) >= FIRST_ROT90_INDEX)
-        boxes[is_rotated, ANGLE] = rng.uniform(-np.pi / 4, np.pi / 4, np.count_nonzero(is_rotated))
         matches, ious = samples.match_boxes(Boxes(convert_to_unrotated(boxes), image_indices))
 
         symmetry_indices = rng.choice(self._symmetry_indices, count)
@@ -117,7 +113,6 @@ class BatchSampler:
             order = self._mirror_order
             keypoints[is_mirrored] = np.nan if order is None else keypoints[is_mirrored][:, order]
             targets[:, KEYPOINT_COLUMN:] = keypoints.reshape(count, -1)
-        targets[is_rotated] = np.nan
         spans = axes * np.array(verifier.extent, np.float32)[:, None]
         return Batch(
             indices, image_indices, centers, spans, ious, targets, samples.class_ids[matches], symmetry_indices

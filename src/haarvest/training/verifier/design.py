@@ -14,7 +14,7 @@ HIDDEN_LAYERS = [LayerShape(*row) for row in ((4, 2, 16), (3, 2, 32), (3, 1, 48)
 _INPUT_SIZE = 40
 _CONTEXT, _CLASSIFIER_CONTEXT = 1.0, 0.6  # Context tells objects from background, but classes differ in detail.
 _STRETCH, _BRIGHTNESS_GAIN = 0.5, 2.0
-_UPDATE_COUNTS = Schedule(600, 2400, 2800, 24_000, object_counts=(20, 300, 6000, 100_000))
+_UPDATE_COUNTS = Schedule(800, 2800, 3200, 24_000, object_counts=(20, 300, 6000, 100_000))
 _CLASS_EXPONENT, _MAX_CLASS_FACTOR = 0.2, 1.8
 _MIN_COLOR_FRACTION = 1 / 3
 _MAX_MIRROR_ERROR = 0.1  # of the mean keypoints, in box sizes

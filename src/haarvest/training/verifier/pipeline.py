@@ -23,10 +23,10 @@ from haarvest.training.verifier.samples import find_candidates
 from haarvest.training.verifier.trainer import STEP_FRACTION, VerifierState, VerifierTrainer
 
 _CASCADE_PROGRESS_FRACTION, _CASCADE_TIME_FRACTION = 0.12, 0.4  # of the run, and at most of a time limit
-_MIN_DECISIVE_COUNT = 40  # Fewer held-out objects cannot show that the cascade alone is as good.
+_MIN_DECISIVE_COUNT = 40  # Fewer held-out objects cannot show that a cascade is good enough.
 _SUFFICIENT_PRECISION = 0.99  # No verifier could be measurably better.
 _MIN_USEFUL_FRACTION = 0.1  # of the schedule; until then, a cascade of one class is better alone
-_HIT_COUNTS, _SUFFICIENT_RECALL = (500, 1500), 0.985  # The first that proposes this fraction of the objects is used.
+_HIT_COUNTS, _SUFFICIENT_RECALL = (500, 1200), 0.985  # The first that proposes this fraction of the objects is used.
 _MIN_PROPOSAL_IOU = 1 / 3
 _HELD_OUT_FRACTION = 0.1
 
@@ -48,14 +48,16 @@ class PipelineState(NativeState, frozen=True, eq=False):
 
 
 def _measure_recall(cascade: Cascade, images: list[LabelledImage], thread_count: int) -> float:
-    """Return the fraction of the objects that a candidate overlaps, or 0 without objects."""
+    """Return the fraction of the objects that a candidate overlaps, or 0 if there are too few to tell."""
+    if (object_count := Dataset(images).object_count) < _MIN_DECISIVE_COUNT:
+        return 0.0
 
     def count_proposed(image: LabelledImage) -> int:
         rows, _, iou = find_overlaps(image.xyxy, find_candidates(cascade, image), compute_iou)
         return len(np.unique(rows[iou >= _MIN_PROPOSAL_IOU]))
 
     images = [image for image in images if image.labels]
-    return sum(map_in_threads(count_proposed, images, thread_count)) / max(Dataset(images).object_count, 1)
+    return sum(map_in_threads(count_proposed, images, thread_count)) / object_count
 
 
 def _list_symmetries(settings: TrainingOptions) -> list[int]:
