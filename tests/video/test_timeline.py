@@ -6,6 +6,7 @@ import av
 import numpy as np
 import pytest
 
+from haarvest.errors import VideoError
 from haarvest.video import read_video
 from tests.video.clips import copy_video, encode_clip, read_audio_samples
 
@@ -148,3 +149,10 @@ def test_fragmented_file_drops_what_precedes_its_edit_list(tmp_path):
     target = copy_video(source, tmp_path / "out.mkv")
     assert read_frame_numbers(target) == list(range(20, 50))
     assert find_onsets(target) == pytest.approx([0.2], abs=0.025)
+
+
+@pytest.mark.parametrize("options", [{}, {"audio_codec": "aac"}])
+def test_unread_part_of_concatenated_flv_files_is_an_error(tmp_path, options):
+    assert read_frame_numbers(concatenate_clips(tmp_path / "one.flv", "libx264", [options])) == list(range(50))
+    with pytest.raises(VideoError, match=r"two\.flv is a concatenation of FLV files.*50 frames were read"):
+        read_frame_numbers(concatenate_clips(tmp_path / "two.flv", "libx264", [options] * 2))

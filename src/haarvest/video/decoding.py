@@ -1,6 +1,7 @@
 """Decoding the video stream of a source, with a report of any damage at the end."""
 
 import logging
+import struct
 from collections.abc import Generator, Iterator
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from haarvest.errors import VideoError
 from haarvest.video.frame import Display, Frame
 from haarvest.video.sources import MP4_DEMUXER, Source, describe_source, open_source, select_video_streams
 from haarvest.video.timeline import Packet, demux_continuously, get_duration, get_start_time
-from haarvest.video.truncation import has_incomplete_ending, has_stated_size
+from haarvest.video.truncation import has_incomplete_ending, has_stated_size, has_unread_flv
 
 # A file is shorter than its header states if its packets end earlier by both of these margins.
 _DURATION_TOLERANCE_SECONDS = 0.25
@@ -59,6 +60,8 @@ class Decoder:
         # Frame threads delay each frame, so a live source uses slice threads only.
         self._context.thread_type = "SLICE" if self.is_live else "AUTO"
         self._context.thread_count = thread_count
+        # Decoders apply only the crop in the bitstream, not MP4's `clap` or Matroska's PixelCrop.
+        self._crop = self._stream.cctx.coded_side_data.get("frame_cropping")
         self._start_time = get_start_time(container)
         self._frame_count = 0
         self._error_reason: str | None = None
@@ -98,11 +101,12 @@ class Decoder:
             self._error_reason = f"is corrupt or truncated near frame {self._frame_count}"
 
     def _decode_pictures(self) -> Iterator[av.VideoFrame]:
-        end_time, packet_count = 0.0, 0
+        end_time, packet_count, byte_offset = 0.0, 0, 0
         flagged_index: int | None = None
         join_packet_count = _JOIN_PACKET_COUNT if self._container.format.name == "mpegts" else 0
         try:
             for packet in demux_continuously(self._container):
+                byte_offset = max(byte_offset, packet.pos or 0)
                 if packet.pts is not None:
                     end_time = max(end_time, float((packet.pts + (packet.duration or 0)) * packet.time_base))
                 if packet.stream_index != self._stream.index:
@@ -121,6 +125,8 @@ class Decoder:
             self._record_corruption()
         yield from self._decode_packet(None)
         self._check_length(end_time, packet_count)
+        if self._container.format.name == "flv" and self._path and has_unread_flv(self._path, byte_offset):
+            self._error_reason = "is a concatenation of FLV files, whose end cannot be read; pass each file instead"
 
     def _check_length(self, end_time: float, packet_count: int) -> None:
         """Report a source that is shorter than it states. It ends at `end_time`, after `packet_count` video packets."""
@@ -142,7 +148,12 @@ class Decoder:
 
     def _decode_packet(self, packet: Packet | None) -> list[av.VideoFrame]:
         try:
-            return self._context.decode(packet)
+            pictures = self._context.decode(packet)
+            if self._crop:
+                for item in pictures:
+                    item.crop_top, item.crop_bottom, item.crop_left, item.crop_right = struct.unpack("<4I", self._crop)
+                    item.apply_cropping(unaligned=True)
         except av.FFmpegError:
             self._record_corruption()
             return []
+        return pictures

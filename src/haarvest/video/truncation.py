@@ -1,5 +1,6 @@
 """Checks of a file's structure that tell a truncated file from one whose header overstates its duration."""
 
+import re
 from pathlib import Path
 from typing import BinaryIO
 
@@ -7,6 +8,8 @@ lazy import av
 
 _TRANSPORT_PACKET_SIZES = (188, 192, 204)
 _GIF_TRAILER = b"\x00;"
+_FLV_HEADER_PATTERN = re.compile(rb"FLV\x01[\0-\x05]\0\0\0\x09\0\0\0\0")
+_MAX_FLV_TAG_SIZE = 2**24
 _EBML_PARENT_IDS = (0x08538067, 0x0F43B675)  # Matroska's Segment and Cluster, without the length marker.
 
 
@@ -20,6 +23,13 @@ def has_incomplete_ending(path: Path, demuxer: str) -> bool:
             file.seek(max(size - 256, 0))
             return _GIF_TRAILER not in file.read()
     return False
+
+
+def has_unread_flv(path: Path, last_packet_offset: int) -> bool:
+    """Return whether another FLV file follows the last packet. libavformat stops silently at one of under 5 MB."""
+    with path.open("rb") as file:
+        file.seek(last_packet_offset + 1)
+        return _FLV_HEADER_PATTERN.search(file.read(_MAX_FLV_TAG_SIZE)) is not None
 
 
 def has_stated_size(path: Path, demuxer: str) -> bool:
