@@ -27,11 +27,6 @@ def check_path(name: str, value: object) -> None:
         raise ParameterError(f"{name} is of type {type(value).__name__}, expected a path")
 
 
-def create_temporary_name() -> str:
-    """Return a unique file name that matches `TEMPORARY_NAME_PATTERN`."""
-    return TEMPORARY_NAME_PATTERN.replace("*", os.urandom(8).hex())
-
-
 def _remove_path(path: Path) -> None:
     with contextlib.suppress(OSError):
         if path.is_dir():
@@ -43,7 +38,7 @@ def _remove_path(path: Path) -> None:
 @contextlib.contextmanager
 def reserve_temporary_path(directory: Path) -> Iterator[Path]:
     """Yield an unused path in `directory`. A file or directory at that path is removed when the block ends."""
-    path = directory / create_temporary_name()
+    path = directory / TEMPORARY_NAME_PATTERN.replace("*", os.urandom(8).hex())
     _temporary_paths.add(path)
     try:
         if _is_exiting.is_set():

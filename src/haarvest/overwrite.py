@@ -124,7 +124,7 @@ def find_backup_path(path: Path) -> Path:
 @contextlib.contextmanager
 def keep_backup(path: Path, report: Callable[[str], None]) -> Iterator[None]:
     """Keep a copy of the file at `path` if the block changes its content, and pass a message to `report`."""
-    if not path.is_file() or not path.stat().st_size:
+    if not has_content(path):
         yield
         return
     backup, content = find_backup_path(path), path.read_bytes()

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -64,8 +64,8 @@ class ImageBuilder:
         self._key_count = len(self.objects)
         return self._object_keys
 
-    def build(self, keypoint_count: int = 0) -> LabelledImage:
-        """Return the image. Every object has the same number of keypoints, at least `keypoint_count`."""
+    def build(self, keypoint_count: int = 0, **attributes: Any) -> LabelledImage:
+        """Return the image, with further `attributes`. Keypoints are padded to one count, at least `keypoint_count`."""
         keypoints = None
         if any(box.keypoints for box in self.objects):
             keypoint_count = max(keypoint_count, *(len(box.keypoints) for box in self.objects))
@@ -86,6 +86,7 @@ class ImageBuilder:
             rejected=_stack_boxes(self.rejected),
             difficult_rows=tuple([row for row, box in enumerate(self.objects) if box.is_difficult]),
             split=self.split,
+            **attributes,
         )
 
 

@@ -14,12 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from haarvest.datasets.formats.base import ReadOptions
-from haarvest.datasets.formats.crops import (
-    POSITIVE_NAMES,
-    find_sample_directories,
-    find_subdirectories,
-    read_unlabelled_images,
-)
+from haarvest.datasets.formats.crops import NEGATIVE_NAMES, POSITIVE_NAMES, find_subdirectories, read_unlabelled_images
 from haarvest.datasets.formats.registry import FORMATS, MALFORMED, recognize_format, select_format
 from haarvest.datasets.formats.voc import list_image_set, read_voc, select_image_sets
 from haarvest.datasets.formats.yolo import find_directory_label_files, is_darknet_file, read_darknet
@@ -103,7 +98,7 @@ def _list_files(directory: Path, split: Split | None) -> tuple[list[Path], list[
 
 
 def _read_directory(directory: Path, options: ReadOptions) -> Dataset:
-    positives, negatives = find_sample_directories(directory)
+    positives, negatives = (find_subdirectories(directory, names) for names in (POSITIVE_NAMES, NEGATIVE_NAMES))
     # Cascade Trainer GUI writes lists and samples beside p/ and n/, which repeat their content.
     if [path.name.lower() for path in positives + negatives] == ["p", "n"]:
         return _read_subdirectories(positives, negatives, options)
@@ -175,9 +170,8 @@ def _report_unread_files(files: list[Path], images: list[Path], options: ReadOpt
         if recognize_format(path) == MALFORMED:
             return [Problem(path, None, "may hold annotations, but is empty, malformed or not UTF-8", is_fatal=True)]
         if path.stem in stems or re.search("annot|label", path.name.lower()) or not images:
-            return [
-                Problem(path, None, f"is not in a supported format, or has no image. Supported: {_FORMAT_NAMES}", True)
-            ]
+            message = f"is not in a supported format, or has no image. Supported: {_FORMAT_NAMES}"
+            return [Problem(path, None, message, is_fatal=True)]
         if options.is_crop:
             problems.append(Problem(path, None, "was not read as annotations; each image is taken to be one object"))
     return problems
@@ -185,9 +179,8 @@ def _report_unread_files(files: list[Path], images: list[Path], options: ReadOpt
 
 def _find_sources(directory: Path, images: list[Path], files: list[Path], options: ReadOptions) -> list[_Source]:
     """Return the sets of annotations among `files`."""
-    label_files = (
-        find_directory_label_files(directory, images) if any(path.suffix.lower() == ".txt" for path in files) else {}
-    )
+    has_text_files = any(path.suffix.lower() == ".txt" for path in files)
+    label_files = find_directory_label_files(directory, images) if has_text_files else {}
     label_paths = set(filter(None, label_files.values()))
     formats = {path: recognize_format(path) for path in files if path not in label_paths}
     sources = [

@@ -20,8 +20,7 @@ def read_annotations(
 
     With `allow_detections`, a detector's output is read from a directory of images that has no other annotations.
     """
-    check_path("path", path)
-    return _raise_if_strict(_read_any(Path(path), ReadOptions(None, split, allow_detections=allow_detections)), strict)
+    return _raise_if_strict(_read_any(path, ReadOptions(None, split, allow_detections=allow_detections)), strict)
 
 
 def read_dataset(
@@ -44,9 +43,8 @@ def read_dataset(
     Raises:
         DatasetError: a problem is fatal. The message lists the other problems too.
     """
-    check_path("path", path)
-    path = Path(path)
-    return _raise_if_strict(select_class(_read_any(path, ReadOptions(label, split, window_size)), label, path), strict)
+    dataset = _read_any(path, ReadOptions(label, split, window_size))
+    return _raise_if_strict(select_class(dataset, label, Path(path)), strict)
 
 
 def read_classes(path: Path, window_size: tuple[int, int] | None = None) -> Dataset:
@@ -84,16 +82,14 @@ def read_negatives(path: PathLike, label: str | None = None, *, strict: bool = T
     The result has no objects. In labelled images the boxes of class `label` become ignored regions; if there is no
     such class, all boxes do.
     """
-    check_path("path", path)
-    path = Path(path)
     dataset = _read_any(path, ReadOptions(label, "train", is_crop=False))
-    return _raise_if_strict(select_backgrounds(dataset, label, path), strict)
+    return _raise_if_strict(select_backgrounds(dataset, label, Path(path)), strict)
 
 
 def select_backgrounds(dataset: Dataset, label: str | None, path: Path) -> Dataset:
     """Return the complete images of `dataset` as `read_negatives` does, or a fatal problem at `path`."""
     if dataset.format == "vec":
-        dataset = dataset.select_label("")  # No sample has this label, so each becomes a background.
+        dataset = dataset.select_label()  # Each sample becomes a background.
     elif label is not None and (label := normalize_label(label)) in dataset.labels:
         dataset = dataset.select_label(label)
     images = [image.ignore_objects(range(len(image.labels))) for image in dataset if image.is_complete]
@@ -110,7 +106,9 @@ def report_training_images(dataset: Dataset, path: Path) -> Dataset:
     return dataclasses.replace(dataset, problems=[Problem(path, None, message), *dataset.problems])
 
 
-def _read_any(path: Path, options: ReadOptions) -> Dataset:
+def _read_any(path: PathLike, options: ReadOptions) -> Dataset:
+    check_path("path", path)
+    path = Path(path)
     if options.split not in ("train", "test", None):
         raise ParameterError(f"split={options.split!r} must be 'train', 'test' or None")
     try:

@@ -1,13 +1,13 @@
 """COCO JSON: one file with `images`, `annotations` and `categories`. `iscrowd` marks an ignored region."""
 
-import dataclasses
+import itertools
 import json
 import math
 import re
 import shutil
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, Annotated, Any
 
@@ -22,7 +22,6 @@ from haarvest.datasets.parsing import ParseError, is_true, read_text
 from haarvest.datasets.paths import FileFinder
 from haarvest.datasets.splits import Split, get_file_split, parse_split_name, select_members
 from haarvest.files import open_atomically
-from haarvest.geometry.boxes import convert_to_xywh
 
 # The version of the fields that haarvest adds to COCO: `path`, `is_complete`, `is_crop`, `split`, `rejected_bboxes`,
 # `orientation` and `is_imported` of an image, and `difficult` of an annotation.
@@ -131,12 +130,11 @@ def read_coco_verbatim(path: Path) -> list[LabelledImage]:
         builder.objects = [box for box in boxes if not box.is_ignored]
         builder.ignored = [box.xyxy for box in boxes if box.is_ignored]
         builder.rejected = [(x, y, x + w, y + h) for x, y, w, h in image.rejected_bboxes]
-        if any(
-            abs(value) >= MAX_COORDINATE for xyxy in (*(b.xyxy for b in boxes), *builder.rejected) for value in xyxy
-        ):
+        coordinates = itertools.chain(*[box.xyxy for box in boxes], *builder.rejected)
+        if max(map(abs, coordinates), default=0) >= MAX_COORDINATE:
             raise ParseError.create(path, None, f"has a coordinate beyond {MAX_COORDINATE:g} in {image.file_name}")
-        images[image.file_name] = dataclasses.replace(
-            builder.build(), name=image.file_name, orientation=image.orientation, is_imported=image.is_imported
+        images[image.file_name] = builder.build(
+            name=image.file_name, orientation=image.orientation, is_imported=image.is_imported
         )
     if groups:
         raise ParseError.create(path, None, f"has an annotation whose image_id {next(iter(groups))} is not in images")
@@ -167,7 +165,9 @@ def read_coco(path: Path, split: Split | None = None) -> Dataset:
             raise ParseError.create(path, line, f"{other.file_name} and {image.file_name} have the same id {image.id}")
     for image_id, split_name in _select_images(images, split).items():
         (line, image), boxes = images[image_id], annotations.get(image_id, [])
-        image_path = _find_exact_file(image.path, path) or finder.find_reference(image.file_name, directories)
+        exact_path = path.parent / image.path if image.path else None
+        is_exact = exact_path and exact_path.is_file()
+        image_path = exact_path if is_exact else finder.find_reference(image.file_name, directories)
         if image_path is None:
             builder.report(path, line, f"the image {image.file_name} does not exist")
         elif entry := builder.add_image(image_path, path, line, (image.width or 0, image.height or 0)):
@@ -208,10 +208,6 @@ def _hide_undecodable_bytes(text: str) -> str:
 
 def _restore_undecodable_bytes(name: str) -> str:
     return re.sub("\0([\x80-\xff])", lambda match: chr(0xDC00 + ord(match[1])), name)
-
-
-def _find_exact_file(reference: str | None, path: Path) -> Path | None:
-    return path.parent / reference if reference and (path.parent / reference).is_file() else None
 
 
 def _normalize_id(value: _Id | None) -> str:
@@ -259,9 +255,10 @@ def _group_annotations(
 
 def _convert_annotation(entry: _Annotation, label: str, path: Path, line: int | None) -> Annotation:
     x, y, width, height = entry.bbox
-    values = entry.keypoints or ()
-    check_keypoint_count(len(values) // 3, path, line)
-    points = [values[i : i + 2] if values[i + 2] else (math.nan, math.nan) for i in range(0, len(values) - 2, 3)]
+    points: Sequence[Sequence[float]] = ()
+    if values := entry.keypoints:
+        check_keypoint_count(len(values) // 3, path, line)
+        points = [values[i : i + 2] if values[i + 2] else (math.nan, math.nan) for i in range(0, len(values) - 2, 3)]
     confidence = entry.score if isinstance(entry.score, int | float) else None
     is_ignored, is_difficult = bool(entry.iscrowd or entry.ignore), is_true(entry.difficult)
     return Annotation(line, (x, y, x + width, y + height), label, is_ignored, points, is_difficult, confidence)
@@ -296,13 +293,12 @@ def write_entries(
     with tempfile.SpooledTemporaryFile(_MAX_BUFFER_SIZE, "w+", encoding="utf-8") as spool:
         for image_id, (image, annotations) in enumerate(entries, 1):
             stream.write(f'{"," * (image_id > 1)}\n{{"id": {image_id}, {image}')
-            spool.write(
-                "".join(
-                    f'{"," * (number > 1)}\n{{"id": {number}, "image_id": {image_id}, {annotation}'
-                    for number, annotation in enumerate(annotations, annotation_count + 1)
-                )
-            )
-            annotation_count += len(annotations)
+            lines = [
+                f'{"," * (number > 1)}\n{{"id": {number}, "image_id": {image_id}, {annotation}'
+                for number, annotation in enumerate(annotations, annotation_count + 1)
+            ]
+            spool.write("".join(lines))
+            annotation_count += len(lines)
         stream.write('\n],\n"annotations": [')
         spool.seek(0)
         shutil.copyfileobj(spool, stream)
@@ -325,15 +321,18 @@ def encode_entries(image: LabelledImage, category_ids: dict[str, int]) -> Entrie
         "is_imported": image.is_imported,
     }
     entry |= {key: value for key, value in optional.items() if value}
-    return json.dumps(entry)[1:], [json.dumps(each)[1:] for each in _create_annotations(image, category_ids)]
+    # msgspec is faster than `json`, but refuses the lone surrogates that a file name can have.
+    annotations = map(msgspec.json.encode, _create_annotations(image, category_ids))
+    return json.dumps(entry)[1:], [msgspec.json.format(each, indent=0)[1:].decode() for each in annotations]
 
 
 def _convert_to_bboxes(xyxy: NDArray[np.float32]) -> list[list[float]]:
     """The corners are rounded first, so that x + width restores the rounded x1."""
-    if not len(xyxy):
-        return []
-    corners = xyxy.astype(np.float64).round(COORDINATE_DIGITS)
-    return list(convert_to_xywh(corners).round(COORDINATE_DIGITS).tolist())
+    scale, bboxes = 10**COORDINATE_DIGITS, []
+    for x0, y0, x1, y1 in xyxy.tolist():  # NumPy is slower for the few boxes of one image.
+        x, y = round(x0 * scale), round(y0 * scale)
+        bboxes.append([x / scale, y / scale, (round(x1 * scale) - x) / scale, (round(y1 * scale) - y) / scale])
+    return bboxes
 
 
 def _create_annotations(image: LabelledImage, category_ids: dict[str, int]) -> Iterator[dict[str, Any]]:
@@ -341,18 +340,16 @@ def _create_annotations(image: LabelledImage, category_ids: dict[str, int]) -> I
         category_id = category_ids.setdefault(label, len(category_ids) + 1)
         return {"category_id": category_id, "bbox": xywh, "area": round(xywh[2] * xywh[3], 2), "iscrowd": int(is_crowd)}
 
-    boxes = _convert_to_bboxes(image.xyxy)
     difficult_rows = set(image.difficult_rows)
-    for row, (xywh, detection) in enumerate(zip(boxes, image.detections, strict=True)):
-        entry = create_entry(xywh, detection.label, is_crowd=False)
+    for row, (xywh, label) in enumerate(zip(_convert_to_bboxes(image.xyxy), image.labels, strict=True)):
+        entry = create_entry(xywh, label, is_crowd=False)
         if row in difficult_rows:
             entry["difficult"] = 1
-        if not math.isnan(detection.confidence):
-            entry["score"] = round(detection.confidence, 6)
-        if detection.keypoints is not None:
-            triples = [
-                (0, 0, 0) if math.isnan(x + y) else (round(x, 2), round(y, 2), 2) for x, y in detection.keypoints
-            ]
+        if image.confidence is not None and not math.isnan(confidence := image.confidence.item(row)):
+            entry["score"] = round(confidence, 6)
+        if image.keypoints is not None:
+            points = image.keypoints[row].tolist()
+            triples = [(0, 0, 0) if math.isnan(x + y) else (round(x, 2), round(y, 2), 2) for x, y in points]
             entry["keypoints"] = [value for triple in triples for value in triple]
             entry["num_keypoints"] = sum(visibility > 0 for _, _, visibility in triples)
         yield entry

@@ -16,11 +16,6 @@ def find_subdirectories(directory: Path, names: Iterable[str]) -> list[Path]:
     return sorted(path for path in directory.glob("*/") if normalize_label(path.name).lower() in names)
 
 
-def find_sample_directories(directory: Path) -> tuple[list[Path], list[Path]]:
-    """Return the subdirectories of `directory` whose names mean crops, and those whose names mean backgrounds."""
-    return find_subdirectories(directory, POSITIVE_NAMES), find_subdirectories(directory, NEGATIVE_NAMES)
-
-
 def read_unlabelled_images(paths: Iterable[Path], source: Path, *, is_crop: bool) -> Dataset:
     """Read each of `paths` as one bare object if `is_crop`, and otherwise as background."""
     builder = DatasetBuilder()

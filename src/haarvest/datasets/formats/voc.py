@@ -110,7 +110,7 @@ def _parse_object(element: Element, path: Path) -> Annotation:
 
 def write_voc(images: Iterable[LabelledImage], directory: Path, overwrite: bool) -> None:
     """Write one file per image under `directory`, with whole-pixel coordinates, which most VOC readers require."""
-    assigner = _create_assigner(directory, overwrite)
+    assigner = PathAssigner(directory, ".xml", None if overwrite else _list_confidence_flags)
     for image in images:
         path = assigner.assign_path(image.name)
         with _report_invalid_text(path):
@@ -121,14 +121,10 @@ def write_voc(images: Iterable[LabelledImage], directory: Path, overwrite: bool)
 
 def check_voc_output(image_names: Iterable[str], directory: Path) -> None:
     """Raise the error that `write_voc` would raise because of the images' names or the existing files."""
-    assigner, element = _create_assigner(directory, overwrite=False), etree.Element("filename")
+    assigner, element = PathAssigner(directory, ".xml", _list_confidence_flags), etree.Element("filename")
     for name in image_names:
         with _report_invalid_text(assigner.assign_path(name)):
             element.text = name
-
-
-def _create_assigner(directory: Path, overwrite: bool) -> PathAssigner:
-    return PathAssigner(directory, ".xml", None if overwrite else _list_confidence_flags)
 
 
 @contextlib.contextmanager
