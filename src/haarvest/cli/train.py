@@ -66,9 +66,8 @@ def _show_progress() -> Iterator[Callable[[Progress], None]]:
             print_message(translate_message(report.message) if report.is_warning else report.message)
         if report.step_count > step_count:
             step_count, figures = report.step_count, _format_figures(report)
-            print_message(
-                f"Step {step_count}{'' if figures == last_figures else f': {figures}'} ({_format_times(report)})"
-            )
+            description = report.phase if figures == last_figures else figures
+            print_message(f"Step {step_count}: {description} ({_format_times(report)})")
             last_figures = figures
         if report.phase == "done" and (rate := report.false_positive_rate or 0) > _MAX_USEFUL_FALSE_POSITIVE_RATE:
             print_message(f"warning: {_format_percentage(rate)} of background windows pass; expect false positives")

@@ -161,8 +161,8 @@ class NativeTrainer:
 
     def run_step(self, state: NativeState, rng: np.random.Generator, monitor: Monitor) -> NativeState:
         step = self._steps[state.step_index]
-        if self._plans[step.chain_index].model_index:  # The status describes the first model until this one is done.
-            monitor.update(message=f"Training again with the held-out objects, up to {step.stop} weak classifiers")
+        if self._plans[step.chain_index].model_index and step.start == 0:
+            monitor.update(message="Training again with the held-out objects")  # The status describes the first model.
         if step.chain_index < len(state.chains):
             chain, kept = state.chains[-1], state.negatives
         else:
@@ -210,6 +210,8 @@ class NativeTrainer:
         recall, false_positive_rate = self.validation.measure_rates(
             [state.chains[i] for i in self._list_leaves(state, 0)]
         )
+        if is_proposer(self._dataset, self.settings):  # Its thresholds reject few windows until it is finished.
+            false_positive_rate = None
         return Status(
             weak_count,
             fraction,

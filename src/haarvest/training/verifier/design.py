@@ -44,7 +44,7 @@ def find_mirror_order(samples: Samples) -> NDArray[np.intp] | None:
     centers = samples.objects.xyxy[:, :2] + samples.sizes / 2
     shape = np.ma.masked_invalid((samples.keypoints - centers[:, None]) / samples.sizes[:, None]).mean(axis=0).filled(0)
     if not len(shape):
-        return None
+        return np.arange(0)
     distances = np.linalg.norm(shape[:, None] * [-1, 1] - shape, axis=2)
     order: NDArray[np.intp] = distances.argmin(axis=1)
     is_symmetric = (order[order] == np.arange(len(order))).all() and distances.min(axis=1).max() < _MAX_MIRROR_ERROR
@@ -71,7 +71,7 @@ def design_verifier(samples: Samples, class_count: int, is_mirrored: bool, swaps
     context = has_context * (_CONTEXT if class_count == 1 else _CLASSIFIER_CONTEXT)
     aspect_ratio = 1.0 if swaps_axes else float(np.median(samples.sizes[:, 0] / samples.sizes[:, 1]))
     width, height = (round(aspect_ratio ** (sign * (1 - _STRETCH) / 2) + context, 3) for sign in (1, -1))
-    order = find_mirror_order(samples) if is_mirrored and class_count == 1 else None
+    order = find_mirror_order(samples) if is_mirrored and class_count == 1 else None  # A class may be chiral.
     return Verifier(
         _INPUT_SIZE,
         (width, height),
