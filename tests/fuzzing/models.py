@@ -7,6 +7,7 @@ import itertools
 import math
 from unittest import mock
 
+import msgspec
 import numpy as np
 
 from haarvest.cascade.formats import json_format
@@ -20,7 +21,20 @@ from tests.cascade.examples import LBP_XML, NEW_XML, OLD_XML, create_native_casc
 from tests.datasets.examples import write_file
 from tests.fuzzing.seeds import Seed
 
-_IMAGE = np.random.default_rng(0).integers(0, 256, (37, 45), np.uint8)
+_IMAGE = np.random.default_rng(0).integers(0, 256, (37, 45, 3), np.uint8)
+
+
+def create_color_cascade():
+    """Return a color model of three classes, whose verifier has every field of format version 2."""
+    native = create_native_cascade()
+    rectangles = native.tables.rectangles.copy()
+    rectangles[1, :, 0] = 5, 6
+    fields = {"class_count": 3, "stretch": 0.5, "brightness_gain": 1.0, "size_prior": (12.0, 0.5)}
+    verifier = msgspec.structs.replace(native.verifier, mirror_order=(1, 0), **fields)
+    tables = msgspec.structs.replace(native.tables, rectangles=rectangles)
+    cascade = native.replace(classifiers=tables, verifier=verifier, labels=("red", "green", "blue"))
+    assert cascade.uses_color
+    return cascade
 
 
 def create_model_seeds(directory):
@@ -34,6 +48,7 @@ def create_model_seeds(directory):
     contents["defaults.xml"] = encode_xml(haar)
     contents["tables.json"] = json_format.encode_json(native.replace(verifier=None))
     contents["verifier.json"] = json_format.encode_json(native)
+    contents["classes.json"] = json_format.encode_json(create_color_cascade())
     with mock.patch.object(json_format, "MAX_LISTED_SIZE", 0):
         contents["compressed.json"] = json_format.encode_json(haar)
     contents["gzip.xml.gz"] = gzip.compress(NEW_XML.encode(), mtime=0)
@@ -86,7 +101,7 @@ def _check_tables(tables, window_size):
         assert len(tables.tables[index]) == 16 and len(tables.weights[index]) == len(tables.rectangles[index]) == 2
         assert index < len(tables.gains) == len(tables.biases)
         for channel, x, y, width, height in tables.rectangles[index].tolist():
-            assert 0 <= channel < 5 and width > 0 and height > 0
+            assert 0 <= channel < 7 and width > 0 and height > 0
             _check_points([(2 * x, 2 * y), (2 * (x + width), 2 * (y + height))], window_size)
 
 
@@ -98,6 +113,7 @@ def _check_verifier(verifier):
         assert layer.scales.shape == layer.biases.shape == (output_count,)
         size, channel_count = len(range(0, size - rows + 1, layer.stride)), output_count
     assert size == 1 and 6 <= 6 + 2 * verifier.keypoint_count <= channel_count
+    assert verifier.class_count == 0 or 0 < verifier.class_count <= channel_count - 7 - 2 * verifier.keypoint_count
 
 
 def _check_cascade(cascade):

@@ -99,4 +99,4 @@ def test_cuts_are_found_but_not_pans_fades_or_noise(scenery):
     frames += [(frames[-1] * gain).astype(np.uint8) for gain in np.linspace(1, 0.3, 8)]
     frames += [gray[::-1][:200, :240], NOISE[:, :240] // 32, NOISE[:, 60:] // 32, gray]
     detector = CutDetector()
-    assert [index for index, frame in enumerate(frames) if detector.update(frame)] == [0, 18, 19, 21]
+    assert [index for index, frame in enumerate(frames) if detector.update(frame, 1 / 30).is_cut] == [0, 18, 19, 21]

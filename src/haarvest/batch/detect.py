@@ -7,7 +7,6 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any
-lazy import hashlib
 
 from haarvest.batch.formats import Output, create_output
 from haarvest.batch.image_outputs import ImageOutputs
@@ -20,11 +19,11 @@ from haarvest.detection.detector import Detector
 from haarvest.errors import ImageError, ParameterError
 from haarvest.files import PathLike
 from haarvest.imaging.files import IMAGE_SUFFIXES, convert_to_array
+from haarvest.labels import join_labels
 from haarvest.overwrite import has_content
 from haarvest.progress import Monitor
 from haarvest.text import format_count
-lazy from haarvest.batch.journal import open_journal, remove_partial_files
-lazy from haarvest.cascade.formats.json_format import encode_json
+lazy from haarvest.batch.journal import identify_model, open_journal, remove_partial_files
 lazy from haarvest.skin.prefilter import compute_search_mask
 
 _MAX_CROP_MARGIN = 10
@@ -62,10 +61,6 @@ def _check_missing_inputs(arguments: list[Path], output: Output) -> None:
             raise ImageError(f"the input {missing[0]} does not exist, so {earlier} is left unchanged")
 
 
-def _identify_model(detector: Detector) -> str:
-    return f"{detector.cascade.label} {hashlib.sha256(encode_json(detector.cascade)).hexdigest()[:12]}"
-
-
 def _is_readable(path: str) -> bool:
     try:
         convert_to_array(path)
@@ -78,7 +73,7 @@ def _is_current(record: Record, image_outputs: ImageOutputs) -> bool:
     """Return whether an earlier record of an unchanged file can stand for a new one."""
     if "error" in record:
         return not _is_readable(record["image"])
-    return image_outputs.are_written(record["image"], len(record["detections"]))
+    return image_outputs.are_written(record["image"], [row["label"] for row in record["detections"]])
 
 
 def _describe_settings(
@@ -86,7 +81,7 @@ def _describe_settings(
 ) -> Record:
     """Return what a run must share with the run whose journal it continues. The keys are a stored format."""
     return {
-        "--model": [_identify_model(detector) for detector in detectors],
+        "--model": [identify_model(detector.cascade) for detector in detectors],
         "detector options": options | {"threads": None},
         **{f"--{name.replace('_', '-')}": value for name, value in parameters.items()},
         "the inputs' directory": images.namer.root,
@@ -99,6 +94,7 @@ def detect_files(
     *,
     output: PathLike | None = None,
     format: str | None = None,
+    count: bool = False,
     draw: PathLike | None = None,
     crop: PathLike | None = None,
     crop_margin: float = 0,
@@ -119,6 +115,7 @@ def detect_files(
         model: As for `Detector`, or a list of models, whose detections are merged.
         output: The result file, or a directory for "yolo" and "voc". By default, standard output.
         format: "table", "jsonl", "csv", "coco", "yolo" or "voc". By default, the extension of `output` decides.
+        count: Whether to write the number of objects per image and class instead of their boxes, in a text format.
         draw: A directory that receives each image with its boxes. For one input file, it may be an image's path.
         crop: A directory that receives each detection as an image.
         crop_margin: Each side of a crop moves outward by this fraction of the box's size.
@@ -138,7 +135,8 @@ def detect_files(
         raise ParameterError("`inputs` and `model` must not be empty")
     detectors = [Detector(item, **detector_options) for item in models]
     images = ImageInputs(arguments)
-    target = create_output(output, format, images, any(item.options.rotations is not None for item in detectors))
+    has_angles = any(item.options.rotations is not None for item in detectors)
+    target = create_output(output, format, images, has_angles, join_labels(detectors), count)
     if resume and target.journal_path is None:
         raise ParameterError("`resume` needs `output` with a file or a directory")
     image_count = images.count_files()
@@ -146,7 +144,10 @@ def detect_files(
     _check_missing_inputs(images.arguments, target)
     draw, crop = Path(draw) if draw else None, Path(crop) if crop else None
     is_resumed = resume and target.journal_path is not None and has_content(target.journal_path)
-    image_outputs = ImageOutputs(images, draw, crop, crop_margin, is_resumed=is_resumed)
+    has_class_names = any(len(item.cascade.labels) > 1 for item in detectors)
+    image_outputs = ImageOutputs(
+        images, draw, crop, crop_margin, is_resumed=is_resumed, has_class_names=has_class_names
+    )
 
     def generate_records(paths: Iterable[Path], finished_count: int) -> Generator[Record]:
         mask_function, writer = compute_search_mask if skin_filter else None, image_outputs.writer
@@ -157,7 +158,7 @@ def detect_files(
                     on_result(result)
                 image, detections, size, error = result
                 if error is None:
-                    image_outputs.remove_stale_crops(image, len(detections))
+                    image_outputs.remove_stale_crops(image, detections.label)
                     yield {"image": str(image), "size": size, "detections": serialize_detections(detections)}
                 else:
                     yield {"image": str(image), "error": error}

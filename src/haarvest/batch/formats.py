@@ -5,16 +5,24 @@ import dataclasses
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import ClassVar, Literal, override
+from typing import ClassVar, Literal, cast, get_args, override
 
+from haarvest.batch.counts import write_counts
 from haarvest.batch.inputs import ImageInputs
-from haarvest.batch.results import Record, deserialize_detections, open_output, select_text_format, write_records
+from haarvest.batch.results import (
+    Record,
+    TextFormat,
+    deserialize_detections,
+    open_output,
+    select_text_format,
+    write_records,
+)
 from haarvest.errors import OutputError, ParameterError
-from haarvest.files import PathLike, check_file_writable
+from haarvest.files import PathLike, check_file_writable, write_atomically
 from haarvest.imaging.files import IMAGE_SUFFIXES
 from haarvest.overwrite import check_output, is_device
-lazy from haarvest.datasets.formats.coco import write_coco
-lazy from haarvest.datasets.model import LabelledImage
+lazy from haarvest.datasets.formats.coco import encode_entries, write_entries
+lazy from haarvest.datasets.model import LabelledImage, normalize_label
 lazy from haarvest.datasets.writing import check_annotation_output, write_annotations
 
 _BOX_COLUMNS = ("label", "confidence", "x0", "y0", "x1", "y1")
@@ -31,6 +39,7 @@ class Output(abc.ABC):
     path: Path | None
     images: ImageInputs
     has_angles: bool
+    labels: tuple[str, ...]
 
     @property
     def journal_path(self) -> Path | None:
@@ -38,6 +47,11 @@ class Output(abc.ABC):
         if self.path is None or is_device(self.path):
             return None
         return self.path / _JOURNAL_SUFFIX if self.is_directory else Path(f"{self.path}{_JOURNAL_SUFFIX}")
+
+    @property
+    def annotation_names(self) -> list[str]:
+        """`labels` as the annotation formats write them."""
+        return list(dict.fromkeys(map(normalize_label, self.labels)))
 
     def check(self, model_paths: Iterable[Path]) -> None:
         """Raise the error that writing would raise after the run."""
@@ -61,7 +75,7 @@ class _TableOutput(Output):
     @override
     def write(self, records: Iterable[Record]) -> None:
         with open_output(self.path) as stream:
-            write_records(records, "table", [*_BOX_COLUMNS, *["angle"] * self.has_angles, "image"], stream)
+            write_records(records, "table", [*_BOX_COLUMNS, *["angle"] * self.has_angles, "image"], stream, self.labels)
 
 
 class _JsonLinesOutput(Output):
@@ -69,7 +83,7 @@ class _JsonLinesOutput(Output):
     def write(self, records: Iterable[Record]) -> None:
         rows = ({name: value for name, value in row.items() if name in _JSON_FIELDS} for row in records)
         with open_output(self.path) as stream:
-            write_records(rows, "jsonl", (), stream)
+            write_records(rows, "jsonl", (), stream, self.labels)
 
 
 class _CsvOutput(Output):
@@ -79,11 +93,23 @@ class _CsvOutput(Output):
             write_records(records, "csv", ["image", *_BOX_COLUMNS, "angle", "error"], stream)
 
 
+@dataclasses.dataclass(frozen=True)
+class _CountOutput(Output):
+    text_format: TextFormat
+
+    @override
+    def write(self, records: Iterable[Record]) -> None:
+        with open_output(self.path) as stream:
+            write_counts(records, self.text_format, self.labels, stream)
+
+
 class _CocoOutput(Output):
     @override
     def write(self, records: Iterable[Record]) -> None:
         with open_output(self.path) as stream:
-            write_coco(self.convert_to_images(records), stream)
+            category_ids = {name: index for index, name in enumerate(self.annotation_names, 1)}
+            entries = (encode_entries(image, category_ids) for image in self.convert_to_images(records))
+            write_entries(entries, category_ids, stream)
 
 
 class _YoloOutput(Output):
@@ -98,6 +124,8 @@ class _YoloOutput(Output):
 
     @override
     def write(self, records: Iterable[Record]) -> None:
+        if self.format == "yolo" and not (names_path := self.path / "classes.txt").exists():
+            write_atomically(names_path, "".join(f"{name}\n" for name in self.annotation_names))
         write_annotations(self.format, self.path, self.convert_to_images(records))
 
 
@@ -115,12 +143,21 @@ OUTPUT_FORMATS: dict[str, type[Output]] = {
 }
 
 
-def create_output(output: PathLike | None, format: str | None, images: ImageInputs, has_angles: bool) -> Output:
+def create_output(
+    output: PathLike | None,
+    format: str | None,
+    images: ImageInputs,
+    has_angles: bool,
+    labels: tuple[str, ...],
+    count: bool,
+) -> Output:
     """Return the output for these parameters of `detect_files`, or raise an error for a path of the wrong kind."""
     path = None if output is None else Path(output)
     format = format or ("coco" if path and path.name.lower().endswith(".json") else select_text_format(path))
     if format not in OUTPUT_FORMATS:
         raise ParameterError(f"format={format!r} must be one of {', '.join(OUTPUT_FORMATS)}")
+    if count and format not in get_args(TextFormat.__value__):
+        raise ParameterError(f"`count` needs `format` to be table, jsonl or csv, not {format}")
     if OUTPUT_FORMATS[format].is_directory:
         if path is None:
             raise ParameterError(f"format={format!r} writes one file per image: pass output=DIRECTORY")
@@ -131,4 +168,6 @@ def create_output(output: PathLike | None, format: str | None, images: ImageInpu
             raise OutputError(f"cannot write {path}: it is a directory, and the {format} format is one file")
         if path.suffix.lower() in IMAGE_SUFFIXES:
             raise ParameterError(f"output={str(path)!r} has an image's extension, but results are text; see `draw`")
-    return OUTPUT_FORMATS[format](path, images, has_angles)
+    if count:
+        return _CountOutput(path, images, has_angles, labels, cast("TextFormat", format))
+    return OUTPUT_FORMATS[format](path, images, has_angles, labels)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -14,12 +15,18 @@ lazy from haarvest.batch.mirror import Mirror
 lazy from haarvest.imaging.drawing import crop_detection, draw_detections
 
 _DRAW_COMMAND, _CROP_COMMAND = "detect --draw", "detect --crop"
+_MAX_NAME_LABEL_LENGTH = 40
 
 
 def _enlarge_box(detection: Detection, margin: float) -> Detection:
     x0, y0, x1, y1 = detection.xyxy
     x_margin, y_margin = margin * (x1 - x0), margin * (y1 - y0)
     return detection._replace(xyxy=[x0 - x_margin, y0 - y_margin, x1 + x_margin, y1 + y_margin])
+
+
+def _sanitize_label(label: str) -> str:
+    """Return a part of a file name. It has no dot or underscore, which separate the parts."""
+    return re.sub(r"[\W_]+", "-", label)[:_MAX_NAME_LABEL_LENGTH]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,6 +38,7 @@ class ImageWriter:
     is_draw_path_file: bool
     crop_directory: Path | None
     crop_margin: float
+    has_class_names: bool
 
     def _get_name(self, path: Any) -> PurePosixPath:
         name = PurePosixPath(self.namer.get_name(path))
@@ -42,36 +50,47 @@ class ImageWriter:
             return self.draw_path
         return self.draw_path / self._get_name(path)
 
-    def locate_crops(self, path: Any, count: int) -> list[Path]:
-        """Return the paths of the first `count` crops of the image at `path`, if crops are written."""
+    def locate_crops(self, path: Any, labels: Iterable[str]) -> list[Path]:
+        """Return the paths of the crops with `labels` of the image at `path`, if crops are written."""
         if self.crop_directory is None:
             return []
         name = self._get_name(path)
-        return [self.crop_directory / name.with_stem(f"{name.stem}_{index}") for index in range(count)]
+        suffixes = (f".{_sanitize_label(label)}" if self.has_class_names else "" for label in labels)
+        stems = (f"{name.stem}_{index}{suffix}" for index, suffix in enumerate(suffixes))
+        return [self.crop_directory / name.with_stem(stem) for stem in stems]
 
     def __call__(self, path: Any, pixels: Any, detections: Detections) -> None:
         if drawing_path := self.locate_drawing(path):
             write_image(drawing_path, draw_detections(pixels, detections), signed_by=_DRAW_COMMAND)
-        for crop_path, detection in zip(self.locate_crops(path, len(detections)), detections, strict=False):
+        for crop_path, detection in zip(self.locate_crops(path, detections.label), detections, strict=False):
             crop = crop_detection(pixels, _enlarge_box(detection, self.crop_margin))
             write_image(crop_path, crop, signed_by=_CROP_COMMAND)
 
 
 def _find_crop_source(name: str) -> str:
     """Return the name of the image that has a crop called `name`, or "" if no crop has such a name."""
-    match = re.fullmatch(r"(.*)_(?:0|[1-9][0-9]*)(\.\w+)", name, re.DOTALL)
+    match = re.fullmatch(r"(.*)_(?:0|[1-9][0-9]*)(?:\.[^._]+)?(\.\w+)", name, re.DOTALL)
     return match[1] + match[2] if match else ""
 
 
 class ImageOutputs:
     """The checked destinations of `draw` and `crop`. With `is_resumed`, an earlier run has checked their files.
 
+    With `has_class_names`, a crop is named NAME_INDEX.LABEL.jpg instead of NAME_INDEX.jpg.
+
     Attributes:
         writer: The callback for `detect_many`, or `None` if neither is given.
     """
 
     def __init__(
-        self, inputs: ImageInputs, draw: Path | None, crop: Path | None, crop_margin: float, *, is_resumed: bool
+        self,
+        inputs: ImageInputs,
+        draw: Path | None,
+        crop: Path | None,
+        crop_margin: float,
+        *,
+        is_resumed: bool,
+        has_class_names: bool,
     ) -> None:
         if draw and crop and draw.resolve() == crop.resolve():
             raise ParameterError(f"`draw` and `crop` must be different directories, but both are {draw}")
@@ -84,17 +103,19 @@ class ImageOutputs:
         self._crops = Mirror(inputs, crop, _CROP_COMMAND, _find_crop_source) if crop else None
         for mirror in filter(None, (drawings, self._crops)):
             mirror.prepare(is_resumed=is_resumed)
-        writer = ImageWriter(inputs.namer, draw and draw.absolute(), is_file, crop and crop.absolute(), crop_margin)
+        writer = ImageWriter(
+            inputs.namer, draw and draw.absolute(), is_file, crop and crop.absolute(), crop_margin, has_class_names
+        )
         self.writer = writer if draw or crop else None
 
-    def are_written(self, path: str, detection_count: int) -> bool:
+    def are_written(self, path: str, labels: Iterable[str]) -> bool:
         """Return whether the drawing and the crops of the image at `path` exist."""
         if self.writer is None:
             return True
-        paths = [self.writer.locate_drawing(path), *self.writer.locate_crops(path, detection_count)]
+        paths = [self.writer.locate_drawing(path), *self.writer.locate_crops(path, labels)]
         return all(output.exists() for output in paths if output)
 
-    def remove_stale_crops(self, path: Any, detection_count: int) -> None:
-        """Delete the crops of the image at `path` that remain from a run with more detections."""
+    def remove_stale_crops(self, path: Any, labels: Iterable[str]) -> None:
+        """Delete the crops of the image at `path` that remain from a run with other detections."""
         if self._crops and self.writer:
-            self._crops.remove_outputs(path, {crop.name for crop in self.writer.locate_crops(path, detection_count)})
+            self._crops.remove_outputs(path, {crop.name for crop in self.writer.locate_crops(path, labels)})

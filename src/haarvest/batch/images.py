@@ -16,8 +16,10 @@ from haarvest.batch.tasks import Failure, run_tasks
 from haarvest.detections import Detections
 from haarvest.errors import ParameterError
 from haarvest.files import PathLike
+from haarvest.gray_inputs import lacks_color, log_gray_warning, mute_gray_warning, needs_color
 from haarvest.imaging.files import ImageLike, convert_to_array
 from haarvest.imaging.listing import iterate_image_files
+from haarvest.labels import assign_class_ids, join_labels
 from haarvest.parallel import resolve_thread_count
 lazy from haarvest.detection.detector import Detector
 
@@ -46,8 +48,13 @@ def _detect_image(
 ) -> tuple[Detections, tuple[int, int]]:
     pixels = convert_to_array(image)
     mask = compute_mask(pixels) if compute_mask else None
-    parts = [detector.detect(pixels, mask=mask) for detector in detectors]
-    detections = parts[0] if len(parts) == 1 else Detections.concatenate(parts).sort_by_confidence()
+    if needs_color(detectors) and lacks_color(pixels):
+        log_gray_warning(image if isinstance(image, os.PathLike) else "an image")
+    with mute_gray_warning():
+        detections, *others = [detector.detect(pixels, mask=mask) for detector in detectors]
+    if others:
+        joined = Detections.concatenate([detections, *others]).sort_by_confidence()
+        detections = assign_class_ids(joined, join_labels(detectors))
     if on_detected:
         on_detected(image, pixels, detections)
     return detections, (pixels.shape[1], pixels.shape[0])
@@ -67,7 +74,8 @@ def detect_many(
     iterator must not reuse an array.
 
     Args:
-        detectors: One or more detectors, whose detections are merged. The first sets the thread count.
+        detectors: One or more detectors, whose detections are merged. `class_id` indexes their distinct labels, in
+            order. The first sets the thread count.
         images: A directory, or an iterable of paths, PIL images or arrays.
         scheduler: The address of a Dask scheduler whose workers see the same paths.
         compute_mask: Returns the `mask` of `Detector.detect` for an image's pixels.

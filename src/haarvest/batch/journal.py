@@ -5,6 +5,7 @@ was cut off by the crash.
 """
 
 import contextlib
+import hashlib
 import json
 import os
 from collections.abc import Callable, Iterable, Iterator
@@ -15,12 +16,16 @@ import msgspec
 import numpy as np
 
 from haarvest.batch.results import Record
+from haarvest.cascade.formats.json_format import encode_json
+from haarvest.cascade.model import Cascade
+from haarvest.cascade.verifier import Verifier
 from haarvest.errors import OutputError, ParameterError
 from haarvest.files import TEMPORARY_NAME_PATTERN, report_write_errors
 from haarvest.overwrite import find_backup_path
 from haarvest.progress import Monitor
 
 FORMAT_VERSION = 1
+_VERSION_1_VERIFIER_FIELDS = ("input_size", "extent", "layers", "keypoint_count", "calibration", "mirror_order")
 
 type RecordCheck = Callable[[Record], bool]
 
@@ -47,6 +52,25 @@ class _Failure(msgspec.Struct, forbid_unknown_fields=True):
     image: str
     error: str
     file_state: Any = None
+
+
+def identify_model(cascade: Cascade) -> str:
+    """Return the model's name and digest. A model that fits version 1 of the model format is hashed in that version."""
+    content, verifier = encode_json(cascade), cascade.verifier
+    has_later_fields = verifier is not None and any(
+        getattr(verifier, field.name) != field.default
+        for field in msgspec.structs.fields(Verifier)
+        if field.name not in _VERSION_1_VERIFIER_FIELDS
+    )
+    if len(cascade.labels) == 1 and not has_later_fields:
+        fields = msgspec.json.decode(content, type=dict[str, msgspec.Raw])
+        document: Record = {"label" if name == "labels" else name: value for name, value in fields.items()}
+        document |= {"version": 1, "label": cascade.label}
+        if verifier is not None:
+            fields = msgspec.json.decode(fields["verifier"], type=dict[str, msgspec.Raw])
+            document["verifier"] = {name: fields[name] for name in _VERSION_1_VERIFIER_FIELDS}
+        content = msgspec.json.format(msgspec.json.encode(document), indent=0) + b"\n"
+    return f"{cascade.label} {hashlib.sha256(content).hexdigest()[:12]}"
 
 
 def _decode_line(line: bytes, is_header: bool) -> Record | None:

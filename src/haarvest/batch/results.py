@@ -26,15 +26,15 @@ type TextFormat = Literal["table", "jsonl", "csv"]
 _FORMAT_OF_SUFFIX: dict[str, TextFormat] = {".csv": "csv", ".txt": "table"}
 _CORNER_COLUMNS = ("x0", "y0", "x1", "y1")
 _TABLE_FORMATS = {"confidence": ".3f", "time": ".3f", **dict.fromkeys((*_CORNER_COLUMNS, "angle"), ".0f")}
-_TABLE_WIDTHS = {"label": 13, "image": 0}
+_MIN_LABEL_WIDTH = 13
 _FORMULA_PREFIXES = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
 def serialize_detections(detections: Detections) -> list[Record]:
-    """Return JSON values for the fields that `detections` has. Pixels get 3 decimals, and confidence 6."""
+    """Return JSON values for the fields of `detections` except `class_id`. Pixels get 3 decimals, confidence 6."""
     rows = []
     for detection in detections:
-        row = {name: value for name, value in detection._asdict().items() if value is not None}
+        row = {name: value for name, value in detection._asdict().items() if value is not None and name != "class_id"}
         row["xyxy"] = [round(value, 3) for value in detection.xyxy]
         row["confidence"] = round(detection.confidence, 6)
         if detection.angle is not None:
@@ -44,6 +44,14 @@ def serialize_detections(detections: Detections) -> list[Record]:
             row["keypoints"] = [[round(x, 3), round(y, 3)] for x, y in points]
         rows.append(row)
     return rows
+
+
+def _add_class_ids(record: Record, labels: Sequence[str]) -> Record:
+    """Return `record` with each detection's index in `labels`, if there are several."""
+    if len(labels) < 2 or "detections" not in record:
+        return record
+    class_ids = {label: index for index, label in enumerate(labels)}
+    return record | {"detections": [row | {"class_id": class_ids.get(row["label"])} for row in record["detections"]]}
 
 
 def deserialize_detections(rows: Sequence[Record]) -> Detections:
@@ -85,35 +93,45 @@ def _flatten_records(records: Iterable[Record]) -> Iterator[Record]:
             yield record | detection | dict(zip(_CORNER_COLUMNS, detection.get("xyxy", ()), strict=False))
 
 
-def _escape_formula(value: Any) -> Any:
-    """A spreadsheet evaluates a cell that starts like a formula, unless an apostrophe precedes it."""
+def escape_formula(value: Any) -> Any:
+    """Return a CSV cell. A spreadsheet evaluates one that starts like a formula, unless an apostrophe precedes it."""
     return f"'{value}" if isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_PREFIXES) else value
 
 
-def _format_table_row(cells: dict[str, str]) -> str:
-    aligned = (
-        text.ljust(_TABLE_WIDTHS[name]) if name in _TABLE_WIDTHS else text.rjust(max(5, len(name)))
-        for name, text in cells.items()
+def join_cells(cells: Iterable[str]) -> str:
+    """Return one line of a table."""
+    return escape_control_characters("  ".join(cells)).replace("\n", r"\n").rstrip() + "\n"
+
+
+def _format_table_row(cells: dict[str, str], widths: dict[str, int]) -> str:
+    return join_cells(
+        text.ljust(widths[name]) if name in widths else text.rjust(max(5, len(name))) for name, text in cells.items()
     )
-    return escape_control_characters("  ".join(aligned)).replace("\n", r"\n").rstrip() + "\n"
 
 
-def write_records(records: Iterable[Record], text_format: TextFormat, columns: Sequence[str], stream: IO[str]) -> None:
+def write_records(
+    records: Iterable[Record],
+    text_format: TextFormat,
+    columns: Sequence[str],
+    stream: IO[str],
+    labels: Sequence[str] = (),
+) -> None:
     """Write `records` as they arrive.
 
     `columns` selects the fields for a table or CSV, from those of the records and their detections, and x0, y0,
-    x1, y1.
+    x1, y1. `labels` are the classes, which give JSON Lines its `class_id` and a table its column width.
     """
     if text_format == "jsonl":
         for record in records:
-            stream.write(json.dumps(record, ensure_ascii=False) + "\n")
+            stream.write(json.dumps(_add_class_ids(record, labels), ensure_ascii=False) + "\n")
     elif text_format == "csv":
         writer = csv.writer(stream)
         writer.writerow(columns)
-        writer.writerows([_escape_formula(row.get(name)) for name in columns] for row in _flatten_records(records))
+        writer.writerows([escape_formula(row.get(name)) for name in columns] for row in _flatten_records(records))
     else:
+        widths = {"label": max([_MIN_LABEL_WIDTH, *map(len, labels)]), "image": 0}
         for index, row in enumerate(_flatten_records(records)):
             if index == 0:  # Not earlier: messages about compilation would separate it from the rows.
-                stream.write(_format_table_row({name: name for name in columns}))
+                stream.write(_format_table_row({name: name for name in columns}, widths))
             cells = {name: format(row[name], _TABLE_FORMATS.get(name, "")) if name in row else "-" for name in columns}
-            stream.write(_format_table_row(cells | ({"label": "(error)"} if "error" in row else {})))
+            stream.write(_format_table_row(cells | ({"label": "(error)"} if "error" in row else {}), widths))

@@ -22,9 +22,11 @@ from haarvest.cli.flags import running_command, translate_message
 from haarvest.cli.interrupts import start_watchdog, was_interrupted
 from haarvest.errors import HaarvestError, OutputError, ParameterError, require_extra
 from haarvest.files import report_write_errors
+lazy from haarvest.gray_inputs import GRAY_MESSAGE
 
 # Collections during the imports and at exit free nothing, and would take a fifth of a short run.
 _GC_THRESHOLD = 200_000
+_MAX_GRAY_WARNING_COUNT = 5
 _SUMMARIES = {
     "detect": "Find objects in images.",
     "train": "Train a detector from labelled images.",
@@ -125,17 +127,27 @@ class _CompilationNotice(logging.Handler):
 
 
 class _WarningPrinter(logging.Handler):
-    """Prints each of the library's warnings once, since a command may read a file several times."""
+    """Prints each of the library's warnings once, since a command may read a file several times.
+
+    Of the gray inputs it names only the first, and `print_summary` counts the rest.
+    """
 
     def __init__(self) -> None:
         super().__init__(logging.WARNING)
         self._messages: set[str] = set()
+        self._gray_count = 0
 
     @override
     def emit(self, record: logging.LogRecord) -> None:
         if (message := record.getMessage()) not in self._messages:
             self._messages.add(message)
-            print_message(f"warning: {message}")
+            self._gray_count += (is_gray := message.endswith(GRAY_MESSAGE))
+            if not is_gray or self._gray_count <= _MAX_GRAY_WARNING_COUNT:
+                print_message(f"warning: {message}")
+
+    def print_summary(self) -> None:
+        if self._gray_count > _MAX_GRAY_WARNING_COUNT:
+            print_message(f"warning: each of {self._gray_count:,} inputs {GRAY_MESSAGE}")
 
 
 def _print_version(is_requested: bool) -> None:
@@ -158,7 +170,8 @@ def _read_global_options(
 
 @contextlib.contextmanager
 def _configure_messages() -> Iterator[None]:
-    handlers = {"haarvest.jit": _CompilationNotice(), "haarvest": _WarningPrinter()}
+    printer = _WarningPrinter()
+    handlers = {"haarvest.jit": _CompilationNotice(), "haarvest": printer}
     logging.getLogger("haarvest.jit").setLevel(logging.INFO)
     for name, handler in handlers.items():
         logging.getLogger(name).addHandler(handler)
@@ -168,6 +181,7 @@ def _configure_messages() -> Iterator[None]:
             warnings.filterwarnings("ignore", module=r"PIL\.")
             yield
     finally:
+        printer.print_summary()
         for name, handler in handlers.items():
             logging.getLogger(name).removeHandler(handler)
 

@@ -51,6 +51,9 @@ def run(
     output_format: Annotated[
         OutputFormat | None, typer.Option("--format", "-f", metavar="FORMAT", help=_FORMAT_HELP)
     ] = None,
+    count: Annotated[
+        bool, typer.Option("--count", help="Write the number of objects per image and class instead of their boxes.")
+    ] = False,
     draw: Annotated[
         Path | None,
         typer.Option(metavar="DIRECTORY", help="Save each image with its boxes. For one image, also a file name."),
@@ -74,6 +77,7 @@ def run(
         model or DEFAULT_MODEL,
         output=output,
         format=output_format,
+        count=count,
         draw=draw,
         crop=crop,
         crop_margin=crop_margin,

@@ -13,8 +13,11 @@ from haarvest.errors import ParameterError
 from haarvest.overwrite import check_output
 from haarvest.text import format_count
 lazy from haarvest.batch.inputs import PathNamer
+lazy from haarvest.labels import join_labels
 lazy from haarvest.redaction.directory import MEDIA_SUFFIXES, create_output_name
 lazy from haarvest.redaction.redactor import RedactionResult, Redactor
+
+_MAX_LISTED_LABEL_COUNT = 3
 
 
 def _redact_several(
@@ -75,7 +78,8 @@ def run(
             target /= create_output_name(Path(inputs[0].name))
         results = _redact_one(redactor, inputs[0], target)
 
-    label = " or ".join(dict.fromkeys(detector.cascade.label for detector in redactor.detectors))
+    labels = join_labels(redactor.detectors)
+    label = " or ".join(labels) if len(labels) <= _MAX_LISTED_LABEL_COUNT else "target object"
     for result in results:
         if result.error:
             print_message(result.error if result.is_omitted else f"error: {result.error}")

@@ -45,7 +45,9 @@ class _Run:
             for frame in frames:
                 detections = self.tracker.update(frame)
                 if writer:
-                    writer.write(frame, draw_detections(frame.rgb, detections))
+                    writer.write(
+                        frame, draw_detections(frame.rgb, detections, color_by_class=len(self.tracker.labels) > 1)
+                    )
                 rows = serialize_detections(detections)
                 self.track_ids.update(row["track_id"] for row in rows)
                 self.frame_count += 1
@@ -115,7 +117,7 @@ def run(
         frames = ConsoleMonitor().track(itertools.islice(video, max_frames), "Tracking", total)
         columns = [*_COLUMNS, *["angle"] * any(item.options.rotations is not None for item in detectors)]
         stream = stack.enter_context(open_output(output))
-        write_records(state.track_frames(frames, writer, stop), text_format, columns, stream)
+        write_records(state.track_frames(frames, writer, stop), text_format, columns, stream, tracker.labels)
     print_message(f"Frames: {state.frame_count:,}. Tracks: {len(state.track_ids):,}.")
     if state.failure:
         raise state.failure

@@ -10,11 +10,12 @@ from numpy.typing import NDArray
 
 from haarvest.detection.detector import Detector
 from haarvest.geometry.rotated import RotatedBox
+from haarvest.gray_inputs import mute_gray_warning
 from haarvest.tracking.appearance import ArrayPixels
 from haarvest.tracking.correlation import CorrelationFilter
 from haarvest.tracking.cuts import CutDetector, Transition
 from haarvest.tracking.model_tracker import ModelTracker
-from haarvest.tracking.search import compute_logit, convert_to_observations
+from haarvest.tracking.search import compute_logit, convert_to_observations, reads_color
 from haarvest.tracking.track import MAX_MISSED_SECONDS, Observation, Track
 from haarvest.video.frame import Frame
 
@@ -39,6 +40,7 @@ def _measure_logit_margin(box: RotatedBox, confidence: float, detector: Detector
     return compute_logit(confidence) - compute_logit(detector.options.min_confidence) - penalty
 
 
+@mute_gray_warning()
 def detect_objects(pixels: NDArray[np.uint8], detector: Detector) -> list[Observation]:
     """Return the detections to cover in one image."""
     observations = convert_to_observations(detector.detect(pixels))
@@ -60,17 +62,18 @@ class _Timeline:
         self.recent: deque[tuple[int, ArrayPixels]] = deque()
         self._cut_detector = CutDetector()
 
-    def append(self, time: float, gray: NDArray[np.uint8]) -> Transition:
+    def append(self, time: float, pixels: ArrayPixels) -> Transition:
         """Add the next frame, and return the transition to it."""
+        gray = pixels.gray
         transition = self._cut_detector.update(gray, max(time - self.times[-1], 0) if self.times else 0)
         if transition.is_cut:
             self.scene_shapes.append(gray.shape)
         if transition.is_resized:
             self.recent.clear()
-        self.recent.appendleft((len(self.times), ArrayPixels(gray)))
+        self.recent.appendleft((len(self.times), pixels))
         self.times.append(time)
         self.scene_indices.append(len(self.scene_shapes) - 1)
-        max_count = max(_MAX_BUFFER_BYTES // gray.size, 1)
+        max_count = max(_MAX_BUFFER_BYTES // (gray.size * (1 if pixels.array.ndim == 2 else 4)), 1)
         while len(self.recent) > max_count or time - self.times[self.recent[-1][0]] > MAX_MISSED_SECONDS:
             self.recent.pop()
         return transition
@@ -152,6 +155,7 @@ class _ModelCoverage:
                     self._follow_backward(track, self._gap_ends.pop(track))
         self._close_tracks(self._trajectories.keys() - set(self._tracker.tracks))
 
+    @mute_gray_warning()
     def _follow_backward(self, forward: Track, start: int) -> None:
         """Follow the object of `forward` from frame `start` into the gap before it."""
         trajectory, timeline, track = self._trajectories[forward], self._timeline, None
@@ -165,7 +169,7 @@ class _ModelCoverage:
                 if is_cut and not track.is_recognized(pixels, track.box):
                     return
                 track.predict(pixels, abs(timeline.times[index + 1] - timeline.times[index]))
-                found = self._tracker.local_search.search_track(pixels.gray, track)
+                found = self._tracker.local_search.search_track(self._tracker.select_image(pixels), track)
                 costs = {item: track.measure_cost(pixels, item.box) for item in found}
                 best = min(costs, key=costs.__getitem__, default=None)
                 track.correct(pixels, best if best and costs[best] < math.inf else None)
@@ -201,8 +205,9 @@ def compute_coverage(
     """Return the boxes to cover in each of `frames`, which are (seconds, pixels), and the number of objects."""
     timeline = _Timeline()
     models = [_ModelCoverage(detector, scan_period, timeline) for detector in detectors]
+    keeps_color = any(map(reads_color, detectors))
     for index, (time, pixels) in enumerate(frames):
-        transition = timeline.append(time, pixels.gray)
+        transition = timeline.append(time, ArrayPixels(pixels.rgb if keeps_color else pixels.gray))
         for model in models:
             model.update(index, pixels, transition)
     coverage: list[list[RotatedBox]] = [[] for _ in timeline.times]

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import functools
+import logging
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -18,6 +19,7 @@ from haarvest.cascade.model import Cascade
 from haarvest.detection.detector import Detector
 from haarvest.errors import ImageError, OutputError, ParameterError, VideoError
 from haarvest.files import PathLike, check_file_writable, refuse_overwriting_inputs
+from haarvest.gray_inputs import GRAY_MESSAGE, is_blank, lacks_color, needs_color
 from haarvest.imaging.files import IMAGE_SUFFIXES, ImageLike, convert_to_array
 from haarvest.progress import Monitor
 from haarvest.redaction.coverage import compute_coverage, detect_objects
@@ -49,6 +51,8 @@ class RedactionResult(NamedTuple):
 
 class Redactor:
     """Covers each face with a solid rectangle. A detector can miss faces: check the output before you publish it.
+
+    A model that relies on color refuses a gray image, and a video that is mostly gray.
 
     Args:
         model: As for `Detector`, or a list of models, all of which apply.
@@ -91,9 +95,33 @@ class Redactor:
         Pixels that alpha hides are erased.
         """
         pixels = erase_hidden_pixels(convert_to_array(image))
-        return pixels, self._cover_objects(pixels)
+        return pixels, self._cover_objects(pixels, image if isinstance(image, str | Path) else "the image")
 
-    def _cover_objects(self, pixels: NDArray[np.uint8]) -> int:
+    def _check_color[P: Frame | ArrayPixels](
+        self, frames: Iterable[tuple[float, P]], source: Path
+    ) -> Iterator[tuple[float, P]]:
+        """Yield `frames`. For a color model, raise `VideoError` if they are mostly gray, and warn if some are."""
+        gray_times, color_count, is_checked = [], 0, needs_color(self.detectors)
+        for time, frame in frames:
+            if is_checked and lacks_color(frame.rgb):
+                gray_times.append(time)
+            elif is_checked:
+                color_count += not is_blank(frame.gray)
+            yield time, frame
+        if gray_times and len(gray_times) >= color_count:
+            raise VideoError(f"cannot redact {source}: it {GRAY_MESSAGE}")
+        if gray_times:  # A title or a fade is gray too, so this is no error.
+            logging.getLogger(__name__).warning(
+                "%s has gray frames (%d, from %.1f s to %.1f s), in which the model will miss objects: check them",
+                source,
+                len(gray_times),
+                gray_times[0],
+                gray_times[-1],
+            )
+
+    def _cover_objects(self, pixels: NDArray[np.uint8], source: PathLike) -> int:
+        if needs_color(self.detectors) and lacks_color(pixels):
+            raise ImageError(f"cannot redact {source}: it {GRAY_MESSAGE}")
         boxes = [item.box for detector in self.detectors for item in detect_objects(pixels, detector)]
         self._fill.cover_boxes(pixels, boxes)
         return len(boxes)
@@ -121,7 +149,7 @@ class Redactor:
     def _redact_pages(self, source: Path, output: Path, header: ImageHeader) -> int:
         pages = drop_previews(list(read_pages(source)))
         _check_frame_count(source, output, len(pages))
-        count = sum(self._cover_objects(page.pixels) for page in pages)
+        count = sum(self._cover_objects(page.pixels, source) for page in pages)
         write_pages(output, pages, header, [0] * len(pages), has_alpha=any(page.has_alpha for page in pages))
         return count
 
@@ -143,7 +171,7 @@ class Redactor:
                 self._fill.cover_boxes(page.pixels, boxes)
                 yield page
 
-        coverage, count = compute_coverage(read_frames(), self.detectors, self._scan_period)
+        coverage, count = compute_coverage(self._check_color(read_frames(), source), self.detectors, self._scan_period)
         _check_frame_count(source, output, len(coverage))
         write_pages(output, cover_frames(), header, milliseconds, has_alpha=has_alpha)
         return count
@@ -161,7 +189,9 @@ class Redactor:
             read_video(source, threads=threads) as video,
             write_video(output, video.frame_rate, source, signed_by="redact") as writer,
         ):
-            coverage, count = compute_coverage(read_frames(), self.detectors, self._scan_period)
+            coverage, count = compute_coverage(
+                self._check_color(read_frames(), source), self.detectors, self._scan_period
+            )
             writer.size = max(sizes, key=math.prod)
             with read_video(source, threads=threads) as second_pass:
                 for frame in monitor.track(second_pass, "Writing", len(coverage)):

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from haarvest.cascade.verifier import Verifier
 from haarvest.detection.detector import Detector
+from haarvest.detections import Detections
 from haarvest.geometry.rotated import RotatedBox
 from haarvest.imaging.patches import Sample, sample_region
 from haarvest.tracking.search import (
@@ -22,11 +23,19 @@ from haarvest.tracking.search import (
     relax_thresholds,
 )
 from haarvest.tracking.track import CONFIRMING_TRACK_SCORE, STRONG_TRACK_SCORE, Observation, Track
-lazy from haarvest.detection.verifier.passes import LOGIT, run_pass
+lazy from haarvest.detection.verifier.passes import (
+    LOGIT,
+    Estimates,
+    calibrate_logits,
+    compute_box_logits,
+    convert_to_detections,
+    estimate_objects,
+    run_pass,
+)
 lazy from haarvest.imaging.crops import prepare_pixels
 lazy from haarvest.imaging.warp import create_crop_matrices, warp_crops
 
-type Gray = NDArray[np.uint8]
+type Image = NDArray[np.uint8]  # RGB if `reads_color`, else gray
 
 
 class _SearchRange(NamedTuple):
@@ -50,15 +59,15 @@ _TRACK_SCORE_RANGE = (-0.2, CONFIRMING_TRACK_SCORE)
 class LocalSearch(Protocol):
     """How a track finds its object, and how a proposal of the full scan is checked."""
 
-    def search_track(self, gray: Gray, track: Track) -> list[Observation]:
+    def search_track(self, image: Image, track: Track) -> list[Observation]:
         """Return the objects near `track.estimate`."""
         ...
 
-    def confirm_proposal(self, gray: Gray, proposal: Observation) -> list[Observation]:
+    def confirm_proposal(self, image: Image, proposal: Observation) -> list[Observation]:
         """Return the object at a result of `create_proposer`'s detector, if there is one."""
         ...
 
-    def adopt_detection(self, gray: Gray, detection: Observation) -> Observation:
+    def adopt_detection(self, image: Image, detection: Observation) -> Observation:
         """Return a result of the detector itself, with its track score and the box that this search gives it."""
         ...
 
@@ -89,24 +98,40 @@ class _PatchScan:
             extent = scale * (1 + 2 * margin)
             self._plans.append((limited, scale, (round(width * extent), round(height * extent))))
 
-    def scan(self, gray: Gray, box: RotatedBox) -> list[Observation]:
+    def scan(self, image: Image, box: RotatedBox) -> list[Observation]:
         scale = math.sqrt(box.width * box.height / self._model_area)
         detector, patch_scale, size = self._plans[0 if scale < 2 else -1]
         step, center = scale / patch_scale, (box.x, box.y)
         angle = box.angle if abs(box.angle) >= _MAX_IGNORED_ANGLE else 0.0
-        if angle:
-            pixels = warp_crops(gray, create_crop_matrices(center, step, math.degrees(angle), size), size)[0]
+        if image.ndim == 3:
+            sample = Sample(_warp_color_patch(image, center, step, angle, size), *center, step, step)
+        elif angle:
+            pixels = warp_crops(image, create_crop_matrices(center, step, math.degrees(angle), size), size)[0]
             sample = Sample(pixels, *center, step, step)
         else:
-            sample = sample_region(gray, center, (step, step), size)
+            sample = sample_region(image, center, (step, step), size)
         found = convert_to_observations(detector.detect(sample.pixels))
         return [
-            Observation(_map_to_frame(item.box, sample, angle), item.confidence, STRONG_TRACK_SCORE) for item in found
+            item._replace(box=_map_to_frame(item.box, sample, angle), track_score=STRONG_TRACK_SCORE) for item in found
         ]
 
 
+def _warp_color_patch(
+    rgb: Image, center: tuple[float, float], step: float, angle: float, size: tuple[int, int]
+) -> Image:
+    """Only the region around the patch is split into planes."""
+    radius = step * (math.hypot(*size) / 2 + 1) + 1
+    left, top = (
+        min(max(int(value - radius), 0), side - 1) for value, side in zip(center, rgb.shape[1::-1], strict=True)
+    )
+    extent = math.ceil(2 * radius) + 1
+    planes = np.moveaxis(rgb[top : top + extent, left : left + extent], 2, 0)
+    matrices = create_crop_matrices((center[0] - left, center[1] - top), step, math.degrees(angle), size)
+    return np.dstack(list(warp_crops(planes, matrices, size)[0]))
+
+
 def _map_to_frame(box: RotatedBox, sample: Sample, angle: float) -> RotatedBox:
-    height, width = sample.pixels.shape
+    height, width = sample.pixels.shape[:2]
     offset = complex((box.x - width / 2) * sample.x_step, (box.y - height / 2) * sample.y_step)
     offset *= complex(math.cos(angle), math.sin(angle))
     return RotatedBox(
@@ -122,65 +147,74 @@ class ScanSearch:
         self._relaxed = _PatchScan(relax_thresholds(detector), *_NARROW)
         self._wide = _PatchScan(detector, *_WIDE)
 
-    def search_track(self, gray: Gray, track: Track) -> list[Observation]:
+    def search_track(self, image: Image, track: Track) -> list[Observation]:
         if track.match is None:
-            return self._wide.scan(gray, track.estimate) if track.needs_wide_search else []
+            return self._wide.scan(image, track.estimate) if track.needs_wide_search else []
         if track.is_established:
-            return [item._replace(is_weak=True) for item in self._relaxed.scan(gray, track.estimate)]
-        return self._strict.scan(gray, track.estimate)
+            return [item._replace(is_weak=True) for item in self._relaxed.scan(image, track.estimate)]
+        return self._strict.scan(image, track.estimate)
 
-    def confirm_proposal(self, gray: Gray, proposal: Observation) -> list[Observation]:
-        return self._strict.scan(gray, proposal.box)[:1]
+    def confirm_proposal(self, image: Image, proposal: Observation) -> list[Observation]:
+        return self._strict.scan(image, proposal.box)[:1]
 
-    def adopt_detection(self, gray: Gray, detection: Observation) -> Observation:
-        box = [*self._relaxed.scan(gray, detection.box), detection][0].box
-        return Observation(box, detection.confidence, CONFIRMING_TRACK_SCORE)
+    def adopt_detection(self, image: Image, detection: Observation) -> Observation:
+        box = [*self._relaxed.scan(image, detection.box), detection][0].box
+        return detection._replace(box=box, track_score=CONFIRMING_TRACK_SCORE)
 
 
 class VerifierSearch:
     """The `LocalSearch` of a model with a verifier."""
 
     def __init__(self, detector: Detector, verifier: Verifier) -> None:
-        self._verifier = verifier
+        self._verifier, self._labels = verifier, detector.cascade.labels
         self._threshold = compute_logit(detector.options.min_confidence)
         proposer = create_proposer(detector.replace(rotations=[0]))
         self._narrow = _PatchScan(proposer, *_NARROW)
         self._wide = _PatchScan(proposer, *_WIDE)
 
-    def _verify(self, gray: Gray, box: RotatedBox, cascade_logit: float = 0.0) -> list[Observation]:
-        boxes = np.array([box], np.float32)
-        (row,) = run_pass(self._verifier, prepare_pixels(gray), boxes, thread_count=1)
-        x, y, width, height, radians, logit = row[: LOGIT + 1].tolist()
-        network_weight, cascade_weight, intercept = self._verifier.calibration
-        logit = network_weight * logit + cascade_weight * cascade_logit + intercept
+    def _estimate_object(self, image: Image, box: RotatedBox, cascade_confidence: float) -> Estimates:
+        verifier = self._verifier
+        if verifier.class_count:  # Its quality logit is calibrated on boxes that earlier passes have corrected.
+            xyxy, angle = np.array([box.xyxy], np.float32), np.array([math.degrees(box.angle)], np.float32)
+            candidate = Detections(xyxy, np.array([cascade_confidence], np.float32), np.array([""]), angle)
+            return estimate_objects(verifier, image, candidate)
+        rows = run_pass(verifier, prepare_pixels(image), np.array([box], np.float32), thread_count=1)
+        cascade_logits = np.array([compute_logit(cascade_confidence)], np.float32)
+        return Estimates(rows, compute_box_logits(verifier, rows), cascade_logits)
+
+    def _verify(self, image: Image, box: RotatedBox, cascade_confidence: float = 0.5) -> list[Observation]:
+        verifier, estimates = self._verifier, self._estimate_object(image, box, cascade_confidence)
+        logit = calibrate_logits(verifier, *estimates).item()
+        x, y, width, height, radians = estimates.rows[0, :LOGIT].tolist()
         if logit < self._threshold + math.log(RELAXED_ODDS) or min(width, height) < 1:
             return []
-        found = RotatedBox(x, y, width, height, math.remainder(radians, math.tau))
-        return [
-            Observation(found, 1 / (1 + math.exp(-logit)), self._compute_track_score(logit), logit < self._threshold)
-        ]
+        angle = math.remainder(radians, math.tau) if verifier.predicts_angle else box.angle
+        classified = convert_to_detections(verifier, self._labels, estimates) if verifier.class_count > 1 else ()
+        class_scores = tuple((row.class_id or 0, row.confidence) for row in classified)
+        found, confidence = RotatedBox(x, y, width, height, angle), 1 / (1 + math.exp(-logit))
+        return [Observation(found, confidence, self._compute_track_score(logit), logit < self._threshold, class_scores)]
 
     def _compute_track_score(self, logit: float) -> float:
         return min(max(logit - self._threshold + _THRESHOLD_TRACK_SCORE, _TRACK_SCORE_RANGE[0]), _TRACK_SCORE_RANGE[1])
 
-    def search_track(self, gray: Gray, track: Track) -> list[Observation]:
+    def search_track(self, image: Image, track: Track) -> list[Observation]:
         # The network is trained on boxes that the cascade accepts, so it runs without a scan only on a confirmed or
         # high-confidence track that has an appearance match.
         if track.match and (track.is_confirmed or track.confidence >= _MIN_UNSCANNED_CONFIDENCE):
-            return self._verify(gray, track.estimate)
+            return self._verify(image, track.estimate)
         if track.match:
-            proposals = self._narrow.scan(gray, track.estimate)[:1]
-            return [item for best in proposals for item in self._verify(gray, best.box, compute_logit(best.confidence))]
-        proposals = self._wide.scan(gray, track.estimate)[:_MAX_WIDE_PROPOSALS] if track.needs_wide_search else []
-        return [item for proposal in proposals for item in self.confirm_proposal(gray, proposal)]
+            proposals = self._narrow.scan(image, track.estimate)[:1]
+            return [item for best in proposals for item in self._verify(image, best.box, best.confidence)]
+        proposals = self._wide.scan(image, track.estimate)[:_MAX_WIDE_PROPOSALS] if track.needs_wide_search else []
+        return [item for proposal in proposals for item in self.confirm_proposal(image, proposal)]
 
-    def confirm_proposal(self, gray: Gray, proposal: Observation) -> list[Observation]:
+    def confirm_proposal(self, image: Image, proposal: Observation) -> list[Observation]:
         # The proposal may hold only some of the object's windows, and the next frames check it again, so a logit
         # above the relaxed threshold may start a track.
-        found = self._verify(gray, proposal.box, compute_logit(proposal.confidence))
+        found = self._verify(image, proposal.box, proposal.confidence)
         return [item._replace(is_weak=False) for item in found]
 
-    def adopt_detection(self, gray: Gray, detection: Observation) -> Observation:
-        box = [*self._verify(gray, detection.box), detection][0].box
+    def adopt_detection(self, image: Image, detection: Observation) -> Observation:
+        box = [*self._verify(image, detection.box), detection][0].box
         track_score = self._compute_track_score(compute_logit(detection.confidence) + _FULL_DETECTION_BONUS)
-        return Observation(box, detection.confidence, track_score)
+        return detection._replace(box=box, track_score=track_score)

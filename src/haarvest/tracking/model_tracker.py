@@ -8,12 +8,13 @@ from numpy.typing import NDArray
 
 from haarvest.detection.detector import Detector
 from haarvest.geometry.rotated import RotatedBox, measure_overlap
+from haarvest.gray_inputs import mute_gray_warning
 from haarvest.tracking.appearance import AppearanceModel, ArrayPixels, Pixels
 from haarvest.tracking.correlation import CorrelationFilter
 from haarvest.tracking.cuts import Transition
 from haarvest.tracking.drift import DriftDetector
 from haarvest.tracking.local_search import create_local_search
-from haarvest.tracking.search import SpreadScan, convert_to_observations
+from haarvest.tracking.search import SpreadScan, convert_to_observations, reads_color
 from haarvest.tracking.track import STRONG_TRACK_SCORE, Observation, Track
 from haarvest.video.frame import Frame
 lazy from haarvest.skin import prefilter
@@ -51,6 +52,7 @@ class ModelTracker:
     """Follows the objects that `detector` finds. The options are those of `Tracker`.
 
     Attributes:
+        reads_color: Whether the searches take RGB pixels.
         tracks: Every live track, also the unconfirmed and hidden ones.
     """
 
@@ -64,6 +66,7 @@ class ModelTracker:
         skin_filter: bool = False,
     ) -> None:
         self.detector = detector
+        self.reads_color = reads_color(detector)
         self.local_search = create_local_search(detector)
         self.tracks: list[Track] = []
         self._model = appearance_model
@@ -72,11 +75,16 @@ class ModelTracker:
         self._spread_scan = SpreadScan(detector, scan_period)
         self._drift_detector = DriftDetector()
 
+    def select_image(self, pixels: Pixels) -> NDArray[np.uint8]:
+        """Return the array that the model searches."""
+        return pixels.rgb if self.reads_color else pixels.gray
+
+    @mute_gray_warning()
     def update(
         self, pixels: Frame | ArrayPixels, transition: Transition, detections: list[Observation] | None = None
     ) -> None:
         """Move `tracks` to the next frame. `detections`, the detector's result for it, replaces the full scan."""
-        gray = pixels.gray
+        image = self.select_image(pixels)
         if transition.is_resized:
             self.tracks = []
         elif transition.is_cut:
@@ -96,7 +104,7 @@ class ModelTracker:
             else:
                 searched.append(track)
         found = [
-            item for track in searched if not track.is_lost for item in self.local_search.search_track(gray, track)
+            item for track in searched if not track.is_lost for item in self.local_search.search_track(image, track)
         ]
         known = claimed + [item.box for item in found if item.track_score >= STRONG_TRACK_SCORE]
         found += self._scan_frame(pixels, transition, known, detections)
@@ -109,7 +117,9 @@ class ModelTracker:
         assigned = _assign_observations(pixels, searched, observations)
         for track in searched:
             track.correct(pixels, assigned.get(track), is_crowded=track in crowded)
-        self.tracks = [track for track in self.tracks if not track.has_ended(gray.shape, self._max_missed_frames)]
+        self.tracks = [
+            track for track in self.tracks if not track.has_ended(pixels.gray.shape, self._max_missed_frames)
+        ]
         self._start_tracks(pixels, [item for item in observations if item not in assigned.values()])
         self._drift_detector.record_frame(pixels, self.tracks)
 
@@ -137,15 +147,15 @@ class ModelTracker:
         detections: list[Observation] | None,
     ) -> list[Observation]:
         """Return the new objects in the next part of the frame, or in all of it after a cut and in a time-lapse."""
-        gray, search = pixels.gray, self.local_search
+        image, search = self.select_image(pixels), self.local_search
         if detections is None:
             mask = _compute_skin_mask(pixels) if self._has_skin_filter else None
             if not (transition.is_cut or transition.is_time_lapse):
-                proposals = self._spread_scan.scan_next_part(gray, mask, known)
+                proposals = self._spread_scan.scan_next_part(image, mask, known)
                 proposals = [item for item in proposals if not _is_duplicate(item.box, known)]
-                return [item for proposal in proposals for item in search.confirm_proposal(gray, proposal)]
-            detections = convert_to_observations(self.detector.detect(gray, mask=mask))
-        return [search.adopt_detection(gray, item) for item in detections if not _is_duplicate(item.box, known)]
+                return [item for proposal in proposals for item in search.confirm_proposal(image, proposal)]
+            detections = convert_to_observations(self.detector.detect(image, mask=mask))
+        return [search.adopt_detection(image, item) for item in detections if not _is_duplicate(item.box, known)]
 
     def _start_tracks(self, pixels: Pixels, observations: list[Observation]) -> None:
         for item in observations:

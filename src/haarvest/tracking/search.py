@@ -1,5 +1,6 @@
 """The search of whole frames for new objects, and the thresholds that the tracker derives from a `Detector`."""
 
+import dataclasses
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -54,18 +55,31 @@ def create_proposer(detector: Detector) -> Detector:
     """Return a faster `detector` with lower thresholds, whose results a local search must confirm."""
     # With rotations the verifier must run: the cascade alone can prefer a wrong angle, which suppresses the right one.
     if detector.options.verify and detector.options.rotations is None:
-        return relax_thresholds(detector.replace(verify=False), _UNVERIFIED_ODDS)
+        options = dataclasses.asdict(detector.options)
+        return relax_thresholds(Detector(detector.cascade.remove_verifier(), **options), _UNVERIFIED_ODDS)
     return relax_thresholds(detector)
 
 
+def reads_color(detector: Detector) -> bool:
+    """Return whether the tracker must search RGB pixels. A verifier of format version 1 does well on gray ones."""
+    verifier = detector.cascade.verifier if detector.options.verify else None
+    has_color_weights = bool(verifier and verifier.class_count and verifier.layers[0].weights[:, :, 1:].any())
+    return has_color_weights or detector.cascade.uses_color
+
+
 def convert_to_observations(detections: Detections) -> list[Observation]:
-    """Return the rows of `detections` that have an area."""
+    """Return the objects that have an area. Rows of different classes with the same box are one object."""
     if not len(detections):
         return []
-    angles = [0.0] * len(detections) if detections.angle is None else detections.angle.tolist()
-    rows = zip(detections.xyxy.tolist(), angles, detections.confidence.tolist(), strict=True)
-    observations = [Observation(RotatedBox.from_xyxy(xyxy, angle), confidence) for xyxy, angle, confidence in rows]
-    return [item for item in observations if min(item.box.width, item.box.height) >= 1]
+    objects: dict[RotatedBox, dict[int, float]] = {}
+    for row in detections:
+        box = RotatedBox.from_xyxy(row.xyxy, row.angle or 0.0)
+        if min(box.width, box.height) >= 1:
+            objects.setdefault(box, {}).setdefault(row.class_id or 0, row.confidence)
+    return [
+        Observation(box, min(sum(scores.values()), 1), class_scores=tuple(scores.items()))
+        for box, scores in objects.items()
+    ]
 
 
 class SpreadScan:
@@ -88,17 +102,17 @@ class SpreadScan:
         self._next_index = 0
 
     def scan_next_part(
-        self, gray: NDArray[np.uint8], mask: NDArray[np.bool_] | None, known: list[RotatedBox]
+        self, image: NDArray[np.uint8], mask: NDArray[np.bool_] | None, known: list[RotatedBox]
     ) -> list[Observation]:
         """Return the proposals of the next part. It skips windows centered on the `known` objects, the slowest."""
         if mask is None and known:
-            mask = np.ones([-(-side // _MASK_STEP) for side in gray.shape], np.bool_)
+            mask = np.ones([-(-side // _MASK_STEP) for side in image.shape[:2]], np.bool_)
         if mask is not None:
             for box in known:
                 left, top, right, bottom = (
-                    max(round(edge * len(mask) / len(gray)), 0) for edge in box.transform(scale=_MASKED_FRACTION).xyxy
+                    max(round(edge * len(mask) / len(image)), 0) for edge in box.transform(scale=_MASKED_FRACTION).xyxy
                 )
                 mask[top:bottom, left:right] = False
         detector, part = self._parts[self._next_index]
         self._next_index = (self._next_index + 1) % len(self._parts)
-        return convert_to_observations(detector.detect(gray, mask=mask, part=part))
+        return convert_to_observations(detector.detect(image, mask=mask, part=part))

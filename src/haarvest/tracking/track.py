@@ -6,6 +6,7 @@ the box follows appearance, and detections only remove an error that persists.
 """
 
 import math
+from collections import defaultdict
 from typing import NamedTuple
 
 from haarvest.geometry.rotated import RotatedBox
@@ -55,12 +56,14 @@ class Observation(NamedTuple):
     Attributes:
         track_score: The increment of its track's score.
         is_weak: It passed only relaxed thresholds, so it can continue a track but not start one.
+        class_scores: The (class index, confidence) of each likely class.
     """
 
     box: RotatedBox
     confidence: float
     track_score: float = 0.0
     is_weak: bool = False
+    class_scores: tuple[tuple[int, float], ...] = ()
 
 
 def _measure_distance(first: RotatedBox, second: RotatedBox) -> float:
@@ -90,7 +93,9 @@ class Track:
     """
 
     def __init__(self, pixels: Pixels, observation: Observation, model: type[AppearanceModel]) -> None:
-        self.box, self.confidence, self._last_increment, _ = observation
+        self.box = observation.box
+        self._class_scores: defaultdict[int, float] = defaultdict(float)
+        self._record_observation(observation)
         self.is_confirmed = False
         self._track_score = 0.0
         self._add_track_score()
@@ -106,6 +111,16 @@ class Track:
         self._last_detected = self.box, self._velocity
         self._position_error = 0j  # From the appearance match to the detection, averaged.
         self._scale_error = 0.0
+
+    def _record_observation(self, observation: Observation) -> None:
+        self.confidence, self._last_increment = observation.confidence, observation.track_score
+        for class_id, score in observation.class_scores:
+            self._class_scores[class_id] += score
+
+    @property
+    def class_id(self) -> int:
+        """The class of its model with the highest sum of confidences over all its detections."""
+        return max(self._class_scores, key=self._class_scores.__getitem__, default=0)
 
     @property
     def is_established(self) -> bool:
@@ -251,7 +266,8 @@ class Track:
             self._appearance.learn_match(pixels, self.box)
 
     def _accept_detection(self, pixels: Pixels, observation: Observation, is_crowded: bool) -> None:
-        detected, self.confidence, self._last_increment, _ = observation
+        detected = observation.box
+        self._record_observation(observation)
         self._add_track_score()
         frame_count, self._skipped_count = self._skipped_count + 1, 0
         estimate = self.estimate

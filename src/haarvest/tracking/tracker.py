@@ -13,7 +13,9 @@ from haarvest.detections import Detections
 from haarvest.errors import ParameterError
 from haarvest.files import PathLike
 from haarvest.geometry.rotated import RotatedBox
+from haarvest.gray_inputs import lacks_color, log_gray_warning, needs_color
 from haarvest.imaging.files import ImageLike, convert_to_array
+from haarvest.labels import assign_class_ids, join_labels
 from haarvest.tracking.appearance import AppearanceModel, ArrayPixels
 from haarvest.tracking.correlation import CorrelationFilter
 from haarvest.tracking.cuts import CutDetector
@@ -43,6 +45,7 @@ class Tracker:
         skin_filter: Look for new objects only near skin-colored pixels.
 
     Attributes:
+        labels: The distinct labels of the models, which `class_id` indexes.
         is_cut: Whether the last frame started a scene.
     """
 
@@ -63,7 +66,9 @@ class Tracker:
         ):
             raise ParameterError(f"max_missed_frames={max_missed_frames!r} must be a non-negative integer or None")
         model: type[AppearanceModel] = CamShift if appearance == "camshift" else CorrelationFilter
+        self.labels = join_labels(detectors)
         self.is_cut = False
+        self._checks_color = needs_color(detectors)
         self._model_trackers = [
             ModelTracker(item, scan_period, model, max_missed_frames=max_missed_frames, skin_filter=skin_filter)
             for item in detectors
@@ -81,6 +86,7 @@ class Tracker:
     def update(self, frame: Frame | ImageLike) -> Detections:
         """Return the objects in the next frame, with `track_id` (from 1) and `is_detected`, in order of id.
 
+        A track's class is the one with the highest sum of confidences so far.
         A `Frame` has a timestamp; other images count as 30 per second.
         """
         pixels: Frame | ArrayPixels
@@ -88,6 +94,9 @@ class Tracker:
             pixels, index, time = frame, frame.index, frame.time
         else:
             pixels, index, time = ArrayPixels(convert_to_array(frame)), self._index + 1, self._time + _ARRAY_INTERVAL
+        if self._checks_color and lacks_color(pixels.rgb):
+            self._checks_color = False
+            log_gray_warning(f"frame {index} of the video")
         transition = self._cut_detector.update(pixels.gray, max(time - self._time, 0), max(index - self._index - 1, 0))
         self._index, self._time, self.is_cut = index, time, transition.is_cut
         for tracker in self._model_trackers:
@@ -101,11 +110,11 @@ class Tracker:
                 if track.track_id is None and track.is_confirmed:
                     track.track_id = next(self._track_ids)
                 if track.track_id is not None and track.is_visible:
-                    labels[track] = tracker.detector.cascade.label
+                    labels[track] = tracker.detector.cascade.labels[track.class_id]
         tracks = sorted(labels, key=lambda track: track.track_id or 0)
         boxes = [track.box.xyxy if self._has_angles else _clip_box(track.box, shape) for track in tracks]
         angles = [math.degrees(track.box.angle) for track in tracks]
-        return Detections(
+        detections = Detections(
             np.array(boxes, np.float32).reshape(-1, 4),
             np.array([track.confidence for track in tracks], np.float32),
             np.array([labels[track] for track in tracks], np.str_),
@@ -113,6 +122,7 @@ class Tracker:
             track_id=np.array([track.track_id for track in tracks], np.int64),
             is_detected=np.array([track.missed_count == 0 for track in tracks], np.bool_),
         )
+        return assign_class_ids(detections, self.labels)
 
 
 def _clip_box(box: RotatedBox, shape: tuple[int, ...]) -> tuple[float, float, float, float]:
