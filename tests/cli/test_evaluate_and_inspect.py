@@ -40,7 +40,7 @@ def test_evaluate_prints_a_table_and_writes_a_report(tmp_path, portrait_path, mo
     assert MARKUP in page.text_content()
     captions = [caption.text_content() for caption in page.xpath("//*[@class='gallery']//figcaption")]
     assert len(captions) == 2
-    assert re.fullmatch(r"no candidate.*missed\.png", captions[0])
+    assert re.fullmatch(r"cascade: no candidate.*missed\.png", captions[0])
     assert re.fullmatch(r"0\.\d+: background.*extra\.png", captions[1])
 
 

@@ -9,6 +9,7 @@ from haarvest.cascade.files import resolve_model_path
 from haarvest.cascade.model import Cascade
 from haarvest.cli.console import print_message
 from haarvest.cli.options import MODEL_HELP
+from haarvest.errors import ParameterError
 from haarvest.files import refuse_overwriting_inputs
 from haarvest.overwrite import keep_backup
 
@@ -16,7 +17,9 @@ from haarvest.overwrite import keep_backup
 def run(
     model: Annotated[str, typer.Argument(help=MODEL_HELP)],
     output: Annotated[Path, typer.Argument(help="The file to write: .json, .xml, .json.gz or .xml.gz.")],
-    label: Annotated[str | None, typer.Option(help="Store this name for the object class.")] = None,
+    label: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Rename the classes; give it once per class, in order.")
+    ] = None,
 ) -> None:
     """Convert a model between OpenCV XML and JSON.
 
@@ -24,6 +27,10 @@ def run(
     """
     refuse_overwriting_inputs(output, [resolve_model_path(model)])
     cascade = Cascade.load(model)
+    if label and len(label) != len(cascade.labels):
+        raise ParameterError(
+            f"got {len(label)} of --label, but {model} needs one for each class, in this order: {cascade.label}"
+        )
     with keep_backup(output, print_message):
-        (cascade if label is None else cascade.replace(label=label)).save(output)
+        (cascade.replace(labels=tuple(label)) if label else cascade).save(output)
     print_message(f"Wrote {output}")

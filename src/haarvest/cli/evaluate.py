@@ -18,6 +18,8 @@ lazy from haarvest.evaluation.scoring import DEFAULT_FALSE_POSITIVE_COUNTS, Eval
 lazy from haarvest.reports.evaluation import (
     describe_protocol,
     format_input_problems,
+    tabulate_classes,
+    tabulate_confusion,
     tabulate_metrics,
     write_evaluation_report,
 )
@@ -45,7 +47,12 @@ def _format_evaluations(evaluations: list[Evaluation]) -> str:
     rows = [["", *(f"{evaluation.name:^20}" for evaluation in evaluations)]]
     for title, cells in tabulate_metrics(evaluations).items():
         rows.append([title, *(f"{value} {interval and f'({interval})':<13}" for value, interval in cells)])
-    return f"{describe_protocol(evaluations)}\n\n{format_table(rows)}\nIn parentheses: 95% bootstrap intervals.\n"
+    text = f"{describe_protocol(evaluations)}\n\n{format_table(rows)}\nIn parentheses: 95% bootstrap intervals.\n"
+    for evaluation in evaluations:
+        if len(evaluation.labels) > 1:
+            text += f"\nClasses of {evaluation.name}:\n{format_table(tabulate_classes(evaluation))}"
+            text += f"\n{format_table(tabulate_confusion(evaluation))}"
+    return text
 
 
 @add_detector_flags
@@ -54,7 +61,8 @@ def run(
     extra_argument: Annotated[str | None, typer.Argument(hidden=True)] = None,
     model: ModelsOption = None,
     label: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The class to find; by default each model's, or the only one.")
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Score only this class; repeatable. By default each model's."),
     ] = None,
     false_positives: Annotated[
         str | None,
@@ -81,14 +89,16 @@ def run(
     models = list(dict.fromkeys(model or [DEFAULT_MODEL]))
     detectors = {_name_model(source, models): Detector(source, **detector_options) for source in models}
     truths = read_ground_truth(dataset, label, detectors.values())
-    truth = truths[0]
+    truth = truths[0].dataset
     image_paths = [image.path for image in truth if image.path]
     check_outputs("evaluate", report, output, [*map(resolve_model_path, models), *truth.source_paths, *image_paths])
-    for (name, detector), labels in zip(detectors.items(), (each.labels for each in truths), strict=True):
-        model_label = normalize_label(detector.cascade.label)
+    for (name, detector), each in zip(detectors.items(), truths, strict=True):
+        if each.labels:
+            continue  # The unmatched classes of a model with several are among the dataset's problems.
+        model_label, labels = normalize_label(detector.cascade.label), each.dataset.labels
         if not model and model_label not in labels:
             print_message(f"warning: the default model detects {model_label!r}, not {labels[0]!r}; see --model")
-        elif label is None and model_label not in labels and DEFAULT_LABEL not in (model_label, *labels):
+        elif not label and model_label not in labels and DEFAULT_LABEL not in (model_label, *labels):
             print_message(f"warning: {name} detects {model_label!r}, but is scored on the only class, {labels[0]!r}")
 
     evaluations = run_evaluations(detectors, truths, scheduler, ConsoleMonitor(), **options)

@@ -6,6 +6,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+_COCO_RECALLS = np.linspace(0, 1, 101)
+
 
 class Curve(NamedTuple):
     """One point per distinct confidence, in decreasing order, after a first point with no detections."""
@@ -59,5 +61,12 @@ class Curve(NamedTuple):
 
     def compute_average_precision(self) -> float:
         """Return the area under the interpolated precision-recall curve, as in Pascal VOC since 2010."""
-        interpolated = np.fmax.accumulate(np.fmax(self.precision[::-1], 0))[::-1]
-        return float(np.diff(self.recall, prepend=0) @ interpolated)
+        return float(np.diff(self.recall, prepend=0) @ self._interpolate_precision())
+
+    def compute_coco_average_precision(self) -> float:
+        """Return the mean of the interpolated precision at 101 recalls, as in COCO; NaN without objects."""
+        precision = np.append(self._interpolate_precision(), 0)[np.searchsorted(self.recall, _COCO_RECALLS)]
+        return float(precision.mean()) if self.object_count else math.nan
+
+    def _interpolate_precision(self) -> NDArray[np.float64]:
+        return np.fmax.accumulate(np.fmax(self.precision[::-1], 0))[::-1]

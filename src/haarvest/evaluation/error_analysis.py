@@ -29,26 +29,37 @@ class ErrorCase(NamedTuple):
 
 def select_detections(evaluation: Evaluation, image_index: int) -> NDArray[np.float64]:
     """Return the boxes in one image that reach `min_confidence`."""
-    is_kept = evaluation.confidence >= np.float32(evaluation.min_confidence)
-    return evaluation.xyxy[np.flatnonzero(is_kept & (evaluation.image_indices == image_index))]
+    return evaluation.xyxy[np.flatnonzero(evaluation.is_kept & (evaluation.image_indices == image_index))]
+
+
+def _prefix_label(evaluation: Evaluation, class_id: int, description: str) -> str:
+    return f"{evaluation.labels[class_id]}, {description}" if len(evaluation.labels) > 1 else description
 
 
 def find_worst_misses(evaluation: Evaluation, count: int) -> list[ErrorCase]:
     """Return up to `count` objects that are missed at `min_confidence`: least confident first, then largest."""
-    images = evaluation.dataset.images
-    starts = np.cumsum([0, *(len(image.xyxy) for image in images)])
     boxes, confidence = evaluation.object_xyxy, evaluation.object_confidence
     order = np.lexsort((-compute_area(boxes), confidence))
     errors = []
-    for row in order[confidence[order] < np.float32(evaluation.min_confidence)][:count]:
-        image_index = int(np.searchsorted(starts, row, side="right")) - 1
+    for row in order[evaluation.is_missed[order]][:count]:
+        image_index = int(np.searchsorted(evaluation.object_starts, row, side="right")) - 1
         iou = compute_iou(select_detections(evaluation, image_index), boxes[[row]]).max(initial=0)
-        if np.isfinite(confidence[row]):
+        cause = (evaluation.miss_causes or {}).get(row)
+        if (class_id := evaluation.predicted_class_ids[row]) < len(evaluation.labels):
+            description = f"detected as {evaluation.labels[class_id]}"
+        elif cause == "wrong_class":
+            description = "detected as another class"
+        elif np.isfinite(confidence[row]):
             description = f"low confidence, {confidence[row]:.3f}"
         elif iou >= evaluation.min_iou:
             description = "merged with a neighbor"
         else:
             description = f"inaccurate box, IoU {iou:.2f}" if iou >= _RELATED_IOU else "no candidate"
+        if cause not in (None, "wrong_class"):
+            description = (
+                f"{cause}: {'rejected' if (cause, description) == ('verifier', 'no candidate') else description}"
+            )
+        description = _prefix_label(evaluation, evaluation.object_class_ids[row], description)
         errors.append(ErrorCase(image_index, boxes[row], description))
     return errors
 
@@ -58,15 +69,18 @@ def find_worst_false_positives(evaluation: Evaluation, count: int) -> list[Error
     errors = []
     for row in np.flatnonzero(evaluation.object_indices < 0)[: min(count, evaluation.false_positive_count)]:
         image_index = int(evaluation.image_indices[row])
-        box, objects = evaluation.xyxy[[row]], evaluation.dataset.images[image_index].xyxy
-        iou = compute_iou(box, objects).max(initial=0)
-        if iou >= evaluation.min_iou:
-            cause = "duplicate"
+        image, class_id = evaluation.dataset.images[image_index], evaluation.class_ids[row]
+        box, objects = evaluation.xyxy[[row]], image.xyxy
+        overlaps = compute_iou(box, objects)
+        if (iou := overlaps.max(initial=0)) >= evaluation.min_iou:
+            label = image.labels[overlaps.argmax()]
+            cause = "duplicate" if label == evaluation.labels[class_id] else f"labelled as {label}"
         elif iou >= _RELATED_IOU:
             cause = f"inaccurate box, IoU {iou:.2f}"
         elif (compute_intersection(box, objects) > _MIN_PART_COVERAGE * compute_area(box)).any():
             cause = "part of an object"
         else:
             cause = "background"
-        errors.append(ErrorCase(image_index, evaluation.xyxy[row], f"{evaluation.confidence[row]:.3f}: {cause}"))
+        description = _prefix_label(evaluation, class_id, f"{evaluation.confidence[row]:.3f}: {cause}")
+        errors.append(ErrorCase(image_index, evaluation.xyxy[row], description))
     return errors

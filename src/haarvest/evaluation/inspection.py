@@ -74,6 +74,8 @@ class Inspection:
         summary: dict[str, Any] = {
             "label": cascade.label,
             "kind": self.kind,
+            "labels": list(cascade.labels),
+            "uses_color": cascade.uses_color,
             "window_size": cascade.window_size,
             "defaults": self.defaults,
             "stage_count": len(cascade.stages),

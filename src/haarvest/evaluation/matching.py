@@ -67,15 +67,25 @@ def fit_alignment(pairs: Iterable[tuple[Boxes, Boxes]]) -> Alignment:
     return Alignment((offset_x, offset_y), (scale_x, scale_y))
 
 
-def match_detections(xyxy: Boxes, image: LabelledImage, min_iou: float = 0.5) -> NDArray[np.int64]:
+def match_detections(
+    xyxy: Boxes,
+    image: LabelledImage,
+    min_iou: float = 0.5,
+    *,
+    labels: NDArray[np.str_] | None = None,
+    is_coco: bool = False,
+) -> NDArray[np.int64]:
     """Return the outcome of each box of `xyxy`, which is in order of decreasing confidence.
 
     A box takes the unmatched object that it overlaps most, if their IoU is at least `min_iou`. Any other box is a
     false positive, unless more than half of it lies in one ignored region. In an image that is not complete, only
-    a box on a rejected box or on an already matched object is a false positive.
+    a box on a rejected box or on an object is a false positive.
+
+    With `labels`, a box takes only an object of its class. With `is_coco`, as in pycocotools, an ignored region must
+    cover at least `min_iou` of a box, and the last of equally overlapping objects is taken, not the first.
     """
     rows, objects, iou = find_overlaps(xyxy, restore_decimals(image.xyxy), compute_iou)
-    order = np.lexsort((objects, -iou, rows))
+    order = np.lexsort((-objects if is_coco else objects, -iou, rows))
     order = order[iou[order] >= min_iou]
     outcomes = np.full(len(xyxy), FALSE_POSITIVE if image.is_complete else IGNORED)
     if not image.is_complete:
@@ -83,7 +93,10 @@ def match_detections(xyxy: Boxes, image: LabelledImage, min_iou: float = 0.5) ->
         outcomes[rows[order]] = outcomes[rejected_rows[rejected_iou >= min_iou]] = FALSE_POSITIVE
     if len(image.ignored):
         covered_rows, _, areas = find_overlaps(xyxy, restore_decimals(image.ignored), compute_intersection)
-        outcomes[covered_rows[areas > _IGNORED_FRACTION * compute_area(xyxy)[covered_rows]]] = IGNORED
+        fractions = areas / compute_area(xyxy)[covered_rows]
+        outcomes[covered_rows[fractions >= min_iou if is_coco else fractions > _IGNORED_FRACTION]] = IGNORED
+    if labels is not None:
+        order = order[labels[rows[order]] == np.array(image.labels, np.str_)[objects[order]]]
     matched_objects = set()
     for row, object_index in zip(rows[order].tolist(), objects[order].tolist(), strict=True):
         if object_index not in matched_objects and outcomes[row] < 0:

@@ -6,7 +6,6 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from haarvest.cascade.tables import ChannelTables
 from haarvest.detection.detector import Detector
 from haarvest.geometry.boxes import Boxes
 
@@ -39,15 +38,26 @@ class SizeExclusion(NamedTuple):
         )
 
 
-def find_size_exclusions(detector: Detector, xyxy: Boxes, is_missed: NDArray[np.bool_]) -> tuple[SizeExclusion, ...]:
-    """Return an entry for each size limit of `detector` beyond which an object of `xyxy` is missed."""
-    options, sizes = detector.options, (xyxy[:, 2:] - xyxy[:, :2]).round(2)
-    is_native = isinstance(detector.cascade.classifiers, ChannelTables)
-    window_size = np.array((1, 1) if is_native else detector.cascade.window_size)
-    min_size, max_size = np.maximum(options.min_size, window_size), np.array(options.max_size)
+def _get_window_size(detector: Detector) -> NDArray[np.int64]:
+    """Return the size below which no `min_size` finds an object."""
+    return np.array((1, 1) if detector.cascade.is_native else detector.cascade.window_size)
+
+
+def check_size_limits(detector: Detector, xyxy: Boxes) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+    """Return which objects of `xyxy` are too small for `detector`, and which are too large."""
+    options = detector.options
     # A rotated object can have its sides exchanged.
     orient = np.asarray if options.rotations is None else np.sort
-    is_small, is_large = (orient(sizes) < orient(min_size)).any(axis=1), (orient(sizes) > orient(max_size)).any(axis=1)
+    sizes = orient((xyxy[:, 2:] - xyxy[:, :2]).round(2))
+    min_size, max_size = np.maximum(options.min_size, _get_window_size(detector)), np.array(options.max_size)
+    return np.any(sizes < orient(min_size), axis=1), np.any(sizes > orient(max_size), axis=1)
+
+
+def find_size_exclusions(detector: Detector, xyxy: Boxes, is_missed: NDArray[np.bool_]) -> tuple[SizeExclusion, ...]:
+    """Return an entry for each size limit of `detector` beyond which an object of `xyxy` is missed."""
+    options, sizes, window_size = detector.options, (xyxy[:, 2:] - xyxy[:, :2]).round(2), _get_window_size(detector)
+    min_size = np.maximum(options.min_size, window_size)
+    is_small, is_large = check_size_limits(detector, xyxy)
     exclusions = []
     if missed_count := int((is_small & is_missed).sum()):
         suggested_size = (

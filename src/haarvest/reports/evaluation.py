@@ -14,7 +14,7 @@ from haarvest.evaluation.error_analysis import (
     find_worst_misses,
     select_detections,
 )
-from haarvest.evaluation.scoring import Evaluation
+from haarvest.evaluation.scoring import MISS_CAUSES, Evaluation
 from haarvest.files import PathLike
 from haarvest.imaging.files import convert_to_rgb
 from haarvest.reports.page import embed_image, write_page
@@ -39,11 +39,38 @@ def _format_rate(evaluation: Evaluation, name: str) -> Cell:
     return Cell("-") if math.isnan(value) else Cell(f"{value:.1%}", f"{100 * low:.1f}-{100 * high:.1f}")
 
 
+def _format_percentage(rate: float) -> str:
+    return "-" if math.isnan(rate) else f"{rate:.1%}"
+
+
+def _describe_classes(evaluation: Evaluation) -> str:
+    return evaluation.labels[0] if len(evaluation.labels) == 1 else f"{len(evaluation.labels)} classes"
+
+
+def tabulate_classes(evaluation: Evaluation) -> list[list[str]]:
+    """Return a header and one row per class."""
+    rows = [["Class", "Objects", "Precision", "Recall", "AP 0.5", "AP 0.5-0.95", "False positives", "Count error"]]
+    for number, (label, item) in enumerate(evaluation.classes.items(), 1):
+        rates = map(_format_percentage, (item.precision, item.recall, item.map_50, item.map_50_95))
+        errors = f"{item.false_positive_count:,}", f"{item.count_metrics['mean_absolute_error']:.2f}"
+        rows.append([f"{number} {label}", f"{item.dataset.object_count:,}", *rates, *errors])
+    return rows
+
+
+def tabulate_confusion(evaluation: Evaluation) -> list[list[str]]:
+    """Return a header and the confusion matrix. Columns have the classes' numbers, which keeps them narrow."""
+    titles = [*(f"{number} {label}" for number, label in enumerate(evaluation.labels, 1)), "Background"]
+    rows = [["Labelled \\ detected", *map(str, range(1, len(titles))), "Missed"]]
+    for title, counts in zip(titles, evaluation.confusion_matrix.tolist(), strict=True):
+        rows.append([title, *(f"{count:,}" if count else "." for count in counts)])
+    return rows
+
+
 def tabulate_metrics(evaluations: Sequence[Evaluation]) -> dict[str, list[Cell]]:
     """Return the rows of the table by title, with one cell per evaluation."""
     rows = {}
-    if len({tuple(each.dataset.labels) for each in evaluations}) > 1:
-        rows["Class"] = [Cell(", ".join(each.dataset.labels)) for each in evaluations]
+    if len({each.labels for each in evaluations}) > 1:
+        rows["Class"] = [Cell(_describe_classes(each)) for each in evaluations]
         rows["Objects"] = [Cell(f"{each.dataset.object_count:,}") for each in evaluations]
     rows["Confidence threshold"] = [Cell(f"{each.min_confidence:g}") for each in evaluations]
     if any(each.min_neighbors for each in evaluations):
@@ -53,7 +80,18 @@ def tabulate_metrics(evaluations: Sequence[Evaluation]) -> dict[str, list[Cell]]
         "Recall": [_format_rate(each, "recall") for each in evaluations],
         "False positives": [Cell(f"{each.false_positive_count:,}") for each in evaluations],
         "Average precision": [_format_rate(each, "average_precision") for each in evaluations],
+        "COCO mAP at IoU 0.5": [Cell(_format_percentage(each.map_50)) for each in evaluations],
+        "COCO mAP at IoU 0.5-0.95": [Cell(_format_percentage(each.map_50_95)) for each in evaluations],
+        "Count error per image": [Cell(f"{each.count_metrics['mean_absolute_error']:.2f}") for each in evaluations],
+        "Count bias per image": [Cell(f"{each.count_metrics['bias']:+.2f}") for each in evaluations],
+        "Images with the exact count": [
+            Cell(_format_percentage(each.count_metrics["exact_fraction"])) for each in evaluations
+        ],
     }
+    miss_counts = [each.miss_counts for each in evaluations]
+    for cause in MISS_CAUSES if any(miss_counts) else ():
+        title = f"Misses: {cause.replace('_', ' ')}"
+        rows[title] = [Cell(f"{counts[cause]:,}" if counts else "-") for counts in miss_counts]
     titles = {count: f"{count:,} false positive{'s' * (count != 1)}" for count in evaluations[0].false_positive_counts}
     for count, title in titles.items():
         rows[f"Recall at {title}"] = [_format_rate(each, f"recall_at_{count}") for each in evaluations]
@@ -66,12 +104,18 @@ def tabulate_metrics(evaluations: Sequence[Evaluation]) -> dict[str, list[Cell]]
 
 
 def describe_protocol(evaluations: Sequence[Evaluation]) -> str:
-    """Return one line about the data and the matching rule."""
-    counts = {", ".join(each.dataset.labels): each.dataset.object_count for each in evaluations}
+    """Return one line about the data, the matching rule and the classes that are not scored."""
+    counts = {_describe_classes(each): each.dataset.object_count for each in evaluations}
     objects = ", ".join(f"{count:,} ({label})" for label, count in counts.items())
     first = evaluations[0]
     alignment = "" if first.alignment is None else ", after box alignment"
-    return f"Images: {len(first.dataset):,}. Objects: {objects}. A match needs IoU >= {first.min_iou:g}{alignment}."
+    parts = [f"Images: {len(first.dataset):,}. Objects: {objects}. A match needs IoU >= {first.min_iou:g}{alignment}."]
+    parts += (
+        f"Classes that are background for {each.name}: {', '.join(each.unscored_labels)}."
+        for each in evaluations
+        if each.unscored_labels
+    )
+    return " ".join(parts)
 
 
 def format_input_problems(evaluations: Sequence[Evaluation]) -> str:
@@ -129,11 +173,12 @@ def _draw_error(evaluation: Evaluation, error: ErrorCase) -> dict[str, str]:
 
 
 def _describe_errors(evaluation: Evaluation) -> dict[str, Any]:
-    true_positive_count = evaluation.curve.true_positives[evaluation.curve.find_point(evaluation.min_confidence)]
     false_positives = find_worst_false_positives(evaluation, _GALLERY_SIZE)
     return {
         "evaluation": evaluation,
-        "miss_count": evaluation.dataset.object_count - true_positive_count,
+        "miss_count": evaluation.is_missed.sum(),
+        "classes": tabulate_classes(evaluation),
+        "confusion": tabulate_confusion(evaluation),
         "misses": [_draw_error(evaluation, miss) for miss in find_worst_misses(evaluation, _GALLERY_SIZE)],
         "false_positives": [_draw_error(evaluation, error) for error in false_positives],
     }
