@@ -6,6 +6,7 @@ from importlib import metadata
 
 import pytest
 import typer
+from PIL import Image
 from typer.core import TyperOption
 
 from haarvest.cascade.model import Cascade
@@ -64,7 +65,7 @@ def test_help_shows_no_type_after_a_flag_and_lists_the_bundled_models():
     assert "<bool>" not in text and "face-classic" in text
 
 
-@pytest.mark.parametrize("name", COMMANDS)
+@pytest.mark.parametrize("name", [name for name in COMMANDS if name != "convert"])  # Its only option is repeatable.
 def test_every_single_value_option_refuses_two_values(name):
     group = typer.main.get_command(app)
     command = group.resolve_command(group.make_context("haarvest", [name]), [name])[1]
@@ -81,5 +82,6 @@ def test_every_single_value_option_refuses_two_values(name):
 
 def test_option_may_repeat_one_value(tmp_path):
     load_text(tmp_path, OLD_XML)
-    assert run_command("convert", tmp_path / "model.xml", tmp_path / "copy.json", *["--label", "car"] * 2).status == 0
-    assert Cascade.load(tmp_path / "copy.json").label == "car"
+    Image.new("L", (32, 32)).save(tmp_path / "a.png")
+    result = run_command("detect", tmp_path / "a.png", "-m", tmp_path / "model.xml", *["--format", "csv"] * 2)
+    assert result.status == 0 and result.stdout.startswith("image,")

@@ -11,8 +11,11 @@ from PIL import Image
 from haarvest import Detections, Detector, Tracker
 from haarvest.batch.journal import identify_model
 from haarvest.cascade.stages import Stages
+from haarvest.geometry.rotated import RotatedBox
 from haarvest.imaging.drawing import draw_detections
+from haarvest.tracking.local_search import create_local_search
 from haarvest.tracking.search import convert_to_observations
+from haarvest.tracking.track import Observation
 from tests.cascade.verifiers import create_constant_verifier
 from tests.cli.commands import run_command
 from tests.fuzzing.models import create_color_cascade
@@ -93,6 +96,13 @@ def test_object_of_two_likely_classes_is_one_track(cascade):
         tracks = tracker.update(PIXELS)
         assert 0 < len(tracks) == len(np.unique(tracks.xyxy, axis=0))
         assert set(zip(tracks.label, tracks.class_id, strict=True)) == {("green", 1)}
+
+
+def test_local_search_clips_a_growing_box_to_the_frame(cascade):
+    verifier = msgspec.structs.replace(create_constant_verifier([9, 0, 0, 1, 0, 0, 9, 9]), class_count=3)
+    search = create_local_search(Detector(cascade.replace(verifier=verifier)))
+    (found,) = search.confirm_proposal(PIXELS, Observation(RotatedBox(6, 12, 12, 12), 0.9))
+    assert found.box.xyxy == pytest.approx((0, 0, 24, 24))
 
 
 @pytest.mark.parametrize(("frame", "expected_count"), [(PIXELS, 0), (PIXELS * 0, 0), (PIXELS[..., 0], 1)])

@@ -17,6 +17,7 @@ from haarvest.geometry.rotated import RotatedBox
 from haarvest.imaging.patches import Sample, sample_region
 from haarvest.tracking.search import (
     RELAXED_ODDS,
+    clip_box,
     compute_logit,
     convert_to_observations,
     create_proposer,
@@ -186,12 +187,17 @@ class VerifierSearch:
         verifier, estimates = self._verifier, self._estimate_object(image, box, cascade_confidence)
         logit = calibrate_logits(verifier, *estimates).item()
         x, y, width, height, radians = estimates.rows[0, :LOGIT].tolist()
-        if logit < self._threshold + math.log(RELAXED_ODDS) or min(width, height) < 1:
+        found = RotatedBox(
+            x, y, width, height, math.remainder(radians, math.tau) if verifier.predicts_angle else box.angle
+        )
+        if not (verifier.predicts_angle or found.angle):
+            # The replicated border extends an object that it cuts, so an unclipped box would grow in every frame.
+            found = RotatedBox.from_xyxy(clip_box(found, image.shape), 0)
+        if logit < self._threshold + math.log(RELAXED_ODDS) or min(found.width, found.height) < 1:
             return []
-        angle = math.remainder(radians, math.tau) if verifier.predicts_angle else box.angle
         classified = convert_to_detections(verifier, self._labels, estimates) if verifier.class_count > 1 else ()
         class_scores = tuple((row.class_id or 0, row.confidence) for row in classified)
-        found, confidence = RotatedBox(x, y, width, height, angle), 1 / (1 + math.exp(-logit))
+        confidence = 1 / (1 + math.exp(-logit))
         return [Observation(found, confidence, self._compute_track_score(logit), logit < self._threshold, class_scores)]
 
     def _compute_track_score(self, logit: float) -> float:

@@ -60,6 +60,12 @@ def create_proposer(detector: Detector) -> Detector:
     return relax_thresholds(detector)
 
 
+def clip_box(box: RotatedBox, shape: tuple[int, ...]) -> tuple[float, float, float, float]:
+    """Return the corners of an upright `box`, clipped to an image of `shape`."""
+    left, top, right, bottom = box.xyxy
+    return max(left, 0), max(top, 0), min(right, shape[1]), min(bottom, shape[0])
+
+
 def reads_color(detector: Detector) -> bool:
     """Return whether the tracker must search RGB pixels. A verifier of format version 1 does well on gray ones."""
     verifier = detector.cascade.verifier if detector.options.verify else None

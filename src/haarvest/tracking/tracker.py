@@ -12,7 +12,6 @@ from haarvest.detection.detector import Detector
 from haarvest.detections import Detections
 from haarvest.errors import ParameterError
 from haarvest.files import PathLike
-from haarvest.geometry.rotated import RotatedBox
 from haarvest.gray_inputs import lacks_color, log_gray_warning, needs_color
 from haarvest.imaging.files import ImageLike, convert_to_array
 from haarvest.labels import assign_class_ids, join_labels
@@ -20,7 +19,7 @@ from haarvest.tracking.appearance import AppearanceModel, ArrayPixels
 from haarvest.tracking.correlation import CorrelationFilter
 from haarvest.tracking.cuts import CutDetector
 from haarvest.tracking.model_tracker import ModelTracker
-from haarvest.tracking.search import convert_to_model_list
+from haarvest.tracking.search import clip_box, convert_to_model_list
 from haarvest.tracking.track import Track
 from haarvest.video.frame import Frame
 lazy from haarvest.tracking.camshift import CamShift
@@ -112,7 +111,7 @@ class Tracker:
                 if track.track_id is not None and track.is_visible:
                     labels[track] = tracker.detector.cascade.labels[track.class_id]
         tracks = sorted(labels, key=lambda track: track.track_id or 0)
-        boxes = [track.box.xyxy if self._has_angles else _clip_box(track.box, shape) for track in tracks]
+        boxes = [track.box.xyxy if self._has_angles else clip_box(track.box, shape) for track in tracks]
         angles = [math.degrees(track.box.angle) for track in tracks]
         detections = Detections(
             np.array(boxes, np.float32).reshape(-1, 4),
@@ -123,8 +122,3 @@ class Tracker:
             is_detected=np.array([track.missed_count == 0 for track in tracks], np.bool_),
         )
         return assign_class_ids(detections, self.labels)
-
-
-def _clip_box(box: RotatedBox, shape: tuple[int, ...]) -> tuple[float, float, float, float]:
-    left, top, right, bottom = box.xyxy
-    return max(left, 0), max(top, 0), min(right, shape[1]), min(bottom, shape[0])
