@@ -17,7 +17,7 @@ import numpy as np
 import haarvest
 from benchmarks.common import describe_machine, get_data_directory, run_trainer, time_functions
 from haarvest.datasets import Dataset, read_annotations, write_dataset
-from haarvest.training.estimate import compute_mean_precision, evaluate_classes
+from haarvest.training.estimate import compute_mean_average_precision, evaluate_classes
 
 NAMES = ("chess", "game-pieces", "apples", "planes", "logs", "raccoon", "plates")
 TIMED_IMAGE_COUNT = 12
@@ -68,7 +68,7 @@ def main() -> None:
             for seed in arguments.seeds:
                 cost = run_trainer([training, "--seed", seed], model_path := work / f"{name}-{seed}.json")
                 evaluations = evaluate_classes(haarvest.Cascade.load(model_path), test.images, 2)
-                precisions.append(100 * compute_mean_precision(evaluations))
+                precisions.append(100 * compute_mean_average_precision(evaluations))
                 times.append(time_detection(model_path, test, arguments.yolo))
                 milliseconds = " against ".join(f"{value:.1f} ms" for value in times[-1])
                 print(f"{name}, seed {seed}: mAP {precisions[-1]:.1f}; {cost}; {milliseconds}", flush=True)

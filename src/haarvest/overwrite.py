@@ -48,7 +48,8 @@ _OUTPUT_PATTERNS = {
     ],
     "evaluate": [
         rb'(?:\{"model":".*","image_count":\d+,"object_count":\d+,"min_confidence":.*\}\n)++',
-        rb"Images: [\d,]+\. Objects: .*\n\n .*\n(?:\w.*  .*\n)++\nIn parentheses: 95% bootstrap intervals\.\n",
+        rb"Images: [\d,]+\. Objects: .*\n\n .*\n(?:\w.*  .*\n)++\nIn parentheses: 95% bootstrap intervals\.\n"
+        rb"(?:\nClasses of .*:\n(?:\w.*  .*\n)++\nLabelled .*\n(?:\w.*  .*\n)++)*+",
     ],
     "inspect": [
         rb'\{"model":".*","label":".*","kind":.*"stages":.*\}\n',

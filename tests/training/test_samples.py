@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import pytest
 
@@ -9,6 +11,7 @@ from haarvest.training.data.mosaics import create_scenes
 from haarvest.training.data.split import split_training_data
 from haarvest.training.data.symmetry import is_flip_safe
 from tests.training import badges
+from tests.training.disks import create_disks
 
 GEOMETRY = Geometry((24, 24), (24, 24))
 
@@ -88,3 +91,11 @@ def test_mosaics_mark_each_crop_where_it_is():
         for x0, y0, x1, y1 in scene.xyxy.round().astype(int):
             expected[y0:y1, x0:x1] = 255
         assert np.array_equal(scene.pixels, expected)
+
+
+def test_split_in_runs_never_divides_an_image_that_is_not_a_scene():
+    images = [dataclasses.replace(image, is_complete=index < 2) for index, image in enumerate(create_disks(40))]
+    training, validation = split_training_data(load_images(images), 0.15, np.random.default_rng(0), in_runs=True)
+    held_images = set(validation.objects.image_indices.tolist())
+    assert 6 <= len(held_images) <= 9 and not held_images & set(training.objects.image_indices.tolist())
+    assert all({index - 1, index + 1} & held_images for index in held_images if index >= 2)

@@ -16,10 +16,10 @@ from haarvest.batch.results import Record, serialize_detections
 from haarvest.cascade.files import resolve_model_path
 from haarvest.cascade.model import Cascade
 from haarvest.detection.detector import Detector
+from haarvest.detection.labels import join_labels
 from haarvest.errors import ImageError, ParameterError
 from haarvest.files import PathLike
 from haarvest.imaging.files import IMAGE_SUFFIXES, convert_to_array
-from haarvest.labels import join_labels
 from haarvest.overwrite import has_content
 from haarvest.progress import Monitor
 from haarvest.text import format_count

@@ -13,13 +13,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from haarvest.batch.tasks import Failure, run_tasks
+from haarvest.detection.detector import needs_color
+from haarvest.detection.gray_inputs import lacks_color, log_gray_warning, mute_gray_warning
+from haarvest.detection.labels import assign_class_ids, join_labels
 from haarvest.detections import Detections
 from haarvest.errors import ParameterError
 from haarvest.files import PathLike
-from haarvest.gray_inputs import lacks_color, log_gray_warning, mute_gray_warning, needs_color
 from haarvest.imaging.files import ImageLike, convert_to_array
 from haarvest.imaging.listing import iterate_image_files
-from haarvest.labels import assign_class_ids, join_labels
 from haarvest.parallel import resolve_thread_count
 lazy from haarvest.detection.detector import Detector
 

@@ -22,7 +22,7 @@ from haarvest.cli.flags import running_command, translate_message
 from haarvest.cli.interrupts import start_watchdog, was_interrupted
 from haarvest.errors import HaarvestError, OutputError, ParameterError, require_extra
 from haarvest.files import report_write_errors
-lazy from haarvest.gray_inputs import GRAY_MESSAGE
+lazy from haarvest.detection.gray_inputs import GRAY_MESSAGE
 
 # Collections during the imports and at exit free nothing, and would take a fifth of a short run.
 _GC_THRESHOLD = 200_000

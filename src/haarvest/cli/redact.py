@@ -13,7 +13,7 @@ from haarvest.errors import ParameterError
 from haarvest.overwrite import check_output
 from haarvest.text import format_count
 lazy from haarvest.batch.inputs import PathNamer
-lazy from haarvest.labels import join_labels
+lazy from haarvest.detection.labels import join_labels
 lazy from haarvest.redaction.directory import MEDIA_SUFFIXES, create_output_name
 lazy from haarvest.redaction.redactor import RedactionResult, Redactor
 

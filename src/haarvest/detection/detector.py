@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import logging
 import math
 import os
 from collections.abc import Generator, Iterable, Sequence
@@ -13,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from haarvest.cascade.model import Cascade
+from haarvest.detection.gray_inputs import warn_if_gray
 from haarvest.detection.masks import check_mask, crop_mask
 from haarvest.detection.options import DetectorOptions, resolve_options
 from haarvest.detections import Detections
@@ -25,11 +25,9 @@ lazy from haarvest.detection.candidates import create_candidates
 lazy from haarvest.detection.rotation import detect_rotated, split_hits
 lazy from haarvest.detection.verifier.passes import verify_detections
 lazy from haarvest.detection.verifier.truncation import add_truncated_objects
-lazy from haarvest.imaging.grayscale import convert_to_planes, is_gray
+lazy from haarvest.imaging.grayscale import convert_to_planes
 lazy from haarvest.scan.pyramid import create_pyramid
 lazy from haarvest.scan.windows import score_crops
-
-_logger = logging.getLogger(__name__)
 
 
 class Detector:
@@ -124,9 +122,8 @@ class Detector:
         window_mask = None if mask is None else check_mask(mask, width, height)
         if part is not None:
             _check_part(part)
-        if cascade.uses_color and pixels.size and is_gray(pixels):
-            source = image if isinstance(image, str | os.PathLike) else "an image"
-            _logger.warning("%s is gray, but the model relies on color, so it will miss objects", source)
+        if cascade.uses_color:
+            warn_if_gray(pixels, image if isinstance(image, str | os.PathLike) else "an image")
         (left, top, right, bottom), is_whole = corners, corners == (0, 0, width, height)
         if right <= left or bottom <= top:
             angles = None if options.rotations is None else np.empty(0, np.float32)
@@ -204,6 +201,11 @@ class Detector:
     def __repr__(self) -> str:
         options = "".join(f", {name}={value!r}" for name, value in self._requested.items() if value is not None)
         return f"Detector({self._cascade!r}{options})"
+
+
+def needs_color(detectors: Iterable[Detector]) -> bool:
+    """Return whether any of the models relies on color."""
+    return any(detector.cascade.uses_color for detector in detectors)
 
 
 def _check_defaults(cascade: Cascade, path: PathLike) -> None:

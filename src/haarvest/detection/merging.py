@@ -55,11 +55,15 @@ def merge_hits(
     return Groups(groups[:, :4], groups[:, 4] * (density / SCORE_SCALE), groups[:, 5].astype(np.int32), best_hits)
 
 
+def compute_sigmoid(logits: NDArray[Any]) -> NDArray[Any]:
+    probabilities: NDArray[Any] = np.exp(-np.logaddexp(0, -logits))
+    return probabilities
+
+
 def compute_confidence(scores: NDArray[np.float32], calibration: tuple[float, float]) -> NDArray[np.float32]:
     """Return `sigmoid(slope * ln(scores) + intercept)` for `calibration = (slope, intercept)`."""
     slope, intercept = calibration
-    confidence: NDArray[np.float32] = np.exp(-np.logaddexp(0, -slope * np.log(scores) - intercept))
-    return confidence
+    return compute_sigmoid(slope * np.log(scores) + intercept)
 
 
 @kernel

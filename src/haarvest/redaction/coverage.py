@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from haarvest.detection.detector import Detector
+from haarvest.detection.gray_inputs import mute_gray_warning
 from haarvest.geometry.rotated import RotatedBox
-from haarvest.gray_inputs import mute_gray_warning
 from haarvest.tracking.appearance import ArrayPixels
 from haarvest.tracking.correlation import CorrelationFilter
 from haarvest.tracking.cuts import CutDetector, Transition

@@ -16,10 +16,10 @@ from PIL import ImageColor
 from haarvest.batch.executors import get_task_monitor
 from haarvest.batch.tasks import Failure, run_tasks
 from haarvest.cascade.model import Cascade
-from haarvest.detection.detector import Detector
+from haarvest.detection.detector import Detector, needs_color
+from haarvest.detection.gray_inputs import GRAY_MESSAGE, is_blank, lacks_color
 from haarvest.errors import ImageError, OutputError, ParameterError, VideoError
 from haarvest.files import PathLike, check_file_writable, refuse_overwriting_inputs
-from haarvest.gray_inputs import GRAY_MESSAGE, is_blank, lacks_color, needs_color
 from haarvest.imaging.files import IMAGE_SUFFIXES, ImageLike, convert_to_array
 from haarvest.progress import Monitor
 from haarvest.redaction.coverage import compute_coverage, detect_objects

@@ -8,13 +8,13 @@ from typing import Literal
 import numpy as np
 
 from haarvest.cascade.model import Cascade
-from haarvest.detection.detector import Detector
+from haarvest.detection.detector import Detector, needs_color
+from haarvest.detection.gray_inputs import lacks_color, log_gray_warning
+from haarvest.detection.labels import assign_class_ids, join_labels
 from haarvest.detections import Detections
 from haarvest.errors import ParameterError
 from haarvest.files import PathLike
-from haarvest.gray_inputs import lacks_color, log_gray_warning, needs_color
 from haarvest.imaging.files import ImageLike, convert_to_array
-from haarvest.labels import assign_class_ids, join_labels
 from haarvest.tracking.appearance import AppearanceModel, ArrayPixels
 from haarvest.tracking.correlation import CorrelationFilter
 from haarvest.tracking.cuts import CutDetector

@@ -142,10 +142,10 @@ class CheckpointFile:
             run = self._saved.run
             self._run.settings = run.settings
             # An option that repeats a setting of the interrupted run changes nothing.
-            run.options |= {
+            self._run.options = {
                 name: value
                 for name, value in self._run.options.items()
-                if run.options.get(name) is None and run.settings.get(name) == value
+                if run.options.get(name) is not None or run.settings.get(name) != value
             }
             self._raise_if_different(
                 [*_compare_values(run.options, self._run.options), *_compare_images(run.images, images)]

@@ -34,17 +34,20 @@ def evaluate_classes(cascade: Cascade, images: Sequence[LabelledImage], thread_c
     }
 
 
-def compute_mean_precision(evaluations: ClassEvaluations) -> float:
+def compute_mean_average_precision(evaluations: ClassEvaluations) -> float:
     """Return the mean of the average precisions of the classes that have objects."""
     return float(np.mean([item.average_precision for item in evaluations.values() if item.dataset.object_count] or [0]))
 
 
 def compute_interval(evaluation: Evaluation, metric: str) -> tuple[float, float]:
-    """Return the union of the bootstrap interval over images and Wilson's interval over objects.
+    """Return the union of the bootstrap interval over images and Wilson's over objects or detections.
 
     The bootstrap alone has no width if a few objects are all found.
     """
     rate, count = evaluation.metrics[metric], evaluation.dataset.object_count
+    if metric == "precision":
+        point = evaluation.curve.find_point(evaluation.min_confidence)
+        count = max(int(evaluation.curve.true_positives[point] + evaluation.curve.false_positives[point]), 1)
     center = (rate + _Z**2 / (2 * count)) / (1 + _Z**2 / count)
     radius = _Z * math.sqrt(max(rate * (1 - rate), 0) / count + (_Z / (2 * count)) ** 2) / (1 + _Z**2 / count)
     low, high = evaluation.intervals[metric]
@@ -58,7 +61,7 @@ def _format_rate(rate: float, interval: Sequence[float]) -> str:
 def describe_estimate(evaluations: ClassEvaluations) -> str:
     """Return a message with each class's figures and their 95% intervals, and advice if they are low."""
     scored = {label: item for label, item in evaluations.items() if item.dataset.object_count}
-    first, mean = next(iter(evaluations.values())), compute_mean_precision(evaluations)
+    first, mean = next(iter(evaluations.values())), compute_mean_average_precision(evaluations)
     lines = [
         f"On held-out data, with 95% intervals; precision and recall are at min_confidence={first.min_confidence:g}:"
     ]

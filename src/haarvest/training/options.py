@@ -69,7 +69,8 @@ class TrainingOptions(TypedDict, total=False):
         bool, Option("Train a verifier network; by default, unless the cascade alone is as good.", DERIVED, False, True)
     ]
     color: Annotated[
-        bool, Option("Give the cascade color channels; by default, if color tells the objects.", DERIVED, False, True)
+        bool,
+        Option("Give the cascade color channels; by default, if the objects differ in color.", DERIVED, False, True),
     ]
     window_size: Annotated[
         tuple[Side, Side], Option("Width and height of the window in pixels.", DERIVED, DERIVED, True)

@@ -156,7 +156,7 @@ class _Run:
             status = self._run_steps()
         except (TrainingInterrupted, KeyboardInterrupt) as interruption:
             status = self._trainer.get_status(self._last_step[0])
-            if status.weak_count == 0 or not status.names_classes:
+            if status.weak_count == 0 or not status.can_classify:
                 self._save_checkpoint()
                 if isinstance(interruption, KeyboardInterrupt):
                     raise
@@ -166,7 +166,7 @@ class _Run:
         else:
             if status.weak_count == 0:
                 raise DatasetError(f"cannot train a model: {status.stop_reason}")
-            if not status.names_classes:
+            if not status.can_classify:
                 raise DatasetError(
                     "cannot train a model: the cascade alone cannot tell the classes apart; omit `verifier`"
                 )

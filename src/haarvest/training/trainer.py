@@ -24,7 +24,7 @@ class Status(NamedTuple):
         false_positive_rate: The fraction of the background windows that pass; `None` if not measured.
         stop_reason: Why no further step follows; `None` while training continues.
         next_fraction: The expected `fraction` after the next step.
-        names_classes: Whether the model so far can tell all classes apart. Until then, there is none to save.
+        can_classify: Whether the model so far can tell all classes apart. Until then, there is none to save.
     """
 
     weak_count: int
@@ -33,7 +33,7 @@ class Status(NamedTuple):
     false_positive_rate: float | None = None
     stop_reason: str | None = None
     next_fraction: float | None = None
-    names_classes: bool = True
+    can_classify: bool = True
 
 
 class Trainer[S: msgspec.Struct](Protocol):

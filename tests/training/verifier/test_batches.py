@@ -102,7 +102,7 @@ def test_loss_gradient_matches_finite_differences():
     for column, step in enumerate(1e-3 * np.eye(outputs.shape[1])):
         above, below = (compute_loss(verifier, outputs + sign * step, batch)[0] for sign in (1, -1))
         np.testing.assert_allclose(gradient[:, column], (above - below) / 2e-3, atol=5e-3)
-    assert np.count_nonzero(abs(gradient).max(axis=0)) == verifier.column_count + 2 * 3
+    assert np.count_nonzero(abs(gradient).max(axis=0)) == verifier.column_count + 2 * 4
 
 
 @pytest.mark.parametrize(

@@ -82,6 +82,17 @@ def test_classes_that_are_mirror_images_are_told_apart():
     assert_finds_each_class(cascade, create_disks(20, 1, ("left", "right")), 0.95)
 
 
+def test_mirror_image_of_a_class_stays_background():
+    labels = ("left", "right", "red")
+    cascade, _ = train(create_disks(40, labels=labels), 600, label=["left", "red"])
+    assert_finds_each_class(cascade, create_disks(20, 1, labels), 0.9)
+
+
+def test_gray_negatives_do_not_turn_color_off():
+    cascade, _ = train([create_disks(12), badges.create_backgrounds(60)], 40)
+    assert cascade.uses_color and cascade.verifier.layers[0].weights[:, :, 1:].any()
+
+
 def enlarge_images(dataset, factor):
     def enlarge(image):
         pixels = image.pixels.repeat(factor, axis=0).repeat(factor, axis=1)

@@ -18,6 +18,7 @@ from haarvest.cascade.verifier import (
     OFFSET_COLUMNS,
     Verifier,
 )
+from haarvest.detection.merging import compute_sigmoid
 from haarvest.detection.verifier.inputs import compute_units, convert_to_inputs
 from haarvest.detection.verifier.network import run_network
 from haarvest.detections import Detections
@@ -59,11 +60,6 @@ class Estimates(NamedTuple):
     rows: Floats
     network_logits: Floats
     cascade_logits: Floats
-
-
-def compute_sigmoid(logits: Floats) -> Floats:
-    probabilities: Floats = np.exp(-np.logaddexp(0, -logits))
-    return probabilities
 
 
 def compute_softmax(logits: Floats) -> Floats:

@@ -97,7 +97,7 @@ def add_truncated_objects(
     assert cascade.verifier is not None
     object_size, image_size = cascade.box_size, (planes.shape[-1], planes.shape[-2])
     boxes = _list_close_up_boxes(object_size, image_size, options)
-    if not cascade.verifier.class_count:  # A later cascade has low thresholds everywhere.
+    if not cascade.verifier.class_count:  # A cascade of format version 2 has low thresholds everywhere.
         boxes += _find_border_boxes(cascade, object_size, planes, options).tolist()
     xyxy = np.array(boxes, np.float32).reshape(-1, 4)
     if mask is not None:
@@ -112,4 +112,8 @@ def add_truncated_objects(
     found = convert_to_detections(verifier, cascade.labels, estimates, angles is not None)
     if not len(found := found[found.confidence >= _MIN_CONFIDENCE]):
         return detections
-    return Detections.concatenate([detections, found]).suppress_duplicates(verifier.duplicate_overlap)
+    joined = Detections.concatenate([detections, found]).sort_by_confidence()
+    distinct = joined.suppress_duplicates(verifier.duplicate_overlap).xyxy
+    return joined[
+        (joined.xyxy[:, None] == distinct).all(axis=2).any(axis=1)
+    ]  # An object's other classes share its box.

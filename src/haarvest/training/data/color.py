@@ -1,4 +1,4 @@
-"""Whether the color of the objects is a cue."""
+"""Whether the color of the objects helps to find them."""
 
 import math
 
@@ -11,10 +11,10 @@ from haarvest.imaging.grayscale import convert_to_planes, is_gray
 from haarvest.imaging.warp import create_crop_matrices, warp_crops
 from haarvest.parallel import map_in_threads
 from haarvest.training.data.mining import MAX_OBJECT_IOU
-from haarvest.training.data.sizes import collect_object_sizes
+from haarvest.training.data.sizes import collect_object_sizes, draw_random_boxes
 
 _MAX_IMAGE_COUNT, _MAX_BOX_COUNT = 48, 24  # with objects and without; per image and kind
-_MAX_GRAY_FRACTION = 0.2  # of the images
+_MAX_GRAY_FRACTION = 0.2  # of the images with objects
 _NEIGHBOR_COUNT, _MIN_CLASS_SIZE = 5, 10
 _MIN_SEPARATION = 0.82  # Apples on a tree have 0.89, and aircraft on an apron 0.6.
 _BACKGROUND = -1
@@ -37,7 +37,7 @@ def _measure_separation(
     return float(np.mean(scores[is_object, None] < scores[~is_object]))
 
 
-def measure_color_cue(dataset: Dataset, thread_count: int) -> float:
+def measure_color_separability(dataset: Dataset, thread_count: int) -> float:
     """Return how well chroma alone tells the objects from the background, or one class from the others.
 
     The result is from 0.5 for chance to 1, or 0 if the images are gray.
@@ -52,9 +52,7 @@ def measure_color_cue(dataset: Dataset, thread_count: int) -> float:
         if is_gray(pixels := image.read_pixels()):
             return None
         rng = np.random.default_rng(index)
-        random_sizes = rng.choice(sizes, _MAX_BOX_COUNT * image.is_complete)
-        corners = rng.random(random_sizes.shape) * image.size - random_sizes / 2
-        boxes = np.hstack([corners, corners + random_sizes])
+        boxes = draw_random_boxes(image.size, rng.choice(sizes, _MAX_BOX_COUNT * image.is_complete), rng)
         rows, _, iou = find_overlaps(boxes, image.xyxy, compute_iou)
         boxes, objects = (
             np.delete(boxes, rows[iou > MAX_OBJECT_IOU], axis=0),
@@ -64,12 +62,10 @@ def measure_color_cue(dataset: Dataset, thread_count: int) -> float:
         classes = [labels.index(image.labels[row]) for row in objects] + [_BACKGROUND] * len(boxes)
         return np.column_stack([chroma, classes, np.full(len(chroma), index)])
 
-    parts = [part for part in map_in_threads(measure_image, range(len(images)), thread_count) if part is not None]
-    if not any((part[:, 2] != _BACKGROUND).any() for part in parts) or len(parts) < (1 - _MAX_GRAY_FRACTION) * len(
-        images
-    ):
+    parts = map_in_threads(measure_image, range(len(images)), thread_count)
+    if np.mean([part is None for part, image in zip(parts, images, strict=True) if image.labels]) > _MAX_GRAY_FRACTION:
         return 0.0
-    rows = np.concatenate(parts)
+    rows = np.concatenate([part for part in parts if part is not None])
     classes = rows[:, 2]
 
     def compare_rows(is_object: NDArray[np.bool_], is_other: NDArray[np.bool_]) -> float:
@@ -77,6 +73,8 @@ def measure_color_cue(dataset: Dataset, thread_count: int) -> float:
         return _measure_separation(rows[is_used, :2], is_object[is_used], rows[is_used, 3]) if is_other.any() else 0.5
 
     is_labelled = classes != _BACKGROUND
+    if is_labelled.all():  # If only the objects had color, the cascade would learn nothing else.
+        return 0.0
     indices, counts = np.unique_counts(classes[is_labelled])
     pairs = [(classes == index, is_labelled & (classes != index)) for index in indices[counts >= _MIN_CLASS_SIZE]]
     return max(0.5, *(compare_rows(*pair) for pair in [(is_labelled, ~is_labelled), *pairs]))
@@ -84,5 +82,5 @@ def measure_color_cue(dataset: Dataset, thread_count: int) -> float:
 
 def is_color_useful(dataset: Dataset, thread_count: int, must_classify: bool) -> bool:
     """Return whether a cascade should see color. One that `must_classify` the objects itself uses any that there is."""
-    cue = measure_color_cue(dataset, thread_count)
-    return cue > 0 if must_classify else cue >= _MIN_SEPARATION
+    separability = measure_color_separability(dataset, thread_count)
+    return separability > 0 if must_classify else separability >= _MIN_SEPARATION

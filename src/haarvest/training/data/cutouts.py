@@ -13,7 +13,7 @@ from haarvest.training.data.loading import TrainingData, extract_region
 from haarvest.training.data.sizes import collect_object_sizes, find_smallest_scale
 
 _MARGIN = 0.7  # on each side of the box, as a fraction of the geometric mean of its sides
-_MIN_SIDE = 36  # A larger box is reduced by an integer factor, until that mean is at least this many pixels.
+_MIN_SIDE = 28  # A larger box is reduced by an integer factor, until that mean is at least this many pixels.
 
 
 def measure_reduction(dataset: Dataset, data: TrainingData) -> float:

@@ -208,7 +208,8 @@ def load_training_data(
     class_ids = {label: index for index, label in enumerate(dataset.labels)}
     objects.patches.class_ids[:] = [class_ids[label] for image in images for label in image.labels]
     keeps_color |= geometry.is_color
-    reductions = select_scenes(dataset, geometry, rng, _MAX_TOTAL_SCENE_BYTES / (3 if keeps_color else 1))
+    scene_bytes = max(_MAX_TOTAL_SCENE_BYTES - keeps_color * objects.patches.pixels.nbytes, _MAX_TOTAL_SCENE_BYTES / 2)
+    reductions = select_scenes(dataset, geometry, rng, scene_bytes / (3 if keeps_color else 1))
 
     def load_image(index: int) -> LabelledImage | None:
         monitor.raise_if_cancelled()

@@ -27,3 +27,11 @@ def find_smallest_scale(scales: NDArray[np.float64]) -> float:
 def compute_size_margin(smallest_side: float) -> float:
     """Return the fraction of the smallest training object that a model should reach, given its shorter side."""
     return max(_SIZE_MARGIN, _MIN_DETECTED_SIDE / smallest_side)
+
+
+def draw_random_boxes(
+    image_size: tuple[int, int], sizes: NDArray[np.floating], rng: np.random.Generator
+) -> NDArray[np.float64]:
+    """Return boxes of the (N, 2) `sizes`, centered at random points of an image."""
+    corners = rng.random(sizes.shape) * image_size - sizes / 2
+    return np.hstack([corners, corners + sizes])

@@ -11,6 +11,7 @@ from haarvest.training.data.loading import TrainingData
 
 _VALIDATION_PERIOD = 5  # One complete image in this many is held out.
 _MIN_VALIDATION_OBJECT_COUNT = 4  # With fewer objects the metrics have too much variance, so none is held out.
+MIN_DECISIVE_COUNT = 40  # Fewer held-out objects cannot show that a model is good enough.
 _RUN_COUNT = 5
 
 
@@ -20,19 +21,20 @@ def draw_held_out(members: NDArray[np.intp], fraction: float, rng: np.random.Gen
 
 
 def _draw_runs(
-    data: TrainingData, scenes: NDArray[np.intp], fraction: float, rng: np.random.Generator
+    data: TrainingData, images: NDArray[np.intp], fraction: float, rng: np.random.Generator
 ) -> NDArray[np.intp]:
-    """Like `draw_held_out`, in runs of consecutive `scenes`, and leaving most objects of each class to training.
+    """Like `draw_held_out`, in runs of consecutive `images`, and leaving most objects of each class to training.
 
     Consecutive images are often nearly equal, as in a video. Held out one by one, they would overstate the accuracy.
     """
-    count, objects = math.ceil(fraction * len(scenes)), data.objects
-    runs = np.array_split(scenes, max(math.ceil(len(scenes) / math.ceil(max(count, 1) / _RUN_COUNT)), 1))
-    totals, held = np.bincount(objects.class_ids), scenes[:0]
+    count, objects = math.ceil(fraction * len(images)), data.objects
+    run_length = max(math.ceil(count / _RUN_COUNT), min(count, 2), 1)
+    runs = np.array_split(images, max(math.ceil(len(images) / run_length), 1))
+    totals, held = np.bincount(objects.class_ids), images[:0]
     for index in rng.permutation(len(runs)):
         extended = np.append(held, runs[index])
         held_counts = np.bincount(objects.class_ids[np.isin(objects.image_indices, extended)], minlength=len(totals))
-        if len(held) < count and len(extended) < len(scenes) and (2 * held_counts <= totals).all():
+        if len(held) < count and len(extended) < len(images) and (2 * held_counts <= totals).all():
             held = extended
     return held
 
@@ -56,7 +58,11 @@ def split_training_data(
         ]
     )
     is_held_object = np.isin(data.objects.image_indices, held_images)
-    is_held_object[draw_held_out(np.flatnonzero(~data.is_in_scene), fraction, rng)] = True
+    if not in_runs:
+        is_held_object[draw_held_out(np.flatnonzero(~data.is_in_scene), fraction, rng)] = True
+    elif np.count_nonzero(is_held_object) < MIN_DECISIVE_COUNT:  # Only scenes show false positives around objects.
+        others = np.unique(data.objects.image_indices[~data.is_in_scene])
+        is_held_object |= np.isin(data.objects.image_indices, _draw_runs(data, others, fraction, rng))
     class_ids = data.objects.class_ids
     is_held_object &= data.is_in_scene | np.isin(class_ids, class_ids[~is_held_object])  # Training needs every class.
     is_held_rejected = np.isin(data.rejected.image_indices, held_images)

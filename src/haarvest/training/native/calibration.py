@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from haarvest.cascade.model import Cascade
 from haarvest.datasets.model import LabelledImage
-from haarvest.detection.merging import merge_hits
+from haarvest.detection.merging import compute_sigmoid, merge_hits
 from haarvest.evaluation.matching import IGNORED, match_detections
 from haarvest.parallel import map_in_threads
 from haarvest.training.data.windows import scan_scene
@@ -19,11 +19,10 @@ _MAX_ITERATION_COUNT = 200
 
 
 class MatchedGroups(NamedTuple):
-    """The score of each group of hits, whether it matches an object, and the number of objects."""
+    """The score of each group of hits, and whether it matches an object."""
 
     scores: NDArray[np.float32]
     is_object: NDArray[np.bool_]
-    object_count: int
 
 
 def fit_logistic_regression(
@@ -32,7 +31,7 @@ def fit_logistic_regression(
     """Return the weights of the columns of `inputs`, under a Gaussian prior that keeps them finite."""
     weights, precision = np.array(prior, np.float64), np.diag(precisions)
     for _ in range(_MAX_ITERATION_COUNT):
-        probabilities = np.exp(-np.logaddexp(0, -inputs @ weights))
+        probabilities = compute_sigmoid(inputs @ weights)
         gradient = inputs.T @ (probabilities - is_object) + precision @ (weights - np.asarray(prior))
         step = np.linalg.solve((inputs.T * (probabilities * (1 - probabilities))) @ inputs + precision, gradient)
         weights -= step / max(1, 2 * np.abs(step).max())
@@ -51,7 +50,7 @@ def match_scenes(cascade: Cascade, scenes: Sequence[LabelledImage], scale: float
         return groups.scores[outcomes != IGNORED], outcomes[outcomes != IGNORED] >= 0
 
     scores, is_object = map(np.concatenate, zip(*map_in_threads(match_groups, scenes, thread_count), strict=True))
-    return MatchedGroups(scores, is_object, sum(len(scene.xyxy) for scene in scenes))
+    return MatchedGroups(scores, is_object)
 
 
 def fit_calibration(groups: MatchedGroups) -> tuple[float, float]:

@@ -68,6 +68,7 @@ class NativeTrainer:
         rng = np.random.default_rng(options.get("seed", 0))
         self._dataset, self._thread_count, self._monitor = dataset, thread_count, monitor
         self._labels = dataset.labels if options.get("verifier") is False else dataset.labels[:1]
+        self._models: dict[object, tuple[Cascade, Cascade]] = {}
         if "color" not in options:
             options = options | {"color": is_color_useful(dataset, thread_count, len(self._labels) > 1)}
         self.geometry = geometry = derive_geometry(dataset, options)
@@ -247,6 +248,12 @@ class NativeTrainer:
 
         With `hit_count`, they are for a verifier, and accept that many background windows per training scene.
         """
+        key = state.step_index, tuple(map(len, state.chains)), hit_count  # Chains only grow, so this identifies them.
+        if key not in self._models:
+            self._models[key] = self._create_models(state, hit_count)
+        return self._models[key]
+
+    def _create_models(self, state: NativeState, hit_count: int | None) -> tuple[Cascade, Cascade]:
         model_index = self._select_model(state)
         cascade = self._finish_model(state, model_index, hit_count)
         assert cascade is not None

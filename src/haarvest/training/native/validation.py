@@ -11,7 +11,7 @@ from haarvest.training.data.augmentation import Augmentation, sample_positives
 from haarvest.training.data.loading import Geometry, TrainingData
 from haarvest.training.data.mining import MiningPolicy, mine_negatives, transform_scene
 from haarvest.training.data.mosaics import create_scenes
-from haarvest.training.data.split import split_training_data
+from haarvest.training.data.split import MIN_DECISIVE_COUNT, split_training_data
 from haarvest.training.native.chain import Chain
 from haarvest.training.native.sample_matrix import REJECTED, SampleMatrix
 
@@ -49,7 +49,7 @@ class Validation:
         is_proposer: bool,
     ) -> None:
         is_small = len(data.objects) < _MIN_SPARE_COUNT
-        fraction = _SMALL_FRACTION if is_small else _LARGE_FRACTION
+        fraction = _SMALL_FRACTION if is_small else max(_LARGE_FRACTION, MIN_DECISIVE_COUNT / len(data.objects))
         if is_proposer:
             fraction = min(
                 _PROPOSER_FRACTION, max(_MAX_PROPOSER_HELD_COUNT / len(data.objects), _MIN_PROPOSER_FRACTION)
@@ -62,14 +62,14 @@ class Validation:
             self.training_parts, self._matrix, held_out = [data], None, data
         else:
             self.training_parts = [training, data] if is_small else [training]
-            held_out = held_out._replace(scenes=held_out.scenes or data.scenes)
         self.held_out = None if held_out is data else held_out
+        held_out = held_out._replace(scenes=held_out.scenes or data.scenes)
         scenes = create_scenes(held_out, geometry, rng)
         real_count = sum(len(scene.xyxy) for scene in held_out.scenes.values())
         if _MIN_REAL_COUNT <= real_count < sum(len(scene.xyxy) for scene in scenes) / 2:
             scenes = list(held_out.scenes.values())  # Mosaics would overstate how frequent objects are.
         self.scenes = select_subset(scenes, _MAX_PIXEL_COUNT)
-        if held_out is not data:
+        if self.held_out is not None:
             self._positive_count = min(len(held_out.objects), _MAX_POSITIVE_COUNT)
             positives = sample_positives(held_out.objects, geometry, Augmentation(), self._positive_count, rng)
             negatives = mine_negatives(None, self.scenes, geometry, policy, _NEGATIVE_COUNT, rng, thread_count, monitor)

@@ -4,8 +4,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from haarvest.cascade.verifier import Verifier
+from haarvest.datasets.model import Dataset
 from haarvest.geometry.boxes import compute_area, compute_intersection, find_overlaps
 from haarvest.imaging.grayscale import is_gray
+from haarvest.training.data.sizes import has_context
 from haarvest.training.options import Schedule
 from haarvest.training.verifier.network import LayerShape
 from haarvest.training.verifier.samples import CANDIDATE_OVERLAP, Samples
@@ -29,10 +31,9 @@ def derive_update_count(object_count: int, class_count: int) -> int:
 
 def has_color(samples: Samples) -> bool:
     """Color that only the objects or only the backgrounds have would predict the label in training alone."""
-    kinds = (
-        [image for image in samples.images if image.labels],
-        [image for image in samples.images if image.is_complete],
-    )
+    positives = [image for image in samples.images if image.labels]
+    scenes = [image for image in positives if image.is_complete]  # These show their backgrounds in the same colors.
+    kinds = positives, scenes or [image for image in samples.images if image.is_complete]
     fractions = (
         np.mean([not is_gray(image.read_pixels()) for image in kind[:: len(kind) // 100 + 1]]) for kind in kinds
     )
@@ -67,8 +68,7 @@ def derive_overlap_limits(samples: Samples) -> tuple[float, float]:
 def design_verifier(samples: Samples, class_count: int, is_mirrored: bool, swaps_axes: bool) -> Verifier:
     """Return a verifier without layers, for a training that may mirror the crops and swap their axes."""
     # Context that only the backgrounds have would predict the label in training, and nothing afterwards.
-    has_context = 2 * sum(image.is_crop for image in samples.images) < len(samples.sizes)
-    context = has_context * (_CONTEXT if class_count == 1 else _CLASSIFIER_CONTEXT)
+    context = has_context(Dataset(samples.images)) * (_CONTEXT if class_count == 1 else _CLASSIFIER_CONTEXT)
     aspect_ratio = 1.0 if swaps_axes else float(np.median(samples.sizes[:, 0] / samples.sizes[:, 1]))
     width, height = (round(aspect_ratio ** (sign * (1 - _STRETCH) / 2) + context, 3) for sign in (1, -1))
     order = find_mirror_order(samples) if is_mirrored and class_count == 1 else None  # A class may be chiral.

@@ -1,14 +1,19 @@
 """The verifier's loss and its gradient.
 
-The head has the columns of a `Verifier`, and then a further set of class logits for each symmetry but the identity.
-That set is added to the class logits of a crop with that symmetry, and is dropped after training. So a class whose
-mirror image is another class, such as an arrow, does no harm, and all classes still share what mirroring teaches.
+The head has the columns of a `Verifier`. With several classes, each symmetry but the identity then has a further object
+logit and further class logits. These are added to the shared ones for a crop with that symmetry, and are dropped after
+training. So a class whose mirror image is another class or background, such as an arrow, does no harm, and all
+classes still share what mirroring teaches.
 """
 
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
 from haarvest.cascade.verifier import KEYPOINT_COLUMN, LOGIT_COLUMN, Verifier
-from haarvest.detection.verifier.passes import compute_sigmoid, compute_softmax
+from haarvest.detection.merging import compute_sigmoid
+from haarvest.detection.verifier.passes import compute_softmax
 from haarvest.imaging.crops import Floats
 from haarvest.training.data.mining import MAX_OBJECT_IOU
 from haarvest.training.verifier.batches import SYMMETRIES, Batch
@@ -18,36 +23,38 @@ _MIN_OBJECT_IOU = 0.4  # Between `MAX_OBJECT_IOU` and this, a box is neither an 
 _MIN_REGRESSION_IOU = 0.25
 _BOX_WEIGHT, _KEYPOINT_WEIGHT = 2.0, 8.0  # per column, and for all keypoint columns together
 _HUBER_LIMIT = 0.03
-_EXTRA_LOGIT_SCALE = 0.25  # makes the shared class logits learn faster than those of one symmetry
+_EXTRA_LOGIT_SCALE = 0.25  # makes the shared logits learn faster than those of one symmetry
 
 
 def count_head_columns(verifier: Verifier) -> int:
-    return verifier.column_count + (verifier.class_count > 1) * (len(SYMMETRIES) - 1) * verifier.class_count
+    return verifier.column_count + (verifier.class_count > 1) * (len(SYMMETRIES) - 1) * (verifier.class_count + 1)
+
+
+def _compute_cross_entropy(logits: Floats, expected: NDArray[Any]) -> tuple[Floats, Floats]:
+    """Return the losses and their derivatives."""
+    return np.logaddexp(0, logits) - expected * logits, compute_sigmoid(logits) - expected
 
 
 def compute_loss(verifier: Verifier, outputs: Floats, batch: Batch) -> tuple[Floats, Floats, Floats]:
     """Return each row's loss, its part for deciding the class or background, and the gradient of the losses' sum."""
-    gradient, quality_column = np.zeros_like(outputs), verifier.quality_column
+    gradient, quality_column, class_count = np.zeros_like(outputs), verifier.quality_column, verifier.class_count
     is_object, is_near = batch.ious > _MIN_OBJECT_IOU, batch.ious > _MIN_REGRESSION_IOU
+    is_labelled, rows = is_object | (batch.ious <= MAX_OBJECT_IOU), np.arange(len(outputs))
+    columns = np.r_[LOGIT_COLUMN, quality_column + 1 : verifier.column_count]
+    symmetry_indices = batch.symmetry_indices[:, None] * (class_count > 1)
+    extra = rows[:, None], verifier.column_count + (symmetry_indices - 1) * len(columns) + np.arange(len(columns))
+    extra_scales = _EXTRA_LOGIT_SCALE * (symmetry_indices > 0)
+    logits = outputs[:, columns] + extra_scales * outputs[extra]
 
-    def add_cross_entropy(column: int, expected: Floats, weights: Floats) -> Floats:
-        logits = outputs[:, column]
-        gradient[:, column] = weights * (compute_sigmoid(logits) - expected)
-        losses: Floats = weights * (np.logaddexp(0, logits) - expected * logits)
-        return losses
-
-    is_labelled = is_object | (batch.ious <= MAX_OBJECT_IOU)
-    decision_losses = add_cross_entropy(LOGIT_COLUMN, is_object.astype(np.float32), is_labelled.astype(np.float32))
-    if (class_count := verifier.class_count) > 1:
-        rows, columns = np.arange(len(outputs)), quality_column + 1 + np.arange(class_count)
-        extra = rows[:, None], columns + class_count * batch.symmetry_indices[:, None]
-        extra_scales = _EXTRA_LOGIT_SCALE * (batch.symmetry_indices[:, None] > 0)
-        errors = compute_softmax(outputs[:, columns] + extra_scales * outputs[extra])
-        decision_losses -= is_object * np.log(errors[rows, batch.class_ids] + 1e-12)
-        errors[rows, batch.class_ids] -= 1
-        gradient[extra] = extra_scales * errors * is_object[:, None]
-        gradient[:, columns] = errors * is_object[:, None]
-    losses = decision_losses + add_cross_entropy(quality_column, batch.ious, np.ones_like(batch.ious))
+    object_losses, object_errors = _compute_cross_entropy(logits[:, 0], is_object)
+    class_errors = compute_softmax(logits[:, 1:])
+    decision_losses = is_labelled * object_losses - is_object * np.log(class_errors[rows, batch.class_ids] + 1e-12)
+    class_errors[rows, batch.class_ids] -= 1
+    errors = np.column_stack([is_labelled * object_errors, is_object[:, None] * class_errors])
+    gradient[extra] = extra_scales * errors
+    gradient[:, columns] = errors
+    quality_losses, gradient[:, quality_column] = _compute_cross_entropy(outputs[:, quality_column], batch.ious)
+    losses = decision_losses + quality_losses
 
     weights = np.full(quality_column, _BOX_WEIGHT, np.float32)
     weights[KEYPOINT_COLUMN:] = _KEYPOINT_WEIGHT / max(2 * verifier.keypoint_count, 1)

@@ -13,8 +13,9 @@ from haarvest.progress import Monitor
 from haarvest.training.data.cutouts import collect_images, measure_reduction
 from haarvest.training.data.inputs import find_dataset_problems
 from haarvest.training.data.loading import Geometry, load_training_data
-from haarvest.training.data.split import split_training_data
-from haarvest.training.estimate import compute_mean_precision, evaluate_classes
+from haarvest.training.data.split import MIN_DECISIVE_COUNT, split_training_data
+from haarvest.training.estimate import compute_mean_average_precision, evaluate_classes
+from haarvest.training.native.settings import is_proposer
 from haarvest.training.native.trainer import NativeState, NativeTrainer
 from haarvest.training.options import TrainingOptions
 from haarvest.training.trainer import Status
@@ -23,10 +24,10 @@ from haarvest.training.verifier.samples import find_candidates
 from haarvest.training.verifier.trainer import STEP_FRACTION, VerifierState, VerifierTrainer
 
 _CASCADE_PROGRESS_FRACTION, _CASCADE_TIME_FRACTION = 0.12, 0.4  # of the run, and at most of a time limit
-_MIN_DECISIVE_COUNT = 40  # Fewer held-out objects cannot show that a cascade is good enough.
-_SUFFICIENT_PRECISION = 0.99  # No verifier could be measurably better.
+_SUFFICIENT_AVERAGE_PRECISION = 0.99  # No verifier could be measurably better.
 _MIN_USEFUL_FRACTION = 0.1  # of the schedule; until then, a cascade of one class is better alone
-_HIT_COUNTS, _SUFFICIENT_RECALL = (500, 1200), 0.985  # The first that proposes this fraction of the objects is used.
+_LOW_HIT_COUNT, _HIT_COUNT = 500, 1200  # background windows per scene that a cascade passes to its verifier
+_SUFFICIENT_RECALL = 0.985  # The low count is used if it proposes this fraction of the held-out objects.
 _MIN_PROPOSAL_IOU = 1 / 3
 _HELD_OUT_FRACTION = 0.1
 
@@ -35,29 +36,31 @@ class PipelineState(NativeState, frozen=True, eq=False):
     """The cascade's state, and what follows it.
 
     Attributes:
-        cascade_precision: The held-out average precision of the cascade alone, if it could replace the verifier.
+        cascade_average_precision: The held-out average precision of the cascade alone, if it needs no verifier.
     """
 
-    cascade_precision: float | None = None
+    cascade_average_precision: float | None = None
     verifier: VerifierState | None = None
 
     @property
     def is_cascade_enough(self) -> bool:
-        rival = _SUFFICIENT_PRECISION if self.verifier is None else self.verifier.mean_precision
-        return self.cascade_precision is not None and rival is not None and self.cascade_precision >= rival
+        required = _SUFFICIENT_AVERAGE_PRECISION if self.verifier is None else self.verifier.average_precision
+        return (
+            self.cascade_average_precision is not None
+            and required is not None
+            and self.cascade_average_precision >= required
+        )
 
 
 def _measure_recall(cascade: Cascade, images: list[LabelledImage], thread_count: int) -> float:
-    """Return the fraction of the objects that a candidate overlaps, or 0 if there are too few to tell."""
-    if (object_count := Dataset(images).object_count) < _MIN_DECISIVE_COUNT:
-        return 0.0
+    """Return the fraction of the objects that a candidate overlaps."""
 
     def count_proposed(image: LabelledImage) -> int:
         rows, _, iou = find_overlaps(image.xyxy, find_candidates(cascade, image), compute_iou)
         return len(np.unique(rows[iou >= _MIN_PROPOSAL_IOU]))
 
     images = [image for image in images if image.labels]
-    return sum(map_in_threads(count_proposed, images, thread_count)) / object_count
+    return sum(map_in_threads(count_proposed, images, thread_count)) / Dataset(images).object_count
 
 
 def _list_symmetries(settings: TrainingOptions) -> list[int]:
@@ -91,10 +94,12 @@ class PipelineTrainer:
         if self._prepared is None:
             native, thread_count = self._native, self._thread_count
             monitor.report("collecting candidates")
-            for hit_count in _HIT_COUNTS:
-                cascade, validated = native.build_models(state, hit_count)
-                if _measure_recall(validated, native.held_out_images, thread_count) >= _SUFFICIENT_RECALL:
-                    break
+            images = native.held_out_images
+            is_low_count_enough = Dataset(images).object_count >= MIN_DECISIVE_COUNT and (
+                _measure_recall(native.build_models(state, _LOW_HIT_COUNT)[1], images, thread_count)
+                >= _SUFFICIENT_RECALL
+            )
+            cascade, validated = native.build_models(state, _LOW_HIT_COUNT if is_low_count_enough else _HIT_COUNT)
             training = collect_images(self._dataset, native.validation.training_parts[0], thread_count, monitor)
             options = _list_symmetries(self.settings), self.settings["verifier_step_count"], thread_count, monitor
             self._prepared = (
@@ -110,9 +115,11 @@ class PipelineTrainer:
             or len(self._labels) > 1
             or any(image.keypoints is not None and np.isfinite(image.keypoints).any() for image in self._dataset)
         )
-        if needs_verifier or sum(len(image.xyxy) for image in images) < _MIN_DECISIVE_COUNT:
+        if needs_verifier or sum(len(image.xyxy) for image in images) < MIN_DECISIVE_COUNT:
             return None
-        return compute_mean_precision(evaluate_classes(self._native.build_models(state)[1], images, self._thread_count))
+        return compute_mean_average_precision(
+            evaluate_classes(self._native.build_models(state)[1], images, self._thread_count)
+        )
 
     def run_step(self, state: PipelineState, rng: np.random.Generator, monitor: Monitor) -> PipelineState:
         if state.verifier is not None:
@@ -120,12 +127,15 @@ class PipelineTrainer:
                 state, verifier=self._prepare_verifier(state, monitor)[1].run_step(state.verifier, rng, monitor)
             )
         remaining_seconds = monitor.remaining_time_limit
-        is_late = remaining_seconds is not None and monitor.elapsed_seconds >= _CASCADE_TIME_FRACTION * (
+        is_past_time_budget = remaining_seconds is not None and monitor.elapsed_seconds >= _CASCADE_TIME_FRACTION * (
             monitor.elapsed_seconds + remaining_seconds
         )
-        if not (self._native.is_complete(state) or (is_late and any(map(len, state.chains)))):
+        if not (
+            self._native.is_complete(state)
+            or (is_past_time_budget and is_proposer(self._dataset, self.settings) and any(map(len, state.chains)))
+        ):
             return PipelineState(*astuple(self._native.run_step(state, rng, monitor)))
-        state = replace(state, negatives=state.negatives[:0], cascade_precision=self._measure_cascade(state))
+        state = replace(state, negatives=state.negatives[:0], cascade_average_precision=self._measure_cascade(state))
         if state.is_cascade_enough:
             return state
         return replace(state, verifier=self._prepare_verifier(state, monitor)[1].create_state(rng))
@@ -144,9 +154,9 @@ class PipelineTrainer:
             status = status._replace(false_positive_rate=None)  # The verifier rejects what the cascade passes.
         if state.is_cascade_enough:
             reason = f"{status.stop_reason or 'training is complete'}, and needs no verifier on the held-out data"
-        names_classes = len(self._labels) == 1 or (verifier is not None and verifier.update_count > 0)
+        can_classify = len(self._labels) == 1 or (verifier is not None and verifier.update_count > 0)
         return status._replace(
-            fraction=fraction, next_fraction=next_fraction, stop_reason=reason, names_classes=names_classes
+            fraction=fraction, next_fraction=next_fraction, stop_reason=reason, can_classify=can_classify
         )
 
     def build_cascade(self, state: PipelineState) -> Cascade:

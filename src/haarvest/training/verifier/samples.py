@@ -18,6 +18,7 @@ from haarvest.jit.simd import get_pointer
 from haarvest.parallel import map_in_threads
 from haarvest.progress import Monitor
 from haarvest.training.data.mining import find_ignored
+from haarvest.training.data.sizes import draw_random_boxes
 from haarvest.training.data.windows import scan_scene
 
 CANDIDATE_OVERLAP = (0.4, 1.0)  # A box inside a better one is still a candidate.
@@ -75,9 +76,8 @@ def _collect_boxes(cascade: Cascade, image: LabelledImage, sizes: Floats, limit:
     if image.is_complete:
         rng = np.random.default_rng(seed)
         random_sizes = rng.choice(sizes, _RANDOM_BOX_COUNT) * rng.lognormal(-0.2, 0.4, (_RANDOM_BOX_COUNT, 1))
-        corners = rng.random(random_sizes.shape) * image.size - random_sizes / 2
         candidates = find_candidates(cascade, image)[: limit + 3 * len(image.xyxy)]
-        found = np.vstack([candidates, np.hstack([corners, corners + random_sizes])[:limit]])
+        found = np.vstack([candidates, draw_random_boxes(image.size, random_sizes, rng)[:limit]])
         boxes = np.vstack([boxes, found[~find_ignored(found, image)]])
     return boxes
 

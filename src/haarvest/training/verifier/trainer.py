@@ -19,7 +19,7 @@ from haarvest.imaging.crops import PIXEL_LANES, Floats
 from haarvest.parallel import map_in_threads
 from haarvest.progress import Monitor
 from haarvest.training.data.sizes import collect_object_sizes
-from haarvest.training.estimate import compute_mean_precision, describe_estimate, evaluate_classes
+from haarvest.training.estimate import compute_mean_average_precision, describe_estimate, evaluate_classes
 from haarvest.training.verifier.augmentation import augment_crops
 from haarvest.training.verifier.batches import FIRST_ROT90_INDEX, Batch, BatchSampler
 from haarvest.training.verifier.calibration import CALIBRATION_PRIOR, SIZE_WEIGHT_PRIOR, calibrate_verifier
@@ -48,7 +48,7 @@ class VerifierState(msgspec.Struct, frozen=True, eq=False):
         losses: The network's last loss on each sample.
         fraction: The complete fraction of the learning rate schedule.
         is_validated: Whether the next four fields come from the held-out images, if there are any.
-        mean_precision: The mean average precision on them.
+        average_precision: The mean average precision on them.
         estimate: The message that describes the figures.
     """
 
@@ -60,7 +60,7 @@ class VerifierState(msgspec.Struct, frozen=True, eq=False):
     is_validated: bool = False
     calibration: tuple[float, float, float] = CALIBRATION_PRIOR
     size_weight: float = SIZE_WEIGHT_PRIOR
-    mean_precision: float | None = None
+    average_precision: float | None = None
     estimate: str | None = None
 
 
@@ -106,8 +106,8 @@ class VerifierTrainer:
         optimizer = OptimizerState(parameters, np.zeros_like(parameters), np.zeros_like(parameters))
         return VerifierState(optimizer, parameters, np.ones(len(self._sampler), np.float32))
 
-    def _run_batch(self, parameters: Floats, batch: Batch, rng: np.random.Generator, learns: bool) -> list[Floats]:
-        """Run each shard on its part of `batch`. If it `learns`, also run backward, and return the decision losses."""
+    def _run_batch(self, parameters: Floats, batch: Batch, rng: np.random.Generator, is_training: bool) -> list[Floats]:
+        """Run each shard on its part of `batch`. With `is_training`, run backward too and return the losses."""
         gray_rate = 1.0 if not self._has_color else 0.0 if self._cascade.uses_color else _GRAY_RATE
         seeds, size = rng.integers(2**63, size=_SHARD_COUNT), self._verifier.input_size
 
@@ -118,7 +118,7 @@ class VerifierTrainer:
             augment_crops(crops, int(part.ious.argmin()), gray_rate, np.random.default_rng(seeds[index]))
             outputs = shard.run_forward(parameters, convert_to_inputs(crops, self._verifier.brightness_gain))
             _, losses, gradient = compute_loss(self._verifier, outputs, part)
-            if learns:
+            if is_training:
                 shard.run_backward(parameters, gradient)
             return losses
 
@@ -169,7 +169,7 @@ class VerifierTrainer:
             is_validated=True,
             calibration=cascade.verifier.calibration,
             size_weight=cascade.verifier.size_prior[1],
-            mean_precision=compute_mean_precision(evaluations),
+            average_precision=compute_mean_average_precision(evaluations),
             estimate=describe_estimate(evaluations),
         )
 

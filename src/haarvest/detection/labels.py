@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from haarvest.detection.detector import Detector
 from haarvest.detections import Detections
-lazy from haarvest.detection.detector import Detector
 
 
 def join_labels(detectors: Iterable[Detector]) -> tuple[str, ...]:

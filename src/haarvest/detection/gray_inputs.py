@@ -3,21 +3,17 @@
 import contextlib
 import contextvars
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 lazy import numpy as np
 lazy from numpy.typing import NDArray
 
-lazy from haarvest.detection.detector import Detector
 lazy from haarvest.imaging.grayscale import is_gray
 
 GRAY_MESSAGE = "is gray, but the model relies on color, so it will miss objects"
 _MAX_BLANK_RANGE = 32  # of the pixel values, with the noise of a sensor or a codec
 
 _is_muted = contextvars.ContextVar("is_muted", default=False)
-logging.getLogger("haarvest.detection.detector").addFilter(
-    lambda record: not (_is_muted.get() and record.getMessage().endswith(GRAY_MESSAGE))
-)
 
 
 @contextlib.contextmanager
@@ -28,11 +24,6 @@ def mute_gray_warning() -> Iterator[None]:
         yield
     finally:
         _is_muted.reset(token)
-
-
-def needs_color(detectors: Iterable[Detector]) -> bool:
-    """Return whether any of the models relies on color."""
-    return any(detector.cascade.uses_color for detector in detectors)
 
 
 def is_blank(pixels: NDArray[np.uint8]) -> bool:
@@ -48,3 +39,9 @@ def lacks_color(pixels: NDArray[np.uint8]) -> bool:
 def log_gray_warning(source: object) -> None:
     """Warn that `source`, a file or a description, is gray."""
     logging.getLogger(__name__).warning("%s %s", source, GRAY_MESSAGE)
+
+
+def warn_if_gray(pixels: NDArray[np.uint8], source: object) -> None:
+    """Log the warning for an input of a color model, unless it has color or the warning is muted."""
+    if not _is_muted.get() and lacks_color(pixels):
+        log_gray_warning(source)
