@@ -10,6 +10,7 @@ from PIL import Image
 from haarvest.datasets import Dataset, LabelledImage
 from haarvest.errors import DatasetError, ParameterError
 from haarvest.studio import rounds, run_studio
+from haarvest.studio.history import read_rounds
 from haarvest.studio.selection import Proposal, Ranking
 from haarvest.training.data.split import split_dataset
 from tests.studio.client import TIMEOUT_SECONDS, run_studio_process, serve_directory, wait_until
@@ -37,7 +38,7 @@ def test_too_few_objects_are_not_held_out():
 def test_history_without_inferred_counts_opens(tmp_path):
     record = '"object_count": 9, "rejected_count": 2, "validation_image_count": 1, "validation_object_count": 3'
     (tmp_path / "a.json").write_text(f'{{"format_version": 1, "rounds": [{{{record}, "average_precision": 0.5}}]}}')
-    assert msgspec.structs.astuple(rounds.read_rounds(tmp_path / "a.json")[0]) == (9, 0, 2, 1, 3, 0.5)
+    assert msgspec.structs.astuple(read_rounds(tmp_path / "a.json")[0]) == (9, 0, 2, 1, 3, 0.5)
 
 
 def test_invalid_time_limit_is_refused_at_the_start(photo_directory):
@@ -77,7 +78,7 @@ def test_round_survives_a_restart_and_a_cancelled_round_changes_nothing(photo_di
     is_training = threading.Event()
 
     def train_until_cancelled(dataset, **options):
-        cascade = train_small_cascade(dataset, seed=1)
+        cascade = train_small_cascade(dataset, seed=1, verifier=False)
         is_training.set()
         assert options["cancel"].wait(TIMEOUT_SECONDS)
         return cascade
@@ -108,7 +109,7 @@ def test_round_survives_a_restart_and_a_cancelled_round_changes_nothing(photo_di
 def test_round_history_of_another_version_is_refused(tmp_path):
     (tmp_path / "rounds.json").write_text('{"format_version": 2, "rounds": []}')
     with pytest.raises(DatasetError, match="format_version=2"):
-        rounds.read_rounds(tmp_path / "rounds.json")
+        read_rounds(tmp_path / "rounds.json")
 
 
 def test_inferred_object_in_an_unreadable_image_is_not_counted(trained_client, truth, photo_directory, monkeypatch):
@@ -135,6 +136,19 @@ def test_restored_round_survives_a_restart_and_no_model_is_lost(photo_directory,
         assert client.wait_until_idle()["model_round"] == 1
         assert client.send_request("api/model").body == first_model
         assert client.run_round()["model_round"] == 3
+
+
+def test_restarted_round_history_keeps_the_earlier_models(photo_directory, truth, training_sets):
+    output_directory = photo_directory / "haarvest-studio/object"
+    with serve_directory(photo_directory) as client:
+        client.label_images(truth[:5])
+        client.run_round()
+        client.run_round()
+    earlier_models = {path.read_bytes() for path in output_directory.glob("model*")}
+    (output_directory / "rounds.json").unlink()
+    with serve_directory(photo_directory) as client:
+        assert client.run_round()["model_round"] == 1
+    assert earlier_models < {path.read_bytes() for path in output_directory.glob("model*")}
 
 
 def test_cancel_that_arrives_after_the_round_has_ended_restores_the_previous_model(trained_client):

@@ -20,7 +20,7 @@ _SCORE_DECIMALS = 10  # So that rounding errors do not decide between classes wh
 
 
 class AdaBoostClassifier(EnsembleClassifier):
-    """A weighted vote of weak classifiers, each fitted to the samples that the previous ones found difficult.
+    """A weighted vote of weak classifiers, each fitted to samples weighted by the errors of the previous ones.
 
     Parameters
     ----------
@@ -86,7 +86,7 @@ class AdaBoostClassifier(EnsembleClassifier):
                 stratify=data.classes,
                 random_state=draw_seed(rng),
             )
-            data, validation = map(data.select, parts)
+            data, validation = map(data.select_rows, parts)
         criterion = select_criterion(self.algorithm, self.max_depth, self.n_classes_)
         learner = self._create_learner(
             data, criterion, is_confidence_rated=self.algorithm != "discrete", thread_count=self._thread_count
@@ -136,7 +136,7 @@ class AdaBoostClassifier(EnsembleClassifier):
         X = self._validate_samples(X)
         scores, step = np.zeros((len(X), self._column_count)), self._members_per_round
         for start in range(0, self.n_estimators_ * step, step):
-            self._members.select(start, start + step).add_votes(X, scores, self._thread_count)
+            self._members.select_members(start, start + step).add_votes(X, scores, self._thread_count)
             yield scores.round(_SCORE_DECIMALS)
 
     def _convert_to_probabilities(self, scores: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -189,7 +189,9 @@ class AdaBoostClassifier(EnsembleClassifier):
         if len(unknown := labels[~is_true.any(axis=1)]):
             raise ParameterError(f"y contains the label {unknown[0]}, which was not seen in fit")
         weights = self.estimator_weights_[:round_count]
-        scores = self._sum_votes(self._members.select(0, len(weights) * self._members_per_round), X, self._column_count)
+        scores = self._sum_votes(
+            self._members.select_members(0, len(weights) * self._members_per_round), X, self._column_count
+        )
         if self.n_classes_ == 2:
             margins = np.where(is_true[:, 1], scores[:, 0], -scores[:, 0])
         else:

@@ -33,7 +33,7 @@ class TrainingSet(NamedTuple):
     rows: NDArray[np.intp]
     row_count: int
 
-    def select(self, indices: NDArray[np.intp]) -> TrainingSet:
+    def select_rows(self, indices: NDArray[np.intp]) -> TrainingSet:
         return TrainingSet(
             self.X[indices], self.classes[indices], self.weights[indices], self.rows[indices], self.row_count
         )

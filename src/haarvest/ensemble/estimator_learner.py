@@ -38,7 +38,7 @@ class Committee(NamedTuple):
 
     members: list[tuple[FittedEstimator, VoteRule]]
 
-    def select(self, start: int, stop: int) -> Committee:
+    def select_members(self, start: int, stop: int) -> Committee:
         return Committee(self.members[start:stop])
 
     def list_members(self) -> list[Any]:

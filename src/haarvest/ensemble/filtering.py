@@ -57,7 +57,7 @@ class FilterBoostingClassifier(EnsembleClassifier):
     def predict(self, X: Any) -> NDArray[Any]:
         X = self._validate_samples(X)
         first, *others = (
-            self._sum_votes(self._members.select(index, index + 1), X, self.n_classes_).argmax(axis=1)
+            self._sum_votes(self._members.select_members(index, index + 1), X, self.n_classes_).argmax(axis=1)
             for index in range(len(self.subsets_))
         )
         return np.asarray(self.classes_[np.where(first == others[0], first, others[1]) if len(others) == 2 else first])

@@ -1,6 +1,5 @@
 """Many trees in flat arrays, and the kernels that sum their votes."""
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,14 +43,14 @@ class Forest(NamedTuple):
         """The threshold of each node, or NaN for a leaf."""
         return self.splits.view(np.float64)[:, 0]
 
-    def select(self, start: int, stop: int) -> Forest:
+    def select_members(self, start: int, stop: int) -> Forest:
         """Return a view of the trees `start:stop`."""
         bounds = self.bounds[start : stop + 1]
         nodes = slice(bounds[0], bounds[-1])
         return Forest._make([bounds - bounds[0], *(array[nodes] for array in self[1:])])
 
     def list_members(self) -> list[Forest]:
-        return [self.select(index, index + 1) for index in range(len(self.bounds) - 1)]
+        return [self.select_members(index, index + 1) for index in range(len(self.bounds) - 1)]
 
     def add_votes(self, X: NDArray[Any], scores: NDArray[np.float64], thread_count: int) -> None:
         """Add every tree's votes for `X[sample, feature]` to the contiguous `scores[sample, column]`."""
@@ -66,12 +65,6 @@ class Forest(NamedTuple):
 
     def compute_importances(self, feature_count: int) -> NDArray[Any]:
         return np.bincount(self.features + 1, self.gains, feature_count + 1)[1:]
-
-
-def concatenate_forests(forests: Sequence[Forest]) -> Forest:
-    """Join forests of one tree each."""
-    bounds = np.cumsum([0, *(len(forest.splits) for forest in forests)])
-    return Forest._make([bounds, *map(np.concatenate, list(zip(*forests, strict=True))[1:])])
 
 
 @inline

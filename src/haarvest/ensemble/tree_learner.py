@@ -10,7 +10,7 @@ from haarvest.boosting.binning import bin_by_quantiles
 from haarvest.boosting.search import StumpSearch
 from haarvest.boosting.splitting import Criterion, WeightedSamples
 from haarvest.boosting.trees import Tree, grow_tree
-from haarvest.ensemble.forest import FEATURE, LEFT_STEP, SPLIT_SIZE, Forest, concatenate_forests
+from haarvest.ensemble.forest import FEATURE, LEFT_STEP, SPLIT_SIZE, Forest
 from haarvest.ensemble.votes import VoteRule, Votes
 from haarvest.jit import inline, kernel
 from haarvest.jit.simd import cast_pointer
@@ -110,4 +110,6 @@ class TreeLearner:
 
     @staticmethod
     def join_members(members: Sequence[Any]) -> Forest:
-        return concatenate_forests(members)
+        """Join forests of one tree each."""
+        bounds = np.cumsum([0, *(len(forest.splits) for forest in members)])
+        return Forest._make([bounds, *map(np.concatenate, list(zip(*members, strict=True))[1:])])

@@ -13,9 +13,9 @@ from haarvest.errors import ParameterError
 def select_uncertain_samples(
     classifier: Any, X: Any, count: int = 1, *, strategy: Literal["margin", "confidence", "entropy"] = "margin"
 ) -> NDArray[np.intp]:
-    """Return the positions of the `count` rows of `X` that a fitted classifier is least sure of, the least first.
+    """Return the indices of the `count` rows of `X` with the least certain predictions, by ascending certainty.
 
-    From `predict_proba`, "margin" ranks by the gap between the two likeliest classes, "confidence" by the
+    From `predict_proba`, "margin" ranks by the gap between the two most probable classes, "confidence" by the
     highest probability, and "entropy" by the entropy.
     """
     if not isinstance(count, Integral) or count < 1:

@@ -95,20 +95,9 @@ def _add_model_routes(app: FastAPI, session: Session) -> None:
         limits = {"max_upload_size": MAX_UPLOAD_SIZE, "max_distinct_iou": MAX_DISTINCT_IOU}
         return _respond_json(session.get_status() | limits)
 
-    @app.post("/api/training")
-    def start_training() -> Response:
-        session.start_training()
-        return _respond_json(None)
-
-    @app.delete("/api/training")
-    def cancel_training(previous_round: int = 0) -> Response:
-        session.cancel_training(previous_round)
-        return _respond_json(None)
-
-    @app.put("/api/model")
-    def restore_round(round_number: int) -> Response:
-        session.restore_round(round_number)
-        return _respond_json(None)
+    app.post("/api/training")(session.start_training)
+    app.delete("/api/training")(session.cancel_training)
+    app.put("/api/model")(session.restore_round)
 
     @app.get("/api/proposals")
     def list_proposals() -> Response:

@@ -1,13 +1,38 @@
 """`History`: the record and the model of every round. model.json is a copy of the current round's model."""
 
 import contextlib
+import logging
+from pathlib import Path
+
+import msgspec
 
 from haarvest.cascade.model import Cascade
-from haarvest.errors import ParameterError
+from haarvest.errors import DatasetError, ParameterError
 from haarvest.files import check_file_writable, write_atomically
-from haarvest.overwrite import find_backup_path
+from haarvest.overwrite import find_backup_path, keep_backup
 from haarvest.studio.project import Project
-from haarvest.studio.rounds import Round, read_rounds, write_rounds
+from haarvest.studio.rounds import Round
+
+_FORMAT_VERSION = 1
+_ROUNDS_FILE_NAME = "rounds.json"
+_logger = logging.getLogger(__name__)
+
+
+class _SavedRounds(msgspec.Struct):
+    format_version: int
+    rounds: list[Round]
+
+
+def read_rounds(path: Path) -> list[Round]:
+    if not path.exists():
+        return []
+    try:
+        saved = msgspec.json.decode(path.read_bytes(), type=_SavedRounds)
+    except msgspec.DecodeError as error:
+        raise DatasetError(f"{path} is malformed: {error}. Delete it to restart the round history") from error
+    if saved.format_version != _FORMAT_VERSION:
+        raise DatasetError(f"{path} has format_version={saved.format_version}; expected {_FORMAT_VERSION}")
+    return saved.rounds
 
 
 class History:
@@ -19,7 +44,7 @@ class History:
 
     def __init__(self, project: Project) -> None:
         self._project = project
-        self.rounds = read_rounds(project.get_history_path())
+        self.rounds = read_rounds(project.get_output_path(_ROUNDS_FILE_NAME))
 
     def list_restorable_rounds(self) -> list[int]:
         """Return the numbers of the rounds that have a model file."""
@@ -28,16 +53,18 @@ class History:
 
     def find_current_round(self) -> int:
         """Return the number of the round of model.json, by default the last; 0 if there is no model."""
-        if not self._project.get_model_path().exists():
-            return 0
-        return self._find_copy(self._project.get_model_path().read_bytes()) or len(self.rounds)
+        path = self._project.get_model_path()
+        return (self._find_copy(path.read_bytes()) or len(self.rounds)) if path.exists() else 0
 
     def add_round(self, record: Round, cascade: Cascade) -> None:
         """Save a new round, and make it the current one."""
         self._prepare_replacement()
         rounds = [*self.rounds, record]
-        cascade.save(path := self._project.get_model_path(len(rounds)))
-        write_rounds(self._project.get_history_path(), rounds)
+        # The file exists if the round history was restarted.
+        with keep_backup(path := self._project.get_model_path(len(rounds)), _logger.warning):
+            cascade.save(path)
+        content = msgspec.json.format(msgspec.json.encode(_SavedRounds(_FORMAT_VERSION, rounds)))
+        write_atomically(self._project.get_output_path(_ROUNDS_FILE_NAME), content, create_parents=False)
         self.rounds = rounds
         write_atomically(self._project.get_model_path(), path.read_bytes())
 

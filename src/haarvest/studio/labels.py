@@ -115,7 +115,7 @@ def get_frame(image: LabelledImage) -> Frame:
 
 
 def is_convertible(image: LabelledImage, frame: Frame) -> bool:
-    return get_frame(image).matches(frame) or get_frame(image).is_reorientation_of(frame)
+    return (source := get_frame(image)).matches(frame) or source.is_reorientation_of(frame)
 
 
 def convert_frame(image: LabelledImage, frame: Frame) -> LabelledImage:

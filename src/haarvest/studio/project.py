@@ -5,7 +5,6 @@ import urllib.parse
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Self
 
 import filelock
 
@@ -67,7 +66,7 @@ def _describe_change(labels: LabelledImage, frame: Frame) -> str:
     )
 
 
-class Project:
+class Project(contextlib.AbstractContextManager["Project"]):
     """The images under `directory` and their labels. An image is addressed by its index in `names`.
 
     It holds a lock on the label file until `close`; use it as a context manager.
@@ -117,9 +116,6 @@ class Project:
             self.close()
             raise
 
-    def __enter__(self) -> Self:
-        return self
-
     def __exit__(self, *_: object) -> None:
         self.close()
 
@@ -136,9 +132,6 @@ class Project:
     def get_model_path(self, round_number: int = 0) -> Path:
         """Return the path of a round's model, by default of the current one."""
         return self.get_output_path(f"model-{round_number}.json" if round_number else "model.json")
-
-    def get_history_path(self) -> Path:
-        return self.get_output_path("rounds.json")
 
     def get_image_path(self, index: int) -> Path:
         """Return the path of an image. Links are checked on every call, because they can change."""

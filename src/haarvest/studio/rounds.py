@@ -2,22 +2,19 @@
 
 import threading
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
 
 from haarvest.datasets import Dataset, LabelledImage
-from haarvest.errors import DatasetError, ImageError, ParameterError
-from haarvest.files import write_atomically
+from haarvest.errors import ImageError, ParameterError
 from haarvest.progress import Monitor, Progress
 lazy from haarvest.detection.detector import Detector
 lazy from haarvest.evaluation import score_detections
 lazy from haarvest.training.data.split import split_dataset
 lazy from haarvest.training.train import train_cascade
 
-FORMAT_VERSION = 1
 _QUICK_WEAK_COUNT, _MAX_QUICK_OBJECT_COUNT = 320, 1000
 
 
@@ -35,29 +32,6 @@ class Round(msgspec.Struct, frozen=True, kw_only=True):
     average_precision: float | None
 
 
-class _History(msgspec.Struct):
-    format_version: int
-    rounds: list[Round]
-
-
-def read_rounds(path: Path) -> list[Round]:
-    if not path.exists():
-        return []
-    try:
-        history = msgspec.json.decode(path.read_bytes(), type=_History)
-    except msgspec.DecodeError as error:
-        raise DatasetError(f"{path} is malformed: {error}. Delete it to restart the round history") from error
-    if history.format_version != FORMAT_VERSION:
-        raise DatasetError(f"{path} has format_version={history.format_version}; expected {FORMAT_VERSION}")
-    return history.rounds
-
-
-def write_rounds(path: Path, rounds: list[Round]) -> None:
-    write_atomically(
-        path, msgspec.json.format(msgspec.json.encode(_History(FORMAT_VERSION, rounds))), create_parents=False
-    )
-
-
 def check_trainable(dataset: Dataset) -> None:
     """Raise `ParameterError` with the user's next step unless `dataset` has both objects and background."""
     training = split_dataset(dataset)[0]
@@ -69,7 +43,7 @@ def check_trainable(dataset: Dataset) -> None:
 
 
 def train_detector(dataset: Dataset, *, threads: int | None, **options: Any) -> Detector:
-    """Return a detector that reports every candidate. To save time it has no verifier, and for few objects is short."""
+    """Return a detector that reports every candidate. For speed it has no verifier, and few objects shorten it."""
     if dataset.object_count <= _MAX_QUICK_OBJECT_COUNT:
         options.setdefault("weak_count", _QUICK_WEAK_COUNT)
     cascade = train_cascade(dataset, verifier=False, threads=threads, **options)
@@ -117,9 +91,8 @@ def run_round(
 
 
 def compile_kernels(cancel: threading.Event) -> None:
-    """Train and run tiny models on noise, so that the first round finds its kernels compiled and loaded."""
+    """Train and run a tiny model on noise, so that the first round finds its kernels compiled and loaded."""
     images = np.random.default_rng(0).integers(256, size=(4, 160, 160, 3), dtype=np.uint8)
     dataset = Dataset([LabelledImage.create(pixels, [(8, 8, 40, 40), (60, 60, 140, 140)]) for pixels in images])
-    options = {"weak_count": 16, "positive_count": 256, "negative_count": 512, "cancel": cancel}
-    for color in ({}, {"color": True}):  # By default the trainer measures the color cue, and finds none in noise.
-        train_detector(dataset, threads=1, **options, **color).detect(images[0])
+    detector = train_detector(dataset, threads=1, weak_count=16, positive_count=256, negative_count=512, cancel=cancel)
+    detector.detect(images[0])

@@ -4,21 +4,40 @@ import contextlib
 import socket
 import threading
 import webbrowser
+from pathlib import Path
 
+import msgspec
 import uvicorn
 
 from haarvest.datasets import format_problems
-from haarvest.errors import ParameterError
-from haarvest.files import PathLike
+from haarvest.errors import OutputError, ParameterError
+from haarvest.files import PathLike, write_atomically
 from haarvest.progress import Monitor
 from haarvest.studio.api import create_app
 from haarvest.studio.guards import AccessGuard, compute_digest
 from haarvest.studio.project import Project
-from haarvest.studio.runs import EarlierRuns
 from haarvest.studio.session import Session
 
 _HOST = "127.0.0.1"
 _SHUTDOWN_TIMEOUT_SECONDS = 1
+_MAX_RUN_COUNT = 20
+
+
+class _EarlierRuns(msgspec.Struct):
+    """The port and the token digests of earlier runs, with which a tab that outlived its server can still save.
+
+    The file is disposable: if it cannot be read or written, the page offers its unsaved edits as a download.
+    """
+
+    port: int = 0
+    token_digests: tuple[str, ...] = ()
+
+
+def _read_runs(path: Path) -> _EarlierRuns:
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=_EarlierRuns)
+    except OSError, msgspec.DecodeError:
+        return _EarlierRuns()
 
 
 def _create_listener(port: int, previous_port: int) -> socket.socket:
@@ -35,11 +54,13 @@ class StudioServer(uvicorn.Server):
     """Listens from construction, and serves requests from `run([server.listener])` until `should_exit` or Ctrl-C."""
 
     def __init__(self, session: Session, port: int = 0) -> None:
-        runs = EarlierRuns.read(runs_path := session.project.get_output_path(".runs"))
+        runs = _read_runs(runs_path := session.project.get_output_path(".runs"))
         self._guard = AccessGuard(create_app(session), runs.token_digests)
         self.listener = _create_listener(port, runs.port)
         port = self.listener.getsockname()[1]
-        runs.append_run(runs_path, port, compute_digest(self._guard.token))
+        digests = (*runs.token_digests, compute_digest(self._guard.token))[-_MAX_RUN_COUNT:]
+        with contextlib.suppress(OutputError):
+            write_atomically(runs_path, msgspec.json.encode(_EarlierRuns(port, digests)))
         self._origin = f"http://{_HOST}:{port}"
         super().__init__(
             uvicorn.Config(

@@ -17,7 +17,7 @@ from haarvest.datasets import Dataset, format_problems
 from haarvest.errors import HaarvestError, ImageError, ParameterError
 from haarvest.imaging.files import ImageLike
 from haarvest.parallel import resolve_thread_count
-from haarvest.progress import Monitor, Progress, check_time_limit
+from haarvest.progress import Progress, check_time_limit
 from haarvest.studio.history import History
 from haarvest.studio.project import Project
 from haarvest.studio.rounds import check_trainable, compile_kernels, run_round
@@ -84,7 +84,7 @@ class Session:
     def get_status(self) -> dict[str, Any]:
         project = self.project
         revision = project.store.revision  # Read first: a stale revision only causes another refresh.
-        labels = list(filter(None, map(project.store.labels.get, project.names)))
+        labels = project.collect_labels().values()
         with self._lock:
             model = self._model
             return {
@@ -126,12 +126,12 @@ class Session:
         `previous_round` is the current round as the user last saw it. If a round has ended since, it is restored.
         """
         with self._lock:
-            if self._progress is None and previous_round and previous_round != self._get_model().round_number:
-                self.restore_round(previous_round)
-            elif self._progress is None:
-                return
-            else:
+            if self._progress is not None:
                 self._resume_scan()
+            elif previous_round and previous_round != self._get_model().round_number:
+                self.restore_round(previous_round)
+            else:
+                return
             self._is_cancelled, self._warnings = True, []
 
     def restore_round(self, round_number: int) -> None:
@@ -186,8 +186,8 @@ class Session:
 
     def _run_job(self, job: Callable[[threading.Event], None], cancel: threading.Event) -> None:
         try:
-            Monitor(cancel=cancel).raise_if_cancelled()
-            job(cancel)
+            if not cancel.is_set():
+                job(cancel)
         except Exception as error:  # The executor would hide it.
             if not isinstance(error, HaarvestError):
                 _logger.exception("the background job failed")
