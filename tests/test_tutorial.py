@@ -5,6 +5,7 @@ import shlex
 from pathlib import Path
 
 import haarvest
+from haarvest.evaluation import score_detections
 from tests.cli.commands import run_command
 
 PAGE = Path(__file__).parents[1] / "docs/tutorial.md"
@@ -19,8 +20,11 @@ def test_tutorial(tmp_path, monkeypatch):
         else:
             result = run_command(*shlex.split(code)[1:])
             assert result.status == 0, result.stderr
-    assert namespace["detections"].label.tolist() == ["sign"]
+    assert sorted(namespace["detections"].label) == ["blue", "green", "red"]
     assert len(list(Path("found").rglob("*.jpg"))) == 10
     assert Path("report.html").exists()
-    evaluation = haarvest.evaluate_detector(haarvest.Detector("sign.json"), "test-photos")
-    assert min(evaluation.precision, evaluation.recall) >= 0.9
+    for label in namespace["COLORS"]:
+        dataset = haarvest.read_dataset("test-photos", label)
+        results = (namespace["detector"].detect(image.path) for image in dataset)
+        evaluation = score_detections(dataset, [found[found.label == label] for found in results])
+        assert min(evaluation.precision, evaluation.recall) >= 0.9, label
