@@ -1,9 +1,10 @@
-"""Accuracy, time and memory of the native trainer with default options.
+"""Accuracy, time and memory of the native trainer.
 
     python -m benchmarks.training [cars] [few] [faces] [--work-directory DIRECTORY]
 
-cars: five seeds, each as a process. few: small data sets, beside dlib's HOG trainer, whose models are kept in the work
-directory because they take minutes. faces: a tenth of the training faces and backgrounds, then all of them.
+cars: five seeds with default options, each as a process. The others train a cascade without a verifier. few: small data
+sets, beside dlib's HOG trainer, whose models are kept in the work directory because they take minutes. faces: a tenth
+of the training faces and backgrounds, then all of them.
 """
 
 import argparse
@@ -47,7 +48,7 @@ def measure_faces(data: Path, work: Path) -> None:
     for stride in (10, 1):
         subset = dataclasses.replace(everything, images=everything.images[::stride])
         write_dataset(subset, labels_path := work / f"faces-{stride}-{time.time_ns()}.json", "coco")
-        cost = run_trainer([labels_path], model_path := work / f"faces-{stride}.json")
+        cost = run_trainer([labels_path, "--no-verifier"], model_path := work / f"faces-{stride}.json")
         recall = describe_recall(haarvest.Detector(model_path), data / "faces/fddb/truth.json", (10, 31, 100))
         print(f"{subset.object_count} faces in {len(subset)} images: {cost}; FDDB {recall}", flush=True)
 
@@ -121,7 +122,7 @@ def measure_few(data: Path, work: Path) -> None:
         print(f"  dlib: {seconds:.1f} CPU s; {describe_misses(test, detections)}", flush=True)
         for seed in range(3):
             start = time.process_time()
-            detector = haarvest.Detector(haarvest.train_cascade(training, seed=seed), min_confidence=0)
+            detector = haarvest.Detector(haarvest.train_cascade(training, seed=seed, verifier=False), min_confidence=0)
             seconds, detections = time.process_time() - start, [detector.detect(image.read_pixels()) for image in test]
             print(f"  haarvest, seed {seed}: {seconds:.1f} CPU s; {describe_misses(test, detections)}", flush=True)
 
