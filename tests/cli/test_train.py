@@ -118,4 +118,4 @@ def test_false_positive_rate_is_a_percentage_with_a_warning_if_high(capsys, rate
             show_report(Progress(phase=phase, step_count=step_count, false_positive_rate=rate))
     first, second, *warnings = capsys.readouterr().err.splitlines()
     assert f", {expected} of background windows pass" in first
-    assert (second, len(warnings)) == ("Step 2 (0:00:00 elapsed)", rate == 1)
+    assert (second, len(warnings)) == ("Step 2: done (0:00:00 elapsed)", rate == 1)
