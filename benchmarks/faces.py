@@ -192,7 +192,13 @@ class Benchmark:
         return Dataset([rotate_image(image, image.pixels, angle) for image, angle in zip(dataset, angles, strict=True)])
 
     def measure_rotations(self) -> None:
-        print_recalls("face, rotations=all", self.read_rotated_set(), self.create_scorer(rotations="all"))
+        detect = self.create_scorer(rotations="all")
+        # The labelled boxes have no angle, so each detection is matched without its own.
+        print_recalls(
+            "face, rotations=all",
+            self.read_rotated_set(),
+            lambda pixels: dataclasses.replace(detect(pixels), angle=None),
+        )
 
     def measure_keypoints(self) -> None:
         sheets = haarvest.read_dataset(get_data_directory() / "faces/crops/mtfl.json")
