@@ -53,7 +53,7 @@ def encode_bytes(content):
 @pytest.mark.parametrize(
     ("old", "new", "expected"),
     [
-        (b'"version": 1', b'"version": 3', "format version is 3"),
+        (b'"version": 1', b'"version": 4', "format version is 4"),
         (b'"format": "haarvest-cascade"', b'"images": []', "JSON file without"),
         (b"[0, 0, 2, 1]", b"[1, 0, 2, 1]", r"classifiers.cells\[0\]"),
         (b"[0, 0, 2, 1]", b"[0, 0, 2]", r"\$.classifiers.cells"),

@@ -69,6 +69,8 @@ class Verifier(msgspec.Struct, frozen=True, eq=False, weakref=True):
             the logarithm of the ratio.
         candidate_overlap: The (IoU, coverage of the smaller box) above which two hits give one candidate.
         duplicate_overlap: Those above which the less confident of two detections is suppressed.
+        prefilter: A smaller verifier that sees each candidate first, once. The candidates whose logit is positive by its
+            calibration go on with its boxes, except for duplicates.
     """
 
     input_size: int
@@ -83,6 +85,7 @@ class Verifier(msgspec.Struct, frozen=True, eq=False, weakref=True):
     size_prior: tuple[float, float] = (1.0, 0.0)
     candidate_overlap: tuple[float, float] = GROUP_OVERLAP
     duplicate_overlap: tuple[float, float] = DUPLICATE_OVERLAP
+    prefilter: Verifier | None = None
 
     @property
     def quality_column(self) -> int:
@@ -135,6 +138,13 @@ class Verifier(msgspec.Struct, frozen=True, eq=False, weakref=True):
             )
         if self.mirror_order is not None and sorted(self.mirror_order) != list(range(self.keypoint_count)):
             raise ModelError(f"verifier.mirror_order={self.mirror_order} must list each keypoint's index once")
+        if self.prefilter is not None:
+            if self.prefilter.prefilter is not None:
+                raise ModelError("verifier.prefilter must not have a prefilter of its own")
+            try:
+                self.prefilter.validate()
+            except ModelError as error:
+                raise ModelError(str(error).replace("verifier.", "verifier.prefilter.")) from error
 
 
 def _validate_layer(name: str, layer: Layer, input_size: int, input_channel_count: int) -> None:

@@ -19,7 +19,7 @@ from haarvest.cascade.validation import MAX_MODEL_BYTES
 from haarvest.errors import ModelError
 
 FORMAT_NAME = "haarvest-cascade"
-FORMAT_VERSION = 2  # Version 1 has `label` for `labels`, and its verifier has the defaults of the later fields.
+FORMAT_VERSION = 3  # Version 1 has `label` for `labels`. An earlier version's verifier has the later fields' defaults.
 MAX_LISTED_SIZE = 256
 
 

@@ -1,6 +1,7 @@
 """The verifier stage: rescore and classify candidates, refine their boxes and angles, and predict keypoints.
 
-The network sees every candidate once. Plausible ones are cropped again around the corrected box, for further passes.
+The network sees every candidate once, or those that its prefilter passes. Plausible ones are cropped again around the
+corrected box, for further passes.
 """
 
 import dataclasses
@@ -141,7 +142,14 @@ def estimate_objects(
     pixels = prepare_pixels(pixels[..., ::-1] if is_bgr else pixels)
     confidence, epsilon = candidates.confidence, np.float32(1e-7)
     cascade_logits = np.log((confidence + epsilon) / (1 - confidence + epsilon))
-    rows = run_pass(verifier, pixels, convert_to_rotated(candidates.xyxy, candidates.angle), thread_count, is_bgr)
+    boxes = convert_to_rotated(candidates.xyxy, candidates.angle)
+    if (prefilter := verifier.prefilter) is not None:
+        boxes = run_pass(prefilter, pixels, boxes, thread_count, is_bgr)
+        logits = calibrate_logits(prefilter, boxes, boxes[:, LOGIT], cascade_logits)
+        kept = np.flatnonzero(logits > 0)
+        kept = kept[select_distinct_boxes(boxes[kept], logits[kept], prefilter.duplicate_overlap)]
+        boxes, cascade_logits = boxes[kept], cascade_logits[kept]
+    rows = run_pass(verifier, pixels, boxes, thread_count, is_bgr)
     is_active = calibrate_logits(verifier, rows, rows[:, LOGIT], cascade_logits) > min_second_pass_logit
     for _ in range(_MAX_PASS_COUNT - 1 if verifier.class_count else 1):
         if verifier.class_count:

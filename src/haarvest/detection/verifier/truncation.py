@@ -49,7 +49,7 @@ def _lower_thresholds(cascade: Cascade) -> Cascade:
 
 @functools.lru_cache(8)
 def _remove_calibration(verifier: Verifier) -> Verifier:
-    return msgspec.structs.replace(verifier, calibration=_CALIBRATION)
+    return msgspec.structs.replace(verifier, calibration=_CALIBRATION, prefilter=None)
 
 
 def _find_border_boxes(
