@@ -10,7 +10,7 @@ import haarvest
 
 ROWS = {
     "haarvest": [
-        ["errors", "text"],
+        ["errors", "text", "flat"],
         ["files", "parallel", "progress"],
         ["jit", "overwrite"],
         ["geometry"],

@@ -1,0 +1,77 @@
+"""The memory formats that Python and the runtime share: C structs, sections of a flat model, and status codes.
+
+A struct has the same layout on every target, because its fields have fixed widths. An address is an int64 field. A flat
+model holds no addresses, only offsets from the start of their section.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+ALIGNMENT = 64
+"""Of sections, their arrays and the allocations in a workspace, in bytes: one cache line."""
+
+ERROR_ARGUMENT = -1
+ERROR_IMAGE = -2
+ERROR_OPTIONS = -3
+ERROR_WORKSPACE = -4
+ERROR_CAPACITY = -5
+ERROR_MODEL = -6
+ERROR_LEVEL_COUNT = -7
+ERROR_LEVEL_SIZE = -8
+MISSING_SCANNER = -9
+MISSING_STEP = -10
+NEEDS_THREADS = -11
+
+CONFIDENCE, DEGREES, CLASS_ID, KEYPOINTS = range(4, 8)
+"""The columns of a detection's row of float32, after (x0, y0, x1, y1). `CLASS_ID` holds the bits of an int32."""
+
+
+class Target(NamedTuple):
+    """What a flat model is built for. No field changes a detection.
+
+    Attributes:
+        lane_count: `LANE_COUNT` of the kernels that run the model.
+        tile_columns: Windows per row of a tile, a multiple of `lane_count`.
+        tile_rows: Rows of windows per tile at a step of 2 pixels.
+        windows_per_hit: `get_workspace_size` leaves room for one hit among this many windows.
+        is_small: Whether memory matters more than speed.
+    """
+
+    lane_count: int
+    tile_columns: int = 256
+    tile_rows: int = 64
+    windows_per_hit: int = 8
+    is_small: bool = False
+
+
+def create_small_target(lane_count: int) -> Target:
+    """Return the target for a microcontroller."""
+    return Target(lane_count, tile_columns=64, tile_rows=16, windows_per_hit=48, is_small=True)
+
+
+def define_struct(**fields: Any) -> np.dtype[np.void]:
+    """Return the dtype of a C struct. A field is a dtype, `int` for int64 or `float` for float64."""
+    return np.dtype([(name, np.int64 if dtype is int else dtype) for name, dtype in fields.items()], align=True)
+
+
+IMAGE = define_struct(
+    pixels=int, width=np.int32, height=np.int32, row_stride=np.int32, channel_count=np.int32, is_bgr=np.int32
+)
+
+
+def align_size(size: int) -> int:
+    """Round `size` up to a multiple of `ALIGNMENT`."""
+    return (size + ALIGNMENT - 1) & -ALIGNMENT
+
+
+def pack_section(struct: np.dtype[np.void], **fields: Any) -> bytes:
+    """Return a `struct` with `fields`. An array or `bytes` is appended to it, and its field holds the offset."""
+    header, parts, size = np.zeros((), struct), [], align_size(struct.itemsize)
+    for name, value in fields.items():
+        if isinstance(value, np.ndarray | bytes):
+            parts.append(value if isinstance(value, bytes) else value.tobytes())
+            header[name], size = size, size + align_size(len(parts[-1]))
+        else:
+            header[name] = value
+    return b"".join(part.ljust(align_size(len(part)), b"\0") for part in (header.tobytes(), *parts))
