@@ -89,9 +89,9 @@ def test_the_parts_of_every_package_form_no_cycle():
     assert "haarvest.scan.evaluators.haar" in list(graphlib.TopologicalSorter(graph).static_order())
 
 
-def test_only_simd_imports_llvm_and_nothing_imports_opencv():
-    users = {(importer, name.split(".")[0]) for importer, name in list_imports()}
-    assert {user for user in users if user[1] in ("llvmlite", "cv2")} == {("haarvest.jit.simd", "llvmlite")}
+def test_only_jit_imports_llvm_and_only_the_drop_in_imports_opencv():
+    users = {(importer.split(".")[1], name.split(".")[0]) for importer, name in list_imports()}
+    assert {user for user in users if user[1] in ("llvmlite", "cv2")} <= {("jit", "llvmlite"), ("opencv", "cv2")}
 
 
 def test_every_public_name_resolves():

@@ -76,6 +76,22 @@ def test_conversions_and_float_operations_match_numpy():
     np.testing.assert_array_equal(products, (integers.astype(np.int32) ** 2).reshape(-1, 2).sum(axis=1))
 
 
+def test_narrow_integers_keep_their_sign_when_widened():
+    @numba.njit
+    def convert_lanes(source, target):
+        store_vector(target, 0, simd.convert(load_vector(source, 0), target))
+
+    for dtype, target_dtype in (
+        (np.int8, np.int32),
+        (np.uint8, np.int64),
+        (np.int16, np.float32),
+        (np.uint16, np.uint32),
+    ):
+        source, target = draw_integers(dtype), np.zeros(LANE_COUNT, target_dtype)
+        convert_lanes(source, target)
+        np.testing.assert_array_equal(target, source)
+
+
 def test_block_operations_match_indexing():
     @numba.njit
     def apply_operations(table, starts, indices, shuffled, words, transposed):
@@ -85,10 +101,11 @@ def test_block_operations_match_indexing():
         simd.transpose_blocks(simd.get_pointer(words, 3), starts, transposed)
 
     table, starts = draw_integers(np.uint8, 100), rng.integers(0, 80, LANE_COUNT).astype(np.int32)
-    indices, shuffled = draw_integers(np.uint8, 32) % 16, np.zeros(64, np.uint8)
+    indices, shuffled = draw_integers(np.uint8, 32), np.zeros(64, np.uint8)
     for dtype in (np.int16, np.int32):
         words = draw_integers(dtype, 100)
         transposed = np.zeros((16 // words.itemsize, LANE_COUNT), dtype)
         apply_operations(table, starts, indices, shuffled, words, transposed)
-        np.testing.assert_array_equal(shuffled, np.r_[table[starts[1:3].repeat(16) + indices], table[indices]])
+        expected = np.where(indices < 128, [table[starts[1:3].repeat(16) + indices % 16], table[indices % 16]], 0)
+        np.testing.assert_array_equal(shuffled, expected.ravel())
         np.testing.assert_array_equal(transposed, words[3 + starts + np.arange(len(transposed))[:, None]])

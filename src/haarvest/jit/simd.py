@@ -1,4 +1,4 @@
-"""Explicit vectors for kernels. This is the only module that touches LLVM.
+"""Explicit vectors for kernels.
 
 A `Vector` has a dtype and a lane count. Operators work lane by lane, in that dtype, and integers wrap; a scalar
 operand is cast to the dtype and broadcast. Comparisons give a vector of booleans. Every operation has a
@@ -8,28 +8,37 @@ The functions can only be called from compiled code. Arguments called `count` mu
 """
 
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba.core import cgutils, codegen, config, types
 from numba.core.typing import templates
 from numba.extending import intrinsic, lower_builtin, models, register_model
+
+from haarvest.jit.instructions import BLOCK_BYTES as BLOCK_BYTES
+from haarvest.jit.instructions import I32, I64, INSTRUCTION_SETS, VectorBuilder, fill_constant, find_level
+from haarvest.jit.targets import get_lane_count
 
 type Vector = Any
 type Pointer = Any
 type _Value = Any  # An LLVM value, or a Numba type, depending on the compiler phase.
 
-_FEATURES = frozenset(
-    (codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(",")
-)
-BLOCK_BYTES = 16
-"""Byte shuffles and transpositions work within blocks of this size."""
-LANE_COUNT = 32 if "+avx512bw" in _FEATURES else 16
+_HOST_FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+_HOST_INSTRUCTIONS = INSTRUCTION_SETS[find_level(binding.get_process_triple(), _HOST_FEATURES)]
+REGISTER_BYTES = _HOST_INSTRUCTIONS.register_bytes
+"""The size of a vector register: 16, 32 or 64."""
+LANE_COUNT = get_lane_count(REGISTER_BYTES)
 """The default lane count: one register of 16-bit values on AVX2 and AVX-512."""
 _CACHE_LINE_BYTES = 64
+_create_instructions: Callable[[_Value], Any] = _HOST_INSTRUCTIONS
 
-_I32, _I64 = ir.IntType(32), ir.IntType(64)
+
+def replace_instructions(create_instructions: Callable[[_Value], Any], register_bytes: int) -> None:
+    """Compile for another machine than the host. Call it before any kernel module is imported."""
+    global _create_instructions, REGISTER_BYTES, LANE_COUNT
+    _create_instructions = create_instructions
+    REGISTER_BYTES, LANE_COUNT = register_bytes, get_lane_count(register_bytes)
 
 
 class _VectorType(types.Type):  # type: ignore[misc]
@@ -44,11 +53,12 @@ class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
         super().__init__(manager, vector, ir.VectorType(manager.lookup(vector.dtype).get_value_type(), vector.count))
 
 
-class _Emitter:
+class _Emitter(VectorBuilder):
     """Emits the IR of one operation."""
 
     def __init__(self, context: _Value, builder: _Value, signature: _Value) -> None:
-        self.context, self.builder, self.signature = context, builder, signature
+        super().__init__(builder)
+        self.context, self.signature, self.instructions = context, signature, _create_instructions(builder)
         self.result_type = context.get_value_type(signature.return_type)
 
     def get_address(self, array: _Value, index: _Value, pointee: _Value, position: int = 0) -> _Value:
@@ -61,18 +71,9 @@ class _Emitter:
     def load(self, array: _Value, index: _Value, loaded: _Value, position: int = 0) -> _Value:
         return self.builder.load(self.get_address(array, index, loaded, position), align=1, typ=loaded)
 
-    def shuffle(self, first: _Value, second: _Value, order: Iterable[int]) -> _Value:
-        lanes = list(order)
-        return self.builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(_I32, len(lanes)), lanes))
-
     def broadcast(self, scalar: _Value, count: int) -> _Value:
-        single = self.builder.insert_element(ir.Constant(ir.VectorType(scalar.type, 1), None), scalar, _I32(0))
+        single = self.builder.insert_element(ir.Constant(ir.VectorType(scalar.type, 1), None), scalar, I32(0))
         return self.shuffle(single, single, [0] * count)
-
-    def concatenate(self, parts: Sequence[_Value]) -> _Value:
-        while len(parts) > 1:
-            parts = [self.shuffle(a, b, range(2 * a.type.count)) for a, b in zip(parts[::2], parts[1::2], strict=True)]
-        return parts[0]
 
     def coerce(self, values: Sequence[_Value], vector: _VectorType, start: int = 0) -> list[_Value]:
         """Broadcast the scalars among the arguments from position `start` on."""
@@ -83,27 +84,9 @@ class _Emitter:
             for value, value_type in zip(values, self.signature.args[start:], strict=False)
         ]
 
-    def call(self, name: str, result_type: _Value, *arguments: _Value) -> _Value:
-        function_type = ir.FunctionType(result_type, [argument.type for argument in arguments])
-        return self.builder.call(cgutils.get_or_insert_function(self.builder.module, function_type, name), arguments)
-
     def call_generic(self, name: str, result_type: _Value, *arguments: _Value) -> _Value:
         vector = arguments[0].type
         return self.call(f"llvm.{name}.v{vector.count}{vector.element.intrinsic_name}", result_type, *arguments)
-
-    def call_per_register(self, names: dict[tuple[str, int], str], element: _Value, *arguments: _Value) -> _Value:
-        """Apply the widest x86 intrinsic in `names`, keyed by (feature, bits), or return None if none is available."""
-        count, width = arguments[0].type.count, arguments[0].type.element.width
-        for (feature, bit_count), name in names.items():
-            if feature in _FEATURES and count * width % bit_count == 0:
-                step, result_type = bit_count // width, ir.VectorType(element, bit_count // element.width)
-                slices = [[self.shuffle(a, a, range(i, i + step)) for a in arguments] for i in range(0, count, step)]
-                return self.concatenate([self.call(f"llvm.x86.{name}", result_type, *parts) for parts in slices])
-        return None
-
-    def widen(self, value: _Value, dtype: _Value) -> _Value:
-        extend = self.builder.sext if dtype.signed else self.builder.zext
-        return extend(value, ir.VectorType(ir.IntType(2 * dtype.bitwidth), value.type.count))
 
 
 def _define(infer: Callable[..., _Value]) -> Callable[[Callable[..., _Value]], Callable[..., Any]]:
@@ -155,7 +138,7 @@ def get_pointer(emitter: _Emitter, array: _Value, index: _Value) -> _Value:
 @_define(lambda _, dtype: types.CPointer(dtype.dtype))
 def cast_pointer(emitter: _Emitter, array: _Value, _dtype: _Value) -> _Value:
     """Return a pointer to the memory of `array`, with elements of `dtype`."""
-    return emitter.get_address(array, _I64(0), emitter.context.get_data_type(emitter.signature.return_type.dtype))
+    return emitter.get_address(array, I64(0), emitter.context.get_data_type(emitter.signature.return_type.dtype))
 
 
 @_define(lambda _: types.void)
@@ -196,7 +179,7 @@ def load_blocks(emitter: _Emitter, array: _Value, starts: _Value, index: _Value,
     builder, count = emitter.builder, emitter.signature.args[3].literal_value
     block = ir.VectorType(emitter.result_type.element, emitter.result_type.count // count)
     start_type = emitter.context.get_data_type(emitter.signature.args[1].dtype)
-    block_starts = [emitter.load(starts, builder.add(index, _I64(k)), start_type, 1) for k in range(count)]
+    block_starts = [emitter.load(starts, builder.add(index, I64(k)), start_type, 1) for k in range(count)]
     return emitter.concatenate([emitter.load(array, start, block) for start in block_starts])
 
 
@@ -207,7 +190,7 @@ def transpose_blocks(emitter: _Emitter, source: _Value, starts: _Value, target: 
     start_type = emitter.context.get_data_type(emitter.signature.args[1].dtype)
     size = 8 * BLOCK_BYTES // element.width
     blocks = [
-        emitter.load(source, emitter.load(starts, _I64(lane), start_type, 1), ir.VectorType(element, size))
+        emitter.load(source, emitter.load(starts, I64(lane), start_type, 1), ir.VectorType(element, size))
         for lane in range(LANE_COUNT)
     ]
     rows = [emitter.concatenate(blocks[row::size]) for row in range(size)]
@@ -219,7 +202,7 @@ def transpose_blocks(emitter: _Emitter, source: _Value, starts: _Value, target: 
             for half in (0, size // 2)
         ]
     for k, row in enumerate(rows):
-        emitter.builder.store(row, emitter.get_address(target, _I64(k * LANE_COUNT), row.type, 2), align=1)
+        emitter.builder.store(row, emitter.get_address(target, I64(k * LANE_COUNT), row.type, 2), align=1)
 
 
 @_define(lambda array, _: array.dtype)
@@ -251,6 +234,13 @@ def convert(emitter: _Emitter, vector: _Value, _dtype: _Value) -> _Value:
     if vector.type == emitter.result_type:
         return vector
     is_wider = target.bitwidth > getattr(source, "bitwidth", 1)
+    if isinstance(source, types.Integer) and source.bitwidth < 32 <= target.bitwidth:
+        words = ir.VectorType(I32, vector.type.count)
+        vector = emitter.instructions.zero_extend(vector, ir.Constant(words, None))
+        if source.signed:
+            shift = fill_constant(words, 32 - source.bitwidth)
+            vector = emitter.builder.ashr(emitter.builder.shl(vector, shift), shift)
+        source = types.int32
     names = [
         ["sext" if is_wider else "trunc"] * 2 + ["sitofp"],
         ["zext" if is_wider else "trunc"] * 2 + ["uitofp"],
@@ -269,19 +259,18 @@ def reinterpret(emitter: _Emitter, vector: _Value, _dtype: _Value) -> _Value:
 def widen_deinterleaved(emitter: _Emitter, vector: _Value) -> _Value:
     """Return the even lanes, then the odd lanes, as int32. A 16-bit lane becomes the upper half, with no shuffle."""
     builder, count = emitter.builder, vector.type.count
-    if vector.type.element == _I32:
+    if vector.type.element == I32:
         return emitter.shuffle(vector, vector, [*range(0, count, 2), *range(1, count, 2)])
-    pairs = builder.bitcast(vector, ir.VectorType(_I32, count // 2))
-    shift, upper_half = (ir.Constant(pairs.type, [value] * (count // 2)) for value in (16, -1 << 16))
+    pairs = builder.bitcast(vector, ir.VectorType(I32, count // 2))
+    shift, upper_half = (fill_constant(pairs.type, value) for value in (16, -1 << 16))
     return emitter.concatenate([builder.shl(pairs, shift), builder.and_(pairs, upper_half)])
 
 
 @_define(lambda vector: _VectorType(types.int16, vector.count))
 def narrow_interleaved(emitter: _Emitter, vector: _Value) -> _Value:
     """Return the upper halves of int32 lanes: the inverse of `widen_deinterleaved`."""
-    builder, half = emitter.builder, vector.type.count // 2
-    even, odd = (emitter.shuffle(vector, vector, range(start, start + half)) for start in (0, half))
-    shift, upper_half = (ir.Constant(even.type, [value] * half) for value in (16, -1 << 16))
+    builder, (even, odd) = emitter.builder, emitter.split(vector, vector.type.count // 2)
+    shift, upper_half = (fill_constant(even.type, value) for value in (16, -1 << 16))
     return builder.bitcast(builder.or_(builder.lshr(even, shift), builder.and_(odd, upper_half)), emitter.result_type)
 
 
@@ -297,8 +286,7 @@ def concatenate(emitter: _Emitter, first: _Value, second: _Value) -> _Value:
 @_define(lambda vector: types.UniTuple(_VectorType(vector.dtype, vector.count // 2), 2))
 def split_halves(emitter: _Emitter, vector: _Value) -> _Value:
     """Return the first half of the lanes and the second half."""
-    half = vector.type.count // 2
-    return cgutils.pack_array(emitter.builder, [emitter.shuffle(vector, vector, range(i, i + half)) for i in (0, half)])
+    return cgutils.pack_array(emitter.builder, emitter.split(vector, vector.type.count // 2))
 
 
 @_define(lambda vector: vector)
@@ -327,24 +315,8 @@ def shuffle_bytes(emitter: _Emitter, table: _Value, indices: _Value) -> _Value:
 
     `table` may be a single block, which then serves all of `indices`.
     """
-    builder, count = emitter.builder, indices.type.count
-    table = emitter.shuffle(table, table, [lane % table.type.count for lane in range(count)])
-    names = {
-        ("+avx512bw", 512): "avx512.pshuf.b.512",
-        ("+avx2", 256): "avx2.pshuf.b",
-        ("+ssse3", 128): "ssse3.pshuf.b.128",
-    }
-    if (result := emitter.call_per_register(names, table.type.element, table, indices)) is not None:
-        return result
-    blocks, zero = [], ir.Constant(indices.type, None)
-    low_bits = builder.and_(indices, ir.Constant(indices.type, [15] * count))
-    for start in range(0, count, BLOCK_BYTES):
-        block = source = emitter.shuffle(table, table, range(start, start + BLOCK_BYTES))
-        for lane in range(BLOCK_BYTES):
-            value = builder.extract_element(source, builder.extract_element(low_bits, _I32(start + lane)))
-            block = builder.insert_element(block, value, _I32(lane))
-        blocks.append(block)
-    return builder.select(builder.icmp_signed("<", indices, zero), zero, emitter.concatenate(blocks))
+    table = emitter.shuffle(table, table, [lane % table.type.count for lane in range(indices.type.count)])
+    return emitter.instructions.shuffle_bytes(table, indices)
 
 
 # Arithmetic
@@ -395,20 +367,17 @@ def multiply_add(emitter: _Emitter, first: _Value, second: _Value, addend: _Valu
 @_define(_find_vector)
 def multiply_high(emitter: _Emitter, first: _Value, second: _Value) -> _Value:
     """Return the upper half of each full integer product: `(first * second) >> 16` for 16-bit lanes."""
-    vector, builder = emitter.signature.return_type, emitter.builder
-    product = builder.mul(*(emitter.widen(value, vector.dtype) for value in emitter.coerce([first, second], vector)))
-    shift = ir.Constant(product.type, [vector.dtype.bitwidth] * vector.count)
-    return builder.trunc(builder.lshr(product, shift), emitter.result_type)
+    vector = emitter.signature.return_type
+    operands = emitter.coerce([first, second], vector)
+    if vector.dtype == types.int16:
+        return emitter.instructions.multiply_high(*operands)
+    return emitter.take_upper_halves(emitter.multiply_wide(*operands, is_signed=vector.dtype.signed))
 
 
 @_define(lambda first, _: _VectorType(types.int32, first.count // 2))
 def multiply_pairs(emitter: _Emitter, first: _Value, second: _Value) -> _Value:
-    """Multiply two int16 vectors and add adjacent products into int32 lanes."""
-    names = {("+avx512bw", 512): "avx512.pmaddw.d.512", ("+avx2", 256): "avx2.pmadd.wd"}
-    if (result := emitter.call_per_register(names, _I32, first, second)) is not None:
-        return result
-    product = emitter.builder.mul(emitter.widen(first, types.int16), emitter.widen(second, types.int16))
-    return emitter.builder.add(*(emitter.shuffle(product, product, range(i, first.type.count, 2)) for i in (0, 1)))
+    """Multiply two int16 vectors of at least 8 lanes, and add adjacent products into int32 lanes."""
+    return emitter.instructions.multiply_pairs(first, second)
 
 
 @_define(lambda vector: vector)
@@ -430,8 +399,8 @@ def sum_lanes(emitter: _Emitter, vector: _Value) -> _Value:
     """Return the sum of the lanes, added in a fixed order."""
     add = emitter.builder.add if isinstance(vector.type.element, ir.IntType) else emitter.builder.fadd
     while (half := vector.type.count // 2) > 0:
-        vector = add(*(emitter.shuffle(vector, vector, range(start, start + half)) for start in (0, half)))
-    return emitter.builder.extract_element(vector, _I32(0))
+        vector = add(*emitter.split(vector, half))
+    return emitter.builder.extract_element(vector, I32(0))
 
 
 # Bit masks
@@ -440,7 +409,7 @@ def sum_lanes(emitter: _Emitter, vector: _Value) -> _Value:
 @_define(lambda _: types.int64)
 def pack_bits(emitter: _Emitter, condition: _Value) -> _Value:
     """Return an integer whose bit k is lane k of a boolean vector."""
-    return emitter.builder.zext(emitter.builder.bitcast(condition, ir.IntType(condition.type.count)), _I64)
+    return emitter.instructions.pack_bits(condition)
 
 
 @_define(lambda _: types.int64)

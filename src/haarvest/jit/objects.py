@@ -1,0 +1,80 @@
+"""Object files of entry points, for any target, and their disk cache."""
+
+import contextlib
+import hashlib
+import logging
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from numba.core import config
+from numba.misc.appdirs import user_cache_dir
+
+from haarvest.errors import OutputError
+from haarvest.files import write_atomically
+from haarvest.jit.cache import _compute_source_stamp as compute_source_stamp
+from haarvest.jit.targets import Target
+lazy from haarvest.jit.lowering import EntryPoint, PortableCode, create_machine, optimize_code
+
+_RECORDING_MODULE = "haarvest.jit.recording"
+_CHECKSUM_SIZE = hashlib.sha256().digest_size
+_logger = logging.getLogger(__package__)
+
+
+def _load_or_create(key: object, entries: Mapping[str, Any], create: Callable[[], bytes]) -> bytes:
+    """Return the result of `create`, which is cached until the source of `entries` or of the compiler changes."""
+    description = sorted((name, entry.module, entry.result, *entry.parameters) for name, entry in entries.items())
+    stamp = b"".join(map(compute_source_stamp, [__name__, *(module for _, module, *_ in description)]))
+    name = hashlib.sha256(repr((key, description, __file__)).encode()).hexdigest()[:32]
+    path = Path(config.CACHE_DIR or user_cache_dir("haarvest", False), f"{name}.object")
+    with contextlib.suppress(OSError):
+        content = path.read_bytes()
+        if content.startswith(hashlib.sha256(stamp + content[_CHECKSUM_SIZE:]).digest()):
+            return content[_CHECKSUM_SIZE:]
+    payload = create()
+    with contextlib.suppress(OutputError):
+        write_atomically(path, hashlib.sha256(stamp + payload).digest() + payload)
+    return payload
+
+
+def load_portable_code(entries: Mapping[str, Any], register_bytes: int) -> PortableCode:
+    """Return the IR of `entries`, which all targets with the same `register_bytes` share."""
+
+    def record() -> bytes:
+        points = [EntryPoint(name, entry.module, entry.result, entry.parameters) for name, entry in entries.items()]
+        # Numba's settings are for the host's kernels.
+        environment = {name: value for name, value in os.environ.items() if not name.startswith("NUMBA_")}
+        with tempfile.TemporaryDirectory() as directory:
+            path = Path(directory, "code.pickle")
+            subprocess.run(
+                [sys.executable, "-P", "-m", _RECORDING_MODULE, path],
+                input=pickle.dumps((points, register_bytes)),
+                env=environment | {"PYTHONPATH": os.pathsep.join(sys.path)},
+                check=True,
+            )
+            return path.read_bytes()
+
+    code: PortableCode = pickle.loads(_load_or_create(register_bytes, entries, record))
+    return code
+
+
+def emit_object(entries: Mapping[str, Any], target: Target, prefix: str = "") -> bytes:
+    """Return an object file for `target`, which needs only the C standard library and the compiler's built-ins.
+
+    Args:
+        entries: By the name of a `subroutine`, its `module`, and the ctypes types of its `result` and `parameters`.
+        target: The system and the instruction set.
+        prefix: Precedes each name in the symbol of its C function.
+    """
+
+    def emit() -> bytes:
+        _logger.info("compiling %s for %s (%s)", ", ".join(entries), target.triple, target.level)
+        module = optimize_code(load_portable_code(entries, target.register_bytes), entries, target, prefix)
+        return bytes(create_machine(target).emit_object(module))
+
+    return _load_or_create((target, prefix), entries, emit)
