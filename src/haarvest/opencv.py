@@ -1,8 +1,10 @@
 """A drop-in for OpenCV 4's `CascadeClassifier` and `groupRectangles`, with OpenCV's names and BGR images."""
 
+import functools
 import math
 import operator
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Sequence
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -18,7 +20,7 @@ from haarvest.detection.candidates import group_opencv_hits
 from haarvest.detection.grouping import DEFAULT_TOLERANCE, Clusters, group_boxes
 from haarvest.detection.options import check_scale_factor
 from haarvest.errors import HaarvestError, ImageError, ModelError, ParameterError
-from haarvest.files import PathLike, refuse_overwriting_inputs
+from haarvest.files import PathLike, check_path, refuse_overwriting_inputs
 from haarvest.geometry.boxes import convert_to_xywh, convert_to_xyxy
 from haarvest.imaging.files import convert_to_array
 from haarvest.imaging.grayscale import convert_to_gray
@@ -37,6 +39,7 @@ __all__ = [
     "error",
     "fetch_cascade",
     "groupRectangles",
+    "patch_cv2",
 ]
 
 CASCADE_DO_CANNY_PRUNING = 1
@@ -192,6 +195,44 @@ def groupRectangles(rectList: ArrayLike, groupThreshold: int, eps: float = DEFAU
         raise ParameterError(f"eps={eps!r} must be a finite number, at least 0")
     xyxy, threshold = convert_to_xyxy(xywh.astype(np.int64)), _check_integer("groupThreshold", groupThreshold)
     return _format_clusters(group_boxes(xyxy, np.zeros(len(xyxy)), threshold, float(eps)))
+
+
+def patch_cv2(*, cascade_directory: PathLike | None = None) -> None:
+    """Give the installed `cv2` this module's `CascadeClassifier`, `groupRectangles` and `CASCADE_*` constants.
+
+    Call it before importing a library that uses them. Through `cv2`, they raise `cv2.error`.
+
+    Args:
+        cascade_directory: Becomes `cv2.data.haarcascades`, which holds no XML files in OpenCV 5's main wheel.
+    """
+    import cv2.data
+
+    module: Any = cv2
+    if cascade_directory is not None:
+        check_path("cascade_directory", cascade_directory)
+        if not Path(cascade_directory).is_dir():
+            raise ParameterError(f"cascade_directory={os.fspath(cascade_directory)!r} is not a directory")
+        module.data.haarcascades = f"{Path(cascade_directory).absolute()}{os.sep}"
+
+    def translate_errors(function: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(function)
+        def call(*arguments: Any, **keywords: Any) -> Any:
+            try:
+                return function(*arguments, **keywords)
+            except HaarvestError as cause:
+                raise cv2.error(str(cause)) from cause
+
+        return call
+
+    methods: dict[str, Any] = {
+        name: translate_errors(getattr(CascadeClassifier, name))
+        for name in vars(CascadeClassifier)
+        if not name.startswith("_")
+    }
+    methods["convert"] = staticmethod(methods["convert"])
+    module.CascadeClassifier = type("CascadeClassifier", (CascadeClassifier,), methods | {"__module__": "cv2"})
+    module.CascadeClassifier_convert, module.groupRectangles = methods["convert"], translate_errors(groupRectangles)
+    vars(cv2).update({name: globals()[name] for name in __all__ if name.startswith("CASCADE_")})
 
 
 def _format_clusters(clusters: Clusters | None) -> tuple[_Array, _Array]:
