@@ -17,6 +17,7 @@ CELL_SIZE = 2  # pixels per side of a cell, which is also the scan's step
 BIN_COUNT = 16
 SCORE_SCALE = 128  # integer score units per unit of the boosted sum
 MAX_WEIGHTED_AREA = 128  # of a rectangle, in cells: its weighted sum of 8-bit cells then fits an int16
+MAX_SIZE_BIAS = 512
 MIN_WINDOW_SIDE, MAX_WINDOW_SIDE = 8, 128  # in pixels
 
 
@@ -38,6 +39,8 @@ class ChannelTables(Classifiers, frozen=True, eq=False, tag="tables"):
         calibration: (slope, intercept). A group's confidence is `sigmoid(slope * ln(group score) + intercept)`.
         branch_sizes: In a tree of stages, sizes that replace `object_size` for each leaf in turn; they repeat if there
             are more leaves.
+        size_bias: A window whose box is `scale` times `object_size` starts with the score `size_bias * log2(scale)`,
+            rounded. Large windows are few, so they can pass with less evidence.
     """
 
     rectangles: NDArray[np.int32]
@@ -48,6 +51,7 @@ class ChannelTables(Classifiers, frozen=True, eq=False, tag="tables"):
     object_size: tuple[float, float]
     calibration: tuple[float, float] = (1.0, 0.0)
     branch_sizes: tuple[tuple[float, float], ...] = ()
+    size_bias: int = 0
     score_scale: ClassVar[int] = SCORE_SCALE
 
     def __len__(self) -> int:
@@ -102,6 +106,8 @@ class ChannelTables(Classifiers, frozen=True, eq=False, tag="tables"):
                 f"calibration={self.calibration} must be a positive slope and an intercept, "
                 f"both below {MAX_CALIBRATION:g} in magnitude"
             )
+        if not 0 <= self.size_bias <= MAX_SIZE_BIAS:
+            raise ModelError(f"size_bias={self.size_bias} must be from 0 to {MAX_SIZE_BIAS}")
         row_shapes = {"rectangles": (2, 5), "weights": (2,), "gains": (), "biases": (), "tables": (BIN_COUNT,)}
         for name, row_shape in row_shapes.items():
             if (shape := getattr(self, name).shape) != (expected := (self.gains.size, *row_shape)):

@@ -69,7 +69,7 @@ class Verifier(msgspec.Struct, frozen=True, eq=False, weakref=True):
             the logarithm of the ratio.
         candidate_overlap: The (IoU, coverage of the smaller box) above which two hits give one candidate.
         duplicate_overlap: Those above which the less confident of two detections is suppressed.
-        prefilter: A smaller verifier that sees each candidate first, once. The candidates whose logit is positive by its
+        prefilter: A smaller verifier that sees each candidate first, once. Those whose logit is positive by its
             calibration go on with its boxes, except for duplicates.
     """
 
