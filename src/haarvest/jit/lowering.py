@@ -9,7 +9,7 @@ from haarvest.jit.instructions import INSTRUCTION_SETS, Value
 from haarvest.jit.targets import Target
 
 _MATH_NAMES = ("atan2", "cos", "exp", "exp2", "hypot", "ldexp", "log", "log1p", "log2", "pow", "sin", "tan", "tanh")
-_C_LIBRARY_NAMES = {"memcmp", "memcpy", "memmove", "memset", *_MATH_NAMES, *(f"{name}f" for name in _MATH_NAMES)}
+C_LIBRARY_NAMES = {"memcmp", "memcpy", "memmove", "memset", *_MATH_NAMES, *(f"{name}f" for name in _MATH_NAMES)}
 # Numba's own helpers count references to arrays. Those of an entry point are views of the caller's memory.
 _REFERENCE_COUNTING = "define void @NRT_incref(ptr %p) { ret void } define void @NRT_decref(ptr %p) { ret void }"
 
@@ -78,6 +78,6 @@ def optimize_code(code: PortableCode, names: Collection[str], target: Target, pr
     pass_builder.getModulePassManager().run(module, pass_builder)
     module.verify()
     undefined = {value.name for value in (*module.functions, *module.global_variables) if value.is_declaration}
-    if missing := sorted(name for name in undefined - _C_LIBRARY_NAMES if not name.startswith("llvm.")):
+    if missing := sorted(name for name in undefined - C_LIBRARY_NAMES if not name.startswith("llvm.")):
         raise RuntimeError(f"the entry points need symbols outside the C standard library: {', '.join(missing)}")
     return module
