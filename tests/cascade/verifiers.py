@@ -23,3 +23,12 @@ def create_constant_verifier(outputs, keypoint_count=0):
     biases[: len(outputs)] = outputs
     layer = Layer(np.zeros((4, 4, 3, 16), np.int8), np.ones(16, np.float32), biases, 1)
     return Verifier(4, (1.0, 1.0), (layer,), keypoint_count, calibration=(1.0, 0.0, 0.0))
+
+
+def run_reference_network(verifier, values):
+    for layer in verifier.layers:
+        windows = np.lib.stride_tricks.sliding_window_view(values, layer.weights.shape[:2], axis=(1, 2))
+        windows = windows[:, :: layer.stride, :: layer.stride]
+        outputs = np.einsum("nyxcij,ijco->nyxo", windows, layer.weights * layer.scales.astype(float)) + layer.biases
+        values = outputs.clip(0)
+    return outputs[:, 0, 0]

@@ -1,7 +1,7 @@
 import numpy as np
 from msgspec.structs import replace
 
-from haarvest.detection.verifier.passes import verify_detections
+from haarvest.detection.verifier.passes import estimate_objects, verify_detections
 from haarvest.detections import Detections
 from haarvest.geometry.boxes import convert_to_xyxy
 from tests.cascade.verifiers import create_constant_verifier, create_random_verifier
@@ -49,13 +49,12 @@ def test_no_candidates_give_empty_keypoints():
     )
 
 
-def test_result_depends_on_neither_threads_nor_pixel_format():
+def test_result_does_not_depend_on_the_pixel_format():
     verifier, gray = create_random_verifier(), PIXELS[..., 0]
     candidates = create_candidates(convert_to_xyxy(np.random.default_rng(1).uniform(8, [280, 180, 40, 40], (50, 4))))
     expected = verify_detections(verifier, ["face"], gray, candidates)
     assert len(expected) > 12
     assert expected == expected.sort_by_confidence()
-    assert verify_detections(verifier, ["face"], gray, candidates, thread_count=3) == expected
     assert verify_detections(verifier, ["face"], np.dstack([gray] * 3), candidates) == expected
     assert verify_detections(verifier, ["face"], np.dstack([gray] * 3 + [PIXELS[..., 1]]), candidates) == expected
     in_color = verify_detections(verifier, ["face"], PIXELS, candidates)
@@ -77,3 +76,28 @@ def test_stretched_crop_keeps_the_aspect_ratio_and_a_small_box_loses_confidence(
     detections = verify_detections(replace(verifier, size_prior=(60.0, 1.0)), ["a"], PIXELS, candidates)
     np.testing.assert_allclose(detections.xyxy, candidates.xyxy[::-1], atol=1e-3)
     np.testing.assert_allclose(detections.confidence, [1 / 2, 1 / 4], rtol=1e-4)
+
+
+def test_result_of_a_candidate_does_not_depend_on_the_others():
+    verifier = replace(create_random_verifier(), mirror_order=(1, 0), duplicate_overlap=(1.0, 1.0))
+    candidates = create_candidates(convert_to_xyxy(np.random.default_rng(2).uniform(8, [280, 180, 60, 60], (37, 4))))
+    singles = [verify_detections(verifier, ["face"], PIXELS, candidates[i : i + 1]) for i in range(len(candidates))]
+    expected = Detections.concatenate(singles).sort_by_confidence()
+    assert verify_detections(verifier, ["face"], PIXELS, candidates) == expected
+
+
+def test_coverage_limit_of_1_keeps_every_nested_box():
+    verifier = replace(create_constant_verifier([0, 0, 0, 0, 0, 0, 30, 0]), class_count=1, duplicate_overlap=(0.5, 1.0))
+    corners = np.random.default_rng(3).normal([0, 20, 3, 25], 0.2, (30, 4)) + np.outer(range(1, 31), [6, 0, 6, 0])
+    assert len(verify_detections(verifier, ["a"], PIXELS, create_candidates([[0, 0, 200, 200], *corners]))) == 31
+
+
+def test_prefilter_rejects_corrects_and_merges_candidates():
+    prefilter = replace(create_constant_verifier([0, 0.5]), calibration=(1.0, 1.0, 0.0))
+    verifier = replace(create_constant_verifier([2]), prefilter=prefilter, duplicate_overlap=(1.0, 1.0))
+    boxes = [[10, 10, 30, 30], [11, 10, 31, 30], [100, 10, 140, 50], [10, 100, 30, 120], [0, 0, 5, 5], [50, 0, 55, 5]]
+    candidates = create_candidates(boxes)  # Only the first three have a positive cascade logit.
+    detections = verify_detections(verifier, ["a"], PIXELS, candidates)
+    np.testing.assert_allclose(detections.xyxy, [[20, 10, 40, 30], [120, 10, 160, 50]], atol=1e-4)
+    assert not len(verify_detections(verifier, ["a"], PIXELS, candidates[3:]))
+    assert len(estimate_objects(verifier, PIXELS, candidates, is_truncated=True).rows) == len(boxes)

@@ -33,6 +33,24 @@ def test_crops_match_bilinear_reference_across_the_border(shape):
         np.testing.assert_allclose(sample_crop(pixels, frame), sample_reference_crop(pixels, frame), atol=0.1)
 
 
+@pytest.mark.parametrize("tap_count", [2, 3, 4])
+@pytest.mark.parametrize("angle", [0, 0.7])
+def test_reduced_crops_match_a_grid_of_nearest_pixels(tap_count, angle):
+    pixels, scale = np.random.default_rng(0).integers(0, 256, (50, 60, 3), np.uint8), SIZE * (tap_count + 0.23)
+    v, u = ((np.mgrid[: SIZE * tap_count, : SIZE * tap_count] + 0.5) / (SIZE * tap_count) - 0.5) * scale
+    for x, y in [(25.31, 24.17), (2.31, 3.17), (57.31, 48.17)]:
+        xs, ys = x + u * np.cos(angle) - v * np.sin(angle), y + u * np.sin(angle) + v * np.cos(angle)
+        taps = pixels[ys.clip(0, 49).astype(int), xs.clip(0, 59).astype(int)]
+        expected = taps.reshape(SIZE, tap_count, SIZE, tap_count, 3).mean(axis=(1, 3))
+        np.testing.assert_allclose(sample_crop(pixels, (x, y, scale, angle)), expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("frame", [(np.nan, 0, 5, 0), (0, 1e30, 5, 0), (0, 0, 1e30, 1)])
+def test_frame_out_of_range_gives_the_first_pixel(frame):
+    pixels = np.arange(1, 61, dtype=np.uint8).reshape(4, 5, 3)
+    assert (sample_crop(pixels, frame) == pixels[0, 0]).all()
+
+
 @pytest.mark.parametrize("factor", [3, 4])
 def test_large_region_is_averaged(factor):
     side = SIZE * factor

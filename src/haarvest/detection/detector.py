@@ -136,7 +136,7 @@ class Detector:
             detections = self._find_candidates(planes, crop_mask(window_mask, (width, height), corners), part)
             detections = dataclasses.replace(detections, xyxy=detections.xyxy + np.array([left, top] * 2, np.float32))
         if options.verify and cascade.verifier is not None:
-            detections = verify_detections(cascade.verifier, cascade.labels, pixels, detections, options.threads)
+            detections = verify_detections(cascade.verifier, cascade.labels, pixels, detections)
             if planes is not None and is_whole and not (part and part[0]) and 0 in (options.rotations or (0,)):
                 detections = add_truncated_objects(cascade, pixels, planes, window_mask, detections, options)
         elif options.rotations is not None:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from haarvest.cascade.verifier import Verifier
 from haarvest.detection.detector import Detector
 from haarvest.detections import Detections
-from haarvest.geometry.rotated import RotatedBox
+from haarvest.geometry.rotated import ANGLE, RotatedBox
 from haarvest.imaging.patches import Sample, sample_region
 from haarvest.tracking.search import (
     RELAXED_ODDS,
@@ -24,16 +24,7 @@ from haarvest.tracking.search import (
     relax_thresholds,
 )
 from haarvest.tracking.track import CONFIRMING_TRACK_SCORE, STRONG_TRACK_SCORE, Observation, Track
-lazy from haarvest.detection.verifier.passes import (
-    LOGIT,
-    Estimates,
-    calibrate_logits,
-    compute_box_logits,
-    convert_to_detections,
-    estimate_objects,
-    run_pass,
-)
-lazy from haarvest.imaging.crops import prepare_pixels
+lazy from haarvest.detection.verifier.passes import convert_to_detections, estimate_objects
 lazy from haarvest.imaging.warp import create_crop_matrices, warp_crops
 
 type Image = NDArray[np.uint8]  # RGB if `reads_color`, else gray
@@ -173,20 +164,15 @@ class VerifierSearch:
         self._narrow = _PatchScan(proposer, *_NARROW)
         self._wide = _PatchScan(proposer, *_WIDE)
 
-    def _estimate_object(self, image: Image, box: RotatedBox, cascade_confidence: float) -> Estimates:
-        verifier = self._verifier
-        if verifier.class_count:  # Its quality logit is calibrated on boxes that earlier passes have corrected.
-            xyxy, angle = np.array([box.xyxy], np.float32), np.array([math.degrees(box.angle)], np.float32)
-            candidate = Detections(xyxy, np.array([cascade_confidence], np.float32), np.array([""]), angle)
-            return estimate_objects(verifier, image, candidate)
-        rows = run_pass(verifier, prepare_pixels(image), np.array([box], np.float32), thread_count=1)
-        cascade_logits = np.array([compute_logit(cascade_confidence)], np.float32)
-        return Estimates(rows, compute_box_logits(verifier, rows), cascade_logits)
-
     def _verify(self, image: Image, box: RotatedBox, cascade_confidence: float = 0.5) -> list[Observation]:
-        verifier, estimates = self._verifier, self._estimate_object(image, box, cascade_confidence)
-        logit = calibrate_logits(verifier, *estimates).item()
-        x, y, width, height, radians = estimates.rows[0, :LOGIT].tolist()
+        verifier = self._verifier
+        xyxy, angle = np.array([box.xyxy], np.float32), np.array([math.degrees(box.angle)], np.float32)
+        candidate = Detections(xyxy, np.array([cascade_confidence], np.float32), np.array([""]), angle)
+        # A quality logit is calibrated on boxes that earlier passes have corrected.
+        estimates = estimate_objects(verifier, image, candidate, refines=verifier.class_count > 0)
+        if not len(estimates.rows):  # The prefilter has rejected it.
+            return []
+        logit, (x, y, width, height, radians) = estimates.logits.item(), estimates.rows[0, : ANGLE + 1].tolist()
         found = RotatedBox(
             x, y, width, height, math.remainder(radians, math.tau) if verifier.predicts_angle else box.angle
         )

@@ -3,10 +3,10 @@
 import numpy as np
 
 from haarvest.cascade.verifier import Verifier
-from haarvest.detection.verifier.network import run_network
 from haarvest.training.verifier.network import Backpropagation, LayerShape, Network, quantize_layer
 from haarvest.training.verifier.normalization import EPSILON
 from haarvest.training.verifier.optimizer import orthogonalize_matrix
+from tests.cascade.verifiers import run_reference_network
 
 NETWORK = Network(14, [LayerShape(4, 2, 16), LayerShape(3, 1, 48), LayerShape(3, 1, 32), LayerShape(2, 1, 16)], 20)
 RNG = np.random.default_rng(0)
@@ -51,7 +51,7 @@ def test_exported_network_differs_only_by_rounding():
     expected = passes.run_forward(PARAMETERS, INPUTS)
     arrays = NETWORK.export_layers(PARAMETERS, passes.moments)
     layers = tuple(quantize_layer(shape, *pair) for shape, pair in zip(NETWORK.layers, arrays, strict=True))
-    assert abs(run_network(Verifier(14, (1, 1), layers), INPUTS) - expected).max() < 0.15 * expected.std()
+    assert abs(run_reference_network(Verifier(14, (1, 1), layers), INPUTS) - expected).max() < 0.15 * expected.std()
 
 
 def test_orthogonalization_keeps_the_singular_vectors_and_evens_the_values():

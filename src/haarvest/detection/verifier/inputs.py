@@ -1,49 +1,84 @@
-"""The network's input: crops, standardized by their center."""
+"""The network's input: crops, standardized by their center.
+
+It is luma in standard deviations of the center, and two color differences relative to the center's mean. The luma is
+shifted by `brightness_gain` times that mean, on a scale from -0.5 to 0.5.
+"""
 
 import math
+from typing import Any
 
 import numpy as np
 
 from haarvest.cascade.verifier import INPUT_CHANNEL_COUNT
 from haarvest.imaging.crops import PIXEL_LANES, Floats
-from haarvest.jit import inline, kernel
-from haarvest.jit.simd import get_pointer
+from haarvest.jit import inline, kernel, subroutine
+from haarvest.jit.simd import Pointer, Vector, broadcast_like, get_pointer, load_lanes, maximum, minimum, store_vector
+
+type _Gains = tuple[np.float32, np.float32, np.float32, np.float32]
 
 _DEVIATION_FLOOR, _MEAN_FLOOR, _MAX_LUMA, _CHROMA_GAIN = 2.0, 16.0, 4.0, 3.0
 
 
 @inline
-def _compute_luma(crop: Floats, pixel: int) -> np.float32:
-    red, green, blue = crop[PIXEL_LANES * pixel], crop[PIXEL_LANES * pixel + 1], crop[PIXEL_LANES * pixel + 2]
-    luma: np.float32 = np.float32(0.299) * red + np.float32(0.587) * green + np.float32(0.114) * blue
-    return luma
+def _compute_luma(red: Any, green: Any, blue: Any) -> Any:
+    return np.float32(0.299) * red + np.float32(0.587) * green + np.float32(0.114) * blue
+
+
+@inline
+def _compute_gains(crop: Pointer, size: int, strides: tuple[int, int, int], brightness_gain: float) -> _Gains:
+    """Return the mean luma, the gains of luma and chroma, and the brightness. `strides` are (row, column, channel)."""
+    total, square_total, count = 0.0, 0.0, 0
+    for row in range(size // 4, size - size // 4):
+        for column in range(size // 4, size - size // 4):
+            pixel = get_pointer(crop, row * strides[0] + column * strides[1])
+            luma = _compute_luma(pixel[0], pixel[strides[2]], pixel[2 * strides[2]])
+            total, square_total, count = total + float(luma), square_total + float(luma * luma), count + 1
+    deviation = math.sqrt(max(square_total / count - (total / count) ** 2, 0.0))
+    mean, luma_gain = np.float32(total / count), np.float32(1 / (deviation + _DEVIATION_FLOOR))
+    chroma_gain = np.float32(_CHROMA_GAIN / (mean + _MEAN_FLOOR))
+    return mean, luma_gain, chroma_gain, np.float32(brightness_gain * (mean / 255 - 0.5))
+
+
+@inline
+def _standardize_pixels(red: Vector, green: Vector, blue: Vector, gains: _Gains) -> tuple[Vector, Vector, Vector]:
+    mean, luma_gain, chroma_gain, brightness = gains
+    luma = minimum(maximum((_compute_luma(red, green, blue) - mean) * luma_gain, -_MAX_LUMA), _MAX_LUMA)
+    return luma + brightness, (red - green) * chroma_gain, (blue - green) * chroma_gain
+
+
+@subroutine
+def standardize_crop(crop: Pointer, size: int, pitch: int, brightness_gain: float) -> Vector:
+    """Standardize the result of `sample_crop` in place, and return the largest magnitude in each of 8 lanes."""
+    gains = _compute_gains(crop, size, (INPUT_CHANNEL_COUNT * pitch, 1, pitch), brightness_gain)
+    highest = lowest = broadcast_like(load_lanes(crop, 0, 8), 0)
+    for row in range(size):
+        for column in range(0, pitch, 8):
+            pixels = get_pointer(crop, row * INPUT_CHANNEL_COUNT * pitch + column)
+            red, green, blue = load_lanes(pixels, 0, 8), load_lanes(pixels, pitch, 8), load_lanes(pixels, 2 * pitch, 8)
+            luma, red, blue = _standardize_pixels(red, green, blue, gains)
+            store_vector(pixels, 0, luma)
+            store_vector(pixels, pitch, red)
+            store_vector(pixels, 2 * pitch, blue)
+            highest = maximum(highest, maximum(luma, maximum(red, blue)))
+            lowest = minimum(lowest, minimum(luma, minimum(red, blue)))
+    return maximum(highest, 0 - lowest)
 
 
 @kernel
 def standardize_crops(crops: Floats, brightness_gain: float, inputs: Floats) -> None:
-    """Fill `inputs` (N, S, S, 3) with luma in standard deviations of the center, and chroma relative to its mean.
-
-    The luma is shifted by `brightness_gain` times that mean, on a scale from -0.5 to 0.5.
-    """
+    """Fill `inputs` (N, S, S, 3) from the result of `sample_crops`, with the values of `standardize_crop`."""
     size = crops.shape[1]
     for index in range(len(crops)):
         crop = get_pointer(crops, index * size * size * PIXEL_LANES)
         output = get_pointer(inputs, index * size * size * INPUT_CHANNEL_COUNT)
-        total, square_total, count = 0.0, 0.0, 0
-        for row in range(size // 4, size - size // 4):
-            for column in range(size // 4, size - size // 4):
-                luma = _compute_luma(crop, row * size + column)
-                total, square_total, count = total + float(luma), square_total + float(luma * luma), count + 1
-        deviation = math.sqrt(max(square_total / count - (total / count) ** 2, 0.0))
-        mean, luma_gain = np.float32(total / count), np.float32(1 / (deviation + _DEVIATION_FLOOR))
-        chroma_gain, limit = np.float32(_CHROMA_GAIN / (mean + _MEAN_FLOOR)), np.float32(_MAX_LUMA)
-        brightness = np.float32(brightness_gain * (mean / 255 - 0.5))
+        gains = _compute_gains(crop, size, (size * PIXEL_LANES, PIXEL_LANES, 1), brightness_gain)
         for pixel in range(size * size):
-            green = crop[PIXEL_LANES * pixel + 1]
-            luma = (_compute_luma(crop, pixel) - mean) * luma_gain
-            output[INPUT_CHANNEL_COUNT * pixel] = min(max(luma, -limit), limit) + brightness
-            output[INPUT_CHANNEL_COUNT * pixel + 1] = (crop[PIXEL_LANES * pixel] - green) * chroma_gain
-            output[INPUT_CHANNEL_COUNT * pixel + 2] = (crop[PIXEL_LANES * pixel + 2] - green) * chroma_gain
+            colors = get_pointer(crop, PIXEL_LANES * pixel)
+            values = _standardize_pixels(
+                load_lanes(colors, 0, 1), load_lanes(colors, 1, 1), load_lanes(colors, 2, 1), gains
+            )
+            for channel in range(INPUT_CHANNEL_COUNT):
+                store_vector(output, INPUT_CHANNEL_COUNT * pixel + channel, values[channel])
 
 
 def convert_to_inputs(crops: Floats, brightness_gain: float) -> Floats:

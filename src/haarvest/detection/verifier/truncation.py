@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 
 from haarvest.cascade.model import Cascade
 from haarvest.cascade.tables import CELL_SIZE, SCORE_SCALE
-from haarvest.cascade.verifier import Verifier
 from haarvest.detection.candidates import create_candidates
 from haarvest.detection.masks import Mask
 from haarvest.detection.options import DetectorOptions
@@ -31,10 +30,7 @@ _MIN_SIZE_FRACTION = 1 / 6  # of the image's scale, which makes the cost indepen
 _MIN_CUT_FRACTION = 0.1  # of a box's side
 _THRESHOLD_DECREASE = 0.08 * SCORE_SCALE  # times the square root of the number of weak classifiers so far
 _MIN_BORDER_CONFIDENCE, _MAX_BORDER_CANDIDATE_COUNT = 0.5, 3
-# The model's calibration describes the many candidates of a scan. These few have the network's own confidence.
-_CALIBRATION = (1.0, 0.0, 0.0)
 _MIN_CONFIDENCE = 0.9
-_MIN_SECOND_PASS_LOGIT = -1.5
 
 
 @functools.lru_cache(8)
@@ -45,11 +41,6 @@ def _lower_thresholds(cascade: Cascade) -> Cascade:
         weak_counts[stage] += weak_counts[parent] if parent >= 0 else 0
     thresholds = np.rint(stages.thresholds - _THRESHOLD_DECREASE * np.sqrt(weak_counts)).clip(-(2**15))
     return cascade.remove_verifier().replace(stages=msgspec.structs.replace(stages, thresholds=thresholds))
-
-
-@functools.lru_cache(8)
-def _remove_calibration(verifier: Verifier) -> Verifier:
-    return msgspec.structs.replace(verifier, calibration=_CALIBRATION, prefilter=None)
 
 
 def _find_border_boxes(
@@ -107,8 +98,8 @@ def add_truncated_objects(
         return detections
     angles = None if options.rotations is None else np.zeros(count, np.float32)
     candidates = Detections(xyxy, np.full(count, 0.5, np.float32), np.full(count, cascade.label), angles)
-    verifier = _remove_calibration(cascade.verifier)
-    estimates = estimate_objects(verifier, pixels, candidates, min_second_pass_logit=_MIN_SECOND_PASS_LOGIT)
+    verifier = cascade.verifier
+    estimates = estimate_objects(verifier, pixels, candidates, is_truncated=True)
     found = convert_to_detections(verifier, cascade.labels, estimates, angles is not None)
     if not len(found := found[found.confidence >= _MIN_CONFIDENCE]):
         return detections
