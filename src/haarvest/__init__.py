@@ -10,8 +10,9 @@ lazy from haarvest.detections import Detection, Detections
 lazy from haarvest.errors import HaarvestError
 lazy from haarvest.evaluation import evaluate_detector
 lazy from haarvest.evaluation.inspection import inspect_model
-lazy from haarvest.imaging.drawing import crop_detection, draw_detections
+lazy from haarvest.imaging.drawing import draw_detections
 lazy from haarvest.imaging.files import read_image, write_image
+lazy from haarvest.imaging.object_crops import align_face, crop_detection
 lazy from haarvest.tracking.tracker import Tracker
 lazy from haarvest.training.train import train_cascade
 lazy from haarvest.video.reader import read_video
@@ -24,6 +25,7 @@ __all__ = [
     "Detector",
     "HaarvestError",
     "Tracker",
+    "align_face",
     "crop_detection",
     "draw_detections",
     "evaluate_detector",

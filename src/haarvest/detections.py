@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -130,3 +130,15 @@ class Detections:
         return first.keys() == second.keys() and all(
             np.array_equal(array, second[name], equal_nan=name == "keypoints") for name, array in first.items()
         )
+
+
+def list_rows(name: str, value: Detection | Iterable[Detection]) -> list[Detection]:
+    """Return the rows of the parameter `name`: `Detections`, one `Detection`, or a sequence of either."""
+    items: Any = [value] if isinstance(value, Detection | Detections) or not np.iterable(value) else value
+    rows = [row for item in items for row in (item if isinstance(item, Detections) else [item])]
+    for row in rows:
+        if not isinstance(row, Detection):
+            raise ParameterError(f"{name} must be Detections or a Detection, but holds a {type(row).__name__}")
+        if np.shape(row.xyxy) != (4,) or not np.isfinite([*row.xyxy, row.angle or 0]).all():
+            raise ParameterError(f"{name} has xyxy={row.xyxy} and angle={row.angle}, expected finite numbers")
+    return rows

@@ -25,6 +25,7 @@ from haarvest.files import (
 _SYSTEM_PATTERNS = (".DS_Store", "._*", ".localized", ".directory", "Thumbs.db", "desktop.ini", ".haarvest-*")
 # A row of a CSV file has a fixed number of fields. Repetitions are possessive, so memory does not grow with a file.
 _CSV_FIELD = rb'(?:(?:"[^"]*+")++|[^",\r\n]*+)'
+_CSV_NUMBER = rb"[-+.\de]*+"
 _CSV_ROWS = rb"\r?\n(?:%b(?:,%b){%%d}\r?\n)*+" % (_CSV_FIELD, _CSV_FIELD)
 # The confidence and the corners in a row of a table.
 _BOX_CELLS = rb" (?:\d\.\d{3}|-)(?: +(?:-?\d+|-)){4} "
@@ -33,6 +34,8 @@ _OUTPUT_PATTERNS = {
     "detect": [
         rb'(?:\{"image": "(?>.*?", "(?:size|detections|error)": ).*\}\n)++',
         rb"image,label,confidence,x0,y0,x1,y1,angle,error" + _CSV_ROWS % 8,
+        rb"image,label,confidence,x0,y0,x1,y1,angle,error(?:,keypoint\d+_x,keypoint\d+_y)++\r?\n"
+        rb"(?:%b(?:,%b){8}(?:,%b,%b)++\r?\n)*+" % (_CSV_FIELD, _CSV_FIELD, _CSV_NUMBER, _CSV_NUMBER),
         rb"label +confidence +x0 +y0 +x1 +y1 +(?:angle +)?image\n(?:.*%b.*\n)*+" % _BOX_CELLS,
         # COCO. `write_dataset` writes ground truth in this form too, without `path` and `score`.
         rb'\{"info": \{"description": "haarvest", "version": "\d+"\},\r?\n"images": \[\r?\n'

@@ -117,6 +117,11 @@ def test_cluster_equals_threads_when_worker_is_killed(model_path, paths, schedul
         local, remote = run_command(*arguments, "local"), run_command(*arguments, "remote", "--scheduler", address)
         assert (remote.status, remote.stdout) == (1, local.stdout)
         assert Path("remote/59_0.bmp").read_bytes() == Path("local/59_0.bmp").read_bytes()
+
+        arguments = ["detect", "photos/59.bmp", "--align", "--crop-size", 56, "--crop"]
+        local, remote = run_command(*arguments, "local"), run_command(*arguments, "remote", "--scheduler", address)
+        assert (remote.status, read_image("remote/59_0.bmp").shape) == (0, (56, 56, 3))
+        assert Path("remote/59_0.bmp").read_bytes() == Path("local/59_0.bmp").read_bytes()
     finally:
         for worker in workers:
             worker.kill()

@@ -6,8 +6,9 @@ from PIL import Image
 
 from haarvest.detections import Detections
 from haarvest.errors import HaarvestError
-from haarvest.imaging.drawing import crop_detection, draw_detections
+from haarvest.imaging.drawing import draw_detections
 from haarvest.imaging.files import write_image
+from haarvest.imaging.object_crops import crop_detection
 
 BLANK = np.zeros((200, 240), np.uint8)
 BOX = Detections(np.float32([[60, 80, 180, 120]]), np.float32([0.9]), np.array(["car"]))

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from haarvest.batch.formats import Output, create_output
-from haarvest.batch.image_outputs import ImageOutputs
+from haarvest.batch.image_outputs import CropOptions, ImageOutputs, get_keypoint_count
 from haarvest.batch.images import ImageResult, detect_many
 from haarvest.batch.inputs import ImageInputs
 from haarvest.batch.results import Record, serialize_detections
@@ -25,8 +25,6 @@ from haarvest.progress import Monitor
 from haarvest.text import format_count
 lazy from haarvest.batch.journal import identify_model, open_journal, remove_partial_files
 lazy from haarvest.skin.prefilter import compute_search_mask
-
-_MAX_CROP_MARGIN = 10
 
 
 @dataclasses.dataclass
@@ -59,6 +57,16 @@ def _check_missing_inputs(arguments: list[Path], output: Output) -> None:
     if missing == arguments or (missing := [path for path in missing if path.suffix.lower() not in IMAGE_SUFFIXES]):
         for earlier in filter(has_content, filter(None, (output.path, output.journal_path))):
             raise ImageError(f"the input {missing[0]} does not exist, so {earlier} is left unchanged")
+
+
+def _resolve_keypoint_count(detectors: Iterable[Detector]) -> int:
+    """Return the number of keypoints of the merged detections, which are one array."""
+    if len(counts := sorted(set(map(get_keypoint_count, detectors)) - {0})) > 1:
+        raise ParameterError(
+            f"the models predict {' and '.join(map(str, counts))} keypoints, so their detections cannot be merged. "
+            "Run them separately"
+        )
+    return max(counts, default=0)
 
 
 def _is_readable(path: str) -> bool:
@@ -98,6 +106,8 @@ def detect_files(
     draw: PathLike | None = None,
     crop: PathLike | None = None,
     crop_margin: float = 0,
+    crop_size: int | None = None,
+    align: bool = False,
     skin_filter: bool = False,
     resume: bool = False,
     scheduler: str | None = None,
@@ -119,6 +129,8 @@ def detect_files(
         draw: A directory that receives each image with its boxes. For one input file, it may be an image's path.
         crop: A directory that receives each detection as an image.
         crop_margin: Each side of a crop moves outward by this fraction of the box's size.
+        crop_size: Each crop is a square with this side in pixels; see `crop_detection`.
+        align: Whether each crop is a face as `align_face` returns it, by default of 112x112 pixels.
         skin_filter: Whether to search only near skin-colored pixels.
         resume: Whether to raise an error, instead of starting again, if the journal belongs to another run.
         scheduler: The address of a Dask scheduler whose workers see the same paths.
@@ -127,16 +139,17 @@ def detect_files(
         **detector_options: As for `Detector`.
     """
     monitor = monitor or Monitor()
-    if not 0 <= crop_margin <= _MAX_CROP_MARGIN or (crop_margin and not crop):
-        raise ParameterError(f"crop_margin={crop_margin:g} must be from 0 to {_MAX_CROP_MARGIN}, and needs `crop`")
     models = [model] if isinstance(model, str | os.PathLike | Cascade) else list(model)
     arguments = [Path(inputs)] if isinstance(inputs, str | os.PathLike) else list(map(Path, inputs))
     if not models or not arguments:
         raise ParameterError("`inputs` and `model` must not be empty")
     detectors = [Detector(item, **detector_options) for item in models]
+    crop_options = CropOptions(crop_margin, crop_size, align)
+    crop_options.check(bool(crop), detectors)
     images = ImageInputs(arguments)
     has_angles = any(item.options.rotations is not None for item in detectors)
-    target = create_output(output, format, images, has_angles, join_labels(detectors), count)
+    keypoint_count = _resolve_keypoint_count(detectors)
+    target = create_output(output, format, images, has_angles, keypoint_count, join_labels(detectors), count)
     if resume and target.journal_path is None:
         raise ParameterError("`resume` needs `output` with a file or a directory")
     image_count = images.count_files()
@@ -146,7 +159,7 @@ def detect_files(
     is_resumed = resume and target.journal_path is not None and has_content(target.journal_path)
     has_class_names = any(len(item.cascade.labels) > 1 for item in detectors)
     image_outputs = ImageOutputs(
-        images, draw, crop, crop_margin, is_resumed=is_resumed, has_class_names=has_class_names
+        images, draw, crop, crop_options, is_resumed=is_resumed, has_class_names=has_class_names
     )
 
     def generate_records(paths: Iterable[Path], finished_count: int) -> Generator[Record]:
@@ -169,6 +182,7 @@ def detect_files(
             target.write(_count_records(records, summary))
         return summary
     parameters = {"draw": draw and str(draw), "crop": crop and str(crop), "crop_margin": crop_margin or None}
+    parameters |= {"crop_size": crop_size, "align": align or None}  # A setting that a journal lacks reads as None.
     settings = _describe_settings(detectors, detector_options, images, skin_filter=skin_filter, **parameters)
     is_current = functools.partial(_is_current, image_outputs=image_outputs)
     with open_journal(target.journal_path, settings, images, is_current, monitor, must_resume=resume) as journal:

@@ -13,6 +13,7 @@ from haarvest.batch.results import (
     Record,
     TextFormat,
     deserialize_detections,
+    list_keypoint_columns,
     open_output,
     select_text_format,
     write_records,
@@ -39,6 +40,7 @@ class Output(abc.ABC):
     path: Path | None
     images: ImageInputs
     has_angles: bool
+    keypoint_count: int
     labels: tuple[str, ...]
 
     @property
@@ -89,8 +91,9 @@ class _JsonLinesOutput(Output):
 class _CsvOutput(Output):
     @override
     def write(self, records: Iterable[Record]) -> None:
+        columns = ["image", *_BOX_COLUMNS, "angle", "error", *list_keypoint_columns(self.keypoint_count)]
         with open_output(self.path) as stream:
-            write_records(records, "csv", ["image", *_BOX_COLUMNS, "angle", "error"], stream)
+            write_records(records, "csv", columns, stream)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -148,6 +151,7 @@ def create_output(
     format: str | None,
     images: ImageInputs,
     has_angles: bool,
+    keypoint_count: int,
     labels: tuple[str, ...],
     count: bool,
 ) -> Output:
@@ -169,5 +173,5 @@ def create_output(
         if path.suffix.lower() in IMAGE_SUFFIXES:
             raise ParameterError(f"output={str(path)!r} has an image's extension, but results are text; see `draw`")
     if count:
-        return _CountOutput(path, images, has_angles, labels, cast("TextFormat", format))
-    return OUTPUT_FORMATS[format](path, images, has_angles, labels)
+        return _CountOutput(path, images, has_angles, keypoint_count, labels, cast("TextFormat", format))
+    return OUTPUT_FORMATS[format](path, images, has_angles, keypoint_count, labels)

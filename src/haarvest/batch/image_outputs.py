@@ -2,26 +2,69 @@
 
 import dataclasses
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from haarvest.batch.inputs import ImageInputs, PathNamer
+from haarvest.detection.detector import Detector
 from haarvest.detections import Detection, Detections
 from haarvest.errors import ParameterError
 from haarvest.imaging.files import IMAGE_SUFFIXES, write_image
 from haarvest.overwrite import check_output
 lazy from haarvest.batch.mirror import Mirror
-lazy from haarvest.imaging.drawing import crop_detection, draw_detections
+lazy from haarvest.imaging.drawing import draw_detections
+lazy from haarvest.imaging.object_crops import FACE_SIZE, FACE_TEMPLATE, align_face, check_crop_size, crop_detection
 
 _DRAW_COMMAND, _CROP_COMMAND = "detect --draw", "detect --crop"
 _MAX_NAME_LABEL_LENGTH = 40
+_MAX_CROP_MARGIN = 10
 
 
-def _enlarge_box(detection: Detection, margin: float) -> Detection:
-    x0, y0, x1, y1 = detection.xyxy
-    x_margin, y_margin = margin * (x1 - x0), margin * (y1 - y0)
-    return detection._replace(xyxy=[x0 - x_margin, y0 - y_margin, x1 + x_margin, y1 + y_margin])
+def get_keypoint_count(detector: Detector) -> int:
+    """Return the number of keypoints of each detection."""
+    verifier = detector.cascade.verifier
+    return verifier.keypoint_count if verifier is not None and detector.options.verify else 0
+
+
+@dataclasses.dataclass(frozen=True)
+class CropOptions:
+    """The parameters `crop_margin`, `crop_size` and `align` of `detect_files`."""
+
+    margin: float
+    size: int | None
+    align: bool
+
+    def check(self, has_directory: bool, detectors: Sequence[Detector]) -> None:
+        """Raise `ParameterError` if the options are invalid, or cannot apply to the results of `detectors`."""
+        if not 0 <= self.margin <= _MAX_CROP_MARGIN or (self.margin and not has_directory):
+            raise ParameterError(f"crop_margin={self.margin:g} must be from 0 to {_MAX_CROP_MARGIN}, and needs `crop`")
+        if self.size is not None:
+            check_crop_size("crop_size", self.size)
+        if (self.size or self.align) and not has_directory:
+            raise ParameterError(f"`{'align' if self.align else 'crop_size'}` needs `crop` with a directory")
+        if not self.align:
+            return
+        if self.margin:
+            raise ParameterError(f"crop_margin={self.margin:g} cannot apply with `align`, whose region is fixed")
+        for index, detector in enumerate(detectors):
+            if (count := get_keypoint_count(detector)) != len(FACE_TEMPLATE):
+                name = f"model {index + 1} of {len(detectors)}" if len(detectors) > 1 else "the model"
+                is_unverified = detector.cascade.verifier is not None and not detector.options.verify
+                advice = " with verify=False" if is_unverified else ". The bundled model 'face' has them"
+                raise ParameterError(f"`align` needs the five keypoints of a face, but {name} predicts {count}{advice}")
+
+    def create_crop(self, pixels: NDArray[np.uint8], detection: Detection) -> NDArray[np.uint8]:
+        """Return the image of `detection`."""
+        if self.align:
+            return align_face(pixels, detection, self.size or FACE_SIZE)
+        x0, y0, x1, y1 = detection.xyxy
+        x_margin, y_margin = self.margin * (x1 - x0), self.margin * (y1 - y0)
+        enlarged = detection._replace(xyxy=[x0 - x_margin, y0 - y_margin, x1 + x_margin, y1 + y_margin])
+        return crop_detection(pixels, enlarged, self.size)
 
 
 def _sanitize_label(label: str) -> str:
@@ -37,7 +80,7 @@ class ImageWriter:
     draw_path: Path | None
     is_draw_path_file: bool
     crop_directory: Path | None
-    crop_margin: float
+    crop_options: CropOptions
     has_class_names: bool
 
     def _get_name(self, path: Any) -> PurePosixPath:
@@ -63,8 +106,7 @@ class ImageWriter:
         if drawing_path := self.locate_drawing(path):
             write_image(drawing_path, draw_detections(pixels, detections), signed_by=_DRAW_COMMAND)
         for crop_path, detection in zip(self.locate_crops(path, detections.label), detections, strict=False):
-            crop = crop_detection(pixels, _enlarge_box(detection, self.crop_margin))
-            write_image(crop_path, crop, signed_by=_CROP_COMMAND)
+            write_image(crop_path, self.crop_options.create_crop(pixels, detection), signed_by=_CROP_COMMAND)
 
 
 def _find_crop_source(name: str) -> str:
@@ -87,7 +129,7 @@ class ImageOutputs:
         inputs: ImageInputs,
         draw: Path | None,
         crop: Path | None,
-        crop_margin: float,
+        crop_options: CropOptions,
         *,
         is_resumed: bool,
         has_class_names: bool,
@@ -104,7 +146,7 @@ class ImageOutputs:
         for mirror in filter(None, (drawings, self._crops)):
             mirror.prepare(is_resumed=is_resumed)
         writer = ImageWriter(
-            inputs.namer, draw and draw.absolute(), is_file, crop and crop.absolute(), crop_margin, has_class_names
+            inputs.namer, draw and draw.absolute(), is_file, crop and crop.absolute(), crop_options, has_class_names
         )
         self.writer = writer if draw or crop else None
 

@@ -5,7 +5,9 @@ A record is a dict: the fields that identify an image or a frame, and then "dete
 
 import contextlib
 import csv
+import functools
 import io
+import itertools
 import json
 import math
 import sys
@@ -86,11 +88,20 @@ def open_output(path: Path | None) -> Iterator[IO[str]]:
         yield device
 
 
+@functools.cache
+def list_keypoint_columns(keypoint_count: int) -> tuple[str, ...]:
+    """Return the names of the CSV columns for the coordinates of `keypoint_count` keypoints."""
+    return tuple(f"keypoint{index}_{axis}" for index in range(keypoint_count) for axis in "xy")
+
+
 def _flatten_records(records: Iterable[Record]) -> Iterator[Record]:
     """Yield one row per detection, and one for a record without detections."""
     for record in records:
         for detection in record.get("detections") or [{}]:
-            yield record | detection | dict(zip(_CORNER_COLUMNS, detection.get("xyxy", ()), strict=False))
+            keypoints = detection.get("keypoints", ())
+            names = _CORNER_COLUMNS + list_keypoint_columns(len(keypoints))
+            coordinates = itertools.chain(detection.get("xyxy", ()), *keypoints)
+            yield record | detection | dict(zip(names, coordinates, strict=False))
 
 
 def escape_formula(value: Any) -> Any:
@@ -118,8 +129,9 @@ def write_records(
 ) -> None:
     """Write `records` as they arrive.
 
-    `columns` selects the fields for a table or CSV, from those of the records and their detections, and x0, y0,
-    x1, y1. `labels` are the classes, which give JSON Lines its `class_id` and a table its column width.
+    `columns` selects the fields for a table or CSV, from those of the records and their detections, x0, y0, x1, y1
+    and `list_keypoint_columns`. `labels` are the classes, which give JSON Lines its `class_id` and a table its column
+    width.
     """
     if text_format == "jsonl":
         for record in records:

@@ -62,6 +62,12 @@ def run(
     crop_margin: Annotated[
         float, typer.Option(metavar="FRACTION", help="Enlarge each side of a crop by this fraction of its size.")
     ] = 0,
+    crop_size: Annotated[
+        int | None, typer.Option(metavar="PIXELS", help="Make each crop a square with this side, without distortion.")
+    ] = None,
+    align: Annotated[
+        bool, typer.Option("--align", help="Align each crop by its five face keypoints, as ArcFace does; 112x112.")
+    ] = False,
     skin_filter: SkinFilterOption = False,
     resume: Annotated[
         bool, typer.Option("--resume", help="Continue an interrupted run with --output; fail if it cannot be.")
@@ -81,6 +87,8 @@ def run(
         draw=draw,
         crop=crop,
         crop_margin=crop_margin,
+        crop_size=crop_size,
+        align=align,
         skin_filter=skin_filter,
         resume=resume,
         scheduler=scheduler,

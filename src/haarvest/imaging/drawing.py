@@ -1,20 +1,18 @@
-"""Draw detections on an image, and cut them out of it."""
+"""Draw detections on an image."""
 
 import colorsys
 import functools
 import zlib
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 lazy from matplotlib.font_manager import findfont
 
-from haarvest.detections import Detection, Detections
-from haarvest.errors import ImageError, ParameterError
+from haarvest.detections import Detection, Detections, list_rows
 from haarvest.geometry.rotated import RotatedBox
-from haarvest.imaging.files import ImageLike, convert_to_array, flatten_alpha
+from haarvest.imaging.files import ImageLike, flatten_alpha
 
 # Bright colors, on which black text is legible.
 _COLORS = ("#00e676", "#ffd600", "#40c4ff", "#ff80ab", "#ff9100", "#b388ff", "#18ffff", "#c6ff00")
@@ -26,18 +24,6 @@ _HUE_STEP = 0.381966  # The golden angle keeps any number of hues apart.
 def _load_font(size: int, is_ascii: bool) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
     """Pillow's own font lacks most other letters, and Matplotlib's is slow to locate."""
     return ImageFont.load_default(size) if is_ascii else ImageFont.truetype(findfont("DejaVu Sans"), size)
-
-
-def _list_rows(name: str, value: Detection | Iterable[Detection]) -> list[Detection]:
-    """Return the rows of the parameter `name`: `Detections`, one `Detection`, or a sequence of either."""
-    items: Any = [value] if isinstance(value, Detection | Detections) or not np.iterable(value) else value
-    rows = [row for item in items for row in (item if isinstance(item, Detections) else [item])]
-    for row in rows:
-        if not isinstance(row, Detection):
-            raise ParameterError(f"{name} must be Detections or a Detection, but holds a {type(row).__name__}")
-        if np.shape(row.xyxy) != (4,) or not np.isfinite([*row.xyxy, row.angle or 0]).all():
-            raise ParameterError(f"{name} has xyxy={row.xyxy} and angle={row.angle}, expected finite numbers")
-    return rows
 
 
 def _get_class_color(class_id: int) -> str:
@@ -108,34 +94,10 @@ def draw_detections(
     canvas = Image.fromarray(flatten_alpha(image))
     draw = ImageDraw.Draw(canvas)
     scale = max(canvas.size)
-    rows = _list_rows("detections", detections)[::-1]  # The best detection is drawn last, on top.
+    rows = list_rows("detections", detections)[::-1]  # The best detection is drawn last, on top.
     colored = list(zip(rows, _select_colors(rows, color_by_class), strict=True))
     for detection, color in colored:
         _draw_shape(draw, detection, color, max(2, round(scale / 400)))
     for detection, color in colored:
         _draw_caption(draw, detection, color, max(11, round(scale / 65)), canvas.size)
     return np.array(canvas)
-
-
-def crop_detection(pixels: ImageLike, detection: Detection | Detections) -> NDArray[np.uint8]:
-    """Return the pixels in an upright box, clipped to the image, or in a rotated box, turned upright.
-
-    `pixels` is any image that `Detector.detect` takes, and `detection` is one row, such as `detections[0]`.
-    """
-    if len(rows := _list_rows("detection", detection)) != 1:
-        raise ParameterError(f"detection has {len(rows)} rows, expected one, such as detections[0]")
-    pixels, detection = convert_to_array(pixels), rows[0]
-    if not pixels.size:
-        raise ImageError(f"the image array has shape {pixels.shape}, expected at least one pixel")
-    corners = RotatedBox.from_xyxy(detection.xyxy, detection.angle).compute_corners()
-    limits = np.array(pixels.shape[1::-1])
-    padding = 2 if detection.angle else 0  # for bicubic interpolation
-    start = (np.rint(corners.min(axis=0)).astype(int) - padding).clip(0, limits - 1)
-    stop = (np.rint(corners.max(axis=0)).astype(int) + padding).clip(start + 1, limits)
-    region = pixels[start[1] : stop[1], start[0] : stop[0]]
-    if not detection.angle:
-        return region
-    x0, y0, x1, y1 = detection.xyxy
-    size = max(1, round(x1 - x0)), max(1, round(y1 - y0))
-    quad = (corners - start)[[0, 3, 2, 1]].ravel().tolist()
-    return np.asarray(Image.fromarray(region).transform(size, Image.Transform.QUAD, quad, Image.Resampling.BICUBIC))
