@@ -53,13 +53,15 @@ def create_mosaic(photos: Iterable[np.ndarray], width: int, height: int) -> np.n
     raise ValueError(f"too few photos to fill {width}x{height}")
 
 
-def time_functions(functions: Sequence[Callable], inputs: Iterable, repeat_count: int) -> np.ndarray:
+def time_functions(
+    functions: Sequence[Callable], inputs: Iterable, repeat_count: int, clock: Callable[[], float] = time.perf_counter
+) -> np.ndarray:
     """Return each function's mean milliseconds per input. Calls are interleaved, and the best repeat counts."""
 
     def time_call(function: Callable, argument: object) -> float:
-        start = time.perf_counter()
+        start = clock()
         function(argument)
-        return 1000 * (time.perf_counter() - start)
+        return 1000 * (clock() - start)
 
     times = [[[time_call(f, item) for f in functions] for _ in range(repeat_count)] for item in inputs]
     return np.min(times, axis=1).mean(axis=0)

@@ -7,7 +7,9 @@ import argparse
 
 import cv2
 
-from benchmarks.faces import create_opencv_cascade, print_breakdown, print_recalls, print_times, read_set
+from benchmarks.face_speed import print_times
+from benchmarks.faces import print_breakdown, print_recalls, read_set
+from benchmarks.peers import create_opencv_cascade
 from haarvest.cascade.files import resolve_model_path
 
 DEFAULT_NEIGHBOR_COUNT = 4  # OpenCV's default minNeighbors=3 keeps groups of this many hits.

@@ -1,4 +1,4 @@
-"""Measure the `face` model beside YuNet and OpenCV, on one thread: python -m benchmarks.faces SECTION...
+"""Measure the accuracy of a face model beside YuNet and OpenCV: python -m benchmarks.faces SECTION...
 
 It reads the data under `HAARVEST_DATA`. Recall is in percent, after the boxes are aligned to each set's convention.
 """
@@ -6,7 +6,6 @@ It reads the data under `HAARVEST_DATA`. Recall is in percent, after the boxes a
 import argparse
 import dataclasses
 import itertools
-from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import cv2
@@ -14,55 +13,29 @@ import numpy as np
 from numpy.typing import NDArray
 
 import haarvest
-from benchmarks.common import get_data_directory, time_functions
+from benchmarks.common import get_data_directory
+from benchmarks.face_keypoints import print_keypoint_errors
+from benchmarks.peers import (
+    YUNET_HELP,
+    YUNET_MIN_CONFIDENCE,
+    Detect,
+    Pixels,
+    add_resizing,
+    create_opencv_cascade,
+    create_yunet,
+)
 from haarvest.datasets import Dataset, LabelledImage
 from haarvest.detections import Detections
 from haarvest.evaluation import Evaluation, score_detections
-from haarvest.geometry.boxes import compute_iou, convert_to_xyxy
-from recipes.face import KEYPOINT_TEST_SHEET
-
-type Pixels = NDArray[np.uint8]
-type Detect = Callable[[Pixels], Detections]
+from haarvest.geometry.boxes import compute_iou
 
 FALSE_POSITIVE_COUNTS = (10, 31, 100)
-OPENCV_MODEL = Path(cv2.data.haarcascades, "haarcascade_frontalface_alt2.xml")
 
 
 def read_set(name: str, step: int = 1) -> Dataset:
     """Return every `step`-th image of a set, decoded to RGB."""
     images = haarvest.read_dataset(get_data_directory() / "faces" / name / "truth.json").images[::step]
     return Dataset([dataclasses.replace(image, pixels=haarvest.read_image(image.path)) for image in images])
-
-
-def create_detections(xywh: object, confidence: object) -> Detections:
-    xyxy = convert_to_xyxy(np.asarray(xywh, np.float32).reshape(-1, 4))
-    return Detections(xyxy, np.asarray(confidence, np.float32).ravel(), np.full(len(xyxy), "face"))
-
-
-def create_yunet(path: Path, min_confidence: float) -> Detect:
-    detector = cv2.FaceDetectorYN.create(str(path), "", (320, 320), min_confidence, nms_threshold=0.3)
-
-    def detect_faces(pixels: Pixels) -> Detections:
-        detector.setInputSize(pixels.shape[1::-1])
-        _, rows = detector.detect(cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR))
-        return Detections.create_empty() if rows is None else create_detections(rows[:, :4], rows[:, -1])
-
-    return detect_faces
-
-
-def create_opencv_cascade(path: Path = OPENCV_MODEL) -> Detect:
-    classifier = cv2.CascadeClassifier(str(path))
-    return lambda pixels: create_detections(
-        *classifier.detectMultiScale2(cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY), 1.1, 1, minSize=(24, 24))
-    )
-
-
-def add_resizing(detect: Detect, factor: float) -> Detect:
-    def detect_resized(pixels: Pixels) -> Detections:
-        detections = detect(cv2.resize(pixels, None, fx=factor, fy=factor))
-        return dataclasses.replace(detections, xyxy=detections.xyxy / factor)
-
-    return detect_resized
 
 
 def rotate_image(image: LabelledImage, pixels: Pixels, angle: float) -> LabelledImage:
@@ -76,6 +49,13 @@ def rotate_image(image: LabelledImage, pixels: Pixels, angle: float) -> Labelled
     return LabelledImage.create(cv2.warpAffine(pixels, matrix, size.tolist()), xyxy)
 
 
+def read_rotated_set(step: int = 1) -> Dataset:
+    """Return every `step`-th image of FDDB, each at a random angle."""
+    dataset = read_set("fddb", step)
+    angles = np.random.default_rng(0).uniform(0, 360, len(dataset))
+    return Dataset([rotate_image(image, image.pixels, angle) for image, angle in zip(dataset, angles, strict=True)])
+
+
 def compute_cut_regions(xyxy: NDArray[np.float32], size: tuple[int, int]) -> dict[str, NDArray[np.int64]]:
     """Return the regions of a photo that crop a face 10% inside each edge of its box, or cut 30% off one side."""
     margins = np.tile(xyxy[2:] - xyxy[:2], 2) * [1, 1, -1, -1]
@@ -87,20 +67,6 @@ def compute_cut_regions(xyxy: NDArray[np.float32], size: tuple[int, int]) -> dic
 
 def is_face_found(detections: Detections, xyxy: NDArray[np.float32]) -> bool:
     return bool((compute_iou(detections.xyxy, xyxy[None]) >= 0.5).any())
-
-
-def create_frame(photos: Sequence[Pixels]) -> Pixels:
-    """Return a 1920x1080 mosaic of photos, which has detail and faces everywhere."""
-    tiles = [cv2.resize(photo, (384, 360)) for photo in photos[:15]]
-    return np.vstack([np.hstack(row) for row in itertools.batched(tiles, 5, strict=True)])
-
-
-def print_times(title: str, detectors: dict[str, Detect], images: Sequence[Pixels], repeat_count: int = 3) -> None:
-    """Print the mean over `images` of the best time of interleaved runs, and its ratio to the first detector's."""
-    means = time_functions(list(detectors.values()), images, repeat_count)
-    print(title)
-    for name, mean in zip(detectors, means, strict=True):
-        print(f"  {name:32} {mean:7.2f} ms  {mean / means[0]:5.2f}x")
 
 
 def print_recalls(name: str, dataset: Dataset, detect: Detect, min_confidence: float | None = None) -> Evaluation:
@@ -137,7 +103,7 @@ class Benchmark:
     """Each `measure_` method is a section."""
 
     def __init__(self, model: str, yunet_path: Path | None, has_peers: bool) -> None:
-        self.detector = haarvest.Detector(model, threads=1)
+        self.name, self.detector = Path(model).stem, haarvest.Detector(model, threads=1)
         self.yunet_path, self.has_peers = yunet_path, has_peers
 
     def create_scorer(self, **options: object) -> Detect:
@@ -145,7 +111,7 @@ class Benchmark:
 
     def print_peer_recalls(self, dataset: Dataset, opencv_factor: float = 1) -> None:
         if self.yunet_path and self.has_peers:
-            print_recalls("YuNet", dataset, create_yunet(self.yunet_path, 0.3))
+            print_recalls("YuNet", dataset, create_yunet(self.yunet_path))
         if self.has_peers:
             print_recalls(
                 f"OpenCV alt2 at {opencv_factor}x", dataset, add_resizing(create_opencv_cascade(), opencv_factor)
@@ -154,20 +120,22 @@ class Benchmark:
     def measure_fddb(self) -> None:
         dataset, threshold = read_set("fddb"), self.detector.options.min_confidence
         detect = self.create_scorer()
-        print_breakdown(print_recalls("face", dataset, detect, threshold))
-        print_recalls("face, verify=False", dataset, self.create_scorer(verify=False), threshold)
-        print_recalls("face, min_size=48", dataset, self.create_scorer(min_size=48))
-        print_recalls("face, gray input", dataset, lambda pixels: detect(cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)))
+        print_breakdown(print_recalls(self.name, dataset, detect, threshold))
+        print_recalls(f"{self.name}, verify=False", dataset, self.create_scorer(verify=False), threshold)
+        print_recalls(f"{self.name}, min_size=48", dataset, self.create_scorer(min_size=48))
+        print_recalls(
+            f"{self.name}, gray input", dataset, lambda pixels: detect(cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY))
+        )
         self.print_peer_recalls(dataset)
 
     def measure_cmu(self) -> None:
         dataset = read_set("cmu")
-        print_recalls("face, min_size=16", dataset, self.create_scorer(min_size=16))
+        print_recalls(f"{self.name}, min_size=16", dataset, self.create_scorer(min_size=16))
         self.print_peer_recalls(dataset, opencv_factor=1.5)
 
     def measure_validation(self) -> None:
         dataset = read_set("validation")
-        print_breakdown(print_recalls("face", dataset, self.create_scorer(), self.detector.options.min_confidence))
+        print_breakdown(print_recalls(self.name, dataset, self.create_scorer(), self.detector.options.min_confidence))
         self.print_peer_recalls(dataset)
 
     def measure_borders(self) -> None:
@@ -186,48 +154,21 @@ class Benchmark:
             recalls = (f"{name} {100 * np.mean([row[name] for row in selected]):.1f}" for name in list(rows[0])[1:])
             print(f"  {len(selected)} faces from {min_height} px: {', '.join(recalls)}")
 
-    def read_rotated_set(self, step: int = 1) -> Dataset:
-        dataset = read_set("fddb", step)
-        angles = np.random.default_rng(0).uniform(0, 360, len(dataset))
-        return Dataset([rotate_image(image, image.pixels, angle) for image, angle in zip(dataset, angles, strict=True)])
-
     def measure_rotations(self) -> None:
         detect = self.create_scorer(rotations="all")
         # The labelled boxes have no angle, so each detection is matched without its own.
         print_recalls(
-            "face, rotations=all",
-            self.read_rotated_set(),
+            f"{self.name}, rotations=all",
+            read_rotated_set(),
             lambda pixels: dataclasses.replace(detect(pixels), angle=None),
         )
 
     def measure_keypoints(self) -> None:
-        sheets = haarvest.read_dataset(get_data_directory() / "faces/crops/mtfl.json")
-        (sheet,) = (image for image in sheets if image.path.name == KEYPOINT_TEST_SHEET)
-        detections = self.detector.detect(sheet.path)
-        iou = compute_iou(sheet.xyxy, detections.xyxy)
-        is_found = iou.max(axis=1) >= 0.5
-        expected, actual = sheet.keypoints[is_found], detections.keypoints[iou.argmax(axis=1)[is_found]]
-        eye_distances = np.linalg.norm(expected[:, 0] - expected[:, 1], axis=1)
-        errors = np.linalg.norm(actual - expected, axis=2).mean(axis=1) / eye_distances
-        print(f"  mean error {100 * errors.mean():.2f}% of the eye distance; {len(errors)} of {len(iou)} faces found")
-
-    def measure_speed(self) -> None:
-        if self.yunet_path is None:
-            raise SystemExit("the speed section needs --yunet")
-        photos = [image.pixels for image in read_set("fddb", step=10)]
-        yunet, opencv = create_yunet(self.yunet_path, 0.9), create_opencv_cascade()
-        detectors = {"face": self.detector.detect, "face, verify=False": self.detector.replace(verify=False).detect}
-        print_times("FDDB", detectors | {"YuNet": yunet}, photos)
-        print_times("FDDB, every fourth of those", detectors | {"OpenCV alt2": opencv}, photos[::4], repeat_count=2)
-        detectors = {"face": self.detector.replace(min_size=48).detect, "YuNet": yunet}
-        detectors["YuNet, half size"] = add_resizing(create_yunet(self.yunet_path, 0.9), 0.5)
-        print_times("FDDB, min_size=48", detectors, photos)
-        print_times("1080p, min_size=48", detectors, [create_frame(photos), create_frame(photos[15:])])
-
-    def measure_rotation_speed(self) -> None:
-        detectors = {"face": self.detector.detect, "face, rotations=all": self.detector.replace(rotations="all").detect}
-        print_times("rotated FDDB", detectors, [image.pixels for image in self.read_rotated_set(step=25)], 2)
-        print_times("FDDB", detectors, [image.pixels for image in read_set("fddb", step=25)], 2)
+        detectors = {self.name: self.detector.replace(min_confidence=YUNET_MIN_CONFIDENCE).detect}
+        if self.yunet_path:
+            detectors["YuNet"] = create_yunet(self.yunet_path)
+            detectors["YuNet, enlarged 2x"] = add_resizing(create_yunet(self.yunet_path), 2)  # The faces are small.
+        print_keypoint_errors(detectors)
 
 
 def main() -> None:
@@ -235,7 +176,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="+", choices=sections)
     parser.add_argument("--model", default="face")
-    parser.add_argument("--yunet", type=Path, help="yunet_s_640_640.onnx from ShiqiYu/libfacedetection.train")
+    parser.add_argument("--yunet", type=Path, help=YUNET_HELP)
     parser.add_argument("--peers", action="store_true", help="also measure the recall of OpenCV, and of YuNet if given")
     arguments = parser.parse_args()
     cv2.setNumThreads(1)
