@@ -6,12 +6,13 @@ import subprocess
 import sys
 from pathlib import Path
 
-import numba
 import pytest
 
 import haarvest
-from haarvest.jit import cache, decorators
+from haarvest.jit import cache, decorators, storage
+from haarvest.jit.targets import get_host_target
 
+ROOT = Path(__file__).parents[2]
 HELPER = "from haarvest.jit import inline\n@inline\ndef get_value():\n    return {}\n"
 KERNEL = """
 from haarvest import helper
@@ -29,6 +30,10 @@ def refuse_writes(event, arguments):
         raise OSError(30, "Read-only file system")
 sys.addaudithook(refuse_writes)
 """
+
+
+def double(value):
+    return 2 * value
 
 
 def test_a_kernel_is_cached_until_an_import_changes_or_its_file_is_damaged(tmp_path):
@@ -54,6 +59,26 @@ def test_a_kernel_is_cached_until_an_import_changes_or_its_file_is_damaged(tmp_p
     assert run_kernel(2) == ["2", "1"]
 
 
+def test_a_kernel_for_the_level_serves_the_host_read_only(tmp_path):
+    script = """
+from haarvest.jit import kernel
+from tests.jit.test_cache import double
+print(kernel(double)(21))
+"""
+    target, environment = get_host_target(), os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    level = {"NUMBA_CPU_NAME": target.cpu, "NUMBA_CPU_FEATURES": target.features}
+
+    def run_kernel(prefix, variables):
+        command = [sys.executable, "-Bc", f"import logging; logging.basicConfig(level=20)\n{prefix}{script}"]
+        process = subprocess.run(command, cwd=ROOT, env=environment | variables, capture_output=True, text=True)
+        assert process.stdout == "42\n", process.stderr
+        return "compiling" in process.stderr
+
+    assert run_kernel("", level)
+    assert not run_kernel(READ_ONLY_PREFIX, {})
+    assert run_kernel("", {"NUMBA_CPU_NAME": "generic"})
+
+
 @pytest.mark.parametrize(
     "statement",
     [
@@ -77,13 +102,13 @@ def test_the_stamp_follows_every_form_of_import(statement, tmp_path, monkeypatch
     (directory / "__init__.py").touch()
     (directory / "other.py").write_text("from .helper import get_value" if "other import" in statement else "")
     (directory / "example.py").write_text(statement)
-    monkeypatch.setattr(cache, "_SOURCE_ROOT", tmp_path)
-    for name in ("_find_source", "_read_module", "_compute_source_stamp"):
-        monkeypatch.setattr(cache, name, getattr(cache, name).__wrapped__)
+    monkeypatch.setattr(storage, "_SOURCE_ROOT", tmp_path)
+    for name in ("_find_source", "_read_module", "compute_source_stamp"):
+        monkeypatch.setattr(storage, name, getattr(storage, name).__wrapped__)
 
     def compute_stamp(file_name, text):
         (directory / file_name).write_text(text)
-        return cache._compute_source_stamp("haarvest.inner.example")
+        return storage.compute_source_stamp("haarvest.inner.example")
 
     assert compute_stamp("helper.py", "1") != compute_stamp("helper.py", "2") == compute_stamp("unused.py", "3")
 
@@ -104,7 +129,7 @@ def test_numba_calls_every_override(monkeypatch, tmp_path):
     for cls, name in overrides:
         assert hasattr(cls.__base__, name)
         record_calls(cls, name)
-    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
     double = decorators.subroutine(lambda value: 2 * value)
     assert decorators.kernel(lambda value: double(value) + 1)(3) == 7
     assert len(overrides) == 6

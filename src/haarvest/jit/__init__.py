@@ -1,6 +1,6 @@
 """Kernels: the decorators that compile them, and their disk cache."""
 
-from haarvest.jit.decorators import (
+lazy from haarvest.jit.decorators import (
     INLINE_OPTIONS,
     SUBROUTINE_OPTIONS,
     implement,

@@ -1,44 +1,33 @@
 """Object files of entry points, for any target, and their disk cache."""
 
-import contextlib
 import hashlib
 import logging
 import os
-import pickle
-import subprocess
 import sys
-import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
+lazy import pickle
+lazy import subprocess
+lazy import tempfile
 
-from numba.core import config
-from numba.misc.appdirs import user_cache_dir
+lazy import llvmlite
 
-from haarvest.errors import OutputError
-from haarvest.files import write_atomically
-from haarvest.jit.cache import _compute_source_stamp as compute_source_stamp
+from haarvest.jit.storage import compute_source_stamp, read_payload, write_payload
 from haarvest.jit.targets import Target
 lazy from haarvest.jit.lowering import EntryPoint, PortableCode, create_machine, optimize_code
 
 _RECORDING_MODULE = "haarvest.jit.recording"
-_CHECKSUM_SIZE = hashlib.sha256().digest_size
 _logger = logging.getLogger(__package__)
 
 
 def _load_or_create(key: object, entries: Mapping[str, Any], create: Callable[[], bytes]) -> bytes:
     """Return the result of `create`, which is cached until the source of `entries` or of the compiler changes."""
     description = sorted((name, entry.module, entry.result, *entry.parameters) for name, entry in entries.items())
-    stamp = b"".join(map(compute_source_stamp, [__name__, *(module for _, module, *_ in description)]))
-    name = hashlib.sha256(repr((key, description, __file__)).encode()).hexdigest()[:32]
-    path = Path(config.CACHE_DIR or user_cache_dir("haarvest", False), f"{name}.object")
-    with contextlib.suppress(OSError):
-        content = path.read_bytes()
-        if content.startswith(hashlib.sha256(stamp + content[_CHECKSUM_SIZE:]).digest()):
-            return content[_CHECKSUM_SIZE:]
-    payload = create()
-    with contextlib.suppress(OutputError):
-        write_atomically(path, hashlib.sha256(stamp + payload).digest() + payload)
+    stamp = compute_source_stamp(__name__, *(module for _, module, *_ in description))
+    name = f"{hashlib.sha256(repr((key, description)).encode()).hexdigest()[:32]}.object"
+    if (payload := read_payload(name, stamp)) is None:
+        write_payload(name, stamp, payload := create())
     return payload
 
 
@@ -51,15 +40,17 @@ def load_portable_code(entries: Mapping[str, Any], register_bytes: int) -> Porta
         environment = {name: value for name, value in os.environ.items() if not name.startswith("NUMBA_")}
         with tempfile.TemporaryDirectory() as directory:
             path = Path(directory, "code.pickle")
-            subprocess.run(
+            process = subprocess.run(  # After Ctrl-C, it would print a traceback.
                 [sys.executable, "-P", "-m", _RECORDING_MODULE, path],
                 input=pickle.dumps((points, register_bytes)),
                 env=environment | {"PYTHONPATH": os.pathsep.join(sys.path)},
-                check=True,
+                stderr=subprocess.PIPE,
             )
+            if process.returncode:
+                raise RuntimeError(f"compiling {', '.join(entries)} failed: {process.stderr.decode(errors='replace')}")
             return path.read_bytes()
 
-    code: PortableCode = pickle.loads(_load_or_create(register_bytes, entries, record))
+    code: PortableCode = pickle.loads(_load_or_create((register_bytes, llvmlite.__version__), entries, record))
     return code
 
 
