@@ -20,6 +20,7 @@ from typer.core import TyperCommand, TyperGroup, TyperOption
 from haarvest.cli.console import EXIT_INTERRUPTED, discard_stream, print_message
 from haarvest.cli.flags import running_command, translate_message
 from haarvest.cli.interrupts import start_watchdog, was_interrupted
+from haarvest.cli.values import install_plain_converters
 from haarvest.errors import HaarvestError, OutputError, ParameterError, require_extra
 from haarvest.files import report_write_errors
 lazy from haarvest.detection.gray_inputs import GRAY_MESSAGE
@@ -89,12 +90,12 @@ class _LazyGroup(TyperGroup):
             application = typer.Typer(add_completion=False, rich_markup_mode="markdown")
             application.command(name, cls=_StrictCommand)(importlib.import_module(f"haarvest.cli.{name}").run)
             command = typer.main.get_command(application)
-            _hide_flag_types(command.get_params(ctx))
+            _prepare_parameters(command.get_params(ctx))
         return name, command, remaining
 
     @override
     def get_params(self, ctx: Any) -> Any:
-        _hide_flag_types(parameters := super().get_params(ctx))
+        _prepare_parameters(parameters := super().get_params(ctx))
         return parameters
 
     @override
@@ -106,9 +107,9 @@ class _LazyGroup(TyperGroup):
             raise OutputError("cannot write the results: the reader has closed the pipe") from error
 
 
-def _hide_flag_types(parameters: Sequence[Any]) -> None:
-    """Typer's help shows `<bool>` after a flag, as if it took a value."""
-    for parameter in parameters:
+def _prepare_parameters(parameters: Sequence[Any]) -> None:
+    install_plain_converters(parameters)
+    for parameter in parameters:  # Typer's help shows `<bool>` after a flag, as if it took a value.
         if getattr(parameter, "is_flag", False):
             parameter.metavar = ""
 
