@@ -21,6 +21,7 @@ from haarvest.errors import ModelError
 FORMAT_NAME = "haarvest-cascade"
 FORMAT_VERSION = 3  # Version 1 has `label` for `labels`. An earlier version's verifier has the later fields' defaults.
 MAX_LISTED_SIZE = 256
+_VERSION_3_FIELDS = (("classifiers", "size_bias"), ("verifier", "prefilter"))
 
 
 class _Array(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
@@ -82,18 +83,23 @@ class _ArrayDecoder:
 
 
 def encode_json(cascade: Cascade) -> bytes:
-    """Return the JSON form of `cascade`. Equal models give equal bytes."""
-    document = {"format": FORMAT_NAME, "version": FORMAT_VERSION, **msgspec.structs.asdict(cascade)}
-    del document["label"]
+    """Return the JSON form of `cascade`, in version 2 if it needs no later field. Equal models give equal bytes."""
+    fields = msgspec.structs.asdict(cascade)
+    del fields["label"]
     sizes: list[int] = []
 
     def encode_value(value: Any) -> Any:
         sizes.append(value.nbytes)
         return _encode_value(value)
 
-    content = msgspec.json.encode(document, enc_hook=encode_value)
+    document = {"format": FORMAT_NAME, "version": 2, **msgspec.to_builtins(fields, enc_hook=encode_value)}
     _check_byte_count(sum(sizes))
-    return msgspec.json.format(content, indent=0) + b"\n"
+    for part, name in _VERSION_3_FIELDS:
+        if document[part] and document[part].get(name):
+            document["version"] = 3
+        elif document[part]:
+            document[part].pop(name, None)
+    return msgspec.json.format(msgspec.json.encode(document), indent=0) + b"\n"
 
 
 def decode_json(content: bytes) -> Cascade:
