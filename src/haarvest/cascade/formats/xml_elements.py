@@ -62,9 +62,25 @@ def get_child(element: Element, *tags: str) -> Element:
     raise create_error(element, f"<{'> or <'.join(tags)}> is missing")
 
 
+def find_children(elements: Sequence[Element], *tags: str) -> list[Element | None]:
+    """Return `find_child` of each element. Comparing a few tags is faster than creating lxml's filter."""
+    children = []
+    for element in elements:
+        for child in element[:]:
+            if child.tag in tags:
+                break
+        else:
+            child = None
+        children.append(child)
+    return children
+
+
 def get_children(elements: Sequence[Element], *tags: str) -> list[Element]:
     """Return `get_child` of each element."""
-    return [get_child(element, *tags) for element in elements]
+    return [
+        get_child(element, *tags) if child is None else child
+        for element, child in zip(elements, find_children(elements, *tags), strict=True)
+    ]
 
 
 def check_elements(elements: Sequence[Element], is_valid: NDArray[np.bool_], problem: str) -> None:

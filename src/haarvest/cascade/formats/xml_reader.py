@@ -13,6 +13,7 @@ from haarvest.cascade.formats.xml_elements import (
     check_elements,
     create_error,
     find_child,
+    find_children,
     get_child,
     get_children,
     get_items,
@@ -90,8 +91,8 @@ def _read_haar_features(features: Sequence[Element]) -> _Arrays:
     counts = np.array([len(element) for element in rectangle_lists])
     check_elements(rectangle_lists, (counts >= 1) & (counts <= 3), "must have 1 to 3 rectangles")
     rows = np.zeros((len(features), 3, 5))
-    rows[np.arange(3) < counts[:, None]] = read_numbers([item for items in rectangle_lists for item in items], 5)
-    flags = [find_child(feature, "tilted") for feature in features]
+    rows[np.arange(3) < counts[:, None]] = read_numbers([item for items in rectangle_lists for item in items[:]], 5)
+    flags = find_children(features, "tilted")
     is_tilted = np.array([flag is not None for flag in flags])
     is_tilted[is_tilted] = read_integers([flag for flag in flags if flag is not None]).ravel() != 0
     return {"rectangles": rows[..., :4], "weights": rows[..., 4], "is_tilted": is_tilted}
