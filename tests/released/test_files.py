@@ -43,7 +43,8 @@ def test_model_finds_what_it_found(name):
     expected = dict(EXPECTED_DETECTIONS[name])
     assert set(detections.label) == {expected.pop("label")}
     for field, values in expected.items():
-        np.testing.assert_allclose(getattr(detections, field), values, atol=1e-3)
+        is_rounded = "verifier" in name and field in ("xyxy", "keypoints")  # The verifier has 16-bit activations.
+        np.testing.assert_allclose(getattr(detections, field), values, atol=1e-2 if is_rounded else 1e-3)
 
 
 def test_skin_model_gives_same_mask():
