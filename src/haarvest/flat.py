@@ -47,7 +47,7 @@ class Target(NamedTuple):
 
 def create_small_target(lane_count: int) -> Target:
     """Return the target for a microcontroller."""
-    return Target(lane_count, tile_columns=64, tile_rows=16, windows_per_hit=48, is_small=True)
+    return Target(lane_count, tile_columns=3 * lane_count, tile_rows=16, windows_per_hit=48, is_small=True)
 
 
 def define_struct(**fields: Any) -> np.dtype[np.void]:
@@ -58,6 +58,18 @@ def define_struct(**fields: Any) -> np.dtype[np.void]:
 IMAGE = define_struct(
     pixels=int, width=np.int32, height=np.int32, row_stride=np.int32, channel_count=np.int32, is_bgr=np.int32
 )
+
+PLANES = define_struct(pixels=int, width=int, height=int, row_stride=int, plane_stride=int, count=int)
+"""`count` gray images of one size. A mask is one plane, or has a width of 0 if it is absent."""
+
+ARENA = define_struct(top=int, end=int)
+"""Memory that is allocated like a stack. It is exhausted once the address `top` is past the address `end`."""
+
+
+def get_offset(struct: np.dtype[np.void], name: str) -> int:
+    """Return the offset of the field `name`, in bytes."""
+    assert struct.fields is not None
+    return int(struct.fields[name][1])
 
 
 def align_size(size: int) -> int:

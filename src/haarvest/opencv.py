@@ -16,18 +16,19 @@ from numpy.typing import ArrayLike, NDArray
 from haarvest.cascade.files import read_model_content, resolve_model_path
 from haarvest.cascade.model import Cascade
 from haarvest.cascade.trees import LbpTrees
-from haarvest.detection.candidates import group_opencv_hits
-from haarvest.detection.grouping import DEFAULT_TOLERANCE, Clusters, group_boxes
-from haarvest.detection.options import check_scale_factor
+from haarvest.detection.clusters import CLUSTER, DEFAULT_TOLERANCE
+from haarvest.detection.options import DetectorOptions, check_scale_factor
+from haarvest.detection.runtime.host import run_job
+from haarvest.detection.runtime.model import pack_options
+from haarvest.detection.runtime.structs import CLUSTERS
 from haarvest.errors import HaarvestError, ImageError, ModelError, ParameterError
 from haarvest.files import PathLike, check_path, refuse_overwriting_inputs
-from haarvest.geometry.boxes import convert_to_xywh, convert_to_xyxy
+from haarvest.geometry.boxes import convert_to_xyxy
 from haarvest.imaging.files import convert_to_array
-from haarvest.imaging.grayscale import convert_to_gray
 from haarvest.parallel import resolve_thread_count
-from haarvest.scan.pyramid import create_pyramid
 lazy from haarvest.cascade.formats.xml_elements import parse_storage
 lazy from haarvest.cascade.formats.xml_reader import decode_xml, is_old_schema
+lazy from haarvest.detection.grouping import group_boxes
 lazy from haarvest.stock import fetch_cascade
 
 __all__ = [
@@ -152,10 +153,10 @@ class CascadeClassifier:
     ) -> tuple[_Array, _Array, _Array]:
         """Return the boxes, the model's number of stages per box, and each box's largest last-stage sum."""
         clusters = self._find_clusters(image, scaleFactor, minNeighbors, minSize, maxSize)
-        if clusters is None or not len(clusters.xyxy):
+        if clusters is None:
             return (), (), ()
-        stage_counts = np.full(len(clusters.xyxy), len(self._get_cascade().stages), np.int32)
-        return _format_clusters(clusters)[0], stage_counts, np.ascontiguousarray(clusters.scores)
+        stage_counts = np.full(len(clusters), len(self._get_cascade().stages), np.int32)
+        return _format_clusters(clusters)[0], stage_counts, clusters["score"].astype(np.float64)
 
     def _get_cascade(self) -> Cascade:
         if self._cascade is None:
@@ -165,7 +166,7 @@ class CascadeClassifier:
 
     def _find_clusters(
         self, image: Any, scale_factor: float | None, min_neighbors: int | None, min_size: _Size, max_size: _Size
-    ) -> Clusters | None:
+    ) -> NDArray[np.void] | None:
         cascade = self._get_cascade()
         scale_factor = check_scale_factor("scaleFactor", 1.1 if scale_factor is None else scale_factor)
         min_neighbors = _check_integer("minNeighbors", 3 if min_neighbors is None else min_neighbors)
@@ -175,11 +176,21 @@ class CascadeClassifier:
             return None
         if pixels.dtype != np.uint8:
             raise ImageError(f"image has dtype {pixels.dtype}, expected uint8, as in OpenCV")
-        gray = convert_to_gray(convert_to_array(pixels), is_bgr=True)
-        size = (gray.shape[1], gray.shape[0])
-        pyramid = create_pyramid(cascade, size, scale_factor, lower, upper if all(upper) else size)
-        hits = pyramid.scan(cascade, gray, None, self._thread_count)
-        return group_opencv_hits(pyramid, hits, min_neighbors, size) if len(hits) > max(min_neighbors, 0) else None
+        options = _pack_options(scale_factor, min_neighbors, lower, upper, self._thread_count)
+        rows = run_job(cascade, convert_to_array(pixels), options, True)
+        return None if rows is None else rows.view(CLUSTER)[:, 0]
+
+
+@functools.lru_cache(64)
+def _pack_options(
+    scale_factor: float, min_neighbors: int, min_size: tuple[int, int], max_size: tuple[int, int], thread_count: int
+) -> bytes:
+    lower = min(min_size[0], 2**31 - 1), min(min_size[1], 2**31 - 1)
+    upper = max_size if all(max_size) else (math.inf, math.inf)
+    options = DetectorOptions(lower, upper, scale_factor, 0, min_neighbors, None, "image", False, thread_count)
+    struct = pack_options(options, thread_count)
+    struct["output"] = CLUSTERS
+    return struct.tobytes()
 
 
 def groupRectangles(rectList: ArrayLike, groupThreshold: int, eps: float = DEFAULT_TOLERANCE) -> tuple[_Array, _Array]:
@@ -194,7 +205,7 @@ def groupRectangles(rectList: ArrayLike, groupThreshold: int, eps: float = DEFAU
     if not 0 <= eps < math.inf:
         raise ParameterError(f"eps={eps!r} must be a finite number, at least 0")
     xyxy, threshold = convert_to_xyxy(xywh.astype(np.int64)), _check_integer("groupThreshold", groupThreshold)
-    return _format_clusters(group_boxes(xyxy, np.zeros(len(xyxy)), threshold, float(eps)))
+    return _format_clusters(group_boxes(xyxy, threshold, float(eps)))
 
 
 def patch_cv2(*, cascade_directory: PathLike | None = None) -> None:
@@ -235,10 +246,13 @@ def patch_cv2(*, cascade_directory: PathLike | None = None) -> None:
     vars(cv2).update({name: globals()[name] for name in __all__ if name.startswith("CASCADE_")})
 
 
-def _format_clusters(clusters: Clusters | None) -> tuple[_Array, _Array]:
-    if clusters is None or not len(clusters.xyxy):
+def _format_clusters(clusters: NDArray[np.void] | None) -> tuple[_Array, _Array]:
+    if clusters is None or not len(clusters):
         return (), ()
-    return convert_to_xywh(clusters.xyxy).astype(np.int32), clusters.counts.astype(np.int32)
+    columns = clusters.view(np.int64).reshape(len(clusters), -1)
+    xywh = columns[:, :4].astype(np.int32)
+    xywh[:, 2:] -= xywh[:, :2]
+    return xywh, clusters["count"].astype(np.int32)
 
 
 def _check_integer(name: str, value: Any) -> int:

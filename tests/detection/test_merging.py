@@ -2,9 +2,12 @@ import msgspec
 import numpy as np
 import pytest
 
+from haarvest import Detector
 from haarvest.cascade.tables import SCORE_SCALE
-from haarvest.detection.merging import compute_confidence, merge_hits
+from haarvest.detection.merging import merge_hits
 from haarvest.geometry.boxes import compute_area, compute_intersection, compute_iou
+from haarvest.training.data.windows import scan_scene
+from tests.scan.random_cascades import draw_image
 from tests.scan.random_tables import create_random_cascade
 
 
@@ -45,8 +48,15 @@ def test_score_compensates_for_pyramid_density():
 
 
 def test_confidence_is_logistic_in_log_score():
-    scores = np.float32([1e-30, 1, np.e, 1e30])
-    assert compute_confidence(scores, (3, -3)) == pytest.approx([0, 1 / (1 + np.e**3), 0.5, 1])
+    rng = np.random.default_rng(0)
+    cascade, image = create_random_cascade((20, 20), rng, stage_count=4), draw_image(rng, 90, 70)
+    cascade = cascade.replace(classifiers=msgspec.structs.replace(cascade.classifiers, calibration=(3.0, -3.0)))
+    scene = scan_scene(cascade, image, 1)
+    groups = merge_hits(scene.compute_boxes(), scene.margins)
+    candidates = Detector(cascade).find_candidates(image)
+    assert len(candidates) > 3
+    np.testing.assert_array_equal(candidates.xyxy, groups.xyxy)
+    assert candidates.confidence == pytest.approx(1 / (1 + np.e**3 / groups.scores.astype(float) ** 3))
 
 
 def test_each_leaf_has_its_own_box_size():

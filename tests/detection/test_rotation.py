@@ -4,9 +4,11 @@ from PIL import Image
 
 import haarvest
 from haarvest.cascade.rotation import combine_rotations
-from haarvest.detection import rotation
-from haarvest.detection.rotation import resolve_angles, wrap_angles
+from haarvest.detection.options import resolve_angles
+from haarvest.detection.runtime import model
 from haarvest.errors import ParameterError
+from haarvest.geometry.rotated import wrap_angles
+from tests.detection.c_calls import Caller
 
 
 @pytest.fixture(scope="module")
@@ -75,8 +77,8 @@ def test_turning_the_model_equals_turning_the_image(monkeypatch, portrait):
     face = np.asarray(portrait.convert("L").resize((64, 64), box=(10, 0, 192, 182)))
     image = np.hstack([np.rot90(face, -turn_count) for turn_count in range(4)])
     actual = detector.detect(image)
-    monkeypatch.setattr(rotation, "supports_rot90", lambda _: False)
-    expected = detector.detect(image)
+    monkeypatch.setattr(model, "supports_rot90", lambda _: False)
+    expected = haarvest.Detector(detector.cascade.replace(), rotations=[0, 90, 180, 270], **options).detect(image)
     assert actual.angle[np.argsort(actual.xyxy[:4, 0])].tolist() == [0, 90, -180, -90]
     np.testing.assert_allclose(actual.xyxy[:4], expected.xyxy[:4], atol=1e-3)
     np.testing.assert_array_equal(actual.confidence[:4], expected.confidence[:4])
@@ -85,14 +87,8 @@ def test_turning_the_model_equals_turning_the_image(monkeypatch, portrait):
 
 @pytest.mark.parametrize("shape", [(30, 20_000), (20_000, 30)])
 def test_canvases_of_a_strip_are_in_proportion_to_its_pixels(shape):
-    canvas_sizes = []
-
-    def record_canvas(_cascade, canvas, _mask):
-        canvas_sizes.append(canvas.size)
-        return [haarvest.Detections.create_empty()]
-
-    rotation.detect_rotated(haarvest.Cascade.load("face"), np.zeros(shape, np.uint8), [45], record_canvas)
-    assert np.prod(shape) < sum(canvas_sizes) < 15 * np.prod(shape)  # One canvas would have 334 times the pixels.
+    caller, image = Caller(haarvest.Detector("face", rotations=[45], verify=False)), np.zeros(shape, np.uint8)
+    assert caller.detect(image, workspace_size=4 * image.size)[0] == 0  # One canvas would have 334 times the pixels.
 
 
 @pytest.mark.parametrize("is_vertical", [False, True])

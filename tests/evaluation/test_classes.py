@@ -14,7 +14,7 @@ from haarvest.cascade.model import Cascade
 from haarvest.datasets import Dataset, LabelledImage, write_dataset
 from haarvest.detections import Detections
 from haarvest.errors import DatasetError, ParameterError
-from haarvest.evaluation import miss_causes, score_detections
+from haarvest.evaluation import score_detections
 from haarvest.imaging.files import write_image
 from tests.cascade.verifiers import create_constant_verifier
 from tests.cli.commands import run_command
@@ -111,8 +111,10 @@ def test_causes_of_misses(rotations):
 
 def test_only_images_with_unexplained_misses_are_scanned_again(monkeypatch):
     image, scans = create_corner_image("object"), []
-    create_pyramid = miss_causes.create_pyramid
-    monkeypatch.setattr(miss_causes, "create_pyramid", lambda *args: scans.append(args) or create_pyramid(*args))
+    find_candidates = Detector.find_candidates
+    monkeypatch.setattr(
+        Detector, "find_candidates", lambda *args, **kwargs: scans.append(args) or find_candidates(*args, **kwargs)
+    )
     detector = Detector(create_edge_cascade(), min_size=12, max_size=18, min_neighbors=0)
     evaluation = evaluate_detector(detector, Dataset([image.select_rows([0]), image.select_rows([0, 1])]))
     assert (evaluation.miss_causes, len(scans)) == ({2: "cascade"}, 1)

@@ -1,6 +1,5 @@
 """Other instruction sets and lane counts give the same detections as this CPU."""
 
-import os
 import pickle
 import subprocess
 import sys
@@ -9,23 +8,25 @@ import numpy as np
 import pytest
 
 from haarvest import Detector, read_image
-from haarvest.jit.simd import LANE_COUNT
+from haarvest.jit.targets import create_target, get_host_target
 from tests.scan.random_cascades import draw_cascade
 
 SCRIPT = """
 import pickle, sys
-import haarvest.jit.simd
-haarvest.jit.simd.LANE_COUNT = int(sys.argv[1])
+from haarvest.jit import targets
+target = pickle.load(sys.stdin.buffer)
+targets.get_host_target = lambda: target
 detectors, image = pickle.load(sys.stdin.buffer)
 pickle.dump([detector.detect(image) for detector in detectors], sys.stdout.buffer)
 """
-GENERIC = {"NUMBA_CPU_NAME": "generic"}
-AVX2 = {"NUMBA_CPU_NAME": "x86-64-v3", "NUMBA_CPU_FEATURES": "+avx2,+ssse3"}
+HOST = get_host_target()
+BASELINE = create_target(HOST.system, "neon" if HOST.level == "neon" else "sse4")
+OTHER_LANE_COUNT = HOST._replace(register_bytes=32 if HOST.lane_count == 32 else 64)
 
 
 # A CPU without AVX-512 runs that instruction set's lane count on its own registers.
-@pytest.mark.parametrize(("target", "lane_count"), [(GENERIC, 16), (AVX2, 16) if LANE_COUNT == 32 else ({}, 32)])
-def test_detections_do_not_depend_on_the_cpu(target, lane_count, stock_directory, portrait_path, tmp_path):
+@pytest.mark.parametrize("target", [BASELINE, OTHER_LANE_COUNT], ids=["baseline", "other lane count"])
+def test_detections_do_not_depend_on_the_cpu(target, stock_directory, portrait_path):
     models = [
         stock_directory / "haarcascade_frontalface_default.xml",
         stock_directory / "haarcascade_eye_tree_eyeglasses.xml",
@@ -35,9 +36,8 @@ def test_detections_do_not_depend_on_the_cpu(target, lane_count, stock_directory
     detectors = [Detector(model, min_neighbors=0, min_confidence=0, verify=False) for model in models]
     image = read_image(portrait_path)
     process = subprocess.run(
-        [sys.executable, "-c", SCRIPT, str(lane_count)],
-        input=pickle.dumps((detectors, image)),
-        env=os.environ | target | {"NUMBA_CACHE_DIR": str(tmp_path)},
+        [sys.executable, "-c", SCRIPT],
+        input=pickle.dumps(target) + pickle.dumps((detectors, image)),
         stdout=subprocess.PIPE,
         check=True,
     )

@@ -1,14 +1,18 @@
 """The scan against a naive reference, on random cascades."""
 
+import msgspec
 import numpy as np
 import pytest
 
-from haarvest import Cascade
+from haarvest import Cascade, Detector
 from haarvest.cascade.stages import Stages
 from haarvest.cascade.trees import HaarTrees
+from haarvest.detection.merging import merge_hits
 from haarvest.imaging.grayscale import convert_to_planes
+from haarvest.imaging.resize import resize_image
 from haarvest.scan import plan, reference
-from haarvest.scan.evaluators.tree_stages import order_nodes
+from haarvest.scan.programs.tree_stages import order_nodes
+from haarvest.scan.pyramid import create_pyramid
 from haarvest.scan.scanner import ScanJob, get_scanner, run_scan
 from tests.scan.random_cascades import draw_cascade, draw_image
 from tests.scan.random_tables import create_random_cascade
@@ -18,11 +22,15 @@ TREE = (-1, 0, 1, 2, 1, 4, 0, 6)
 FOREST = (-1, 0, -1, 2, 2)
 
 
+def convert_to_rows(hits):
+    return np.column_stack([hits.positions[:, ::-1], hits.stages, hits.scores])
+
+
 def scan_level(cascade, image, step, **options):
     height, width = image.shape
     column_count, row_count = np.subtract((width, height), cascade.window_size) // step + 1
     levels = np.array([[0, width, height, column_count, 0, row_count]])
-    return run_scan([ScanJob(get_scanner(cascade, step, **options), image, levels)]).records[:, 1:]
+    return convert_to_rows(run_scan([ScanJob(get_scanner(cascade, step, **options), image, levels)]))
 
 
 def assert_matches_reference(cascade, image, step):
@@ -123,9 +131,25 @@ def test_tables_match_the_reference(is_color):
     cascade = create_random_cascade((20, 24), rng, 6, is_color)
     planes = convert_to_planes(np.dstack([draw_image(rng, 600, 40) for _ in range(3)]), is_color)
     scanner = get_scanner(cascade, 2)
-    (width, height), (x, y) = scanner.layout.extent, scanner.layout.border
+    (width, height), (x, y) = scanner.extent, scanner.border
     padded = np.pad(planes, [(0, 0)] * is_color + [(y, y), (x, x)], "edge")
     levels = np.array([[0, 600, 40, (600 + 2 * x - width) // 2 + 1, 0, (40 + 2 * y - height) // 2 + 1]])
     expected = reference.scan_level(cascade, padded, 2)
     assert len(expected) > 0
-    np.testing.assert_array_equal(run_scan([ScanJob(scanner, planes, levels)]).records[:, 1:], expected)
+    np.testing.assert_array_equal(convert_to_rows(run_scan([ScanJob(scanner, planes, levels)])), expected)
+
+
+def test_each_level_starts_with_the_size_bias():
+    rng = np.random.default_rng(7)
+    cascade, image = create_random_cascade((20, 24), rng, 6), draw_image(rng, 90, 70)
+    cascade = cascade.replace(classifiers=msgspec.structs.replace(cascade.classifiers, size_bias=35))
+    pyramid, (x, y) = create_pyramid(cascade, (90, 70), 1.4, (14, 14)), get_scanner(cascade, 2).border
+    hits, first_scale = pyramid.scan(cascade, image), max(np.divide(14, cascade.box_size))
+    for index, width, height, *_ in pyramid.levels[:3]:
+        padded = np.pad(resize_image(image, (width, height)), [(y, y), (x, x)], "edge")
+        expected = reference.scan_level(cascade, padded, 2, round(35 * np.log2(first_scale * 1.4**index)))
+        assert len(expected) > 0
+        np.testing.assert_array_equal(convert_to_rows(hits[hits.levels == index]), expected)
+    groups = merge_hits(pyramid.compute_boxes(hits), hits.compute_margins(cascade.stages))
+    candidates = Detector(cascade, min_size=14, scale_factor=1.4).find_candidates(image)
+    np.testing.assert_array_equal(candidates.xyxy, groups.xyxy)

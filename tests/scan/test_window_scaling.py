@@ -6,7 +6,7 @@ from PIL import Image
 
 from haarvest import Detector
 from haarvest.geometry.boxes import compute_iou
-from haarvest.scan.evaluators.window_scaling import enlarge_haar, enlarge_lbp
+from haarvest.scan.programs.window_scaling import enlarge_haar, enlarge_lbp
 from tests.scan.random_cascades import draw_cascade
 
 

@@ -2,9 +2,6 @@
 
 from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
 from haarvest.jit import inline, subroutine
 from haarvest.jit.simd import Pointer, get_pointer, load_lanes, maximum, minimum, pack_bits, store_vector
 
@@ -15,9 +12,10 @@ NODE_SIZE = 13
 
 
 class BoxIndex(NamedTuple):
-    """The arrays of a tree over N points.
+    """The int64 arrays of a tree over N points.
 
     Attributes:
+        count: N.
         points: (N, 4).
         nodes: (2 N, NODE_SIZE). Siblings are adjacent.
         order: (N,) point indices, grouped by node.
@@ -25,21 +23,21 @@ class BoxIndex(NamedTuple):
         stack: (2 N,) scratch.
     """
 
-    points: NDArray[np.int64]
-    nodes: NDArray[np.int64]
-    order: NDArray[np.int64]
-    leaves: NDArray[np.int64]
-    stack: NDArray[np.int64]
+    count: int
+    points: Pointer
+    nodes: Pointer
+    order: Pointer
+    leaves: Pointer
+    stack: Pointer
 
 
 @subroutine
 def build_index(index: BoxIndex) -> None:
     """Index one or more points, splitting each node at the middle of its widest coordinate."""
-    point_count = len(index.points)
-    points, order = get_pointer(index.points, 0), get_pointer(index.order, 0)
+    point_count, points, order = index.count, index.points, index.order
     for point in range(point_count):
         order[point] = point
-    node = get_pointer(index.nodes, 0)
+    node = index.nodes
     node[_START], node[_END], node[_PARENT] = 0, point_count, -1
     node_index, node_count = 0, 1
     while node_index < node_count:
@@ -49,7 +47,7 @@ def build_index(index: BoxIndex) -> None:
         for position in range(start, end):
             point = load_lanes(points, 4 * order[position], 4)
             lower, upper = minimum(lower, point), maximum(upper, point)
-            get_pointer(index.leaves, order[position])[0] = node_index
+            index.leaves[order[position]] = node_index
         store_vector(node, _LOWER, lower)
         store_vector(node, _UPPER, upper)
         node[_CHILD], node[_LIVE_COUNT] = 0, end - start
@@ -79,7 +77,7 @@ def build_index(index: BoxIndex) -> None:
 def find_points(index: BoxIndex, bounds: Pointer, found: Pointer) -> int:
     """Write the live points from `bounds[:4]` to `bounds[4:8]`, inclusive, to `found`. Return their number."""
     lower, upper = load_lanes(bounds, 0, 4), load_lanes(bounds, 4, 4)
-    stack, order, leaves = get_pointer(index.stack, 0), get_pointer(index.order, 0), get_pointer(index.leaves, 0)
+    stack, order, leaves = index.stack, index.order, index.leaves
     stack[0], stack_size, found_count = 0, 1, 0
     while stack_size:
         stack_size -= 1

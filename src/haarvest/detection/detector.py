@@ -1,7 +1,5 @@
 """`Detector`: a model with its options."""
 
-import dataclasses
-import functools
 import math
 import os
 from collections.abc import Generator, Iterable, Sequence
@@ -13,20 +11,17 @@ from numpy.typing import ArrayLike, NDArray
 
 from haarvest.cascade.model import Cascade
 from haarvest.detection.gray_inputs import warn_if_gray
-from haarvest.detection.masks import check_mask, crop_mask
+from haarvest.detection.masks import check_mask
 from haarvest.detection.options import DetectorOptions, resolve_options
+from haarvest.detection.runtime.host import describe_image, run_job
+from haarvest.detection.runtime.model import pack_options
+from haarvest.detection.runtime.structs import CANDIDATES, DETECTIONS, MAX_PART_COUNT, PROPOSALS
 from haarvest.detections import Detections
 from haarvest.errors import ModelError, ParameterError
 from haarvest.files import PathLike
+from haarvest.flat import CLASS_ID, CONFIDENCE, DEGREES, IMAGE, KEYPOINTS
 from haarvest.imaging.files import ImageLike, convert_to_array
 lazy from haarvest.batch.images import ImageResult, detect_many
-lazy from haarvest.cascade.verifier import DUPLICATE_OVERLAP
-lazy from haarvest.detection.candidates import create_candidates
-lazy from haarvest.detection.rotation import detect_rotated, split_hits
-lazy from haarvest.detection.verifier.passes import verify_detections
-lazy from haarvest.detection.verifier.truncation import add_truncated_objects
-lazy from haarvest.imaging.grayscale import convert_to_planes
-lazy from haarvest.scan.pyramid import create_pyramid
 lazy from haarvest.scan.windows import score_crops
 
 
@@ -49,7 +44,7 @@ class Detector:
         threads: The number of threads; by default, one per CPU. It never changes a result.
     """
 
-    __slots__ = ("_cascade", "_options", "_requested")
+    __slots__ = ("_angles", "_cascade", "_empty", "_labels", "_options", "_packed_options", "_requested", "_uses_color")
 
     def __init__(
         self,
@@ -84,6 +79,13 @@ class Detector:
         if not isinstance(model, Cascade):
             _check_defaults(self._cascade, model)
         self._options = resolve_options(self._cascade, self._requested)
+        # On a thumbnail, computing these for each image would take as long as the search.
+        self._labels, self._uses_color = np.array(self._cascade.labels), self._cascade.uses_color
+        self._angles = np.array(self._options.rotations or (), np.float64)
+        self._packed_options = self._pack_options().tobytes()
+        verifier = self._cascade.verifier if self._options.verify else None
+        row_size = KEYPOINTS + (0 if verifier is None else 2 * verifier.keypoint_count)
+        self._empty = self._convert_rows(np.empty((0, row_size), np.float32))
 
     @property
     def cascade(self) -> Cascade:
@@ -116,67 +118,48 @@ class Detector:
                 that of a reduced copy.
             part: (index, count): run only one of `count` parts of the scan with about equal costs.
         """
-        pixels, options, cascade = convert_to_array(image), self._options, self._cascade
-        height, width = pixels.shape[:2]
-        corners = (0, 0, width, height) if region is None else _clip_region(region, width, height)
-        window_mask = None if mask is None else check_mask(mask, width, height)
-        if part is not None:
-            _check_part(part)
-        if cascade.uses_color:
+        pixels, options, mask_pixels = convert_to_array(image), self._packed_options, None
+        if not (region is None and mask is None and part is None):
+            (height, width), struct = pixels.shape[:2], self._pack_options()
+            if region is not None:
+                struct["has_region"] = True
+                struct["left"], struct["top"], struct["right"], struct["bottom"] = _clip_region(region, width, height)
+            if mask is not None:
+                description, mask_pixels = describe_image(check_mask(mask, width, height).view(np.uint8))
+                struct["mask"] = np.frombuffer(description, IMAGE)[0]
+            if part is not None:
+                _check_part(part)
+                struct["part_index"], struct["part_count"] = part
+            options = struct.tobytes()
+        if self._uses_color:
             warn_if_gray(pixels, image if isinstance(image, str | os.PathLike) else "an image")
-        (left, top, right, bottom), is_whole = corners, corners == (0, 0, width, height)
-        if right <= left or bottom <= top:
-            angles = None if options.rotations is None else np.empty(0, np.float32)
-            detections, planes = dataclasses.replace(Detections.create_empty(), angle=angles), None
-        elif is_whole:
-            planes = convert_to_planes(pixels, cascade.uses_color)
-            detections = self._find_candidates(planes, window_mask, part)
-        else:
-            planes = convert_to_planes(pixels[top:bottom, left:right], cascade.uses_color)
-            detections = self._find_candidates(planes, crop_mask(window_mask, (width, height), corners), part)
-            detections = dataclasses.replace(detections, xyxy=detections.xyxy + np.array([left, top] * 2, np.float32))
-        if options.verify and cascade.verifier is not None:
-            detections = verify_detections(cascade.verifier, cascade.labels, pixels, detections)
-            if planes is not None and is_whole and not (part and part[0]) and 0 in (options.rotations or (0,)):
-                detections = add_truncated_objects(cascade, pixels, planes, window_mask, detections, options)
-        elif options.rotations is not None:
-            detections = detections.suppress_duplicates(DUPLICATE_OVERLAP)
-        if not len(detections):
-            return detections
-        is_clipped = not (self._cascade.is_native or options.verify)  # By OpenCV's grouping.
-        if detections.angle is None and not is_clipped:
-            np.minimum(np.maximum(detections.xyxy, 0), (width, height) * 2, out=detections.xyxy)
-        if options.min_confidence and not (is_kept := detections.confidence >= options.min_confidence).all():
-            return detections[is_kept]
-        return detections
+        rows = run_job(self._cascade, pixels, options, False, (self, mask_pixels))
+        return self._empty if rows is None else self._convert_rows(rows)
 
-    def find_candidates(self, image: ImageLike) -> Detections:
-        """Return the cascade's grouped hits, which are a verifier's input. They may extend past the image."""
-        return self._find_candidates(convert_to_planes(convert_to_array(image), self._cascade.uses_color), None, None)
+    def find_candidates(self, image: ImageLike, *, includes_hits: bool = False) -> Detections:
+        """Return the cascade's grouped hits, which are a verifier's input. They may extend past the image.
 
-    def _find_candidates(
-        self, planes: NDArray[np.uint8], mask: NDArray[np.bool_] | None, part: tuple[int, int] | None
-    ) -> Detections:
-        if self._options.rotations is None:
-            return self._scan_image(part, self._cascade, planes, mask)[0]
-        scan_image = functools.partial(self._scan_image, part)
-        return detect_rotated(self._cascade, planes, self._options.rotations, scan_image, mask)
+        With `includes_hits`, the result also has a row with a confidence of -1 for each accepted window.
+        """
+        options = self._pack_options(PROPOSALS if includes_hits else CANDIDATES).tobytes()
+        rows = run_job(self._cascade, convert_to_array(image), options, False, self)
+        return self._convert_rows(np.empty((0, KEYPOINTS), np.float32) if rows is None else rows)
 
-    def _scan_image(
-        self, part: tuple[int, int] | None, scanned: Cascade, planes: NDArray[np.uint8], mask: NDArray[np.bool_] | None
-    ) -> list[Detections]:
-        """Return the candidates of each copy of the model in `scanned`."""
-        cascade, options, size = self._cascade, self._options, (planes.shape[-1], planes.shape[-2])
-        pyramid = create_pyramid(
-            cascade, size, options.scale_factor, options.min_size, options.max_size, options.scaling
+    def _pack_options(self, output: int = DETECTIONS) -> np.void:
+        struct = pack_options(self._options, self._options.threads)
+        struct["angles"], struct["output"] = self._angles.ctypes.data, output
+        return struct
+
+    def _convert_rows(self, rows: NDArray[np.float32]) -> Detections:
+        class_id, keypoint_count = rows.view(np.int32)[:, CLASS_ID].astype(np.int64), (rows.shape[1] - KEYPOINTS) // 2
+        return Detections(
+            rows[:, :CONFIDENCE].copy(),
+            rows[:, CONFIDENCE].copy(),
+            self._labels[class_id],
+            None if self._options.rotations is None else rows[:, DEGREES].copy(),
+            rows[:, KEYPOINTS:].copy().reshape(len(rows), keypoint_count, 2) if keypoint_count else None,
+            class_id=class_id,
         )
-        if part is not None:
-            pyramid = pyramid.select_part(*part)
-        hits = pyramid.scan(scanned, planes, mask, options.threads)
-        return [
-            create_candidates(cascade, pyramid, rows, size, options)
-            for rows in ([hits] if scanned is cascade else split_hits(hits, cascade, scanned))
-        ]
 
     def detect_many(
         self, images: PathLike | Iterable[ImageLike], *, scheduler: str | None = None
@@ -228,9 +211,11 @@ def _restore_detector(cascade: Cascade, options: dict[str, Any]) -> Detector:
 
 def _check_part(part: Any) -> None:
     match part:
-        case [Integral(), Integral()] if 0 <= part[0] < part[1] < 2**20:
+        case [Integral(), Integral()] if 0 <= part[0] < part[1] < MAX_PART_COUNT:
             return
-    raise ParameterError(f"part={part!r} must be two integers (index, count) with 0 <= index < count < {2**20}")
+    raise ParameterError(
+        f"part={part!r} must be two integers (index, count) with 0 <= index < count < {MAX_PART_COUNT}"
+    )
 
 
 def _clip_region(region: ArrayLike, width: int, height: int) -> tuple[int, int, int, int]:

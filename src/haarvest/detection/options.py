@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Iterable
 from numbers import Integral, Real
 from typing import Any
 
@@ -9,10 +10,12 @@ import msgspec
 
 from haarvest.cascade.model import Cascade
 from haarvest.errors import ParameterError
+from haarvest.geometry.rotated import wrap_angles
 from haarvest.parallel import resolve_thread_count
-lazy from haarvest.detection.rotation import resolve_angles
 
+MAX_ANGLE_COUNT = 360
 SCALINGS = ("image", "window")
+_ANGLE_STEP, _VERIFIED_ANGLE_STEP = 30, 45  # A verifier rotates each candidate upright, so it needs fewer angles.
 _OPENCV_DEFAULTS = {"scale_factor": 1.1, "min_neighbors": 3, "min_confidence": 0.0}
 _NATIVE_DEFAULTS = {"scale_factor": 1.2, "min_neighbors": 0, "min_confidence": 0.5}
 
@@ -44,6 +47,22 @@ def _check_size(name: str, value: Any) -> tuple[float, float]:
     if len(sides) != 2 or not all(isinstance(side, Real) and float(side) >= 1 for side in sides):
         raise ParameterError(f"{name}={value!r} must be a number of pixels, at least 1, or a (width, height) pair")
     return float(sides[0]), float(sides[1])
+
+
+def resolve_angles(rotations: str | Iterable[float] | None, *, is_verified: bool = False) -> tuple[float, ...]:
+    """Return the distinct angles of `rotations`: "all", a list of angles, or `None` for none."""
+    if rotations is None:
+        return ()
+    angles: list[float] = []
+    if isinstance(rotations, str):
+        angles += range(0, 360, _VERIFIED_ANGLE_STEP if is_verified else _ANGLE_STEP) if rotations == "all" else []
+    elif isinstance(rotations, Iterable):
+        angles += rotations
+    if not 0 < len(angles) <= MAX_ANGLE_COUNT or not all(isinstance(a, Real) and math.isfinite(a) for a in angles):
+        raise ParameterError(
+            f"rotations={rotations!r} must be 'all' or a list of 1 to {MAX_ANGLE_COUNT} finite angles in degrees"
+        )
+    return tuple(dict.fromkeys(wrap_angles(float(angle)) for angle in angles))
 
 
 def resolve_options(cascade: Cascade, requested: dict[str, Any]) -> DetectorOptions:

@@ -1,6 +1,5 @@
 """The step of a detector at which each missed object was lost."""
 
-import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
@@ -8,9 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from haarvest.batch.tasks import Failure
-from haarvest.cascade.model import Cascade
 from haarvest.datasets.model import compute_upright_boxes, normalize_label
-from haarvest.detection.candidates import create_candidates
 from haarvest.detection.detector import Detector
 from haarvest.detections import Detections
 from haarvest.errors import ImageError
@@ -20,9 +17,6 @@ from haarvest.evaluation.size_limits import check_size_limits
 from haarvest.files import PathLike
 from haarvest.geometry.boxes import Boxes, compute_iou, find_overlaps
 from haarvest.imaging.files import convert_to_array
-from haarvest.imaging.grayscale import convert_to_planes
-from haarvest.scan.pyramid import create_pyramid
-lazy from haarvest.detection.rotation import detect_rotated, split_hits
 
 _MIN_REFINABLE_IOU = 1 / 3  # A verifier can move a candidate with this overlap onto the object.
 
@@ -34,25 +28,10 @@ class Proposals(NamedTuple):
     candidates: Boxes
 
 
-def _scan_planes(
-    detector: Detector, scanned: Cascade, planes: NDArray[np.uint8], mask: NDArray[np.bool_] | None
-) -> list[Detections]:
-    """Return for each copy of the model in `scanned` its candidates and its hits, which have the confidence -1."""
-    cascade, options, size = detector.cascade, detector.options, (planes.shape[-1], planes.shape[-2])
-    pyramid = create_pyramid(cascade, size, options.scale_factor, options.min_size, options.max_size, options.scaling)
-    all_hits, parts = pyramid.scan(scanned, planes, mask), []
-    for hits in [all_hits] if scanned is cascade else split_hits(all_hits, cascade, scanned):
-        boxes = cascade.apply_branch_sizes(pyramid.compute_boxes(hits), hits.stages).astype(np.float32)
-        windows = Detections(boxes, np.full(len(boxes), -1, np.float32), np.full(len(boxes), ""))
-        parts.append(Detections.concatenate([create_candidates(cascade, pyramid, hits, size, options), windows]))
-    return parts
-
-
 def find_proposals(detector: Detector, image: PathLike | NDArray[np.uint8]) -> Proposals:
     """Return the hits and the candidates of one scan on one thread."""
-    cascade, angles, pixels = detector.cascade, detector.options.rotations, convert_to_array(image)
-    planes, scan = convert_to_planes(pixels, cascade.uses_color), functools.partial(_scan_planes, detector)
-    found = scan(cascade, planes, None)[0] if angles is None else detect_rotated(cascade, planes, angles, scan)
+    pixels = convert_to_array(image)
+    found = detector.replace(threads=1).find_candidates(pixels, includes_hits=True)
     height, width = pixels.shape[:2]
     boxes = compute_upright_boxes(found, (width, height)).clip(0, (width, height) * 2)
     return Proposals(boxes[found.confidence < 0], boxes[found.confidence >= 0])

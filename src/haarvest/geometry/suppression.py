@@ -65,7 +65,10 @@ def fill_suppressors(
     ious: Pointer,
     scratch: int,
 ) -> None:
-    """Write the results of `find_suppressors`, as int32 and float64. `angles` is read only if `is_rotated`."""
+    """Write the int32 index of the box that suppresses each box, or its own index, and the float64 IoU of the two.
+
+    `xyxy` is float32, best first. If `is_rotated`, two boxes are compared at the angle of the better one, in radians.
+    """
     keys, key_order = get_array(scratch, 0, np.int64), get_array(scratch, 8 * count, np.int32)
     for i in range(count):
         bounds, octave = _compute_bounds(get_pointer(xyxy, 4 * i), is_rotated), 0
@@ -151,26 +154,3 @@ def select_distinct_boxes(boxes: RotatedBoxes, scores: Floats, limits: OverlapLi
     kept, scratch = np.empty(len(boxes), np.int32), np.empty(len(boxes) * SELECTION_BYTES, np.uint8)
     count = _select_distinct_boxes(boxes, scores, (float(limits[0]), float(limits[1])), kept, scratch)
     return kept[:count].astype(np.intp)
-
-
-@kernel
-def _find_suppressors(
-    xyxy: Floats, angles: Floats, limits: OverlapLimits, suppressors: Any, ious: Any, scratch: Any
-) -> None:
-    boxes, results = get_pointer(xyxy, 0), (get_pointer(suppressors, 0), get_pointer(ious, 0))
-    fill_suppressors(boxes, get_pointer(angles, 0), len(angles) > 0, len(xyxy), limits, *results, get_address(scratch))
-
-
-def find_suppressors(
-    xyxy: Floats, limits: OverlapLimits, angles: Floats | None = None
-) -> tuple[NDArray[np.int32], NDArray[np.float64]]:
-    """Return the index of the box that suppresses each box, or its own index, and the IoU of the two.
-
-    `xyxy` is finite and C-contiguous, best first. With `angles` in radians, two boxes are compared at the angle of
-    the better one.
-    """
-    suppressors, ious = np.empty(len(xyxy), np.int32), np.empty(len(xyxy))
-    angles = np.empty(0, np.float32) if angles is None else angles
-    scratch = np.empty(len(xyxy) * SUPPRESSION_BYTES, np.uint8)
-    _find_suppressors(xyxy, angles, (float(limits[0]), float(limits[1])), suppressors, ious, scratch)
-    return suppressors, ious

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from haarvest.imaging.constants import HALO
 from haarvest.jit import inline, subroutine
 from haarvest.jit.simd import (
     LANE_COUNT,
@@ -24,9 +25,6 @@ from haarvest.jit.simd import (
     select,
     store_vector,
 )
-
-HALO = 1
-"""The pixels on each side of the cells that only feed the gradient."""
 
 
 @inline

@@ -25,9 +25,6 @@ from haarvest.jit.simd import (
     store_vector,
 )
 
-MAX_NARROW_AREA = 257
-"""The sum of this many 8-bit values fits 16 bits."""
-
 
 @inline
 def integrate_row(values: Pointer, count: int, above: Pointer, target: Pointer) -> None:

@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from haarvest.errors import ImageError, ParameterError
-from haarvest.jit import inline, kernel, make_read_only
+from haarvest.imaging.planes import Plane, view_plane
+from haarvest.jit import inline, kernel, make_read_only, subroutine
 from haarvest.jit.simd import (
     BLOCK_BYTES,
     Pointer,
@@ -32,7 +33,6 @@ from haarvest.jit.simd import (
 
 CHUNK_WIDTH = 16
 """Target pixels per iteration. Target rows must be padded to a multiple of this."""
-_SCRATCH_PER_COLUMN = 5
 
 
 @inline
@@ -50,9 +50,9 @@ def _locate_sources(
 @inline
 def _fits_block(columns: Pointer, width: int, pixel_count: int) -> bool:
     """Return whether each run of `pixel_count` target pixels reads within one block."""
-    span = 0
-    for x in range(0, width, pixel_count):
-        span = max(span, columns[x + pixel_count - 1] + 2 - columns[x])
+    span, x = 0, 0
+    while x < width:
+        span, x = max(span, columns[x + pixel_count - 1] + 2 - columns[x]), x + pixel_count
     return span <= BLOCK_BYTES
 
 
@@ -75,27 +75,26 @@ def _compact_row(row: Pointer, row_length: int, columns: Pointer, width: int, pa
     return cast_pointer(pairs, np.uint8)
 
 
-@kernel
-def resize_region(
-    image: NDArray[np.uint8], size: tuple[int, int], region: tuple[int, int, int, int], target: NDArray[np.uint8]
-) -> None:
-    """Resize `image` to `size` (width, height), and write `region` (x, y, width, height) of the result to `target`.
+@subroutine
+def resize_plane(source: Plane, size: tuple[int, int], corner: tuple[int, int], target: Plane, memory: Pointer) -> None:
+    """Resize `source` to `size` (width, height), and fill `target` with the region of the result at `corner` (x, y).
 
-    Where the region extends past the resized image, its border pixels repeat.
+    Where the region extends past the resized image, its border pixels repeat. `memory` has
+    `get_resize_scratch_size` bytes.
     """
-    source_height, source_width = image.shape
-    left, top, width, height = region
+    image, source_width, source_height, stride = source
+    (left, top), width, height = corner, target.width, target.height
     is_inside = min(left, top, size[0] - left - width, size[1] - top - height) >= 0
     if is_inside and size[0] == source_width and size[1] == source_height:
         for y in range(height):
-            source_row = get_pointer(image, (top + y) * source_width + left)
-            target_row = get_pointer(target, y * target.shape[1])
+            source_row = get_pointer(image, (top + y) * stride + left)
+            target_row = get_pointer(target.pixels, y * target.stride)
             for x in range(width):
                 target_row[x] = source_row[x]
         return
 
     width = (width + CHUNK_WIDTH - 1) & -CHUNK_WIDTH
-    scratch = np.empty(_SCRATCH_PER_COLUMN * width + 2 * height, np.int32)
+    scratch = cast_pointer(memory, np.int32)
     columns, weights, selectors = get_pointer(scratch, 0), get_pointer(scratch, width), get_pointer(scratch, 2 * width)
     compact_rows: Any = cast_pointer(get_pointer(scratch, 3 * width), np.uint16)
     starts, rows = get_pointer(scratch, 4 * width), get_pointer(scratch, 5 * width)
@@ -116,12 +115,12 @@ def resize_region(
             selectors[pixel] = 0x80018000 + 0x10001 * first
 
     for y in range(height):
-        upper, weight = get_pointer(image, rows[y] * source_width), row_weights[y]
-        lower = get_pointer(image, min(rows[y] + 1, source_height - 1) * source_width)
+        upper, weight = get_pointer(image, rows[y] * stride), row_weights[y]
+        lower = get_pointer(image, min(rows[y] + 1, source_height - 1) * stride)
         if needs_compaction:
             upper = _compact_row(upper, source_width, columns, width, compact_rows)
             lower = _compact_row(lower, source_width, columns, width, get_pointer(compact_rows, width))
-        target_row, x = get_pointer(target, y * target.shape[1]), 0
+        target_row, x = get_pointer(target.pixels, y * target.stride), 0
         while x < width:
             selector = reinterpret(load_lanes(selectors, x, CHUNK_WIDTH), np.uint8)
             chunk_starts = get_pointer(starts, x >> 2)
@@ -131,6 +130,23 @@ def resize_region(
             total = multiply_pairs(mixed, reinterpret(load_lanes(weights, x, CHUNK_WIDTH), np.int16))
             store_vector(target_row, x, convert((total + 257 * 0x8000) >> 16, np.uint8))
             x += CHUNK_WIDTH
+
+
+@inline
+def get_resize_scratch_size(width: int, height: int) -> int:
+    """Return the bytes that `resize_plane` needs for a target of this size."""
+    return 4 * (5 * (width + CHUNK_WIDTH) + 2 * height)
+
+
+@kernel
+def resize_region(
+    image: NDArray[np.uint8], size: tuple[int, int], region: tuple[int, int, int, int], target: NDArray[np.uint8]
+) -> None:
+    """Resize `image` to `size` (width, height), and write `region` (x, y, width, height) of the result to `target`."""
+    left, top, width, height = region
+    scratch = np.empty(get_resize_scratch_size(width, height) // 8 + 1, np.int64)
+    plane = Plane(get_pointer(target, 0), width, height, target.shape[1])
+    resize_plane(view_plane(image), size, (left, top), plane, get_pointer(scratch, 0))
     keep_alive(scratch)
 
 

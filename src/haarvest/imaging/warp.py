@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from haarvest.errors import ParameterError
+from haarvest.imaging.planes import Plane, view_plane
 from haarvest.jit import inline, kernel, make_read_only, subroutine
-from haarvest.jit.simd import cast_pointer, get_pointer
+from haarvest.jit.simd import Pointer, cast_pointer, get_pointer, keep_alive
 
 _FRACTION_BITS = 16
 _MAX_SUBSAMPLES = 8  # per axis of an output pixel
@@ -68,36 +69,33 @@ def _convert_to_fixed_point(value: float) -> int:
 
 
 @inline
-def _gather_neighbors(gray: NDArray[np.uint8], x: int, y: int) -> int:
+def _gather_neighbors(gray: Plane, x: int, y: int) -> int:
     """Return the 2 x 2 pixels from index (x, y) on, clamped to the image, as the bytes of an integer."""
-    last_x, last_y = gray.shape[1] - 1, gray.shape[0] - 1
-    left, right = np.uintp(min(max(x, 0), last_x)), np.uintp(min(max(x + 1, 0), last_x))
-    top, bottom = np.uintp(min(max(y, 0), last_y)), np.uintp(min(max(y + 1, 0), last_y))
-    upper, lower = gray[top, left] + 256 * gray[top, right], gray[bottom, left] + 256 * gray[bottom, right]
+    last_x, last_y = gray.width - 1, gray.height - 1
+    left, right = min(max(x, 0), last_x), min(max(x + 1, 0), last_x)
+    top = get_pointer(gray.pixels, min(max(y, 0), last_y) * gray.stride)
+    bottom = get_pointer(gray.pixels, min(max(y + 1, 0), last_y) * gray.stride)
+    upper, lower = top[left] + 256 * top[right], bottom[left] + 256 * bottom[right]
     return upper + 65536 * lower  # type: ignore[no-any-return]
 
 
 @subroutine
 def _add_line(
-    gray: NDArray[np.uint8],
-    start: tuple[int, int],
-    step: tuple[int, int],
-    neighbors: NDArray[np.uint32],
-    sums: NDArray[np.uint32],
+    gray: Plane, start: tuple[int, int], step: tuple[int, int], count: int, neighbors: Pointer, sums: Pointer
 ) -> None:
     """Add 2**16 times the gray values along a line of fixed-point indices to `sums`. Only the gather is scalar."""
-    (x, y), (height, width) = start, gray.shape
-    for column in range(len(sums)):
+    (x, y), (pixels, width, height, stride) = start, gray
+    for column in range(count):
         left, top = x >> _FRACTION_BITS, y >> _FRACTION_BITS
         if np.uintp(left) < np.uintp(width - 1) and np.uintp(top) < np.uintp(height - 1):
-            upper = cast_pointer(get_pointer(gray, top * width + left), np.uint16)[0]
-            lower = cast_pointer(get_pointer(gray, top * width + left + width), np.uint16)[0]
+            upper = cast_pointer(get_pointer(pixels, top * stride + left), np.uint16)[0]
+            lower = cast_pointer(get_pointer(pixels, top * stride + left + stride), np.uint16)[0]
             neighbors[column] = upper + 65536 * lower
         else:
             neighbors[column] = _gather_neighbors(gray, left, top)
         x, y = x + step[0], y + step[1]
     x, y = start
-    for column in range(len(sums)):
+    for column in range(count):
         x_weight, y_weight = np.uint32(x) >> 8 & 255, np.uint32(y) >> 8 & 255
         left_pair, right_pair = neighbors[column] & 0xFF00FF, neighbors[column] >> 8 & 0xFF00FF
         pair = np.uint32(left_pair * (256 - x_weight) + right_pair * x_weight)
@@ -105,25 +103,35 @@ def _add_line(
         x, y = x + step[0], y + step[1]
 
 
+@subroutine
+def warp_plane(source: Plane, matrix: tuple[float, ...], target: Plane, scratch: Pointer) -> None:
+    """Fill `target` with the crop of the six values of `matrix`. `scratch` has two uint32 values per column."""
+    (xx, xy, x_shift, yx, yy, y_shift), width = matrix, target.width
+    neighbors, sums = scratch, get_pointer(scratch, width)
+    scale = math.sqrt(max(xx * xx + yx * yx, xy * xy + yy * yy))
+    side = min(max(int(scale + 1e-6), 1), _MAX_SUBSAMPLES)
+    reciprocal = np.uint32((1 << 24) // (side * side) + 1)
+    step = _convert_to_fixed_point(xx), _convert_to_fixed_point(yx)
+    for row in range(target.height):
+        for column in range(width):
+            sums[column] = 0
+        for subsample in range(side * side):
+            u, v = (subsample % side + 0.5) / side, row + (subsample // side + 0.5) / side
+            x = _convert_to_fixed_point(xx * u + xy * v + x_shift - 0.5)
+            y = _convert_to_fixed_point(yx * u + yy * v + y_shift - 0.5)
+            _add_line(source, (x, y), step, width, neighbors, sums)
+        pixels = get_pointer(target.pixels, row * target.stride)
+        for column in range(width):
+            pixels[column] = (np.int64(sums[column] * reciprocal) + (1 << 39)) >> 40
+
+
 @kernel
 def _warp_crops(
     images: NDArray[np.uint8], indices: NDArray[np.intp], matrices: NDArray[np.float64], crops: NDArray[np.uint8]
 ) -> None:
-    height, width = crops.shape[1:]
-    neighbors, sums = np.empty(width, np.uint32), np.empty(width, np.uint32)
+    scratch = np.empty(2 * crops.shape[2], np.uint32)
     for index in range(len(matrices)):
-        gray, m = images[indices[index]], matrices[index]
-        scale = math.sqrt(max(m[0, 0] * m[0, 0] + m[1, 0] * m[1, 0], m[0, 1] * m[0, 1] + m[1, 1] * m[1, 1]))
-        side = min(max(int(scale + 1e-6), 1), _MAX_SUBSAMPLES)
-        reciprocal = np.uint32((1 << 24) // (side * side) + 1)
-        step = _convert_to_fixed_point(m[0, 0]), _convert_to_fixed_point(m[1, 0])
-        for row in range(height):
-            for column in range(width):
-                sums[column] = 0
-            for subsample in range(side * side):
-                u, v = (subsample % side + 0.5) / side, row + (subsample // side + 0.5) / side
-                x = _convert_to_fixed_point(m[0, 0] * u + m[0, 1] * v + m[0, 2] - 0.5)
-                y = _convert_to_fixed_point(m[1, 0] * u + m[1, 1] * v + m[1, 2] - 0.5)
-                _add_line(gray, (x, y), step, neighbors, sums)
-            for column in range(width):
-                crops[index, row, column] = (np.int64(sums[column] * reciprocal) + (1 << 39)) >> 40
+        m = get_pointer(matrices, 6 * index)
+        matrix = m[0], m[1], m[2], m[3], m[4], m[5]
+        warp_plane(view_plane(images[indices[index]]), matrix, view_plane(crops[index]), get_pointer(scratch, 0))
+    keep_alive(scratch)

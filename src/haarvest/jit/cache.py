@@ -21,12 +21,6 @@ from haarvest.jit.targets import get_host_target
 
 _COMPILER_VERSION = f"{numba.__version__} {sys.implementation.cache_tag}".encode()
 _logger = logging.getLogger(__package__)
-_implementation_stamps: dict[type | None, bytes] = {}
-
-
-def register_implementation(cls: type) -> None:
-    """Make kernels that receive an instance of `cls` depend on the module of `cls`, which they need not import."""
-    _implementation_stamps[cls] = compute_source_stamp(cls.__module__)
 
 
 class KernelCache(caching.NullCache):  # type: ignore[misc]
@@ -35,11 +29,6 @@ class KernelCache(caching.NullCache):  # type: ignore[misc]
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
         self._stamp = compute_source_stamp(function.__module__) + _COMPILER_VERSION
-
-    def _compute_stamp(self, signature: Any) -> bytes:
-        members = (member for argument in signature for member in getattr(argument, "field_dict", {}).values())
-        classes = (getattr(argument, "instance_class", None) for argument in (*signature, *members))
-        return self._stamp + b"".join(_implementation_stamps.get(cls, b"") for cls in classes)
 
     def _list_names(self, signature: Any, generator: Any) -> list[str]:
         """Return the file for this CPU, and then the one that `haarvest compile` writes for every CPU of its level."""
@@ -52,7 +41,7 @@ class KernelCache(caching.NullCache):  # type: ignore[misc]
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         for name in self._list_names(signature, context.codegen()):
-            if (payload := read_payload(name, self._compute_stamp(signature))) is not None:
+            if (payload := read_payload(name, self._stamp)) is not None:
                 rtsys.initialize(context)
                 return compiler.CompileResult._rebuild(context, *pickle.loads(payload))
         _logger.info("compiling the kernel %s", self._function.__name__)
@@ -61,4 +50,4 @@ class KernelCache(caching.NullCache):  # type: ignore[misc]
     def save_overload(self, signature: Any, result: Any) -> None:
         if not result.library.has_dynamic_globals:  # Otherwise the code holds addresses of this process.
             name = self._list_names(signature, result.codegen)[0]
-            write_payload(name, self._compute_stamp(signature), serialize.dumps(result._reduce()))
+            write_payload(name, self._stamp, serialize.dumps(result._reduce()))

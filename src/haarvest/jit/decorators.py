@@ -13,7 +13,7 @@ from numba.core import codegen, compiler
 from numba.extending import overload
 from numpy.typing import NDArray
 
-from haarvest.jit.cache import KernelCache, register_implementation
+from haarvest.jit.cache import KernelCache
 
 
 class _LinkOnlyLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
@@ -82,7 +82,6 @@ def implement[F: Callable[..., Any]](declaration: Callable[..., Any], cls: type)
             return source if getattr(first, "instance_class", None) is cls else None
 
         overload(declaration, jit_options=INLINE_OPTIONS)(select)
-        register_implementation(cls)
         return function
 
     return register

@@ -8,7 +8,22 @@ from llvmlite import binding, ir
 from haarvest.jit.instructions import INSTRUCTION_SETS, Value
 from haarvest.jit.targets import Target
 
-_MATH_NAMES = ("atan2", "cos", "exp", "exp2", "hypot", "ldexp", "log", "log1p", "log2", "pow", "sin", "tan", "tanh")
+_MATH_NAMES = (
+    "atan2",
+    "cos",
+    "exp",
+    "exp2",
+    "hypot",
+    "ldexp",
+    "log",
+    "log1p",
+    "log2",
+    "pow",
+    "sin",
+    "sqrt",
+    "tan",
+    "tanh",
+)
 C_LIBRARY_NAMES = {"memcmp", "memcpy", "memmove", "memset", *_MATH_NAMES, *(f"{name}f" for name in _MATH_NAMES)}
 # Numba's own helpers count references to arrays. Those of an entry point are views of the caller's memory.
 _REFERENCE_COUNTING = "define void @NRT_incref(ptr %p) { ret void } define void @NRT_decref(ptr %p) { ret void }"

@@ -9,13 +9,43 @@ from typing import Any
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 
-from haarvest.flat import align_size
+from haarvest.flat import ARENA, align_size
 from haarvest.jit.decorators import inline
 
 type Struct = Any
 type _Value = Any
 
+_ARENA_SIZE = ARENA.itemsize
+
 align = inline(align_size)
+
+
+@inline
+def allocate(arena: Struct, size: int) -> int:
+    """Return the address of `size` bytes of an `ARENA`. They must not be accessed if `is_exhausted(arena)`."""
+    address: int = align(arena.top)
+    arena.top = address + size
+    return address
+
+
+@inline
+def allocate_array(arena: Struct, count: int, dtype: Any) -> Any:
+    """Like `allocate`, for a pointer to `count` values of a scalar type."""
+    return get_array(allocate(arena, count * _get_size(dtype)), 0, dtype)
+
+
+@inline
+def create_arena(memory: Any) -> Struct:
+    """Return an `ARENA` over a uint8 array, at whose start it lies."""
+    arena = view_struct(memory, ARENA)
+    arena.top, arena.end = get_address(memory) + _ARENA_SIZE, get_address(memory) + len(memory)
+    return arena
+
+
+@inline
+def is_exhausted(arena: Struct) -> bool:
+    """Return whether an allocation has failed."""
+    return bool(arena.end - arena.top < 0)
 
 
 def _locate(context: _Value, builder: _Value, memory_type: _Value, memory: _Value, offset: _Value = None) -> _Value:
@@ -46,6 +76,11 @@ def get_array(_context: _Value, memory: _Value, offset: _Value, dtype: _Value) -
         return builder.bitcast(pointer, context.get_value_type(signature.return_type))
 
     return types.CPointer(dtype.dtype)(memory, types.int64, dtype), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _get_size(_context: _Value, dtype: _Value) -> _Value:
+    return types.int64(dtype), lambda *_: cgutils.intp_t(dtype.dtype.bitwidth // 8)
 
 
 def _generate_struct(context: _Value, builder: _Value, signature: _Value, values: _Value) -> _Value:

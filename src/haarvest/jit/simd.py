@@ -205,13 +205,6 @@ def transpose_blocks(emitter: _Emitter, source: _Value, starts: _Value, target: 
         emitter.builder.store(row, emitter.get_address(target, I64(k * LANE_COUNT), row.type, 2), align=1)
 
 
-@_define(lambda array, _: array.dtype)
-def increment_atomically(emitter: _Emitter, array: _Value, index: _Value) -> _Value:
-    """Add 1 to `array[index]` and return its previous value."""
-    address = emitter.get_address(array, index, emitter.result_type)
-    return emitter.builder.atomic_rmw("add", address, emitter.result_type(1), "monotonic")
-
-
 # Construction and conversion
 
 

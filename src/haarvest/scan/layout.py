@@ -10,12 +10,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from haarvest.jit import inline
-from haarvest.jit.simd import LANE_COUNT, Pointer, Vector, cast_pointer, load_vector
+from haarvest.cascade.tables import CELL_SIZE
+from haarvest.flat import ALIGNMENT, Target
 
-TILE_COLUMNS = 256
-TILE_ROWS = 64
-_ALIGNMENT_BYTES = 64
+_OVERHANG_FRACTION = 3 / 8  # of the window: its context, and about a third of the object
 
 
 class Layout(NamedTuple):
@@ -40,12 +38,12 @@ class Layout(NamedTuple):
     plane_size: int
 
 
-def create_layout(step: int, extent: tuple[int, int], border: tuple[int, int] = (0, 0)) -> Layout:
+def create_layout(target: Target, step: int, extent: tuple[int, int], border: tuple[int, int] = (0, 0)) -> Layout:
     """Return the layout for windows of `extent` pixels, `step` pixels apart."""
     overlap_columns, overlap_rows = (side // step + 1 for side in extent)
-    tile_rows = max(TILE_ROWS * 2 // step, overlap_rows)
-    pitch = -(-(TILE_COLUMNS + overlap_columns) // LANE_COUNT) * LANE_COUNT
-    return Layout(step, extent, border, TILE_COLUMNS, tile_rows, pitch, (tile_rows + overlap_rows + 1) * pitch)
+    tile_rows = max(target.tile_rows * 2 // step, overlap_rows)
+    pitch = -(-(target.tile_columns + overlap_columns) // target.lane_count) * target.lane_count
+    return Layout(step, extent, border, target.tile_columns, tile_rows, pitch, (tile_rows + overlap_rows + 1) * pitch)
 
 
 def compute_offset[T: (int, NDArray[np.int32])](layout: Layout, x: T, y: T) -> T:
@@ -54,16 +52,13 @@ def compute_offset[T: (int, NDArray[np.int32])](layout: Layout, x: T, y: T) -> T
     return (y % step * step + x % step) * layout.plane_size + y // step * layout.pitch + x // step
 
 
-@inline
-def load_corners(table: Pointer, offsets: Pointer) -> tuple[Vector, Vector]:
-    """Return the vectors at two int32 `offsets`. These are read as one word, since loads limit the scan's speed."""
-    word = cast_pointer(offsets, np.int64)[0]
-    return load_vector(table, np.int32(word)), load_vector(table, word >> 32)
+def compute_overhang(side: int) -> int:
+    """Return the pixels by which a native window with this side may extend past a pyramid level, in whole cells."""
+    return int(side * _OVERHANG_FRACTION) // CELL_SIZE * CELL_SIZE
 
 
 def allocate_aligned[T: np.generic](size: int, dtype: np.dtype[T]) -> NDArray[T]:
-    """Return `size` zeros that start on a cache line, with room for a vector before and after them."""
-    margin = _ALIGNMENT_BYTES + LANE_COUNT * dtype.itemsize
-    memory = np.zeros(size * dtype.itemsize + 2 * margin, np.uint8)
-    start = margin - (memory.ctypes.data + margin) % _ALIGNMENT_BYTES
+    """Return `size` zeros that start on a cache line."""
+    memory = np.zeros(size * dtype.itemsize + ALIGNMENT, np.uint8)
+    start = -memory.ctypes.data % ALIGNMENT
     return memory[start : start + size * dtype.itemsize].view(dtype)

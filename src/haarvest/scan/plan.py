@@ -1,7 +1,6 @@
 """The plan of a scan: what the kernels need to run one cascade at one step.
 
-An *evaluator* is a `NamedTuple` that implements `prepare_tile` and `evaluate_stage` for one kind of weak classifier.
-Its *program* is an int32 array with a row per operation, whose last columns are table offsets. The scan runs
+A *program* is an int32 array with a row per operation, whose last columns are table offsets. The scan runs
 that program on adjacent windows, and a copy with other offsets on packed ones.
 """
 
@@ -11,58 +10,45 @@ import numpy as np
 from numpy.typing import NDArray
 
 from haarvest.cascade.stages import Stages
-from haarvest.jit import interface
-from haarvest.jit.simd import BLOCK_BYTES, LANE_COUNT, Pointer
-from haarvest.scan.layout import Layout
+from haarvest.scan.structs import DTYPES
 
 FIRST_STAGE, END_STAGE, SOURCE_SLOT, SLOT, IS_REPORTED = range(5)
 """The columns of a segment."""
+SEGMENT_SIZE = 5
+PACKED_BLOCK_BYTES = 16
+"""Packing copies blocks of this size, with `transpose_blocks`."""
 
 # The cost model, in cycles.
-_BLOCK_COST = 13.0 * LANE_COUNT / 16
+_BLOCK_COST = 13.0 / 16  # per lane
 _BATCH_COST = 100.0
 _STAGE_COST = 20.0
 _REPACK_FACTOR = 1.5
 _LOOKAHEAD = 32
 
 
-@interface
-def prepare_tile(evaluator: Any, layout: Layout, workspace: Any, column_count: int, row_count: int) -> None:
-    """Fill `workspace.table` and `workspace.norms` from `workspace.pixels`. A window whose norm is 0 is rejected."""
-
-
-@interface
-def evaluate_stage(
-    evaluator: Any, stage: int, program: Pointer, table: Pointer, norms: Pointer, scores: Pointer, mask: int
-) -> int:
-    """Return the bits of `mask` whose windows pass `stage`. The last three pointers are to the first lane.
-
-    All lanes of `scores` may be written. A root stage must not depend on their previous values.
-    """
-    raise NotImplementedError
-
-
 class Program(NamedTuple):
-    """What an evaluator tells the planner.
+    """A cascade, translated for one evaluator.
 
     Attributes:
+        kind: The index of the evaluator in `SCAN_ENTRIES`.
+        fields: Its fields of `SCANNER`.
         rows: The program.
         offset_count: The number of columns, at the end of a row, that are table offsets.
         row_starts: (S + 1,). Stage s runs the rows `row_starts[s]:row_starts[s + 1]`.
         row_cost: Approximate cycles per row.
         pass_rate: The typical share of windows that pass a stage.
         plane_count: Planes in the table.
-        dtypes: Of the table, the norms and the scores.
         image_plane_count: Planes in the scanned image: 1 for gray, or 3 with chroma.
     """
 
+    kind: int
+    fields: dict[str, Any]
     rows: NDArray[np.int32]
     offset_count: int
     row_starts: NDArray[np.integer[Any]]
     row_cost: float
     pass_rate: float
     plane_count: int
-    dtypes: tuple[type[np.generic], type[np.generic], type[np.generic]]
     image_plane_count: int = 1
 
 
@@ -106,12 +92,12 @@ def _list_segments(stages: Stages, reports_every_stage: bool) -> NDArray[np.int6
 
 
 def _plan_packing(
-    costs: NDArray[np.float64], packing_costs: NDArray[np.float64], pass_rate: float
+    costs: NDArray[np.float64], packing_costs: NDArray[np.float64], pass_rate: float, lane_count: int
 ) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
     """Return the `pack_ratios` and `pack_ends` of one segment, whose stages have `costs`."""
     upcoming = np.lib.stride_tricks.sliding_window_view(np.r_[costs, np.zeros(_LOOKAHEAD - 1)], _LOOKAHEAD)
     survival = pass_rate ** np.arange(_LOOKAHEAD)
-    batch_costs = packing_costs + upcoming @ (1 - (1 - survival) ** LANE_COUNT)
+    batch_costs = packing_costs + upcoming @ (1 - (1 - survival) ** lane_count)
     against_never_packing = batch_costs / (upcoming @ np.sqrt(survival))
     against_packing_later = (batch_costs - pass_rate * np.r_[batch_costs[1:], 0]) / costs
     totals = np.r_[0, costs.cumsum()]
@@ -120,24 +106,26 @@ def _plan_packing(
 
 
 def create_schedule(
-    program: Program, stages: Stages, *, skips_after_rejection: bool, reports_every_stage: bool
+    program: Program, stages: Stages, lane_count: int, *, skips_after_rejection: bool, reports_every_stage: bool
 ) -> Schedule:
     """Plan `stages`. With `reports_every_stage`, a window is a hit once per stage that it passes."""
-    block_size = BLOCK_BYTES // np.dtype(program.dtypes[0]).itemsize
+    block_size = PACKED_BLOCK_BYTES // np.dtype(DTYPES[program.kind][0]).itemsize
     blocks, within_blocks = np.divmod(program.rows[:, -program.offset_count :], block_size)
     first_rows = np.full(blocks.max() + 1, len(blocks))
     np.minimum.at(first_rows, blocks.ravel(), np.arange(len(blocks)).repeat(program.offset_count))
     order = np.argsort(first_rows, kind="stable")
     block_counts = np.searchsorted(first_rows[order], program.row_starts)
     programs = np.stack([program.rows, program.rows])
-    programs[1, :, -program.offset_count :] = (np.argsort(order)[blocks] * block_size + within_blocks) * LANE_COUNT
+    programs[1, :, -program.offset_count :] = (np.argsort(order)[blocks] * block_size + within_blocks) * lane_count
 
     segments = _list_segments(stages, reports_every_stage)
     costs = np.diff(program.row_starts) * program.row_cost + _STAGE_COST
-    packing_costs = block_counts[1:] * _BLOCK_COST + _BATCH_COST
+    packing_costs = block_counts[1:] * (_BLOCK_COST * lane_count) + _BATCH_COST
     pack_ratios, pack_ends = np.empty(len(stages)), np.empty(len(stages), np.int64)
     for first, end, *_ in segments.tolist():
-        pack_ratios[first:end], ends = _plan_packing(costs[first:end], packing_costs[first:end], program.pass_rate)
+        pack_ratios[first:end], ends = _plan_packing(
+            costs[first:end], packing_costs[first:end], program.pass_rate, lane_count
+        )
         pack_ends[first:end] = first + ends
     pack_ratios[0] = np.inf  # The skip rule needs adjacent windows.
     skips_after_rejection &= np.count_nonzero(stages.parents < 0) == 1

@@ -100,7 +100,9 @@ def compute_bins(tables: ChannelTables, windows: Array) -> Iterator[Array]:
         yield ((values * tables.gains[index] >> 16) + tables.biases[index]).clip(0, BIN_COUNT - 1)
 
 
-def run_cascade(cascade: Cascade, windows: Array, column_count: int = 1) -> Iterator[tuple[Array, Array]]:
+def run_cascade(
+    cascade: Cascade, windows: Array, column_count: int = 1, initial_score: int = 0
+) -> Iterator[tuple[Array, Array]]:
     """The cascade (section 4): yield each stage's sums, and which windows have passed it and all stages before it.
 
     A stage is a strong classifier, a threshold on the sum of its weak classifiers. A native model's stages continue
@@ -112,7 +114,7 @@ def run_cascade(cascade: Cascade, windows: Array, column_count: int = 1) -> Iter
     else:
         outputs = map(np.asarray, evaluate_trees(classifiers, windows))
     is_textured = compute_variance_norms(windows)[1] if classifiers.rejects_flat_windows else True
-    results = {-1: (np.zeros(len(windows)), np.full(len(windows), is_textured))}
+    results = {-1: (np.full(len(windows), float(initial_score)), np.full(len(windows), is_textured))}
     for stage, (count, parent) in enumerate(zip(np.diff(stages.weak_starts), stages.parents, strict=True)):
         previous_sums, has_entered = results[parent]
         sums = sum(itertools.islice(outputs, count), previous_sums if cascade.is_native else np.zeros(len(windows)))
@@ -126,13 +128,13 @@ def run_cascade(cascade: Cascade, windows: Array, column_count: int = 1) -> Iter
         yield results[stage]
 
 
-def scan_level(cascade: Cascade, image: Array, step: int) -> Array:
+def scan_level(cascade: Cascade, image: Array, step: int, initial_score: int = 0) -> Array:
     """Scan one level of the pyramid (section 5). Return rows of (row, column, stage, sum) for each accepted window."""
     width, height = np.add(cascade.window_size, 2 * cascade.is_native)
     grid = np.lib.stride_tricks.sliding_window_view(image, (height, width), (-2, -1))[..., ::step, ::step, :, :]
     grid = np.moveaxis(grid, (-4, -3), (0, 1))
     with np.errstate(all="ignore"):
-        results = list(run_cascade(cascade, grid.reshape(-1, *grid.shape[2:]), grid.shape[1]))
+        results = list(run_cascade(cascade, grid.reshape(-1, *grid.shape[2:]), grid.shape[1], initial_score))
     hits = [
         (*divmod(index, grid.shape[1]), stage, results[stage][0][index])
         for stage in np.flatnonzero(cascade.stages.is_leaf)

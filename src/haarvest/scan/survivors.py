@@ -6,14 +6,13 @@ most lanes are empty, they are *packed* instead: the table entries of `LANE_COUN
 transposed into a small table in which they are adjacent. No stage ever gathers.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from haarvest.jit import inline
+from haarvest.jit.memory import Struct, get_array
 from haarvest.jit.simd import (
-    BLOCK_BYTES,
     LANE_COUNT,
     Pointer,
     broadcast,
@@ -24,49 +23,11 @@ from haarvest.jit.simd import (
     store_vector,
     transpose_blocks,
 )
-from haarvest.scan.layout import Layout, allocate_aligned
-from haarvest.scan.plan import END_STAGE, FIRST_STAGE, SLOT, SOURCE_SLOT, Program, Schedule, evaluate_stage
+from haarvest.scan.interfaces import Workspace, evaluate_stage
+from haarvest.scan.plan import END_STAGE, FIRST_STAGE, PACKED_BLOCK_BYTES, SLOT, SOURCE_SLOT
 
 ALL_LANES = (1 << LANE_COUNT) - 1
 _EVEN_LANES = ALL_LANES // 3
-
-
-class Workspace(NamedTuple):
-    """The memory of one thread. `norms` and each slot of `scores` are indexed by position, and end with one batch."""
-
-    pixels: NDArray[np.uint8]
-    table: NDArray[Any]
-    packed_table: NDArray[Any]
-    norms: NDArray[Any]
-    scores: NDArray[Any]
-    groups: NDArray[np.int64]
-    group_counts: NDArray[np.int64]
-    positions: NDArray[np.int64]
-    skip_positions: NDArray[np.int64]
-    scratch: NDArray[np.int64]
-    """For the evaluator: 8 rows of `pixels.shape[2]` values."""
-
-
-def create_workspace(layout: Layout, program: Program, schedule: Schedule) -> Workspace:
-    """Allocate the memory for scanning tiles of `layout`."""
-    table_dtype, norm_dtype, score_dtype = map(np.dtype, program.dtypes)
-    slot_count = int(schedule.segments[:, SLOT].max()) + 1
-    position_count = layout.tile_rows * layout.pitch + 2 * LANE_COUNT
-    pixel_rows, pixel_pitch = layout.plane_size // layout.pitch * layout.step, (layout.pitch + LANE_COUNT) * layout.step
-    pixels = allocate_aligned(program.image_plane_count * pixel_rows * pixel_pitch, np.dtype(np.uint8))
-    packed_size = len(schedule.block_offsets) * BLOCK_BYTES // table_dtype.itemsize * LANE_COUNT
-    return Workspace(
-        pixels=pixels.reshape(-1, pixel_rows, pixel_pitch),
-        table=allocate_aligned(program.plane_count * layout.plane_size, table_dtype),
-        packed_table=allocate_aligned(packed_size, table_dtype),
-        norms=allocate_aligned(position_count, norm_dtype),
-        scores=allocate_aligned(slot_count * position_count, score_dtype).reshape(slot_count, -1),
-        groups=np.zeros((slot_count, 2 * position_count), np.int64),
-        group_counts=np.zeros(slot_count, np.int64),
-        positions=np.zeros(position_count, np.int64),
-        skip_positions=np.zeros(layout.tile_rows, np.int64),
-        scratch=allocate_aligned(8 * pixel_pitch, np.dtype(np.int64)),
-    )
 
 
 @inline
@@ -115,16 +76,16 @@ def _find_skipped(rejected: int, is_first_skipped: int) -> int:
 @inline
 def get_slot(workspace: Workspace, slot: int) -> tuple[Pointer, Pointer]:
     """Return the groups and the scores of `slot`."""
-    groups, scores = workspace.groups, workspace.scores
-    return get_pointer(groups, slot * groups.shape[1]), get_pointer(scores, slot * scores.shape[1])
+    start = slot * workspace.position_count
+    return get_pointer(workspace.groups, 2 * start), get_pointer(workspace.scores, start)
 
 
 @inline
-def _run_adjacent(evaluator: Any, pitch: int, schedule: Schedule, workspace: Workspace, slot: int, stage: int) -> None:
+def _run_adjacent(evaluator: Any, scanner: Struct, workspace: Workspace, slot: int, stage: int) -> None:
     """Run one stage on each group, in place."""
     groups, scores = get_slot(workspace, slot)
-    program, skips, row = get_pointer(schedule.programs, 0), stage == 0 and schedule.skips_after_rejection, 0
-    kept_count = 0
+    program, pitch = get_array(scanner, scanner.program, np.int32), scanner.pitch
+    skips, row, kept_count = stage == 0 and scanner.skips_after_rejection != 0, 0, 0
     for index in range(workspace.group_counts[slot]):
         position, mask = groups[2 * index], groups[2 * index + 1]
         table, norms = get_pointer(workspace.table, position), get_pointer(workspace.norms, position)
@@ -142,23 +103,24 @@ def _run_adjacent(evaluator: Any, pitch: int, schedule: Schedule, workspace: Wor
 
 
 @inline
-def _run_packed(evaluator: Any, schedule: Schedule, workspace: Workspace, slot: int, stages: tuple[int, int]) -> None:
+def _run_packed(evaluator: Any, scanner: Struct, workspace: Workspace, slot: int, stages: tuple[int, int]) -> None:
     """Run the range `stages` on batches of the survivors, and leave a group per window that passes."""
     groups, scores = get_slot(workspace, slot)
-    norms, positions = get_pointer(workspace.norms, 0), get_pointer(workspace.positions, 0)
-    batch_start = len(workspace.norms) - LANE_COUNT
+    norms, positions = workspace.norms, workspace.positions
+    batch_start = workspace.position_count - LANE_COUNT
     batch_norms, batch_scores = get_pointer(norms, batch_start), get_pointer(scores, batch_start)
-    program, table = get_pointer(schedule.programs, schedule.programs.size // 2), get_pointer(workspace.packed_table, 0)
-    packed_block_size = LANE_COUNT * BLOCK_BYTES // workspace.table.itemsize
+    program, table = get_array(scanner, scanner.packed_program, np.int32), workspace.packed_table
+    block_offsets = get_array(scanner, scanner.block_offsets, np.int32)
+    block_count = get_array(scanner, scanner.block_counts, np.int32)[stages[1]]
     window_count, group_count = list_positions(groups, workspace.group_counts[slot], positions), 0
     store_vector(positions, window_count, broadcast(positions[window_count - 1]))
     for first in range(0, window_count, LANE_COUNT):
         starts = get_pointer(positions, first)
         for lane in range(LANE_COUNT):
             batch_norms[lane], batch_scores[lane] = norms[starts[lane]], scores[starts[lane]]
-        for block in range(schedule.block_counts[stages[1]]):
-            source = get_pointer(workspace.table, get_pointer(schedule.block_offsets, block)[0])
-            transpose_blocks(source, starts, get_pointer(table, block * packed_block_size))
+        for block in range(block_count):
+            target = get_array(table, block * LANE_COUNT * PACKED_BLOCK_BYTES, table)
+            transpose_blocks(get_pointer(workspace.table, block_offsets[block]), starts, target)
         stage, mask = stages[0], (1 << min(window_count - first, LANE_COUNT)) - 1
         while stage < stages[1] and mask:
             mask = evaluate_stage(evaluator, stage, program, table, batch_norms, batch_scores, mask)
@@ -173,7 +135,7 @@ def _run_packed(evaluator: Any, schedule: Schedule, workspace: Workspace, slot: 
 
 
 @inline
-def run_segment(evaluator: Any, pitch: int, schedule: Schedule, workspace: Workspace, segment: Pointer) -> None:
+def run_segment(evaluator: Any, scanner: Struct, workspace: Workspace, segment: Pointer) -> None:
     """Run a segment's stages on the survivors in its source slot. Those that pass are left in its own slot."""
     stage, slot = segment[FIRST_STAGE], segment[SLOT]
     groups, scores = get_slot(workspace, slot)
@@ -187,13 +149,15 @@ def run_segment(evaluator: Any, pitch: int, schedule: Schedule, workspace: Works
             store_vector(scores, position, load_vector(source_scores, position))
     workspace.group_counts[slot] = group_count
 
+    pack_ratios = get_array(scanner, scanner.pack_ratios, np.float32)
+    pack_ends = get_array(scanner, scanner.pack_ends, np.int32)
     while stage < segment[END_STAGE] and window_count:
         batch_count = (window_count + LANE_COUNT - 1) // LANE_COUNT
-        if workspace.group_counts[slot] < schedule.pack_ratios[stage] * batch_count:
-            _run_adjacent(evaluator, pitch, schedule, workspace, slot, stage)
+        if workspace.group_counts[slot] < pack_ratios[stage] * np.float32(batch_count):
+            _run_adjacent(evaluator, scanner, workspace, slot, stage)
             stage += 1
         else:
-            end = segment[END_STAGE] if batch_count == 1 else schedule.pack_ends[stage]
-            _run_packed(evaluator, schedule, workspace, slot, (stage, end))
+            end = segment[END_STAGE] if batch_count == 1 else pack_ends[stage]
+            _run_packed(evaluator, scanner, workspace, slot, (stage, end))
             stage = end
         workspace.group_counts[slot], window_count = _regroup(groups, workspace.group_counts[slot])

@@ -12,13 +12,7 @@ from haarvest.errors import ImageError
 from haarvest.imaging.files import ImageLike, convert_to_array
 from haarvest.imaging.grayscale import convert_to_planes
 from haarvest.imaging.warp import create_crop_matrices, warp_crops
-from haarvest.scan.pyramid import create_levels
-from haarvest.scan.scanner import (
-    ScanJob,
-    count_useful_threads,
-    get_scanner,
-    run_scan,
-)
+from haarvest.scan.scanner import ScanJob, create_levels, get_scanner, run_scan
 
 _STEP = 2
 _SHEET_PIXELS = 2**22
@@ -39,7 +33,7 @@ class WindowResults(NamedTuple):
 def classify_windows(cascade: Cascade, windows: NDArray[np.uint8], thread_count: int = 1) -> WindowResults:
     """Run `cascade` on (N, height, width) `windows` of the scanner's extent, or (N, 3, height, width) planes."""
     scanner, stages = get_scanner(cascade, _STEP, reports_every_stage=True), cascade.stages
-    (width, height), (left, top) = scanner.layout.extent, scanner.layout.border
+    (width, height), (left, top) = scanner.extent, scanner.border
     stage_depths, is_leaf = stages.compute_depths(), stages.is_leaf
 
     # Each cell starts where a window's extent does, which is `border` before a multiple of the step.
@@ -59,7 +53,7 @@ def classify_windows(cascade: Cascade, windows: NDArray[np.uint8], thread_count:
         sizes = np.array([shape[::-1]])
         levels = create_levels(sizes, (sizes - (width - left, height - top)) // _STEP + 1)
         job = ScanJob(scanner, sheet.reshape(-1, *shape), levels)
-        hits = run_scan([job], mask.reshape(shape), min(thread_count, count_useful_threads(levels)))
+        hits = run_scan([job], mask.reshape(shape), thread_count)
         columns, rows = ((hits.positions * _STEP - (left, top)) // (cell_width, cell_height)).T
         indices, is_final = start + rows * side + columns, is_leaf[hits.stages]
         np.maximum.at(results.depths, indices, stage_depths[hits.stages])
@@ -70,7 +64,7 @@ def classify_windows(cascade: Cascade, windows: NDArray[np.uint8], thread_count:
 
 def score_crops(cascade: Cascade, crops: Iterable[ImageLike], thread_count: int) -> NDArray[np.float32]:
     """See `Detector.score_windows`."""
-    extent = get_scanner(cascade, _STEP, reports_every_stage=True).layout.extent
+    extent = get_scanner(cascade, _STEP, reports_every_stage=True).extent
 
     def resize_crops(stack: NDArray[np.uint8]) -> NDArray[np.uint8]:
         if 0 in stack.shape[1:]:

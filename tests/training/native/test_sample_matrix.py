@@ -45,12 +45,13 @@ def test_scan_finds_exactly_the_windows_that_the_matrix_accepts(window_size, is_
     pixels = np.dstack([image.pixels for image in create_backgrounds(3, (300, 150))])
     hits = scan_scene(cascade, pixels, 1.0, 1.7)
     levels = hits.pyramid.levels
-    windows = np.array([(i, y, x, 0, 0) for i, *_, columns, _, rows in levels for y, x in np.ndindex(rows, columns)])
-    samples = hits._replace(hits=Hits(windows.astype(float))).cut_samples(is_color)
+    windows = np.array([(i, x, y) for i, *_, columns, _, rows in levels for y, x in np.ndindex(rows, columns)])
+    samples = hits._replace(hits=Hits.create(windows[:, 0], windows[:, 1:])).cut_samples(is_color)
     scores = SampleMatrix(samples).compute_scores(cascade.classifiers, cascade.stages)
     is_accepted = scores != REJECTED
     assert 0 < is_accepted.mean() < 1
-    assert np.array_equal(hits.hits.records[:, [0, 1, 2, 4]], np.c_[windows[:, :3], scores][is_accepted])
+    found = hits.hits
+    assert np.array_equal(np.c_[found.levels, found.positions, found.scores], np.c_[windows, scores][is_accepted])
 
 
 def test_fitted_ranges_spread_values_over_the_bins():

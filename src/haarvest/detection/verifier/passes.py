@@ -1,6 +1,5 @@
 """The verifier stage on arrays, for callers that have their own candidates. `stage.py` describes the passes."""
 
-import dataclasses
 import weakref
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -145,21 +144,3 @@ def convert_to_detections(
         keypoints=rows[:, KEYPOINTS:].copy().reshape(-1, keypoint_count, 2) if keypoint_count else None,
         class_id=class_id,
     )
-
-
-def verify_detections(
-    verifier: Verifier, labels: Sequence[str], pixels: NDArray[np.uint8], candidates: Detections
-) -> Detections:
-    """Return `candidates` rescored, classified and refined, without duplicates, best first.
-
-    Args:
-        verifier: The network.
-        labels: The names of its classes.
-        pixels: The whole image: uint8 (H, W), RGB or RGBA.
-        candidates: Grouped boxes with the cascade's confidence. The result has `angle` only if they do.
-    """
-    if not len(candidates):
-        keypoints = np.empty((0, verifier.keypoint_count, 2), np.float32) if verifier.keypoint_count else None
-        return dataclasses.replace(candidates, keypoints=keypoints)
-    estimates = estimate_objects(verifier, pixels, candidates)
-    return convert_to_detections(verifier, labels, estimates, candidates.angle is not None)

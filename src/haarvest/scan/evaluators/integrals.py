@@ -4,13 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from haarvest.imaging.integral import MAX_NARROW_AREA, integrate_row, integrate_row_pairs, integrate_tilted_row
+from haarvest.imaging.constants import MAX_NARROW_AREA
+from haarvest.imaging.integral import integrate_row, integrate_row_pairs, integrate_tilted_row
 from haarvest.jit import inline
 from haarvest.jit.simd import (
     LANE_COUNT,
     Pointer,
     Vector,
     accumulate_lanes,
+    broadcast,
     broadcast_last,
     broadcast_like,
     cast_pointer,
@@ -24,9 +26,9 @@ from haarvest.jit.simd import (
     select,
     store_vector,
 )
+from haarvest.scan.interfaces import Workspace
 from haarvest.scan.layout import Layout, compute_offset
 
-_MAX_RECIPROCAL_DEVIATION = 0.1
 _PAIR_LANE_COUNT = 2 * LANE_COUNT
 
 _compute_offset = inline(compute_offset)
@@ -40,20 +42,20 @@ def _locate_row(layout: Layout, y: int) -> int:
 
 
 @inline
-def integrate_tile(layout: Layout, workspace: Any, column_count: int, row_count: int, has_tilted: bool) -> None:
+def integrate_tile(layout: Layout, workspace: Workspace, column_count: int, row_count: int, has_tilted: bool) -> None:
     """Fill the table with the plain integral, followed by the tilted one.
 
     The first row of each is arbitrary, since it cancels in every rectangle sum; so is the tilted one's second row.
     """
     count = column_count + layout.extent[0] // layout.step
     height = (row_count - 1) * layout.step + layout.extent[1]
-    table = get_pointer(workspace.table, 0)
+    table = workspace.table
     tilted = get_pointer(table, layout.step * layout.step * layout.plane_size)
     odd_offset = _compute_offset(layout, 1, 0)
     before_even = _compute_offset(layout, -1, 0)
     for y in range(1, height + 1):
         row, above, top = _locate_row(layout, y), _locate_row(layout, y - 1), _locate_row(layout, y - 2)
-        pixels = get_pointer(workspace.pixels, (y - 1) * workspace.pixels.shape[2])
+        pixels = get_pointer(workspace.pixels, (y - 1) * workspace.pixel_pitch)
         if layout.step == 1:
             integrate_row(pixels, count, get_pointer(table, above), get_pointer(table, row))
         else:
@@ -96,21 +98,14 @@ def _sum_squares(
     return cells, first_columns
 
 
-def compute_norm_limit(window_size: tuple[int, int]) -> np.float32:
-    """Return the smallest norm of a window that is rejected, since its deviation is 10 or less."""
-    area = max((window_size[0] - 2) * (window_size[1] - 2), 1)
-    limit = np.float32(_MAX_RECIPROCAL_DEVIATION / area)
-    return np.nextafter(limit, np.float32(np.inf)) if area * float(limit) < _MAX_RECIPROCAL_DEVIATION else limit
-
-
 @inline
-def normalize_variance(evaluator: Any, layout: Layout, workspace: Any, column_count: int, row_count: int) -> None:
+def normalize_variance(evaluator: Any, layout: Layout, workspace: Workspace, column_count: int, row_count: int) -> None:
     """Set each window's norm to `1 / (area * deviation)` of its inner pixels, or to 0 from `evaluator.norm_limit` on.
 
     Sums slide down the tile: those of pixels per window, from the table, and those of squares as prefix sums over
     cells. The square roots have a loop of their own, which is short enough to keep the divider busy.
     """
-    step, pixel_pitch, bias = 1 if layout.step == 1 else 2, workspace.pixels.shape[2], evaluator.bias
+    step, pixel_pitch, bias = 1 if layout.step == 1 else 2, workspace.pixel_pitch, evaluator.bias
     inner_width, inner_height = layout.extent[0] - 2, layout.extent[1] - 2
     area, cell_count = float(inner_width * inner_height), inner_width // step
     sums = cast_pointer(workspace.scratch, evaluator.accumulator)
@@ -128,9 +123,11 @@ def normalize_variance(evaluator: Any, layout: Layout, workspace: Any, column_co
         store_vector(first_columns, x, firsts)
     for x in range(0, column_count, LANE_COUNT):
         total = zero
-        for top in range(1, inner_height + 1, strip_height):
+        top = 1
+        while top <= inner_height:
             bottom = min(top + strip_height, inner_height + 1)
             total += _sum_strip(layout, get_pointer(workspace.table, x), top, bottom, right, bias, sums)
+            top = bottom
         store_vector(sums, x, total)
 
     for row in range(row_count):
@@ -142,6 +139,8 @@ def normalize_variance(evaluator: Any, layout: Layout, workspace: Any, column_co
             norm = convert(1 / compute_square_root(area * convert(square, np.float64) - mean * mean), np.float32)
             store_vector(norms, x, select(norm < evaluator.norm_limit, norm, 0))
             x += LANE_COUNT
+        if x + LANE_COUNT <= layout.pitch:  # Unused lanes must not hold subnormal numbers, which are slow.
+            store_vector(norms, x, broadcast(np.float32(0)))
         top, bottom, carry, x = row * step + 1, row * step + 1 + inner_height, zero, 0
         while x < column_count + cell_count:
             pixels = get_pointer(workspace.pixels, x * step + 1)

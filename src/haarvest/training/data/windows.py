@@ -11,8 +11,7 @@ from haarvest.imaging.grayscale import convert_to_planes
 from haarvest.imaging.resize import resize_regions
 from haarvest.scan.hits import Hits
 from haarvest.scan.pyramid import Pyramid, create_pyramid
-from haarvest.scan.scanner import count_windows, get_scanner
-from haarvest.scan.tiles import LEVEL_HEIGHT, LEVEL_WIDTH
+from haarvest.scan.scanner import LEVEL_HEIGHT, LEVEL_WIDTH, count_windows, get_scanner
 
 
 class SceneHits(NamedTuple):
@@ -42,15 +41,15 @@ class SceneHits(NamedTuple):
 
     def cut_samples(self, is_color: bool = False) -> NDArray[np.uint8]:
         """Return the window that the scan read for each hit, as `convert_to_planes` gives it."""
-        pyramid, layout = self.pyramid, get_scanner(self.cascade, 2).layout
+        pyramid, scanner = self.pyramid, get_scanner(self.cascade, 2)
         levels = self.hits.levels
         sizes = pyramid.levels[levels, LEVEL_WIDTH : LEVEL_HEIGHT + 1]
-        corners = self.hits.positions * pyramid.steps[levels, None] - layout.border
+        corners = self.hits.positions * pyramid.steps[levels, None] - scanner.border
         planes = convert_to_planes(self.pixels, is_color)
-        samples = np.empty((len(levels), *planes.shape[:-2], *layout.extent[::-1]), np.uint8)
+        samples = np.empty((len(levels), *planes.shape[:-2], *scanner.extent[::-1]), np.uint8)
         for octave, source in enumerate(pyramid.create_octaves(planes) if len(levels) else []):
             rows = pyramid.octaves[levels] == octave
-            samples[rows] = resize_regions(source, sizes[rows], corners[rows], layout.extent)
+            samples[rows] = resize_regions(source, sizes[rows], corners[rows], scanner.extent)
         return samples
 
 

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from haarvest.cascade.stages import Stages
 from haarvest.cascade.tables import BIN_COUNT, CELL_SIZE, GRAY_CHANNEL_COUNT, ChannelTables
-from haarvest.imaging.channels import HALO, fill_channel_integrals, fill_mean_integral
+from haarvest.imaging.channels import fill_channel_integrals, fill_mean_integral
+from haarvest.imaging.constants import HALO
 from haarvest.jit import kernel
 from haarvest.jit.simd import (
     LANE_COUNT,
@@ -24,15 +25,12 @@ from haarvest.jit.simd import (
 from haarvest.parallel import map_in_threads
 from haarvest.scan.evaluators.tables import (
     COLOR_NORM,
-    ROW_SIZE,
-    TableEvaluator,
     compute_bins,
     compute_norms,
     compute_values,
-    create_evaluator,
-    create_program_rows,
     evaluate_table_stage,
 )
+from haarvest.scan.programs.tables import ROW_SIZE, TableEvaluator, create_evaluator, create_program_rows
 
 _BLOCK_SIZE = 160  # samples whose integrals fit the L2 cache; a multiple of every lane count, but no power of 2
 _TRANSPOSED_COUNT = 8  # int16 values per lane that `transpose_blocks` moves

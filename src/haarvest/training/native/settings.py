@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from haarvest.cascade.tables import CELL_SIZE, MAX_WINDOW_SIDE, MIN_WINDOW_SIDE
 from haarvest.datasets.model import Dataset
 from haarvest.errors import ParameterError
-from haarvest.imaging.channels import HALO
+from haarvest.imaging.constants import HALO
 from haarvest.training.data.loading import Geometry, Patches, TrainingData
 from haarvest.training.data.sizes import collect_object_sizes, compute_size_margin, find_smallest_scale, has_context
 from haarvest.training.data.symmetry import derive_flips, is_rot90_safe

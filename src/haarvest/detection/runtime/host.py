@@ -1,0 +1,96 @@
+"""Runs the runtime from Python. It supplies what a job lacks: memory, scanners, compiled steps and threads."""
+
+import ctypes
+import struct
+import weakref
+
+import numpy as np
+from numpy.typing import NDArray
+
+from haarvest.cascade.model import Cascade
+from haarvest.detection.runtime.model import ScannerKey, pack_model, pack_variant
+from haarvest.detection.runtime.structs import JOB, OPTIONS, STEPS
+from haarvest.entries import get_lane_count, load_entry
+from haarvest.errors import ImageError
+from haarvest.flat import ERROR_WORKSPACE, MISSING_SCANNER, MISSING_STEP, NEEDS_THREADS, Target, get_offset
+from haarvest.scan.memory import Memory, acquire_workspace, copy_to_memory, release_workspace, run_in_threads
+from haarvest.scan.structs import check_level_status
+
+_STEP, _THREAD_COUNT, _RESULTS, _ROW_SIZE, _ARENA_TOP, _MISSING_SCANNER = (
+    get_offset(JOB, name) // 8 for name in ("step", "thread_count", "results", "row_size", "arena", "missing_scanner")
+)
+_pack_image = struct.Struct("=q5i4x").pack
+_steps = (ctypes.c_void_p * len(STEPS))()
+_STEPS_ADDRESS = ctypes.addressof(_steps)
+
+
+class FlatModel:
+    """The flat model of a cascade on this machine. It gains each scanner when an image first needs it."""
+
+    def __init__(self, cascade: Cascade) -> None:
+        self._target = Target(get_lane_count())
+        self._scanners: dict[ScannerKey, bytes] = {}
+        self.memory = copy_to_memory(pack_model(cascade, self._target, self._scanners))
+
+    def add_scanner(self, cascade: Cascade, key: ScannerKey) -> None:
+        """Replace `memory` by a model that has the scanner `key`. Running jobs keep the previous one."""
+        scanner = pack_variant(cascade, key, self._target)
+        self._scanners = scanners = self._scanners | {key: scanner}
+        self.memory = copy_to_memory(pack_model(cascade, self._target, scanners))
+
+
+_models: weakref.WeakKeyDictionary[Cascade, FlatModel] = weakref.WeakKeyDictionary()
+
+
+def describe_image(pixels: NDArray[np.uint8], is_bgr: bool = False) -> tuple[bytes, NDArray[np.uint8]]:
+    """Return the `IMAGE` of an (H, W) or (H, W, C) array, and the array to which it points, which may be a copy."""
+    shape, strides = pixels.shape, pixels.strides
+    channel_count = shape[2] if len(shape) == 3 else 1
+    if channel_count == 3 and strides[2] == -1:  # `bgr[..., ::-1]` needs no copy.
+        pixels, strides, is_bgr = pixels[..., ::-1], (*strides[:2], 1), not is_bgr
+    row_stride, row_size = strides[0], shape[1] * channel_count
+    if strides[1] != channel_count or strides[-1] != 1 or not row_size <= row_stride < 2**31:
+        pixels, row_stride = np.ascontiguousarray(pixels), row_size
+    return _pack_image(pixels.ctypes.data, shape[1], shape[0], row_stride, channel_count, is_bgr), pixels
+
+
+def _continue_job(status: int, workspace: Memory, inputs: object) -> int:
+    """Run a job until it has ended, or needs another workspace or model."""
+    while status in (MISSING_STEP, NEEDS_THREADS):
+        step = workspace.words[_STEP]
+        if status == MISSING_STEP:
+            _steps[step] = ctypes.cast(load_entry(STEPS[step]), ctypes.c_void_p).value  # type: ignore[arg-type]
+        else:
+            run_in_threads(load_entry(STEPS[step]), workspace, workspace.words[_THREAD_COUNT], inputs)
+        status = load_entry("resume")(workspace.address)
+    return status
+
+
+def run_job(
+    cascade: Cascade, pixels: NDArray[np.uint8], options: bytes, is_bgr: bool = False, inputs: object = None
+) -> NDArray[np.float32] | None:
+    """Return the rows that `detect` finds with the `OPTIONS` `options`, or `None` if there are none.
+
+    `inputs` holds the arrays to which the options point.
+    """
+    model = _models.get(cascade) or _models.setdefault(cascade, FlatModel(cascade))
+    (image, pixels), workspace = describe_image(pixels, is_bgr), acquire_workspace()
+    while True:
+        memory, address = model.memory, workspace.address
+        status = load_entry("detect")(memory.address, _STEPS_ADDRESS, address, workspace.size, image, options, None, 0)
+        if status >= 0 or (status := _continue_job(status, workspace, (memory, pixels, inputs))) >= 0:
+            break
+        if status == MISSING_SCANNER:
+            model.add_scanner(cascade, ScannerKey(*workspace.words[_MISSING_SCANNER : _MISSING_SCANNER + 4]))
+        elif status == ERROR_WORKSPACE:
+            workspace = Memory(4 * max(workspace.size, workspace.words[_ARENA_TOP] - address))
+        else:
+            size, fields = (pixels.shape[1], pixels.shape[0]), np.frombuffer(options, OPTIONS).item()
+            check_level_status(status, size, fields[4], fields[:2])
+            raise ImageError(f"the runtime refuses an image of shape {pixels.shape} with the status {status}")
+    rows = None
+    if status:
+        start, row_size = workspace.words[_RESULTS] - address, workspace.words[_ROW_SIZE]
+        rows = np.ndarray((status, row_size), np.float32, workspace.bytes, start).copy()
+    release_workspace(workspace)
+    return rows
