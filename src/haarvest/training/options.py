@@ -13,6 +13,7 @@ import msgspec.inspect
 import numpy as np
 from msgspec import Meta
 
+from haarvest.cascade.tables import MAX_SIZE_BIAS
 from haarvest.errors import ParameterError
 
 type Profile = Literal["native", "opencv"]
@@ -20,6 +21,15 @@ type Profile = Literal["native", "opencv"]
 DERIVED = "derived"
 """The default of an option that a trainer derives from the data by a rule of its own."""
 _COUNT_MULTIPLE = 32
+_VERIFIER_OPTIONS = (
+    "verifier_step_count",
+    "verifier_size",
+    "verifier_context",
+    "prefilter_step_count",
+    "prefilter_pass_rate",
+    "hit_count",
+    "size_bias",
+)
 
 
 class Schedule:
@@ -194,6 +204,20 @@ class TrainingOptions(TypedDict, total=False):
     shared_weak_count: Annotated[Count, Option("Weak classifiers before the branches.", 32)]
     rot90: Annotated[bool, Option("Also train the verifier on objects rotated by multiples of 90 degrees.", DERIVED)]
     verifier_step_count: Annotated[Count, Option("Optimizer steps of the verifier.", DERIVED)]
+    verifier_size: Annotated[
+        Literal["small", "large"], Option("The verifier's network; large suits many thousand objects.", DERIVED)
+    ]
+    verifier_context: Annotated[
+        float, Meta(ge=0, le=4), Option("Context that the verifier's crop adds to the box, in box sizes.", DERIVED)
+    ]
+    prefilter_step_count: Annotated[
+        Count, Option("Optimizer steps of a small network that drops most candidates; by default, none.", DERIVED)
+    ]
+    prefilter_pass_rate: Annotated[Rate, Option("Fraction of the background candidates that it passes.", DERIVED)]
+    hit_count: Annotated[Count, Option("Background windows per image that the cascade passes to a verifier.", DERIVED)]
+    size_bias: Annotated[
+        int, Meta(ge=0, le=MAX_SIZE_BIAS), Option("Score that a window gains per doubling of its size.", DERIVED)
+    ]
 
     boosting: Annotated[Literal["discrete", "real", "gentle", "logit"], Option("The boosting rule.", opencv="logit")]
     depth: Annotated[Depth, Option("Depth of each tree; 1 is a stump.", opencv=2)]
@@ -267,8 +291,10 @@ def check_options(profile: Profile, values: Mapping[str, Any]) -> TrainingOption
         for name in options
         if getattr(OPTIONS[name], profile) is None
     )
-    if "verifier_step_count" in options and options.get("verifier") is False:
-        messages.append("verifier_step_count cannot apply with verifier=False")
+    if options.get("verifier") is False:
+        messages += (f"{name} cannot apply with verifier=False" for name in _VERIFIER_OPTIONS if name in options)
+    if "prefilter_pass_rate" in options and "prefilter_step_count" not in options:
+        messages.append("prefilter_pass_rate requires prefilter_step_count")
     if np.greater(options.get("object_size", 0), options.get("window_size", math.inf)).any():
         messages.append(f"object_size={values['object_size']} must fit in window_size={options['window_size']}")
     if profile != "native":

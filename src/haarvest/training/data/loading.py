@@ -186,7 +186,8 @@ def select_scenes(
     for index in rng.permutation(len(dataset)).tolist():
         if pixel_count < max_pixel_count and _supplies_negatives(image := dataset.images[index]):
             reductions[index] = _compute_scene_reduction(image, geometry)
-            pixel_count += math.prod(image.size) / reductions[index] ** 2
+            is_shared = image.pixels is not None and reductions[index] == 1  # It takes no further memory.
+            pixel_count += 0 if is_shared else math.prod(image.size) / reductions[index] ** 2
     return reductions
 
 

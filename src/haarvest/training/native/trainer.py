@@ -262,11 +262,12 @@ class NativeTrainer:
             match_scenes(validated, self.validation.scenes, self._policy.scale, self._thread_count)
         )
         scale_factor = _PROPOSER_SCALE_FACTOR if hit_count else REFERENCE_SCALE_FACTOR
+        size_bias = self.settings.get("size_bias", 0) if hit_count else 0
 
         def finish_model(model: Cascade, reduction: float) -> Cascade:
             min_size = self._min_size[0] / reduction, self._min_size[1] / reduction
             return model.replace(
-                classifiers=msgspec.structs.replace(model.tables, calibration=calibration),
+                classifiers=msgspec.structs.replace(model.tables, calibration=calibration, size_bias=size_bias),
                 defaults=Defaults(min_size=min_size, scale_factor=scale_factor, min_confidence=_DEFAULT_MIN_CONFIDENCE),
                 labels=self._labels,
             )

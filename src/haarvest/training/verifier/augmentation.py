@@ -8,6 +8,8 @@ from haarvest.jit import kernel, subroutine
 from haarvest.jit.simd import get_pointer, load_lanes, maximum, minimum, store_vector, sum_lanes
 
 _OCCLUSION_RATE, _TRUNCATION_RATE, _BLUR_RATE, _NOISE_RATE = 0.2, 0.12, 0.3, 0.3
+_BLUR_REFERENCE_SIZE = 40  # A smaller crop is blurred less, so that its object stays as recognizable.
+_CLOSE_UP_MARGINS = (0.2, 0.33)  # of the crop's side
 _NOISE = np.random.default_rng(0).standard_normal(1 << 17, np.float32)
 
 
@@ -62,10 +64,13 @@ def _augment(
                     store_vector(crop, (y * size + x) * PIXEL_LANES, load_lanes(crop, offset, PIXEL_LANES))
 
 
-def augment_crops(crops: Floats, occluder_index: int, gray_rate: float, rng: np.random.Generator) -> None:
+def augment_crops(
+    crops: Floats, occluder_index: int, gray_rate: float, rng: np.random.Generator, close_up_rate: float = 0.0
+) -> None:
     """Randomly occlude, blur, recolor and truncate `crops` in place, as an image border would.
 
-    Occlusions are parts of the crop at `occluder_index`. A fraction `gray_rate` of the crops becomes gray.
+    Occlusions are parts of the crop at `occluder_index`. A fraction `gray_rate` of the crops becomes gray, and a
+    fraction `close_up_rate` is truncated on all sides.
     """
     count, size = len(crops), int(crops.shape[1])
 
@@ -80,9 +85,13 @@ def augment_crops(crops: Floats, occluder_index: int, gray_rate: float, rng: np.
     margins = np.zeros((count, 4), np.int64)
     depths = draw_mask(_TRUNCATION_RATE) * rng.uniform(0, 0.42 * size, count)
     margins[np.arange(count), rng.integers(4, size=count)] = depths
+    if close_up_rate:
+        rows = np.flatnonzero(draw_mask(close_up_rate))
+        margins[rows] = rng.uniform(*_CLOSE_UP_MARGINS, (len(rows), 4)) * size
     bounds = np.hstack([margins[:, :2], size - 1 - margins[:, 2:]])
 
     blurs = np.where(draw_mask(_BLUR_RATE), rng.exponential(0.5, count).clip(0, 2.5), rng.uniform(-0.2, 0.05, count))
+    blurs *= min(size / _BLUR_REFERENCE_SIZE, 1) ** 2
     tones = np.column_stack(
         [
             rng.uniform(-0.7, 0.7, count) / 255,

@@ -14,6 +14,7 @@ from haarvest.training.verifier.samples import Boxes, Samples
 
 # Standard deviations of a box's center, in its size, and of the logarithms of its sides and its scale.
 _MAX_OBJECT_JITTER, _CANDIDATE_JITTER = 0.22, 0.07
+_MAX_PREFILTERED_JITTER = 0.17  # A prefilter has corrected the box.
 _ANGLE_JITTER, _PREDICTED_ANGLE_JITTER = 0.05, 0.2  # radians
 _STRETCH_JITTER = 0.06
 _CLASS_BALANCE = 0.5  # An object is drawn in proportion to its class's count to minus this power.
@@ -88,7 +89,8 @@ class BatchSampler:
         samples, verifier = self._samples, self._verifier
         indices = self._draw_indices(losses, count, image_count, rng)
         boxes, image_indices = self._boxes[indices], self._image_indices[indices]
-        amounts = np.where(indices < self._object_count, rng.random(count) * _MAX_OBJECT_JITTER, _CANDIDATE_JITTER)
+        max_jitter = _MAX_OBJECT_JITTER if verifier.prefilter is None else _MAX_PREFILTERED_JITTER
+        amounts = np.where(indices < self._object_count, rng.random(count) * max_jitter, _CANDIDATE_JITTER)
         noise = rng.standard_normal((count, 5)) * amounts[:, None]
         boxes[:, CENTER] += noise[:, :2] * boxes[:, SIZE]
         boxes[:, SIZE] *= np.exp(noise[:, 2:4] + noise[:, 4:])

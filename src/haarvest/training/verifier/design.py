@@ -1,5 +1,7 @@
 """The shape of a verifier, and the properties that follow from its training data."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -12,8 +14,24 @@ from haarvest.training.options import Schedule
 from haarvest.training.verifier.network import LayerShape
 from haarvest.training.verifier.samples import CANDIDATE_OVERLAP, Samples
 
-HIDDEN_LAYERS = [LayerShape(*row) for row in ((4, 2, 16), (3, 2, 32), (3, 1, 48), (3, 1, 64), (3, 1, 64), (3, 1, 128))]
-_INPUT_SIZE = 40
+
+class Architecture(NamedTuple):
+    """The side of a network's input, its hidden layers as rows of `LayerShape`, and its context if that is fixed."""
+
+    input_size: int
+    rows: tuple[tuple[int, int, int], ...]
+    context: float | None = None
+
+    @property
+    def hidden_layers(self) -> list[LayerShape]:
+        return [LayerShape(*row) for row in self.rows]
+
+
+ARCHITECTURES = {
+    "small": Architecture(40, ((4, 2, 16), (3, 2, 32), (3, 1, 48), (3, 1, 64), (3, 1, 64), (3, 1, 128))),
+    "large": Architecture(48, ((4, 2, 16), (3, 2, 32), (3, 1, 48), (3, 1, 64), (3, 2, 96), (3, 1, 160))),
+}
+PREFILTER_ARCHITECTURE = Architecture(20, ((4, 2, 16), (3, 2, 32), (2, 1, 32), (3, 1, 64)), context=0.6)
 _CONTEXT, _CLASSIFIER_CONTEXT = 1.0, 0.6  # Context tells objects from background, but classes differ in detail.
 _STRETCH, _BRIGHTNESS_GAIN = 0.5, 2.0
 _UPDATE_COUNTS = Schedule(800, 2800, 3200, 24_000, object_counts=(20, 300, 6000, 100_000))
@@ -65,15 +83,18 @@ def derive_overlap_limits(samples: Samples) -> tuple[float, float]:
     return round(float(iou), 2), 1.0 if np.mean(coverages > _MAX_COVERAGE) > _MAX_NESTED_FRACTION else _MAX_COVERAGE
 
 
-def design_verifier(samples: Samples, class_count: int, is_mirrored: bool, swaps_axes: bool) -> Verifier:
+def design_verifier(
+    samples: Samples, architecture: Architecture, class_count: int, is_mirrored: bool, swaps_axes: bool
+) -> Verifier:
     """Return a verifier without layers, for a training that may mirror the crops and swap their axes."""
     # Context that only the backgrounds have would predict the label in training, and nothing afterwards.
-    context = has_context(Dataset(samples.images)) * (_CONTEXT if class_count == 1 else _CLASSIFIER_CONTEXT)
+    context = _CONTEXT if class_count == 1 else _CLASSIFIER_CONTEXT
+    context = has_context(Dataset(samples.images)) * (context if architecture.context is None else architecture.context)
     aspect_ratio = 1.0 if swaps_axes else float(np.median(samples.sizes[:, 0] / samples.sizes[:, 1]))
     width, height = (round(aspect_ratio ** (sign * (1 - _STRETCH) / 2) + context, 3) for sign in (1, -1))
     order = find_mirror_order(samples) if is_mirrored and class_count == 1 else None  # A class may be chiral.
     return Verifier(
-        _INPUT_SIZE,
+        architecture.input_size,
         (width, height),
         layers=(),
         keypoint_count=samples.keypoints.shape[1],

@@ -80,6 +80,17 @@ def quantize_layer(shape: LayerShape, weights: Floats, biases: Floats) -> Layer:
     return Layer(integers, scales, biases, shape.stride)
 
 
+def run_layers(layers: Sequence[Layer], inputs: Floats) -> Floats:
+    """Return the (N, columns) outputs of finished `layers` for (N, S, S, 3) `inputs`, in floating point."""
+    for layer in layers:
+        size, width = layer.compute_output_size(inputs.shape[1]), len(layer.biases)
+        patches = create_patch_view(inputs.shape, len(layer.weights), layer.stride)
+        sums, weights = np.tile(layer.biases, (len(patches.rows), 1)), (layer.weights * layer.scales).reshape(-1, width)
+        add_product(inputs.reshape(-1, inputs.shape[-1]), *patches, weights, sums, *create_dense_view(*sums.shape))
+        inputs = np.maximum(sums, 0).reshape(-1, size, size, width)
+    return sums
+
+
 class Backpropagation:
     """The memory for passes over batches of `batch_size` crops, on one thread.
 

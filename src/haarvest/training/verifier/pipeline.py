@@ -1,5 +1,7 @@
 """The default trainer: a cascade, and then a verifier unless the cascade alone is as good on the held-out data."""
 
+from typing import NamedTuple
+
 import numpy as np
 from msgspec.structs import astuple, replace
 
@@ -19,9 +21,10 @@ from haarvest.training.native.settings import is_proposer
 from haarvest.training.native.trainer import NativeState, NativeTrainer
 from haarvest.training.options import TrainingOptions
 from haarvest.training.trainer import Status
-from haarvest.training.verifier.design import derive_update_count
-from haarvest.training.verifier.samples import find_candidates
-from haarvest.training.verifier.trainer import STEP_FRACTION, VerifierState, VerifierTrainer
+from haarvest.training.verifier.design import ARCHITECTURES, PREFILTER_ARCHITECTURE, derive_update_count
+from haarvest.training.verifier.prefilter import MAX_PREFILTER_CANDIDATE_COUNT, apply_prefilter
+from haarvest.training.verifier.samples import MAX_CANDIDATE_COUNT, Samples, find_candidates
+from haarvest.training.verifier.trainer import STEP_FRACTION, Regime, VerifierState, VerifierTrainer
 
 _CASCADE_PROGRESS_FRACTION, _CASCADE_TIME_FRACTION = 0.12, 0.4  # of the run, and at most of a time limit
 _SUFFICIENT_AVERAGE_PRECISION = 0.99  # No verifier could be measurably better.
@@ -30,6 +33,16 @@ _LOW_HIT_COUNT, _HIT_COUNT = 500, 1200  # background windows per scene that a ca
 _SUFFICIENT_RECALL = 0.985  # The low count is used if it proposes this fraction of the held-out objects.
 _MIN_PROPOSAL_IOU = 1 / 3
 _HELD_OUT_FRACTION = 0.1
+_PREFILTER_PROGRESS_FRACTION = 0.1  # of the run
+_CLOSE_UP_FRACTION = 0.25  # times `border_cut`
+
+
+class _Candidates(NamedTuple):
+    """The cascade that will propose, its counterpart for the images in memory, and the candidates of that."""
+
+    cascade: Cascade
+    validated: Cascade
+    samples: Samples
 
 
 class PipelineState(NativeState, frozen=True, eq=False):
@@ -41,6 +54,7 @@ class PipelineState(NativeState, frozen=True, eq=False):
 
     cascade_average_precision: float | None = None
     verifier: VerifierState | None = None
+    prefilter: VerifierState | None = None
 
     @property
     def is_cascade_enough(self) -> bool:
@@ -84,29 +98,56 @@ class PipelineTrainer:
         self._native = native = NativeTrainer(dataset, options, thread_count, monitor)
         update_count = derive_update_count(dataset.object_count, len(self._labels))
         self.settings: TrainingOptions = {"verifier_step_count": update_count, **native.settings}
-        self._prepared: tuple[Cascade, VerifierTrainer] | None = None
+        close_up_rate = _CLOSE_UP_FRACTION * self.settings["border_cut"]
+        self._regime = Regime(self._labels, _list_symmetries(self.settings), thread_count, close_up_rate)
+        self._candidates: _Candidates | None = None
+        self._prefilter_trainer: VerifierTrainer | None = None
+        self._verifier_trainer: VerifierTrainer | None = None
 
     def create_state(self) -> PipelineState:
         return PipelineState(*astuple(self._native.create_state()))
 
-    def _prepare_verifier(self, state: PipelineState, monitor: Monitor) -> tuple[Cascade, VerifierTrainer]:
-        """Return the cascade that will propose, and the verifier's trainer. Both follow from the cascade's state."""
-        if self._prepared is None:
+    def _choose_hit_count(self, state: PipelineState) -> int:
+        images = self._native.held_out_images
+        is_low_count_enough = Dataset(images).object_count >= MIN_DECISIVE_COUNT and (
+            _measure_recall(self._native.build_models(state, _LOW_HIT_COUNT)[1], images, self._thread_count)
+            >= _SUFFICIENT_RECALL
+        )
+        return _LOW_HIT_COUNT if is_low_count_enough else _HIT_COUNT
+
+    def _collect_candidates(self, state: PipelineState, monitor: Monitor) -> _Candidates:
+        """This and the trainers follow from the states of the finished parts, so a resumed run builds the same."""
+        if self._candidates is None:
             native, thread_count = self._native, self._thread_count
             monitor.report("collecting candidates")
-            images = native.held_out_images
-            is_low_count_enough = Dataset(images).object_count >= MIN_DECISIVE_COUNT and (
-                _measure_recall(native.build_models(state, _LOW_HIT_COUNT)[1], images, thread_count)
-                >= _SUFFICIENT_RECALL
-            )
-            cascade, validated = native.build_models(state, _LOW_HIT_COUNT if is_low_count_enough else _HIT_COUNT)
+            hit_count = self.settings.get("hit_count") or self._choose_hit_count(state)
+            cascade, validated = native.build_models(state, hit_count)
             training = collect_images(self._dataset, native.validation.training_parts[0], thread_count, monitor)
-            options = _list_symmetries(self.settings), self.settings["verifier_step_count"], thread_count, monitor
-            self._prepared = (
-                cascade,
-                VerifierTrainer(validated, self._labels, training, native.held_out_images, *options),
-            )
-        return self._prepared
+            limit = MAX_PREFILTER_CANDIDATE_COUNT if "prefilter_step_count" in self.settings else MAX_CANDIDATE_COUNT
+            images = [*training, *native.held_out_images]
+            samples = Samples(images, len(training), self._labels, validated, thread_count, monitor, limit)
+            self._candidates = _Candidates(cascade, validated, samples)
+        return self._candidates
+
+    def _prepare_prefilter(self, state: PipelineState, monitor: Monitor) -> VerifierTrainer:
+        if self._prefilter_trainer is None:
+            _, cascade, samples = self._collect_candidates(state, monitor)
+            design = self._regime, PREFILTER_ARCHITECTURE, self.settings["prefilter_step_count"]
+            self._prefilter_trainer = VerifierTrainer(cascade, samples.hide_keypoints(), *design, validates=False)
+        return self._prefilter_trainer
+
+    def _prepare_verifier(self, state: PipelineState, monitor: Monitor) -> VerifierTrainer:
+        if self._verifier_trainer is None:
+            (_, cascade, samples), prefilter = self._collect_candidates(state, monitor), None
+            if state.prefilter is not None:
+                prefilter = self._prepare_prefilter(state, monitor).build_verifier(self._dataset, state.prefilter)
+                pass_rate = self.settings.get("prefilter_pass_rate")
+                prefilter, samples = apply_prefilter(prefilter, samples, pass_rate, self._thread_count, monitor)
+            architecture = ARCHITECTURES[self.settings.get("verifier_size", "small")]
+            architecture = architecture._replace(context=self.settings.get("verifier_context"))
+            design = self._regime, architecture, self.settings["verifier_step_count"]
+            self._verifier_trainer = VerifierTrainer(cascade, samples, *design, prefilter=prefilter)
+        return self._verifier_trainer
 
     def _measure_cascade(self, state: PipelineState) -> float | None:
         images = self._native.held_out_images
@@ -123,9 +164,13 @@ class PipelineTrainer:
 
     def run_step(self, state: PipelineState, rng: np.random.Generator, monitor: Monitor) -> PipelineState:
         if state.verifier is not None:
-            return replace(
-                state, verifier=self._prepare_verifier(state, monitor)[1].run_step(state.verifier, rng, monitor)
-            )
+            trainer = self._prepare_verifier(state, monitor)
+            return replace(state, verifier=trainer.run_step(state.verifier, rng, monitor))
+        if state.prefilter is not None:
+            if state.prefilter.fraction == 1:
+                return replace(state, verifier=self._prepare_verifier(state, monitor).create_state(rng))
+            trainer = self._prepare_prefilter(state, monitor)
+            return replace(state, prefilter=trainer.run_step(state.prefilter, rng, monitor))
         remaining_seconds = monitor.remaining_time_limit
         is_past_time_budget = remaining_seconds is not None and monitor.elapsed_seconds >= _CASCADE_TIME_FRACTION * (
             monitor.elapsed_seconds + remaining_seconds
@@ -138,7 +183,9 @@ class PipelineTrainer:
         state = replace(state, negatives=state.negatives[:0], cascade_average_precision=self._measure_cascade(state))
         if state.is_cascade_enough:
             return state
-        return replace(state, verifier=self._prepare_verifier(state, monitor)[1].create_state(rng))
+        if "prefilter_step_count" in self.settings:
+            return replace(state, prefilter=self._prepare_prefilter(state, monitor).create_state(rng))
+        return replace(state, verifier=self._prepare_verifier(state, monitor).create_state(rng))
 
     def get_status(self, state: PipelineState) -> Status:
         status, verifier = self._native.get_status(state), state.verifier
@@ -146,10 +193,12 @@ class PipelineTrainer:
             _CASCADE_PROGRESS_FRACTION * (value or 0) for value in (status.fraction, status.next_fraction)
         )
         reason = None if status.weak_count else status.stop_reason
-        if verifier is not None:
-            fraction = _CASCADE_PROGRESS_FRACTION + (1 - _CASCADE_PROGRESS_FRACTION) * verifier.fraction
-            next_fraction = min(fraction + (1 - _CASCADE_PROGRESS_FRACTION) * STEP_FRACTION, 1)
-            if verifier.fraction == 1 and verifier.is_validated:
+        if (network := verifier or state.prefilter) is not None:
+            middle = _CASCADE_PROGRESS_FRACTION + _PREFILTER_PROGRESS_FRACTION * (state.prefilter is not None)
+            start, stop = (middle, 1) if verifier else (_CASCADE_PROGRESS_FRACTION, middle)
+            fraction = start + (stop - start) * network.fraction
+            next_fraction = min(fraction + (stop - start) * STEP_FRACTION, stop)
+            if verifier is not None and verifier.fraction == 1 and verifier.is_validated:
                 reason = f"training is complete; the verifier has had {verifier.update_count:,} updates"
             status = status._replace(false_positive_rate=None)  # The verifier rejects what the cascade passes.
         if state.is_cascade_enough:
@@ -167,7 +216,7 @@ class PipelineTrainer:
             or (len(self._labels) == 1 and verifier.fraction < _MIN_USEFUL_FRACTION)
         ):
             return self._native.build_cascade(state)
-        cascade, trainer = self._prepare_verifier(state, Monitor())
+        cascade, trainer = self._collect_candidates(state, Monitor()).cascade, self._prepare_verifier(state, Monitor())
         self._monitor.update(message=verifier.estimate)
         return trainer.attach_verifier(cascade, self._dataset, verifier)
 
@@ -207,9 +256,9 @@ def train_verifier(
     labels, step_count = dataset.labels, step_count or derive_update_count(dataset.object_count, len(dataset.labels))
     min_size = np.divide(resolve_options(cascade, {}).min_size, measure_reduction(dataset, data)).clip(1).tolist()
     proposer = cascade.replace(defaults=replace(cascade.defaults, min_size=tuple(min_size)))
-    trainer = VerifierTrainer(
-        proposer, labels, training, held_out, [0, 1][: 1 + flip], step_count, thread_count, monitor
-    )
+    samples = Samples([*training, *held_out], len(training), labels, proposer.remove_verifier(), thread_count, monitor)
+    regime = Regime(labels, [0, 1][: 1 + flip], thread_count)
+    trainer = VerifierTrainer(proposer, samples, regime, ARCHITECTURES["small"], step_count)
     state = trainer.create_state(rng)
     while state.fraction < 1 or not state.is_validated:
         state = trainer.run_step(state, rng, monitor)

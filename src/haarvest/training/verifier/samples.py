@@ -1,8 +1,9 @@
 """What the verifier trains on: images in memory, their objects, and the cascade's candidates."""
 
+import copy
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numba
 import numpy as np
@@ -22,7 +23,7 @@ from haarvest.training.data.sizes import draw_random_boxes
 from haarvest.training.data.windows import scan_scene
 
 CANDIDATE_OVERLAP = (0.4, 1.0)  # A box inside a better one is still a candidate.
-_MAX_CANDIDATE_COUNT = 400_000
+MAX_CANDIDATE_COUNT = 400_000
 _RANDOM_BOX_COUNT = 24  # per scene, so that the network also knows backgrounds that the cascade rejects
 _REJECTED_REPEAT_COUNT = 10
 
@@ -101,6 +102,7 @@ class Samples:
         cascade: Cascade,
         thread_count: int,
         monitor: Monitor,
+        max_candidate_count: int = MAX_CANDIDATE_COUNT,
     ) -> None:
         self.images, self.training_count = images, training_count
         self.objects = Boxes.concatenate([image.xyxy for image in images])
@@ -109,7 +111,7 @@ class Samples:
         class_ids = {label: index for index, label in enumerate(labels)}
         self.class_ids = np.array([class_ids[label] for image in images for label in image.labels])
         self.keypoints = self._collect_keypoints()
-        limit = math.ceil(_MAX_CANDIDATE_COUNT / max(sum(image.is_complete for image in images), 1))
+        limit = math.ceil(max_candidate_count / max(sum(image.is_complete for image in images), 1))
 
         def collect_boxes(index: int) -> Floats:
             monitor.raise_if_cancelled()
@@ -128,6 +130,18 @@ class Samples:
             if points.shape[1] == count:
                 keypoints[self.object_starts[index] : self.object_starts[index + 1]] = points
         return keypoints
+
+    def replace_candidates(self, candidates: Boxes) -> Self:
+        """Return the same images and objects with other candidates."""
+        samples = copy.copy(self)
+        samples.candidates = candidates
+        return samples
+
+    def hide_keypoints(self) -> Self:
+        """Return the same samples with every keypoint unmarked. A network then learns only the objects' angle."""
+        samples = copy.copy(self)
+        samples.keypoints = np.full_like(self.keypoints, np.nan)
+        return samples
 
     def sample_crops(self, image_indices: NDArray[np.intp], centers: Floats, spans: Floats, crops: Floats) -> None:
         """Fill `crops` as `imaging.crops.sample_crops` does, each from its own image."""

@@ -5,14 +5,15 @@ The held-out images join the training once a running average of the weights has 
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
 from msgspec.structs import replace
 
 from haarvest.cascade.model import Cascade
-from haarvest.cascade.verifier import INPUT_CHANNEL_COUNT, LOGIT_COLUMN, Layer
-from haarvest.datasets.model import Dataset, LabelledImage
+from haarvest.cascade.verifier import INPUT_CHANNEL_COUNT, LOGIT_COLUMN, Verifier
+from haarvest.datasets.model import Dataset
 from haarvest.detection.verifier.inputs import convert_to_inputs
 from haarvest.errors import DatasetError
 from haarvest.imaging.crops import PIXEL_LANES, Floats
@@ -23,7 +24,7 @@ from haarvest.training.estimate import compute_mean_average_precision, describe_
 from haarvest.training.verifier.augmentation import augment_crops
 from haarvest.training.verifier.batches import FIRST_ROT90_INDEX, Batch, BatchSampler
 from haarvest.training.verifier.calibration import CALIBRATION_PRIOR, SIZE_WEIGHT_PRIOR, calibrate_verifier
-from haarvest.training.verifier.design import HIDDEN_LAYERS, design_verifier, has_color
+from haarvest.training.verifier.design import Architecture, design_verifier, has_color
 from haarvest.training.verifier.loss import REGRESSION_SCALE, compute_loss, count_head_columns
 from haarvest.training.verifier.network import Backpropagation, Network, pad_channel_count, quantize_layer
 from haarvest.training.verifier.optimizer import OptimizerState, update_parameters
@@ -31,7 +32,8 @@ from haarvest.training.verifier.samples import Samples
 
 # Each shard of a batch has its own normalization and thread, so the thread count does not change the result.
 _SHARD_SIZE, _SHARD_COUNT = 32, 4
-_DRAWN_BATCH_COUNT = 10  # batches that are drawn together, from the same priorities
+# Batches are drawn together, from the same priorities: at least this many, and one per that many samples.
+_DRAWN_BATCH_COUNT, _SAMPLES_PER_DRAWN_BATCH = 10, 50_000
 _MOMENT_BATCH_COUNT = 8
 STEP_FRACTION = 0.05  # of the schedule
 _WARMUP_FRACTION, _VALIDATION_FRACTION = 0.02, 0.7
@@ -64,38 +66,49 @@ class VerifierState(msgspec.Struct, frozen=True, eq=False):
     estimate: str | None = None
 
 
-class VerifierTrainer:
-    """Trains a verifier for the classes `labels` on the candidates of `cascade`.
+class Regime(NamedTuple):
+    """What the networks of a run have in common.
 
-    Args:
-        training, held_out: Images in memory.
+    Attributes:
         symmetry_indices: The rows of `SYMMETRIES` that turn an object into another.
-        update_count: The number of batches.
+        close_up_rate: The fraction of the crops that are truncated on all sides.
+    """
+
+    labels: Sequence[str]
+    symmetry_indices: list[int]
+    thread_count: int
+    close_up_rate: float = 0.0
+
+
+class VerifierTrainer:
+    """Trains a network on `samples`, whose candidates are those of `cascade`, for `update_count` batches.
+
+    Without `validates`, it never sees the held-out images. `prefilter` becomes that of the verifier.
     """
 
     def __init__(
         self,
         cascade: Cascade,
-        labels: Sequence[str],
-        training: Sequence[LabelledImage],
-        held_out: Sequence[LabelledImage],
-        symmetry_indices: list[int],
+        samples: Samples,
+        regime: Regime,
+        architecture: Architecture,
         update_count: int,
-        thread_count: int,
-        monitor: Monitor,
+        *,
+        validates: bool = True,
+        prefilter: Verifier | None = None,
     ) -> None:
-        self._cascade, self._labels, self._held_out = cascade.remove_verifier(), tuple(labels), held_out
-        self._update_count, self._thread_count = update_count, thread_count
-        images = [*training, *held_out]
-        self._samples = samples = Samples(images, len(training), labels, self._cascade, thread_count, monitor)
-        if not (samples.candidates.image_indices < len(training)).any():
+        self._cascade, self._samples, self._regime = cascade.remove_verifier(), samples, regime
+        self._update_count, self._validates, self._thread_count = update_count, validates, regime.thread_count
+        if not (samples.candidates.image_indices < samples.training_count).any():
             raise DatasetError("the verifier needs background, but ignored regions cover the images")
+        symmetry_indices = regime.symmetry_indices
         if samples.keypoints.shape[1]:  # They define an upright pose.
             symmetry_indices = [index for index in symmetry_indices if index < 2]
         swaps_axes = max(symmetry_indices) >= FIRST_ROT90_INDEX
-        self._verifier = verifier = design_verifier(samples, len(labels), 1 in symmetry_indices, swaps_axes)
+        verifier = design_verifier(samples, architecture, len(regime.labels), 1 in symmetry_indices, swaps_axes)
+        self._verifier = verifier = replace(verifier, prefilter=prefilter)
         self._has_color, self._sampler = has_color(samples), BatchSampler(samples, verifier, symmetry_indices)
-        self._network = Network(verifier.input_size, HIDDEN_LAYERS, count_head_columns(verifier))
+        self._network = Network(verifier.input_size, architecture.hidden_layers, count_head_columns(verifier))
         self._shards = [Backpropagation(self._network, _SHARD_SIZE) for _ in range(_SHARD_COUNT)]
 
     def create_state(self, rng: np.random.Generator) -> VerifierState:
@@ -115,7 +128,8 @@ class VerifierTrainer:
             part, shard = batch.select_rows(slice(index * _SHARD_SIZE, (index + 1) * _SHARD_SIZE)), self._shards[index]
             crops = np.empty((_SHARD_SIZE, size, size, PIXEL_LANES), np.float32)
             self._samples.sample_crops(part.image_indices, part.centers, part.spans, crops)
-            augment_crops(crops, int(part.ious.argmin()), gray_rate, np.random.default_rng(seeds[index]))
+            shard_rng = np.random.default_rng(seeds[index])
+            augment_crops(crops, int(part.ious.argmin()), gray_rate, shard_rng, self._regime.close_up_rate)
             outputs = shard.run_forward(parameters, convert_to_inputs(crops, self._verifier.brightness_gain))
             _, losses, gradient = compute_loss(self._verifier, outputs, part)
             if is_training:
@@ -132,7 +146,7 @@ class VerifierTrainer:
 
     def run_step(self, state: VerifierState, rng: np.random.Generator, monitor: Monitor) -> VerifierState:
         """Return the next state. Under a time limit, the schedule follows the clock if that is faster."""
-        if state.fraction >= _VALIDATION_FRACTION and not state.is_validated:
+        if self._validates and state.fraction >= _VALIDATION_FRACTION and not state.is_validated:
             monitor.report("validating")
             return self._validate(state, rng)
         optimizer = OptimizerState(*map(np.copy, msgspec.structs.astuple(state.optimizer)))
@@ -140,11 +154,12 @@ class VerifierTrainer:
         start, fraction, update_count = state.fraction, state.fraction, state.update_count
         increment = 1 / self._update_count
         batches: list[Batch] = []
+        drawn_count = max(_DRAWN_BATCH_COUNT, len(self._sampler) // _SAMPLES_PER_DRAWN_BATCH)
         while round(fraction, 9) < min(round(start + STEP_FRACTION, 9), 1):
             monitor.raise_if_cancelled()
             monitor.report("training the verifier", (fraction - start) / STEP_FRACTION)
             start_time = monitor.elapsed_seconds
-            batches = batches or self._draw_batches(state, _DRAWN_BATCH_COUNT, rng)
+            batches = batches or self._draw_batches(state, drawn_count, rng)
             batch, update_count = batches.pop(), update_count + 1
             state.losses[batch.sample_indices] = np.concatenate(self._run_batch(optimizer.parameters, batch, rng, True))
             gradient = np.sum([shard.gradient for shard in self._shards], axis=0) / np.float32(len(batch.ious))
@@ -158,12 +173,12 @@ class VerifierTrainer:
         return replace(state, fraction=min(round(fraction, 9), 1), update_count=update_count)
 
     def _validate(self, state: VerifierState, rng: np.random.Generator) -> VerifierState:
-        if not self._held_out:
+        if not (held_out := self._samples.images[self._samples.training_count :]):
             return replace(state, is_validated=True)
         cascade = self.attach_verifier(self._cascade, Dataset(self._samples.images), state)
-        cascade = calibrate_verifier(cascade, self._held_out, self._thread_count)
+        cascade = calibrate_verifier(cascade, held_out, self._thread_count)
         assert cascade.verifier is not None
-        evaluations = evaluate_classes(cascade, self._held_out, self._thread_count)
+        evaluations = evaluate_classes(cascade, held_out, self._thread_count)
         return replace(
             state,
             is_validated=True,
@@ -173,7 +188,7 @@ class VerifierTrainer:
             estimate=describe_estimate(evaluations),
         )
 
-    def _export_layers(self, state: VerifierState) -> tuple[Layer, ...]:
+    def _export_layers(self, state: VerifierState) -> list[tuple[Floats, Floats]]:
         """Return the network of `state`, with the moments of its normalization measured on a few batches."""
         parameters, rng = state.optimizer.parameters if state.fraction == 1 else state.average, np.random.default_rng(0)
         batch_moments: list[list[Floats]] = []
@@ -185,12 +200,15 @@ class VerifierTrainer:
         scales = np.zeros(pad_channel_count(self._verifier.column_count), np.float32)
         scales[: self._verifier.column_count] = 1
         scales[LOGIT_COLUMN + 1 : self._verifier.quality_column] = REGRESSION_SCALE
-        layers.append((weights[:, : len(scales)] * scales, biases[: len(scales)] * scales))
-        return tuple(quantize_layer(shape, *arrays) for shape, arrays in zip(self._network.layers, layers, strict=True))
+        return [*layers, (weights[:, : len(scales)] * scales, biases[: len(scales)] * scales)]
+
+    def build_verifier(self, dataset: Dataset, state: VerifierState) -> Verifier:
+        """Return the verifier of `state`, for objects of the sizes in `dataset`."""
+        size_prior = round(float(np.median(np.sqrt(collect_object_sizes(dataset).prod(axis=1)))), 1), state.size_weight
+        shapes, arrays = self._network.layers, self._export_layers(state)
+        layers = tuple(quantize_layer(shape, *pair) for shape, pair in zip(shapes, arrays, strict=True))
+        return replace(self._verifier, layers=layers, calibration=state.calibration, size_prior=size_prior)
 
     def attach_verifier(self, cascade: Cascade, dataset: Dataset, state: VerifierState) -> Cascade:
-        """Return `cascade` with the verifier of `state`, for objects of the sizes in `dataset`."""
-        size_prior = round(float(np.median(np.sqrt(collect_object_sizes(dataset).prod(axis=1)))), 1), state.size_weight
-        layers = self._export_layers(state)
-        verifier = replace(self._verifier, layers=layers, calibration=state.calibration, size_prior=size_prior)
-        return cascade.replace(verifier=verifier, labels=self._labels)
+        """Return `cascade` with the result of `build_verifier`."""
+        return cascade.replace(verifier=self.build_verifier(dataset, state), labels=tuple(self._regime.labels))

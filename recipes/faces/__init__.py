@@ -1,0 +1,1 @@
+"""What the recipes of `face` and `face-permissive` share."""

@@ -1,0 +1,59 @@
+"""The settings of both face models, and the choice of their defaults."""
+
+import os
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import cv2
+
+import haarvest
+from haarvest.datasets import Dataset, LabelledImage
+from haarvest.progress import Progress
+
+MODEL_DIRECTORY = Path(__file__).parents[2] / "src/haarvest/models"
+OPTIONS = {
+    "seed": 0,
+    "window_size": (22, 22),
+    "object_size": (11, 14),
+    "size_margin": 1.6,  # The smallest training faces are 10 pixels high.
+    "weak_count": 384,
+    "positive_count": 100_000,
+    "negative_count": 80_000,
+    "mining_pixel_count": 200_000_000,
+    "candidate_count": 2400,
+    "subsample_size": 8192,
+    "jitter": 1.1,
+    "rotation": 8,
+    "min_contrast": 0.2,
+    "border_cut": 0.08,
+    "branch_count": 1,
+    "flip": True,
+    "flip_vertical": False,
+    "rot90": False,
+    "color": False,  # The model must work on gray photos, and must not rely on skin tone.
+    "verifier": True,
+    "hit_count": 600,
+    "size_bias": 36,
+    "prefilter_pass_rate": 0.18,
+    "verifier_size": "large",
+}
+MIN_SIZE, SCALE_FACTOR = (12.6, 16), 1.4
+TARGET_PRECISION = 0.98
+
+
+def print_message(progress: Progress) -> None:
+    if progress.message:
+        print(f"{progress.elapsed_seconds:.0f} s: {progress.message}", file=sys.stderr)
+
+
+def train_model(images: Sequence[LabelledImage], step_count: int) -> haarvest.Cascade:
+    step_counts = {"verifier_step_count": step_count, "prefilter_step_count": step_count // 2}
+    return haarvest.train_cascade(Dataset(images), on_progress=print_message, **step_counts, **OPTIONS)
+
+
+def run_recipe(name: str, collect_images: Callable[[Path], list[LabelledImage]], step_count: int) -> None:
+    """Train a model, and save it to the path in the command line or else as the bundled model `name`."""
+    cv2.setNumThreads(1)
+    cascade = train_model(collect_images(Path(os.environ["HAARVEST_DATA"])), step_count)
+    cascade.save(sys.argv[1] if len(sys.argv) > 1 else MODEL_DIRECTORY / f"{name}.json")
