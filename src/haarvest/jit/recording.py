@@ -45,12 +45,11 @@ def _create_wrapper(entry: EntryPoint) -> Value:
     return_type, *argument_types = map(context.get_value_type, (signature.return_type, *signature.args))
     wrapper = ir.Function(module, ir.FunctionType(return_type, argument_types), entry.name)
     builder, callee = ir.IRBuilder(wrapper.append_basic_block()), context.declare_function(module, result.fndesc)
-    status, value = context.call_conv.call_function(
-        builder, callee, signature.return_type, signature.args, wrapper.args
-    )
+    returned = result.signature.return_type  # It is wider if another entry point has called this one.
+    status, value = context.call_conv.call_function(builder, callee, returned, signature.args, wrapper.args)
     with builder.if_then(status.is_error, likely=False):  # An entry point must not raise.
         builder.call(module.declare_intrinsic("llvm.trap", fnty=ir.FunctionType(ir.VoidType(), [])), [])
-    builder.ret(value)
+    builder.ret(context.cast(builder, value, returned, signature.return_type))
     return module
 
 

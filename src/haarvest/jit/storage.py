@@ -20,15 +20,15 @@ from haarvest.files import write_atomically
 _SOURCE_ROOT = Path(__file__).parents[2]
 # Parsing every module would slow each start. A match in a comment or a string only adds a needless dependency.
 _FROM_IMPORT_PATTERN = re.compile(r"from[\s\\]*(\.[\w.]*|haarvest[\w.]*)[\s\\]+import[\s\\]*(\([^)]*|(?:.*\\\n)*.*)")
-_DOTTED_NAME_PATTERN = re.compile(r"haarvest(?:\.\w+)+|(?<=import )haarvest\b")
-_MODULES_WITHOUT_KERNEL_CODE = {"haarvest.errors", "haarvest.files"}
+_DOTTED_NAME_PATTERN = re.compile(r"haarvest(?:(?:\.\w+)+|(?<=import haarvest)\b)")
+_MODULES_WITHOUT_KERNEL_CODE = {"haarvest.errors", "haarvest.files", __name__}
 _CHECKSUM_SIZE = hashlib.sha256().digest_size
 
 
 @functools.cache
 def _find_source(module_name: str) -> Path | None:
-    base = _SOURCE_ROOT.joinpath(*module_name.split("."))
-    return next((path for path in (base / "__init__.py", base.with_suffix(".py")) if path.is_file()), None)
+    paths = (Path(_SOURCE_ROOT, module_name.replace(".", "/") + suffix) for suffix in (".py", "/__init__.py"))
+    return next(filter(Path.is_file, paths), None)
 
 
 @functools.cache
