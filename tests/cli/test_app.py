@@ -21,7 +21,7 @@ def test_version_is_printed():
     assert run_command("--version").stdout == f"haarvest {metadata.version('haarvest')}\n"
 
 
-@pytest.mark.parametrize("name", COMMANDS)
+@pytest.mark.parametrize("name", [*COMMANDS, "compile"])
 def test_command_is_listed_and_has_help(name):
     assert re.search(rf"\b{name}  ", run_command("--help").stdout)
     result = run_command(name, "--help")

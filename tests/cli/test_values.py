@@ -1,6 +1,8 @@
 """Flag values convert exactly as in Typer."""
 
 import importlib
+import subprocess
+import sys
 
 import pytest
 import typer
@@ -32,3 +34,11 @@ def test_every_parameter_converts_as_in_typer(name):
         for value in (*values, None, parameter.default):
             actual, expected = (convert_value(converter, value, parameter, context) for converter in converters)
             assert actual == expected, (parameter.name, value)
+
+
+def test_detect_imports_no_slow_package(portrait_path):
+    script = "import atexit, sys; atexit.register(lambda: print(*sys.modules)); from haarvest.cli import main; main()"
+    command = [sys.executable, "-c", script, "detect", portrait_path, "-m", "face", "-m", "face-classic", "--threads=2"]
+    modules = set(subprocess.check_output(command, text=True).split())
+    assert "PIL" in modules
+    assert modules.isdisjoint({"av", "matplotlib", "numba", "pydantic", "rich"})

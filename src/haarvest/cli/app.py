@@ -34,6 +34,7 @@ _SUMMARIES = {
     "evaluate": "Measure detectors on labelled images.",
     "inspect": "Show a model's stages and features.",
     "convert": "Convert a model between OpenCV XML and JSON.",
+    "compile": "Compile every kernel now, instead of on first use.",
     "track": "Follow objects through a video or a camera stream.",
     "redact": "Hide the detected objects in images and videos.",
     "skin": "Segment skin by color.",
