@@ -5,6 +5,7 @@ import logging
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 import haarvest
 from haarvest.cascade.formats.json_format import encode_json
@@ -134,6 +135,48 @@ def test_resumed_run_gives_the_same_model_on_any_thread_count(tmp_path):
     cascade, resumed_log = train(dataset, 20, checkpoint=checkpoint, threads=3)
     assert f"Resuming after step {log[-1].step_count - 3} " in resumed_log.messages
     assert encode_json(cascade) == encode_json(expected) and not checkpoint.exists()
+
+
+PREFILTER_OPTIONS = {"prefilter_step_count": 100, "hit_count": 800, "size_bias": 30}
+
+
+def test_large_verifier_with_a_prefilter(tmp_path):
+    options = {"verifier_size": "large", "verifier_context": 0.8, "border_cut": 0.1, **PREFILTER_OPTIONS}
+    train(create_disks(30), 100, **options)[0].save(tmp_path / "model.json")
+    cascade, dataset = haarvest.Cascade.load(tmp_path / "model.json"), create_disks(20, seed=1)
+    verifier, prefilter = cascade.verifier, cascade.verifier.prefilter
+    assert (verifier.input_size, verifier.extent, prefilter.input_size) == (48, (1.8, 1.8), 20)
+    assert cascade.tables.size_bias == 30
+    assert_finds_each_class(cascade, dataset, 0.9)
+    unfiltered = cascade.replace(verifier=replace(verifier, prefilter=None))
+    detectors = (haarvest.Detector(model, min_confidence=0) for model in (cascade, unfiltered))
+    count, unfiltered_count = (sum(len(detector.detect(image.pixels)) for image in dataset) for detector in detectors)
+    assert 2 * count < unfiltered_count
+
+
+def test_run_resumes_within_and_after_the_prefilter(tmp_path):
+    dataset, checkpoint = create_disks(12), tmp_path / "state"
+    options = PREFILTER_OPTIONS | {"prefilter_step_count": 20, "prefilter_pass_rate": 0.3}
+    expected, log = train(dataset, 20, threads=1, **options)
+    fractions = [progress.fraction for progress in log if progress.fraction is not None]
+    assert fractions == sorted(fractions)
+    with pytest.raises(TrainingInterrupted, match="before it could tell the classes apart"):
+        train(dataset, 20, badges.ProgressLog(log[-1].step_count - 30), checkpoint=checkpoint, **options)
+    train(dataset, 20, badges.ProgressLog(log[-1].step_count - 5), checkpoint=checkpoint, **options)
+    assert encode_json(train(dataset, 20, checkpoint=checkpoint, threads=3, **options)[0]) == encode_json(expected)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"verifier": False, "size_bias": 30}, "size_bias cannot apply with verifier=False"),
+        ({"prefilter_pass_rate": 0.1}, "prefilter_pass_rate requires prefilter_step_count"),
+        ({"verifier_size": "huge"}, "expected one of"),
+    ],
+)
+def test_inapplicable_verifier_option_is_refused(options, message):
+    with pytest.raises(ParameterError, match=message):
+        haarvest.train_cascade(create_disks(2), **options)
 
 
 def test_time_limit_shortens_the_schedule():

@@ -258,11 +258,12 @@ class NativeTrainer:
         cascade = self._finish_model(state, model_index, hit_count)
         assert cascade is not None
         validated = (self._finish_model(state, 0, hit_count) if model_index else None) or cascade
+        size_bias = self.settings.get("size_bias", 0) if hit_count else 0
+        validated = validated.replace(classifiers=msgspec.structs.replace(validated.tables, size_bias=size_bias))
         calibration = fit_calibration(
             match_scenes(validated, self.validation.scenes, self._policy.scale, self._thread_count)
         )
         scale_factor = _PROPOSER_SCALE_FACTOR if hit_count else REFERENCE_SCALE_FACTOR
-        size_bias = self.settings.get("size_bias", 0) if hit_count else 0
 
         def finish_model(model: Cascade, reduction: float) -> Cascade:
             min_size = self._min_size[0] / reduction, self._min_size[1] / reduction
