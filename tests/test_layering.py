@@ -24,7 +24,7 @@ ROWS = {
         ["batch"],
         ["tracking", "ensemble", "evaluation"],
         ["training"],
-        ["redaction", "reports"],
+        ["redaction", "export", "reports"],
         ["studio", "opencv"],
         ["cli"],
     ],

@@ -10,6 +10,7 @@ lazy from haarvest.detections import Detection, Detections
 lazy from haarvest.errors import HaarvestError
 lazy from haarvest.evaluation import evaluate_detector
 lazy from haarvest.evaluation.inspection import inspect_model
+lazy from haarvest.export.exporter import export_model
 lazy from haarvest.imaging.drawing import draw_detections
 lazy from haarvest.imaging.files import read_image, write_image
 lazy from haarvest.imaging.object_crops import align_face, crop_detection
@@ -29,6 +30,7 @@ __all__ = [
     "crop_detection",
     "draw_detections",
     "evaluate_detector",
+    "export_model",
     "inspect_model",
     "read_dataset",
     "read_image",

@@ -35,6 +35,7 @@ _SUMMARIES = {
     "inspect": "Show a model's stages and features.",
     "convert": "Convert a model between OpenCV XML and JSON.",
     "compile": "Compile every kernel now, instead of on first use.",
+    "export": "Compile a model for browsers, C programs or another CPU.",
     "track": "Follow objects through a video or a camera stream.",
     "redact": "Hide the detected objects in images and videos.",
     "skin": "Segment skin by color.",

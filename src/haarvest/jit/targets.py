@@ -31,7 +31,7 @@ _HOST_LEVELS = {"X86_V4": "avx512", "X86_V3": "avx2", "X86_V2": "sse4", "ASIMD":
 _TRIPLE_SUFFIXES = {
     "linux": "unknown-linux-gnu",
     "macos": "apple-macosx13.0",
-    "windows": "w64-windows-gnu",
+    "windows": "pc-windows-msvc",
     ("linux", "armv7"): "unknown-linux-gnueabihf",
     ("none", "cortex-m7"): "unknown-none-eabihf",
     ("none", "wasm"): "unknown-unknown",

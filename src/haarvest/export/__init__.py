@@ -1,0 +1,1 @@
+"""Models as libraries for browsers, C and other CPUs."""
