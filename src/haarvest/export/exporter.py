@@ -32,8 +32,8 @@ def _create_inputs(detector: Detector, target_name: str) -> dict[str, bytes]:
     files = render_c_files(detector, target_name, list(targets), steps)
     files["model.bin"] = create_flat_model(detector.cascade, profile, detector.options)
     for prefix, target in targets.items():
-        for names in (_MAIN_ENTRIES, *([step] for step in steps)):  # Models share the objects of their common steps.
-            files[f"{prefix}{names[0]}.o"] = emit_object({name: ENTRIES[name] for name in names}, target, prefix)
+        for name in (*_MAIN_ENTRIES, *steps):  # One object each, so that models share them in the cache.
+            files[f"{prefix}{name}.o"] = emit_object({name: ENTRIES[name]}, target, prefix)
     return files
 
 
