@@ -59,7 +59,7 @@ _COMMANDS: dict[str, tuple[str, ...]] = {
 
 def _write_scenes(rng: np.random.Generator) -> None:
     """Write noise with a square and a cross in each image, and their COCO annotations."""
-    images, annotations = [], []
+    images, annotations = [], list[object]()
     for index in range(24):
         pixels, (x, y) = rng.integers(0, 256, (24, 32, 3), np.uint8).repeat(5, 0).repeat(5, 1), rng.integers(8, 40, 2)
         pixels[y : y + 40, x : x + 40] = pixels[y : y + 40, x + 70 : x + 110] = 200, 80, 40
