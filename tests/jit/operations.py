@@ -20,6 +20,10 @@ OPERATIONS = {
     "multiply_high": (np.int16, lambda a, b, data: simd.multiply_high(a, b)),
     "multiply_high_unsigned": (np.uint16, lambda a, b, data: simd.multiply_high(a, b)),
     "multiply_pairs": (np.int16, lambda a, b, data: simd.multiply_pairs(a, b)),
+    "accumulate_pairs": (
+        np.int16,
+        lambda a, b, data: simd.accumulate_pairs(reinterpret(b, np.int32), a, load_lanes(data, 32, 2)),
+    ),
     "accumulate_lanes": (np.int16, lambda a, b, data: simd.accumulate_lanes(a)),
     "sum_lanes": (np.int32, lambda a, b, data: b + simd.sum_lanes(a)),
     "pack_bits": (np.int16, lambda a, b, data: a + simd.pack_bits(a >= b)),

@@ -14,7 +14,13 @@ LANE_PATTERNS = {
     "wasm": r"\.(?:extract|replace)_lane|\.load8_|\.store8",
 }
 EXPECTED_INSTRUCTIONS = {
-    "neon": {"shuffle_bytes": "tbl", "multiply_pairs": "addp", "multiply_high": "smull2", "pack_bits": "addv"},
+    "neon": {
+        "shuffle_bytes": "tbl",
+        "multiply_pairs": "addp",
+        "accumulate_pairs": "smlal2",
+        "multiply_high": "smull2",
+        "pack_bits": "addv",
+    },
     "wasm": {"shuffle_bytes": "swizzle", "multiply_pairs": "dot_i16x8_s", "pack_bits": "bitmask"},
 }
 

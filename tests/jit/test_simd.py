@@ -66,14 +66,16 @@ def test_conversions_and_float_operations_match_numpy():
         vector = load_vector(integers, 0)
         values = simd.convert(simd.convert(simd.compute_absolute(vector), np.int32), np.float32)
         store_vector(results, 0, simd.multiply_add(1 / simd.compute_square_root(values), 2, simd.maximum(values, 500)))
-        store_vector(products, 0, simd.multiply_pairs(vector, vector))
+        squares = simd.multiply_pairs(vector, vector)
+        store_vector(products, 0, simd.accumulate_pairs(squares, vector, simd.load_lanes(integers, 1, 2)))
 
     integers = rng.integers(1, 1000, LANE_COUNT).astype(np.int16) * rng.choice(np.int16([-1, 1]), LANE_COUNT)
     results, products = np.zeros(LANE_COUNT, np.float32), np.zeros(LANE_COUNT // 2, np.int32)
     apply_operations(integers, results, products)
     values = np.abs(integers).astype(np.float32)
     np.testing.assert_array_equal(results, 1 / np.sqrt(values) * 2 + np.maximum(values, 500))
-    np.testing.assert_array_equal(products, (integers.astype(np.int32) ** 2).reshape(-1, 2).sum(axis=1))
+    pairs = integers.astype(np.int32).reshape(-1, 2)
+    np.testing.assert_array_equal(products, (pairs**2).sum(axis=1) + pairs @ integers[1:3])
 
 
 def test_narrow_integers_keep_their_sign_when_widened():

@@ -93,6 +93,11 @@ class Instructions(VectorBuilder):
         products = self.multiply_wide(first, second)
         return self.builder.add(*(self.shuffle(products, products, range(i, first.type.count, 2)) for i in (0, 1)))
 
+    def accumulate_pairs(self, sums: Value, vector: Value, pair: Value) -> Value:
+        word = self.reinterpret(pair, I32)
+        factors = self.reinterpret(self.shuffle(word, word, [0] * sums.type.count), I16)
+        return self.builder.add(sums, self.multiply_pairs(vector, factors))
+
     def multiply_high(self, first: Value, second: Value) -> Value:
         """For int16 lanes only."""
         return self.take_upper_halves(self.multiply_wide(first, second))
@@ -141,7 +146,19 @@ class _RangeCheckedLookup(Instructions):
         return self.map_parts(self.look_up_block, BLOCK_BYTES, table, masked)
 
 
-class _Neon(_RangeCheckedLookup):
+class _ArmVectors(_RangeCheckedLookup):
+    @override
+    def accumulate_pairs(self, sums: Value, vector: Value, pair: Value) -> Value:
+        """Two multiply-accumulate instructions by a lane, instead of two multiplications and two additions."""
+        for lane in range(2):
+            values = self.shuffle(vector, vector, range(lane, vector.type.count, 2))
+            sums = self.builder.add(
+                sums, self.multiply_wide(values, self.shuffle(pair, pair, [lane] * sums.type.count))
+            )
+        return sums
+
+
+class _Neon(_ArmVectors):
     @override
     def look_up_block(self, table: Value, indices: Value) -> Value:
         return self.call("llvm.aarch64.neon.tbl1.v16i8", table.type, table, indices)
@@ -155,7 +172,7 @@ class _Neon(_RangeCheckedLookup):
         return self.map_parts(add_pairs, 2 * BLOCK_BYTES, self.multiply_wide(first, second))
 
 
-class _Armv7(_RangeCheckedLookup):
+class _Armv7(_ArmVectors):
     @override
     def look_up_block(self, table: Value, indices: Value) -> Value:
         halves = self.split(table, 8)
@@ -188,6 +205,14 @@ class _CortexM7(Instructions):
             pairs = (self.builder.extract_element(vector, lane) for vector in (result, factors))
             result = self.builder.insert_element(result, self.call("llvm.arm.smuad", I32, *pairs), lane)
         return result
+
+    @override
+    def accumulate_pairs(self, sums: Value, vector: Value, pair: Value) -> Value:
+        words, factors = self.reinterpret(vector, I32), self.builder.bitcast(pair, I32)
+        for lane in map(I32, range(sums.type.count)):
+            word, total = (self.builder.extract_element(operand, lane) for operand in (words, sums))
+            sums = self.builder.insert_element(sums, self.call("llvm.arm.smlad", I32, word, factors, total), lane)
+        return sums
 
 
 class _Wasm(_RangeCheckedLookup):

@@ -373,6 +373,12 @@ def multiply_pairs(emitter: _Emitter, first: _Value, second: _Value) -> _Value:
     return emitter.instructions.multiply_pairs(first, second)
 
 
+@_define(lambda sums, _, __: sums)
+def accumulate_pairs(emitter: _Emitter, sums: _Value, vector: _Value, pair: _Value) -> _Value:
+    """Return `sums + multiply_pairs(vector, factors)`, where `factors` repeats the 2 int16 lanes of `pair`."""
+    return emitter.instructions.accumulate_pairs(sums, vector, pair)
+
+
 @_define(lambda vector: vector)
 def accumulate_lanes(emitter: _Emitter, vector: _Value) -> _Value:
     """Return the inclusive prefix sums of integer lanes."""

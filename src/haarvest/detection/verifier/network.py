@@ -16,13 +16,13 @@ from haarvest.jit.simd import (
     REGISTER_BYTES,
     Pointer,
     Vector,
+    accumulate_pairs,
     allocate_vectors,
     broadcast_like,
     convert,
     get_pointer,
     load_lanes,
     maximum,
-    multiply_pairs,
     reinterpret,
     split_halves,
     store_vector,
@@ -60,8 +60,7 @@ def _quantize_values(values: Pointer, count: int, peak: np.float32, limit: int, 
 @inline
 def _add_products(sums: Vector, weights: Vector, inputs: Pointer, index: int) -> Vector:
     """Add the products of `inputs[index : index + 2]` and each channel's pair of `weights` to `sums`."""
-    pair = sum_lanes(reinterpret(load_lanes(inputs, index, 2), np.int32))
-    return sums + multiply_pairs(weights, reinterpret(broadcast_like(sums, pair), np.int16))
+    return accumulate_pairs(sums, weights, load_lanes(inputs, index, 2))
 
 
 @inline
