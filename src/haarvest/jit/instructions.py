@@ -106,6 +106,23 @@ class Instructions(VectorBuilder):
         """Widen 8-bit or 16-bit lanes to the int32 lanes of `prototype`, whose value is ignored."""
         return self.builder.zext(vector, prototype.type)
 
+    def accumulate_lanes(self, vector: Value) -> Value:
+        count, block_size = vector.type.count, 8 * BLOCK_BYTES // vector.type.element.width
+        for size in (1 << exponent for exponent in range(count.bit_length() - 1)):
+            if size < block_size:
+                shifted = self.shift_blocks(vector, size)
+            else:
+                order = [lane // size * size - 1 if lane & size else count + lane for lane in range(count)]
+                shifted = self.shuffle(vector, ir.Constant(vector.type, None), order)
+            vector = self.builder.add(vector, shifted)
+        return vector
+
+    def shift_blocks(self, vector: Value, distance: int) -> Value:
+        """Move the lanes of each block up by `distance`, and fill with zeros."""
+        count, block_size = vector.type.count, 8 * BLOCK_BYTES // vector.type.element.width
+        order = [lane - distance if lane % block_size >= distance else count + lane for lane in range(count)]
+        return self.shuffle(vector, ir.Constant(vector.type, None), order)
+
     def pack_bits(self, condition: Value) -> Value:
         return self.builder.zext(self.builder.bitcast(condition, ir.IntType(condition.type.count)), I64)
 
@@ -216,6 +233,22 @@ class _CortexM7(Instructions):
 
 
 class _Wasm(_RangeCheckedLookup):
+    """Engines have one instruction only for shuffles with a common pattern, and need three to build a constant."""
+
+    def _shuffle_blocks(self, first: Value, second: Value, order: Sequence[int]) -> Value:
+        """Shuffle the bytes of each pair of blocks, by an intrinsic whose pattern LLVM does not change."""
+        block_type, indices = ir.VectorType(I8, BLOCK_BYTES), list(map(I32, order))
+        result = self.map_parts(
+            lambda *blocks: self.call("llvm.wasm.shuffle", block_type, *blocks, *indices),
+            BLOCK_BYTES,
+            *(self.reinterpret(vector, I8) for vector in (first, second)),
+        )
+        return self.builder.bitcast(result, first.type)
+
+    def _blend_halves(self, lower: Value, upper: Value) -> Value:
+        """Return the lower half of each 32 bits of `lower`, with the upper half of those of `upper`."""
+        return self._shuffle_blocks(lower, upper, [i + BLOCK_BYTES * (i % 4 >= 2) for i in range(BLOCK_BYTES)])
+
     @override
     def look_up_block(self, table: Value, indices: Value) -> Value:
         return self.call("llvm.wasm.swizzle", table.type, table, indices)
@@ -227,28 +260,32 @@ class _Wasm(_RangeCheckedLookup):
     @override
     def multiply_high(self, first: Value, second: Value) -> Value:
         """Two dot products with alternate lanes zeroed. Engines need 3 x86 instructions for each `extmul`."""
-        builder, pairs = self.builder, self.reinterpret(second, I32)
-        lower_half, upper_half = (fill_constant(pairs.type, mask) for mask in (0xFFFF, -1 << 16))
-        even, odd = (
-            self.multiply_pairs(first, self.reinterpret(builder.and_(pairs, mask), I16))
-            for mask in (lower_half, upper_half)
-        )
-        halves = builder.lshr(even, fill_constant(pairs.type, 16)), builder.and_(odd, upper_half)
-        return self.reinterpret(builder.or_(*halves), I16)
+        zero = ir.Constant(second.type, None)
+        even = self.multiply_pairs(first, self._blend_halves(second, zero))
+        odd = self.multiply_pairs(first, self._blend_halves(zero, second))
+        return self.reinterpret(self._blend_halves(self.builder.lshr(even, fill_constant(even.type, 16)), odd), I16)
 
     @override
     def zero_extend(self, vector: Value, prototype: Value) -> Value:
-        """As a table lookup, because LLVM merges a `zext` with a conversion to float, and then does both per lane."""
-        source_size = vector.type.element.width // 8
-        if vector.type.count % 4:
-            return super().zero_extend(vector, prototype)
-        source, parts = self.reinterpret(vector, I8), []
-        for start in range(0, source.type.count, 4 * source_size):
-            first = start - start % BLOCK_BYTES
-            block = self.shuffle(source, source, [first + lane % source.type.count for lane in range(BLOCK_BYTES)])
-            order = [start - first + i // 4 * source_size + i % 4 if i % 4 < source_size else -1 for i in range(16)]
-            parts.append(self.look_up_block(block, ir.Constant(block.type, order)))
-        return self.reinterpret(self.concatenate(parts), I32)
+        """By interleaving zeros. LLVM merges a `zext` with a conversion to float, and then does both per lane."""
+        count = vector.type.count
+        while (size := vector.type.element.width // 8) < 4:
+            padded = self.shuffle(vector, vector, [lane % count for lane in range(max(count, BLOCK_BYTES // size))])
+            lower = [i // (2 * size) * size + i % size + i // size % 2 * BLOCK_BYTES for i in range(BLOCK_BYTES)]
+            blocks = [
+                self._shuffle_blocks(block, ir.Constant(block.type, None), [index + start for index in lower])
+                for block in self.split(padded, BLOCK_BYTES // size)
+                for start in (0, BLOCK_BYTES // 2)
+            ]
+            vector = self.split(self.reinterpret(self.concatenate(blocks), ir.IntType(16 * size)), count)[0]
+        return vector
+
+    @override
+    def shift_blocks(self, vector: Value, distance: int) -> Value:
+        if vector.type.count * vector.type.element.width < 8 * BLOCK_BYTES:
+            return super().shift_blocks(vector, distance)
+        start = BLOCK_BYTES - distance * vector.type.element.width // 8
+        return self._shuffle_blocks(ir.Constant(vector.type, None), vector, range(start, start + BLOCK_BYTES))
 
     @override
     def pack_bits(self, condition: Value) -> Value:

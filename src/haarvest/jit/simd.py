@@ -382,15 +382,7 @@ def accumulate_pairs(emitter: _Emitter, sums: _Value, vector: _Value, pair: _Val
 @_define(lambda vector: vector)
 def accumulate_lanes(emitter: _Emitter, vector: _Value) -> _Value:
     """Return the inclusive prefix sums of integer lanes."""
-    count, block_size = vector.type.count, 8 * BLOCK_BYTES // vector.type.element.width
-    zero = ir.Constant(vector.type, None)
-    for size in (1 << exponent for exponent in range(count.bit_length() - 1)):
-        if size < block_size:
-            order = [lane - size if lane % block_size >= size else count + lane for lane in range(count)]
-        else:
-            order = [lane // size * size - 1 if lane & size else count + lane for lane in range(count)]
-        vector = emitter.builder.add(vector, emitter.shuffle(vector, zero, order))
-    return vector
+    return emitter.instructions.accumulate_lanes(vector)
 
 
 @_define(lambda vector: vector.dtype)
