@@ -13,6 +13,7 @@ lazy import tempfile
 
 lazy import llvmlite
 
+from haarvest.files import reserve_temporary_path
 from haarvest.jit.storage import compute_source_stamp, read_payload, write_payload
 from haarvest.jit.targets import Target
 lazy from haarvest.jit.lowering import EntryPoint, PortableCode, create_machine, optimize_code
@@ -38,8 +39,9 @@ def load_portable_code(entries: Mapping[str, Any], register_bytes: int) -> Porta
         points = [EntryPoint(name, entry.module, entry.result, entry.parameters) for name, entry in entries.items()]
         # Numba's settings are for the host's kernels.
         environment = {name: value for name, value in os.environ.items() if not name.startswith("NUMBA_")}
-        with tempfile.TemporaryDirectory() as directory:
-            path = Path(directory, "code.pickle")
+        with reserve_temporary_path(Path(tempfile.gettempdir())) as directory:
+            directory.mkdir(0o700)
+            path = directory / "code.pickle"
             process = subprocess.run(  # After Ctrl-C, it would print a traceback.
                 [sys.executable, "-P", "-m", _RECORDING_MODULE, path],
                 input=pickle.dumps((points, register_bytes)),
