@@ -5,7 +5,7 @@ from collections.abc import Callable
 from ctypes import c_int32, c_int64, c_void_p
 from typing import Any, NamedTuple
 
-from haarvest.jit.library import load_function
+from haarvest.jit.library import compile_functions, load_function
 from haarvest.jit.targets import get_host_target
 
 
@@ -43,6 +43,12 @@ def load_entry(name: str) -> Callable[..., int]:
     """Return the entry `name` as a ctypes function, which releases the GIL."""
     function: Callable[..., int] = load_function(name, ENTRIES[name])
     return function
+
+
+@functools.cache
+def compile_entries(*names: str) -> None:
+    """Compile the entries that are neither prebuilt nor cached, in parallel."""
+    compile_functions({name: ENTRIES[name] for name in names})
 
 
 def get_lane_count() -> int:

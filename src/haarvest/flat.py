@@ -4,6 +4,7 @@ A struct has the same layout on every target, because its fields have fixed widt
 model holds no addresses, only offsets from the start of their section.
 """
 
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,19 +36,19 @@ class Target(NamedTuple):
         tile_columns: Windows per row of a tile, a multiple of `lane_count`.
         tile_rows: Rows of windows per tile at a step of 2 pixels.
         windows_per_hit: `get_workspace_size` leaves room for one hit among this many windows.
-        is_small: Whether memory matters more than speed.
+        packs_survivors: Whether the scan may pack sparse windows. That needs a second copy of each program.
     """
 
     lane_count: int
     tile_columns: int = 256
     tile_rows: int = 64
     windows_per_hit: int = 8
-    is_small: bool = False
+    packs_survivors: bool = True
 
 
 def create_small_target(lane_count: int) -> Target:
     """Return the target for a microcontroller."""
-    return Target(lane_count, tile_columns=3 * lane_count, tile_rows=16, windows_per_hit=48, is_small=True)
+    return Target(lane_count, tile_columns=3 * lane_count, tile_rows=16, windows_per_hit=48)
 
 
 def define_struct(**fields: Any) -> np.dtype[np.void]:
@@ -77,13 +78,24 @@ def align_size(size: int) -> int:
     return (size + ALIGNMENT - 1) & -ALIGNMENT
 
 
+def pack_sections(struct: np.dtype[np.void], sections: Sequence[Mapping[str, Any]]) -> bytes:
+    """Return an array of `struct` with the fields of `sections`.
+
+    A value that is an array or `bytes` is appended, only once if it repeats, and its field holds the offset.
+    """
+    headers, offsets = np.zeros(len(sections), struct), dict[bytes, int]()
+    size = align_size(headers.nbytes)
+    for index, fields in enumerate(sections):
+        for name, value in fields.items():
+            if isinstance(value, np.ndarray | bytes):
+                if (content := value if isinstance(value, bytes) else value.tobytes()) not in offsets:
+                    offsets[content], size = size, size + align_size(len(content))
+                headers[name][index] = offsets[content] - index * struct.itemsize
+            else:
+                headers[name][index] = value
+    return b"".join(part.ljust(align_size(len(part)), b"\0") for part in (headers.tobytes(), *offsets))
+
+
 def pack_section(struct: np.dtype[np.void], **fields: Any) -> bytes:
-    """Return a `struct` with `fields`. An array or `bytes` is appended to it, and its field holds the offset."""
-    header, parts, size = np.zeros((), struct), [], align_size(struct.itemsize)
-    for name, value in fields.items():
-        if isinstance(value, np.ndarray | bytes):
-            parts.append(value if isinstance(value, bytes) else value.tobytes())
-            header[name], size = size, size + align_size(len(parts[-1]))
-        else:
-            header[name] = value
-    return b"".join(part.ljust(align_size(len(part)), b"\0") for part in (header.tobytes(), *parts))
+    """Like `pack_sections`, for one."""
+    return pack_sections(struct, [fields])

@@ -127,7 +127,8 @@ class CascadeClassifier:
         maxSize: _Size = None,
     ) -> _Array:
         """Return int32 rows of (x, y, width, height), or `()`."""
-        return self.detectMultiScale2(image, scaleFactor, minNeighbors, flags, minSize, maxSize)[0]
+        clusters = self._find_clusters(image, scaleFactor, minNeighbors, minSize, maxSize)
+        return () if clusters is None else _format_clusters(clusters)[0]
 
     def detectMultiScale2(
         self,
@@ -168,29 +169,39 @@ class CascadeClassifier:
         self, image: Any, scale_factor: float | None, min_neighbors: int | None, min_size: _Size, max_size: _Size
     ) -> NDArray[np.void] | None:
         cascade = self._get_cascade()
-        scale_factor = check_scale_factor("scaleFactor", 1.1 if scale_factor is None else scale_factor)
-        min_neighbors = _check_integer("minNeighbors", 3 if min_neighbors is None else min_neighbors)
-        lower, upper = _check_size("minSize", min_size), _check_size("maxSize", max_size)
-        image = image.get() if type(image).__name__ == "UMat" else image
-        if image is None or not (pixels := np.asarray(image)).size:
+        lower = (0, 0) if min_size is None else _check_size("minSize", min_size)
+        upper = (0, 0) if max_size is None else _check_size("maxSize", max_size)
+        arguments = scale_factor, min_neighbors, lower, upper, self._thread_count
+        try:
+            options = _pack_cached_options(*arguments)
+        except TypeError:  # An argument is not hashable.
+            options = _pack_options(*arguments)
+        if type(image) is not np.ndarray:
+            if image is None:
+                return None
+            image = np.asarray(image.get() if type(image).__name__ == "UMat" else image)
+        if not image.size:
             return None
-        if pixels.dtype != np.uint8:
-            raise ImageError(f"image has dtype {pixels.dtype}, expected uint8, as in OpenCV")
-        options = _pack_options(scale_factor, min_neighbors, lower, upper, self._thread_count)
-        rows = run_job(cascade, convert_to_array(pixels), options, True)
+        if image.dtype.char != "B":
+            raise ImageError(f"image has dtype {image.dtype}, expected uint8, as in OpenCV")
+        rows = run_job(cascade, convert_to_array(image), options, True)
         return None if rows is None else rows.view(CLUSTER)[:, 0]
 
 
-@functools.lru_cache(64)
 def _pack_options(
-    scale_factor: float, min_neighbors: int, min_size: tuple[int, int], max_size: tuple[int, int], thread_count: int
+    scale_factor: Any, min_neighbors: Any, min_size: tuple[int, int], max_size: tuple[int, int], thread_count: int
 ) -> bytes:
+    scale_factor = check_scale_factor("scaleFactor", 1.1 if scale_factor is None else scale_factor)
+    min_neighbors = _check_integer("minNeighbors", 3 if min_neighbors is None else min_neighbors)
     lower = min(min_size[0], 2**31 - 1), min(min_size[1], 2**31 - 1)
     upper = max_size if all(max_size) else (math.inf, math.inf)
     options = DetectorOptions(lower, upper, scale_factor, 0, min_neighbors, None, "image", False, thread_count)
     struct = pack_options(options, thread_count)
     struct["output"] = CLUSTERS
     return struct.tobytes()
+
+
+_pack_cached_options = functools.lru_cache(64, typed=True)(_pack_options)
 
 
 def groupRectangles(rectList: ArrayLike, groupThreshold: int, eps: float = DEFAULT_TOLERANCE) -> tuple[_Array, _Array]:
@@ -261,9 +272,7 @@ def _check_integer(name: str, value: Any) -> int:
     return int(value)
 
 
-def _check_size(name: str, size: _Size) -> tuple[int, int]:
-    if size is None:
-        return 0, 0
+def _check_size(name: str, size: Sequence[int]) -> tuple[int, int]:
     try:
         width, height = map(operator.index, size)
     except (TypeError, ValueError) as cause:

@@ -50,8 +50,9 @@ def test_the_content_of_the_workspace_is_irrelevant(detector, crowd, fill):
     assert_rows_equal(Caller(detector).detect(crowd, fill=fill)[1], detector.detect(crowd))
 
 
-def test_small_tiles_give_the_same_detections(detector, crowd):
-    caller = Caller(detector, flat.create_small_target(get_lane_count()))
+@pytest.mark.parametrize("packs_survivors", [False, True])
+def test_small_tiles_give_the_same_detections(detector, crowd, packs_survivors):
+    caller = Caller(detector, flat.create_small_target(get_lane_count())._replace(packs_survivors=packs_survivors))
     assert_rows_equal(caller.detect(crowd, workspace_size=2**23)[1], detector.detect(crowd))
 
 
@@ -156,6 +157,15 @@ def test_views_of_an_image_equal_their_copies(detector, crowd):
     assert all(detector.detect(view) == detector.detect(crowd) for view in views)
     gray = padded[..., 1].copy()[3:-3, 5:-5]
     assert detector.detect(gray) == detector.detect(gray.copy())
+
+
+def test_sections_share_equal_arrays():
+    struct, values = flat.define_struct(first=int, second=int), np.arange(1000)
+    content = flat.pack_sections(struct, [{"first": values, "second": b"abc"}, {"first": 7, "second": values.copy()}])
+    headers = np.frombuffer(content, struct, 2)
+    assert len(content) < 1.1 * values.nbytes and headers["first"][1] == 7
+    assert content[headers["second"][0] :].startswith(b"abc")
+    assert content[struct.itemsize + headers["second"][1] :].startswith(values.tobytes())
 
 
 def test_a_flat_model_is_built_without_numba():

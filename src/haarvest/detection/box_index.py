@@ -15,7 +15,7 @@ class BoxIndex(NamedTuple):
     """The int64 arrays of a tree over N points.
 
     Attributes:
-        count: N.
+        point_count: N.
         points: (N, 4).
         nodes: (2 N, NODE_SIZE). Siblings are adjacent.
         order: (N,) point indices, grouped by node.
@@ -23,7 +23,7 @@ class BoxIndex(NamedTuple):
         stack: (2 N,) scratch.
     """
 
-    count: int
+    point_count: int
     points: Pointer
     nodes: Pointer
     order: Pointer
@@ -34,7 +34,7 @@ class BoxIndex(NamedTuple):
 @subroutine
 def build_index(index: BoxIndex) -> None:
     """Index one or more points, splitting each node at the middle of its widest coordinate."""
-    point_count, points, order = index.count, index.points, index.order
+    point_count, points, order = index.point_count, index.points, index.order
     for point in range(point_count):
         order[point] = point
     node = index.nodes

@@ -33,7 +33,7 @@ _UNBOUNDED = 2**40
 def _remove_nested(index: BoxIndex, clusters: int, tolerance: float, found: Pointer) -> None:
     """Remove from `index` each cluster inside a slightly enlarged one with more members. `found` is scratch."""
     bounds = allocate_vectors(np.int64, 1)
-    for outer in range(index.count):
+    for outer in range(index.point_count):
         mean, outer_count = get_pointer(index.points, 4 * outer), get_struct(clusters, outer, CLUSTER).count
         for axis in range(2):
             margin = int(np.rint(min(tolerance * (mean[axis + 2] - mean[axis]), _UNBOUNDED)))

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from haarvest.errors import ImageError, ParameterError
 from haarvest.imaging.planes import Plane, view_plane
 from haarvest.jit import inline, kernel, make_read_only, subroutine
+from haarvest.jit.memory import copy_bytes
 from haarvest.jit.simd import (
     BLOCK_BYTES,
     Pointer,
@@ -87,10 +88,9 @@ def resize_plane(source: Plane, size: tuple[int, int], corner: tuple[int, int], 
     is_inside = min(left, top, size[0] - left - width, size[1] - top - height) >= 0
     if is_inside and size[0] == source_width and size[1] == source_height:
         for y in range(height):
-            source_row = get_pointer(image, (top + y) * stride + left)
-            target_row = get_pointer(target.pixels, y * target.stride)
-            for x in range(width):
-                target_row[x] = source_row[x]
+            copy_bytes(
+                get_pointer(target.pixels, y * target.stride), get_pointer(image, (top + y) * stride + left), width
+            )
         return
 
     width = (width + CHUNK_WIDTH - 1) & -CHUNK_WIDTH

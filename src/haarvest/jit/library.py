@@ -6,9 +6,12 @@ a cached object file, which LLVM loads.
 
 import ctypes
 import functools
+import os
 import threading
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+lazy from concurrent.futures import ThreadPoolExecutor
 
 lazy from llvmlite import binding
 
@@ -34,11 +37,23 @@ def _create_linker(system: str) -> Any:
     return binding.create_lljit_compiler(use_jit_link=system != "windows")
 
 
-def _link_object(name: str, entry: Any, target: Target) -> int:
-    """Load the entry point's object file, and return the address of its function."""
+def _emit_function(name: str, entry: Any, target: Target) -> bytes:
     if target.system == "windows":  # As in Numba, because LLVM's loaders support COFF only in part.
         target = target._replace(triple=f"{target.triple}-elf")
-    code, symbol = emit_object({name: entry}, target, SYMBOL_PREFIX), SYMBOL_PREFIX + name
+    return emit_object({name: entry}, target, SYMBOL_PREFIX)
+
+
+def compile_functions(entries: Mapping[str, Any]) -> None:
+    """Unless there is a prebuilt library, fill the cache for `entries`, with one child process per CPU."""
+    target = get_host_target()
+    if not (LIBRARY_DIRECTORY / get_library_name(target)).exists():
+        with _lock, ThreadPoolExecutor(os.process_cpu_count()) as executor:
+            list(executor.map(lambda name: _emit_function(name, entries[name], target), entries))
+
+
+def _link_object(name: str, entry: Any, target: Target) -> int:
+    """Load the entry point's object file, and return the address of its function."""
+    code, symbol = _emit_function(name, entry, target), SYMBOL_PREFIX + name
     builder = binding.JITLibraryBuilder().add_object_img(code).add_current_process().export_symbol(symbol)
     library = builder.link(_create_linker(target.system), f"{name} {target}")
     address: int = library[symbol]

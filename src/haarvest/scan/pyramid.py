@@ -43,9 +43,11 @@ class Pyramid:
     @functools.cached_property
     def scanned_levels(self) -> list[tuple[int, int, int, tuple[int, int]]]:
         """The (index, step, octave, window size) of each level that has a window."""
-        rows = self.records[["step", "octave", "window_width", "window_height"]].tolist()
+        rows: list[Any] = self.records[["step", "octave", "window_width", "window_height"]].tolist()
         window_counts = self.levels[:, COLUMN_COUNT] * (self.levels[:, END_ROW] - self.levels[:, FIRST_ROW])
-        return [(index, *rows[index][:2], rows[index][2:]) for index in np.flatnonzero(window_counts).tolist()]
+        return [
+            (index, rows[index][0], rows[index][1], rows[index][2:]) for index in np.flatnonzero(window_counts).tolist()
+        ]
 
     def compute_boxes(self, hits: Hits) -> NDArray[Any]:
         """Return the unclipped (x0, y0, x1, y1) of `hits`: floats for a native model, and otherwise integers."""

@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 
 from haarvest.cascade.model import Cascade
 from haarvest.entries import get_lane_count, load_entry
-from haarvest.flat import PLANES, Target, align_size
+from haarvest.flat import PLANES, Target, align_size, pack_section
 from haarvest.scan.hits import Hits
 from haarvest.scan.levels import SORT_BYTES, write_order
 from haarvest.scan.memory import Memory, acquire_workspace, copy_to_memory, release_workspace, run_in_threads
-from haarvest.scan.sections import pack_scanner
+from haarvest.scan.sections import describe_scanner
 from haarvest.scan.structs import HIT, LEVEL, MAX_HIT_COUNT, MIN_WINDOWS_PER_THREAD, SCAN, SCAN_ENTRIES, SCANNER
 
 LEVEL_INDEX, LEVEL_WIDTH, LEVEL_HEIGHT, COLUMN_COUNT, FIRST_ROW, END_ROW = range(6)
@@ -29,9 +29,8 @@ class Scanner:
         border: (x, y) by which the first window's extent starts before the level.
     """
 
-    def __init__(self, section: bytes) -> None:
-        self.memory = copy_to_memory(section)
-        self.fields = dict(zip(SCANNER.names or (), np.frombuffer(section, SCANNER, 1).item(), strict=True))
+    def __init__(self, fields: dict[str, Any]) -> None:
+        self.fields, self.memory = fields, copy_to_memory(pack_section(SCANNER, **fields))
         self.extent: tuple[int, int] = self.fields["extent_width"], self.fields["extent_height"]
         self.border: tuple[int, int] = self.fields["border_x"], self.fields["border_y"]
 
@@ -42,12 +41,14 @@ _scanners: weakref.WeakKeyDictionary[Cascade, dict[object, Scanner]] = weakref.W
 def get_scanner(
     cascade: Cascade, step: int, window_size: tuple[int, int] | None = None, *, reports_every_stage: bool = False
 ) -> Scanner:
-    """Return the cached result of `pack_scanner` for this machine."""
+    """Return the cached result of `describe_scanner` for this machine."""
     size = window_size or cascade.window_size
     scanners = _scanners.get(cascade) or _scanners.setdefault(cascade, {})
     if (key := (step, size, reports_every_stage)) not in scanners:
-        section = pack_scanner(cascade, step, size, Target(get_lane_count()), reports_every_stage=reports_every_stage)
-        scanners.setdefault(key, Scanner(section))
+        fields = describe_scanner(
+            cascade, step, size, Target(get_lane_count()), reports_every_stage=reports_every_stage
+        )
+        scanners.setdefault(key, Scanner(fields))
     return scanners[key]
 
 

@@ -1,13 +1,15 @@
 """A *scanner*: the section of a flat model with a cascade, compiled for one step and window size."""
 
+from typing import Any
+
 import numpy as np
 
 from haarvest.cascade.model import Cascade
-from haarvest.flat import Target, align_size, pack_section
+from haarvest.flat import Target, align_size
 from haarvest.scan.layout import Layout
 from haarvest.scan.plan import PACKED_BLOCK_BYTES, SLOT, Program, Schedule, create_schedule
 from haarvest.scan.programs import compile_cascade
-from haarvest.scan.structs import DTYPES, SCANNER
+from haarvest.scan.structs import DTYPES
 
 
 def _plan_workspace(layout: Layout, program: Program, schedule: Schedule, lane_count: int) -> dict[str, int]:
@@ -41,10 +43,10 @@ def _plan_workspace(layout: Layout, program: Program, schedule: Schedule, lane_c
     }
 
 
-def pack_scanner(
+def describe_scanner(
     cascade: Cascade, step: int, window_size: tuple[int, int], target: Target, *, reports_every_stage: bool = False
-) -> bytes:
-    """Return a `SCANNER`. With `reports_every_stage`, a window is a hit once per stage that it passes.
+) -> dict[str, Any]:
+    """Return a `SCANNER`'s fields. With `reports_every_stage`, a window is a hit once per stage that it passes.
 
     `window_size` may enlarge the model's window, by a factor of up to 2.
     """
@@ -56,8 +58,13 @@ def pack_scanner(
         skips_after_rejection=not cascade.is_native,
         reports_every_stage=reports_every_stage,
     )
-    return pack_section(
-        SCANNER,
+    if not target.packs_survivors:
+        schedule = schedule._replace(
+            programs=schedule.programs[[0, 0]],
+            block_offsets=schedule.block_offsets[:0],
+            pack_ratios=np.full_like(schedule.pack_ratios, np.inf),
+        )
+    return dict(
         kind=program.kind,
         step=layout.step,
         extent_width=layout.extent[0],

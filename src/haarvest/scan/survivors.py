@@ -1,9 +1,9 @@
 """The windows of a tile that have not been rejected yet, and how stages run on them.
 
 A *group* is a row of (position, mask): `LANE_COUNT` adjacent windows, of which those in the bit mask survive. Groups
-are sorted and do not overlap. After each stage the survivors are covered again with as few groups as possible. When
-most lanes are empty, they are *packed* instead: the table entries of `LANE_COUNT` unrelated windows, a *batch*, are
-transposed into a small table in which they are adjacent. No stage ever gathers.
+are sorted and do not overlap. Whenever a third of the survivors have been rejected, the rest are covered again with as
+few groups as possible. When most lanes are empty, they are *packed* instead: the table entries of `LANE_COUNT`
+unrelated windows, a *batch*, are transposed into a small table in which they are adjacent. No stage ever gathers.
 """
 
 from typing import Any
@@ -81,11 +81,11 @@ def get_slot(workspace: Workspace, slot: int) -> tuple[Pointer, Pointer]:
 
 
 @inline
-def _run_adjacent(evaluator: Any, scanner: Struct, workspace: Workspace, slot: int, stage: int) -> None:
-    """Run one stage on each group, in place."""
+def _run_adjacent(evaluator: Any, scanner: Struct, workspace: Workspace, slot: int, stage: int) -> int:
+    """Run one stage on each group, in place. Return the number of windows that pass."""
     groups, scores = get_slot(workspace, slot)
     program, pitch = get_array(scanner, scanner.program, np.int32), scanner.pitch
-    skips, row, kept_count = stage == 0 and scanner.skips_after_rejection != 0, 0, 0
+    skips, row, kept_count, window_count = stage == 0 and scanner.skips_after_rejection != 0, 0, 0, 0
     for index in range(workspace.group_counts[slot]):
         position, mask = groups[2 * index], groups[2 * index + 1]
         table, norms = get_pointer(workspace.table, position), get_pointer(workspace.norms, position)
@@ -98,8 +98,9 @@ def _run_adjacent(evaluator: Any, scanner: Struct, workspace: Workspace, slot: i
             skip_position[0] = (position + LANE_COUNT + 1) * (skipped >> LANE_COUNT) - 1
             passed &= ~skipped
         groups[2 * kept_count], groups[2 * kept_count + 1] = position, passed
-        kept_count += passed != 0
+        kept_count, window_count = kept_count + (passed != 0), window_count + count_set_bits(passed)
     workspace.group_counts[slot] = kept_count
+    return window_count
 
 
 @inline
@@ -111,18 +112,19 @@ def _run_packed(evaluator: Any, scanner: Struct, workspace: Workspace, slot: int
     batch_norms, batch_scores = get_pointer(norms, batch_start), get_pointer(scores, batch_start)
     program, table = get_array(scanner, scanner.packed_program, np.int32), workspace.packed_table
     block_offsets = get_array(scanner, scanner.block_offsets, np.int32)
-    block_count = get_array(scanner, scanner.block_counts, np.int32)[stages[1]]
+    block_counts = get_array(scanner, scanner.block_counts, np.int32)
     window_count, group_count = list_positions(groups, workspace.group_counts[slot], positions), 0
     store_vector(positions, window_count, broadcast(positions[window_count - 1]))
     for first in range(0, window_count, LANE_COUNT):
         starts = get_pointer(positions, first)
         for lane in range(LANE_COUNT):
             batch_norms[lane], batch_scores[lane] = norms[starts[lane]], scores[starts[lane]]
-        for block in range(block_count):
-            target = get_array(table, block * LANE_COUNT * PACKED_BLOCK_BYTES, table)
-            transpose_blocks(get_pointer(workspace.table, block_offsets[block]), starts, target)
-        stage, mask = stages[0], (1 << min(window_count - first, LANE_COUNT)) - 1
+        stage, mask, block = stages[0], (1 << min(window_count - first, LANE_COUNT)) - 1, 0
         while stage < stages[1] and mask:
+            while block < block_counts[stage + 1]:
+                target = get_array(table, block * LANE_COUNT * PACKED_BLOCK_BYTES, table)
+                transpose_blocks(get_pointer(workspace.table, block_offsets[block]), starts, target)
+                block += 1
             mask = evaluate_stage(evaluator, stage, program, table, batch_norms, batch_scores, mask)
             stage += 1
         while mask:
@@ -151,13 +153,17 @@ def run_segment(evaluator: Any, scanner: Struct, workspace: Workspace, segment: 
 
     pack_ratios = get_array(scanner, scanner.pack_ratios, np.float32)
     pack_ends = get_array(scanner, scanner.pack_ends, np.int32)
+    regrouped_count = window_count
     while stage < segment[END_STAGE] and window_count:
         batch_count = (window_count + LANE_COUNT - 1) // LANE_COUNT
         if workspace.group_counts[slot] < pack_ratios[stage] * np.float32(batch_count):
-            _run_adjacent(evaluator, scanner, workspace, slot, stage)
+            window_count = _run_adjacent(evaluator, scanner, workspace, slot, stage)
             stage += 1
+            if 3 * window_count > 2 * regrouped_count:  # Few groups would merge.
+                continue
         else:
             end = segment[END_STAGE] if batch_count == 1 else pack_ends[stage]
             _run_packed(evaluator, scanner, workspace, slot, (stage, end))
             stage = end
         workspace.group_counts[slot], window_count = _regroup(groups, workspace.group_counts[slot])
+        regrouped_count = window_count

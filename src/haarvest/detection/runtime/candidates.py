@@ -34,7 +34,7 @@ _EVEN_ODDS_NEIGHBOR_COUNT = 4
 @inline
 def _sort_hits(job: Struct) -> Pointer:
     """Move the hits over the scan's memory, and return their order. The arena is exhausted if they did not fit."""
-    scan, arena, count = job.scan, job.arena, np.int64(job.scan.hit_count)
+    scan, arena, count = job.scan, job.arena, job.scan.hit_count
     if count > scan.hit_capacity:
         arena.top = arena.end + 1
         return get_array(0, 0, np.int32)
@@ -76,7 +76,7 @@ def group_opencv_hits(memory: Pointer, _thread_index: int) -> int:
             count += 1
             if job.options.output == PROPOSALS:
                 append_candidate(job, box, -1.0, 0.0, 0)
-    size, min_neighbors = (job.source.width, job.source.height), np.int64(job.options.min_neighbors)
+    size, min_neighbors = (job.source.width, job.source.height), job.options.min_neighbors
     clusters, count = find_clusters(arena, xyxy, scores, count, min_neighbors, DEFAULT_TOLERANCE, size)
     if job.options.output == CLUSTERS:
         job.results, job.result_count, job.row_size = clusters, count, _CLUSTER_WORDS
@@ -119,7 +119,7 @@ def _group_copy(job: Struct, order: Pointer, first_stage: int, degrees: float) -
         if group.hit_count > job.options.min_neighbors:
             confidence = 1 / (1 + math.exp(-(model.slope * math.log(float(group.score)) + model.intercept)))
             box = float(group.left), float(group.top), float(group.right), float(group.bottom)
-            append_candidate(job, box, confidence, degrees, np.int64(class_ids[group.best_hit]))
+            append_candidate(job, box, confidence, degrees, class_ids[group.best_hit])
 
 
 @subroutine

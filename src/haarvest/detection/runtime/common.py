@@ -118,7 +118,7 @@ def get_status(job: Struct) -> int:
 
 
 @inline
-def shift_candidates(job: Struct, start: int, x: float, y: float) -> None:
+def shift_candidates(job: Struct, start: int, x: np.float32, y: np.float32) -> None:
     """Move the candidates from the index `start` on."""
     for index in range(start, job.candidate_count):
         row = get_candidate(job, index)

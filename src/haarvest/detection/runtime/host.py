@@ -3,14 +3,16 @@
 import ctypes
 import struct
 import weakref
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from haarvest.cascade.model import Cascade
-from haarvest.detection.runtime.model import ScannerKey, pack_model, pack_variant
+from haarvest.cascade.trees import HaarTrees
+from haarvest.detection.runtime.model import ScannerKey, describe_variant, pack_model
 from haarvest.detection.runtime.structs import JOB, OPTIONS, STEPS
-from haarvest.entries import get_lane_count, load_entry
+from haarvest.entries import compile_entries, get_lane_count, load_entry
 from haarvest.errors import ImageError
 from haarvest.flat import ERROR_WORKSPACE, MISSING_SCANNER, MISSING_STEP, NEEDS_THREADS, Target, get_offset
 from haarvest.scan.memory import Memory, acquire_workspace, copy_to_memory, release_workspace, run_in_threads
@@ -29,12 +31,12 @@ class FlatModel:
 
     def __init__(self, cascade: Cascade) -> None:
         self._target = Target(get_lane_count())
-        self._scanners: dict[ScannerKey, bytes] = {}
+        self._scanners: dict[ScannerKey, dict[str, Any]] = {}
         self.memory = copy_to_memory(pack_model(cascade, self._target, self._scanners))
 
     def add_scanner(self, cascade: Cascade, key: ScannerKey) -> None:
         """Replace `memory` by a model that has the scanner `key`. Running jobs keep the previous one."""
-        scanner = pack_variant(cascade, key, self._target)
+        scanner = describe_variant(cascade, key, self._target)
         self._scanners = scanners = self._scanners | {key: scanner}
         self.memory = copy_to_memory(pack_model(cascade, self._target, scanners))
 
@@ -44,14 +46,29 @@ _models: weakref.WeakKeyDictionary[Cascade, FlatModel] = weakref.WeakKeyDictiona
 
 def describe_image(pixels: NDArray[np.uint8], is_bgr: bool = False) -> tuple[bytes, NDArray[np.uint8]]:
     """Return the `IMAGE` of an (H, W) or (H, W, C) array, and the array to which it points, which may be a copy."""
-    shape, strides = pixels.shape, pixels.strides
+    shape = pixels.shape
     channel_count = shape[2] if len(shape) == 3 else 1
+    if pixels.flags.carray and pixels.size:  # This way to the address is three times as fast.
+        address = ctypes.addressof(ctypes.c_char.from_buffer(pixels))
+        return _pack_image(address, shape[1], shape[0], shape[1] * channel_count, channel_count, is_bgr), pixels
+    strides = pixels.strides
     if channel_count == 3 and strides[2] == -1:  # `bgr[..., ::-1]` needs no copy.
         pixels, strides, is_bgr = pixels[..., ::-1], (*strides[:2], 1), not is_bgr
     row_stride, row_size = strides[0], shape[1] * channel_count
     if strides[1] != channel_count or strides[-1] != 1 or not row_size <= row_stride < 2**31:
         pixels, row_stride = np.ascontiguousarray(pixels), row_size
     return _pack_image(pixels.ctypes.data, shape[1], shape[0], row_stride, channel_count, is_bgr), pixels
+
+
+def _prepare_entries(cascade: Cascade, options: bytes) -> None:
+    """In a source checkout, compile the entries that the first job is likely to need, all at once."""
+    fields = np.frombuffer(options, OPTIONS)[0]
+    names = ["scan_tables", "group_native_hits"] if cascade.is_native else ["group_opencv_hits"]
+    names += ["scan_narrow_haar"] * isinstance(cascade.classifiers, HaarTrees)
+    names += ["verify_candidates", "run_verifier"] * bool(fields["verify"]) + ["rotate_image"] * bool(
+        fields["angle_count"]
+    )
+    compile_entries(*names, "plan_scan", "detect", "resume")
 
 
 def _continue_job(status: int, workspace: Memory, inputs: object) -> int:
@@ -73,7 +90,9 @@ def run_job(
 
     `inputs` holds the arrays to which the options point.
     """
-    model = _models.get(cascade) or _models.setdefault(cascade, FlatModel(cascade))
+    if (model := _models.get(cascade)) is None:
+        _prepare_entries(cascade, options)
+        model = _models.setdefault(cascade, FlatModel(cascade))
     (image, pixels), workspace = describe_image(pixels, is_bgr), acquire_workspace()
     while True:
         memory, address = model.memory, workspace.address
@@ -83,10 +102,10 @@ def run_job(
         if status == MISSING_SCANNER:
             model.add_scanner(cascade, ScannerKey(*workspace.words[_MISSING_SCANNER : _MISSING_SCANNER + 4]))
         elif status == ERROR_WORKSPACE:
-            workspace = Memory(4 * max(workspace.size, workspace.words[_ARENA_TOP] - address))
+            workspace = Memory(max(4 * workspace.size, 2 * (workspace.words[_ARENA_TOP] - address)))
         else:
-            size, fields = (pixels.shape[1], pixels.shape[0]), np.frombuffer(options, OPTIONS).item()
-            check_level_status(status, size, fields[4], fields[:2])
+            fields, size = np.frombuffer(options, OPTIONS)[0], (pixels.shape[1], pixels.shape[0])
+            check_level_status(status, size, fields["scale_factor"], fields[["min_width", "min_height"]].item())
             raise ImageError(f"the runtime refuses an image of shape {pixels.shape} with the status {status}")
     rows = None
     if status:

@@ -65,16 +65,14 @@ def _prepare_region(job: Struct) -> None:
     else:
         allocate_planes(job.arena, planes, width, height, width, plane_count)
         if not is_exhausted(job.arena):
-            source = Plane(get_array(pixels, 0, np.uint8), width, height, np.int64(image.row_stride))
-            fill_planes(
-                source, np.int64(image.channel_count), image.is_bgr != 0, plane_count, get_plane(planes, 0).pixels
-            )
+            source = Plane(get_array(pixels, 0, np.uint8), width, height, image.row_stride)
+            fill_planes(source, image.channel_count, image.is_bgr != 0, plane_count, get_plane(planes, 0).pixels)
     mask = options.mask
     job.mask.pixels, job.mask.width, job.mask.height = mask.pixels, mask.width, mask.height
     job.mask.row_stride, job.mask.count = mask.row_stride, 1
     if options.has_region:
-        size = np.int64(image.width), np.int64(image.height)
-        left, top = np.int64(options.left), np.int64(options.top)
+        size = image.width, image.height
+        left, top = options.left, options.top
         crop_mask(job.arena, job.mask, size, (left, top, left + width, top + height), job.mask)
 
 

@@ -1,7 +1,7 @@
 """The flat model: all that the runtime needs of a `Cascade`, as bytes without addresses. It needs only NumPy."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -21,8 +21,8 @@ from haarvest.detection.runtime.structs import (
     STEPS,
     UPRIGHT,
 )
-from haarvest.flat import Target, pack_section
-from haarvest.scan.sections import pack_scanner
+from haarvest.flat import Target, pack_section, pack_sections
+from haarvest.scan.sections import describe_scanner
 from haarvest.scan.structs import SCAN_ENTRIES, SCANNER
 lazy from haarvest.detection.verifier.flat import pack_verifier
 
@@ -47,13 +47,13 @@ def _lower_thresholds(cascade: Cascade) -> Cascade:
     return cascade.remove_verifier().replace(stages=msgspec.structs.replace(stages, thresholds=thresholds))
 
 
-def pack_variant(cascade: Cascade, key: ScannerKey, target: Target) -> bytes:
-    """Return the scanner for `key`."""
+def describe_variant(cascade: Cascade, key: ScannerKey, target: Target) -> dict[str, Any]:
+    """Return the fields of the scanner for `key`."""
     if key.variant == RELAXED:
         cascade = _lower_thresholds(cascade)
     elif key.variant != UPRIGHT:
         cascade = combine_rotations(cascade, tuple(turn for turn in range(4) if key.variant >> turn & 1))
-    return pack_scanner(cascade, key.step, (key.window_width, key.window_height), target)
+    return describe_scanner(cascade, key.step, (key.window_width, key.window_height), target)
 
 
 def _describe_stages(cascade: Cascade) -> NDArray[np.void]:
@@ -64,7 +64,7 @@ def _describe_stages(cascade: Cascade) -> NDArray[np.void]:
     return stages
 
 
-def pack_model(cascade: Cascade, target: Target, scanners: Mapping[ScannerKey, bytes]) -> bytes:
+def pack_model(cascade: Cascade, target: Target, scanners: Mapping[ScannerKey, dict[str, Any]]) -> bytes:
     """Return the flat model that holds `scanners`."""
     fields: dict[str, object] = {}
     if cascade.is_native:
@@ -75,7 +75,6 @@ def pack_model(cascade: Cascade, target: Target, scanners: Mapping[ScannerKey, b
         fields["candidate_iou"], fields["candidate_coverage"] = verifier.candidate_overlap
         fields["duplicate_iou"], fields["duplicate_coverage"] = verifier.duplicate_overlap
         fields["verifier"] = pack_verifier(verifier)
-    offsets = np.cumsum([0, *map(len, scanners.values())])
     return pack_section(
         MODEL,
         lane_count=target.lane_count,
@@ -89,9 +88,9 @@ def pack_model(cascade: Cascade, target: Target, scanners: Mapping[ScannerKey, b
         box_height=cascade.box_size[1],
         stages=_describe_stages(cascade),
         stage_count=len(cascade.stages),
-        scanner_keys=np.array([(*key, offset) for key, offset in zip(scanners, offsets, strict=False)], SCANNER_KEY),
+        scanner_keys=np.array(list(scanners), SCANNER_KEY),
         scanner_count=len(scanners),
-        scanners=b"".join(scanners.values()),
+        scanners=pack_sections(SCANNER, list(scanners.values())),
         **fields,
     )
 
@@ -116,14 +115,14 @@ def _list_scanner_keys(cascade: Cascade, options: DetectorOptions) -> list[Scann
 def create_flat_model(cascade: Cascade, target: Target, options: DetectorOptions) -> bytes:
     """Return a flat model with every scanner that `options` need. Their sizes and thresholds may change later."""
     return pack_model(
-        cascade, target, {key: pack_variant(cascade, key, target) for key in _list_scanner_keys(cascade, options)}
+        cascade, target, {key: describe_variant(cascade, key, target) for key in _list_scanner_keys(cascade, options)}
     )
 
 
 def list_steps(cascade: Cascade, target: Target, options: DetectorOptions) -> list[str]:
     """Return the `STEPS` that run the result of `create_flat_model`."""
-    scanners = (pack_variant(cascade, key, target) for key in _list_scanner_keys(cascade, options))
-    steps = {SCAN_ENTRIES[np.frombuffer(scanner, SCANNER, 1)["kind"].item()] for scanner in scanners}
+    scanners = (describe_variant(cascade, key, target) for key in _list_scanner_keys(cascade, options))
+    steps = {SCAN_ENTRIES[scanner["kind"]] for scanner in scanners}
     steps |= {"plan_scan", "group_native_hits" if cascade.is_native else "group_opencv_hits"}
     steps |= {"rotate_image"} if options.rotations else set()
     steps |= {"verify_candidates", "run_verifier"} if options.verify else set()

@@ -10,7 +10,7 @@ from haarvest.flat import ERROR_WORKSPACE, MISSING_SCANNER
 from haarvest.imaging.planes import Plane, allocate_planes, get_plane
 from haarvest.imaging.resize import CHUNK_WIDTH, get_resize_scratch_size, resize_plane
 from haarvest.jit import inline, subroutine
-from haarvest.jit.memory import Struct, allocate, get_array, get_struct, is_exhausted, view_struct
+from haarvest.jit.memory import Struct, allocate, get_address, get_array, get_struct, is_exhausted, view_struct
 from haarvest.jit.simd import Pointer, get_pointer
 from haarvest.scan.levels import fill_levels, restrict_levels, select_scales
 from haarvest.scan.structs import HIT, LEVEL, MAX_HIT_COUNT, MIN_WINDOWS_PER_THREAD, SCANNER
@@ -27,7 +27,7 @@ def _find_scanner(job: Struct, level: Struct) -> int:
         key = get_struct(job.model + model.scanner_keys, index, SCANNER_KEY)
         has_size = key.window_width == level.window_width and key.window_height == level.window_height
         if has_size and key.variant == job.variant and key.step == level.step:
-            return int(job.model + model.scanners + key.offset)
+            return int(get_address(get_struct(job.model + model.scanners, index, SCANNER)))
     missing.variant, missing.step = job.variant, level.step
     missing.window_width, missing.window_height = level.window_width, level.window_height
     return 0
@@ -78,7 +78,7 @@ def plan_scan(memory: Pointer, _thread_index: int) -> int:
         return ERROR_WORKSPACE
     fill_levels(search, first_scale, count, scan.levels)
     if options.part_count and not is_border:
-        restrict_levels(scan.levels, count, np.int64(options.part_index), np.int64(options.part_count))
+        restrict_levels(scan.levels, count, options.part_index, options.part_count)
 
     job.octaves, octave, window_count = arena.top, 0, 0
     for index in range(count):

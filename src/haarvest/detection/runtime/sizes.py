@@ -7,7 +7,7 @@ from haarvest.detection.merging import GROUP_BYTES, MERGING_BYTES
 from haarvest.detection.runtime.checks import check_arguments
 from haarvest.detection.runtime.common import CANDIDATE_BYTES, create_search
 from haarvest.detection.runtime.rotations import MASK_CELL_SIZE, MIN_SEGMENT_LENGTH, SEGMENT_ASPECT_RATIO
-from haarvest.detection.runtime.structs import JOB, MODEL, OPTIONS, SCANNER_KEY
+from haarvest.detection.runtime.structs import JOB, MODEL, OPTIONS
 from haarvest.detection.verifier.stage import get_scratch_size, get_state_size
 from haarvest.flat import ALIGNMENT, ERROR_ARGUMENT, IMAGE
 from haarvest.imaging.resize import CHUNK_WIDTH, get_resize_scratch_size
@@ -30,8 +30,7 @@ _BORDER_MASK_AREA = 36  # in boxes, on the first level of the border scan
 def _get_scan_scratch_size(model: Struct) -> int:
     size = 0
     for index in range(model.scanner_count):
-        key = get_struct(get_address(model) + model.scanner_keys, index, SCANNER_KEY)
-        size = max(size, view_struct(get_address(model) + model.scanners + key.offset, SCANNER).scratch_size)
+        size = max(size, get_struct(get_address(model) + model.scanners, index, SCANNER).scratch_size)
     return size
 
 

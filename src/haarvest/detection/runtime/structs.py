@@ -30,7 +30,7 @@ MODEL = define_struct(
     # The offset of the verifier's section, or 0, and its properties.
     verifier=int, keypoint_count=int, class_count=int,
     candidate_iou=float, candidate_coverage=float, duplicate_iou=float, duplicate_coverage=float,
-    # The offset of `scanner_count` `SCANNER_KEY` structs, and that of the scanners.
+    # The offset of `scanner_count` `SCANNER_KEY` structs, and that of as many `SCANNER` structs.
     scanner_keys=int, scanner_count=int, scanners=int,
 )  # fmt: skip
 """The start of a flat model."""
@@ -38,8 +38,8 @@ MODEL = define_struct(
 STAGE = define_struct(x_factor=float, y_factor=float, class_id=int)
 """The size of the box that a leaf stage reports, relative to the model's, and its class."""
 
-SCANNER_KEY = define_struct(variant=int, step=int, window_width=int, window_height=int, offset=int)
-"""What a scanner is for, and its offset from the first one."""
+SCANNER_KEY = define_struct(variant=int, step=int, window_width=int, window_height=int)
+"""What a scanner is for."""
 
 DETECTIONS, CANDIDATES, PROPOSALS, CLUSTERS = range(4)
 """The values of `OPTIONS.output`. Proposals are the candidates, and the hits with a confidence of -1. Clusters are the

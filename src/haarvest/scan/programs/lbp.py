@@ -17,7 +17,7 @@ from haarvest.scan.structs import NARROW_LBP, WIDE_LBP
 SUBSET, CORNERS, _CORNER_COUNT = 3, 11, 16
 ROW_SIZE = CORNERS + _CORNER_COUNT
 _ROW_COST = 16.0
-_PASS_RATE = 0.4
+_PASS_RATE = 0.3
 
 
 def compile_lbp(trees: LbpTrees, stages: Stages, layout: Layout) -> Program:

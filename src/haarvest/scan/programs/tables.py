@@ -19,7 +19,7 @@ type Strides = tuple[int, int, int]
 ROW_SIZE = 16
 STAGE_ROW_SIZE = 5
 FIRST_WEIGHT, SECOND_WEIGHT, GAIN, BIAS, TABLE, CORNERS = 0, 1, 2, 3, 4, 8
-_ROW_COST = 9.0
+_ROW_COST = 14.0
 _PASS_RATE = 0.7
 
 
