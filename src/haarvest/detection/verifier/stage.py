@@ -40,6 +40,7 @@ _BOX_SIZE = ANGLE + 1
 _SELECTION_BYTES, _RANK_BYTES = SELECTION_BYTES + 4 * (_BOX_SIZE + 2), RANK_BYTES + 16
 _PREFILTER_BATCH_SIZE, _BATCH_SIZE = 16, 2  # A task takes about 0.1 ms.
 _MIN_ACTIVE_LOGIT, _MIN_TRUNCATED_ACTIVE_LOGIT = -4.5, -1.5  # -4.5 is a confidence of 1%.
+_MIN_PREFILTERED_ACTIVE_LOGIT = -2.5  # A box that a prefilter has corrected gains less from a further pass.
 _MAX_LOG_SIZE = 3.0
 _MERGED_OVERLAP = (0.7, 1.0)  # Candidates that a pass moves this close together continue as one.
 _MAX_CONVERGED_CHANGE = 0.12  # of the center and the size in a pass, in box sizes
@@ -168,7 +169,8 @@ def run_verifier_task(address: int, task_index: int, scratch: int) -> None:
     """Run the current pass on one batch of rows. A row's result depends on no other row."""
     state, outputs = view_struct(address, STATE), get_array(scratch, 0, np.float32)
     network, batch_size = _get_network(state), _get_batch_size(state)
-    min_logit = _MIN_TRUNCATED_ACTIVE_LOGIT if state.is_truncated else _MIN_ACTIVE_LOGIT
+    min_logit = _MIN_PREFILTERED_ACTIVE_LOGIT if network.prefilter else _MIN_ACTIVE_LOGIT
+    min_logit = _MIN_TRUNCATED_ACTIVE_LOGIT if state.is_truncated else min_logit
     for position in range(task_index * batch_size, min((task_index + 1) * batch_size, state.pending_count)):
         row = get_row(state, state.pending, position)
         x, y, width, height = row[0], row[1], row[2], row[3]
