@@ -35,20 +35,20 @@ class Target(NamedTuple):
         lane_count: `LANE_COUNT` of the kernels that run the model.
         tile_columns: Windows per row of a tile, a multiple of `lane_count`.
         tile_rows: Rows of windows per tile at a step of 2 pixels.
-        windows_per_hit: `get_workspace_size` leaves room for one hit among this many windows.
+        pixels_per_hit: `get_workspace_size` leaves room for no more than one hit per this many image pixels.
         packs_survivors: Whether the scan may pack sparse windows. That needs a second copy of each program.
     """
 
     lane_count: int
     tile_columns: int = 256
     tile_rows: int = 64
-    windows_per_hit: int = 8
+    pixels_per_hit: int = 1
     packs_survivors: bool = True
 
 
 def create_small_target(lane_count: int) -> Target:
-    """Return the target for a microcontroller."""
-    return Target(lane_count, tile_columns=3 * lane_count, tile_rows=16, windows_per_hit=48)
+    """Return the target for a microcontroller, on which a gray frame of 320x240 pixels takes at most 256 kB."""
+    return Target(lane_count, tile_columns=3 * lane_count, tile_rows=16, pixels_per_hit=38)
 
 
 def define_struct(**fields: Any) -> np.dtype[np.void]:

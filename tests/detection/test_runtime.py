@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import msgspec
 import numpy as np
 import pytest
 from PIL import Image
@@ -78,6 +79,15 @@ def test_a_crowded_frame_fits_a_microcontroller(crowd):
     caller, gray = Caller(detector, flat.create_small_target(16)), np.ascontiguousarray(crowd[..., 1])
     assert caller.get_workspace_size(320, 240, 1) <= 256_000
     assert_rows_equal(caller.detect(gray)[1], detector.detect(gray))
+
+
+def test_a_microcontroller_has_room_for_2000_hits():
+    cascade = create_random_cascade((20, 20), np.random.default_rng(0), 2)
+    accepting = cascade.replace(stages=msgspec.structs.replace(cascade.stages, thresholds=np.full(2, -(2**15))))
+    detector, image = Detector(accepting, min_confidence=0), np.zeros((54, 72), np.uint8)
+    caller = Caller(detector, flat.create_small_target(get_lane_count()))
+    assert (detector.find_candidates(image, includes_hits=True).confidence < 0).sum() > 2000
+    assert_rows_equal(caller.detect(image, caller.get_workspace_size(320, 240, 1))[1], detector.detect(image))
 
 
 def test_the_workspace_size_is_monotonic(detector):

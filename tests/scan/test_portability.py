@@ -33,7 +33,7 @@ def test_detections_do_not_depend_on_the_cpu(target, stock_directory, portrait_p
         draw_cascade(np.random.default_rng(0), "lbp", (24, 24)),
         "face",
     ]
-    detectors = [Detector(model, min_neighbors=0, min_confidence=0, verify=False) for model in models]
+    detectors = [Detector(model, min_neighbors=0, min_confidence=0) for model in models]
     image = read_image(portrait_path)
     process = subprocess.run(
         [sys.executable, "-c", SCRIPT],

@@ -15,6 +15,7 @@ from haarvest.geometry.sorting import sort_indices
 from haarvest.jit import inline, subroutine
 from haarvest.jit.memory import (
     Struct,
+    align,
     allocate,
     allocate_array,
     copy_bytes,
@@ -28,6 +29,8 @@ from haarvest.scan.levels import SORT_BYTES, compute_box, sort_hits
 from haarvest.scan.structs import HIT, LEVEL, SCANNER
 
 _HIT_SIZE, _CLUSTER_WORDS = HIT.itemsize, CLUSTER.itemsize // 4
+BOX_BYTES = 22
+"""Of a native hit's float32 box, float32 margin and int16 class."""
 _EVEN_ODDS_NEIGHBOR_COUNT = 4
 
 
@@ -92,12 +95,21 @@ def group_opencv_hits(memory: Pointer, _thread_index: int) -> int:
 
 
 @inline
-def _group_copy(job: Struct, order: Pointer, first_stage: int, degrees: float) -> None:
+def _view_boxes(memory: int, capacity: int) -> tuple[Pointer, Pointer, Pointer]:
+    """Return the arrays of boxes, margins and classes in `capacity * BOX_BYTES` bytes."""
+    return (
+        get_array(memory, 0, np.float32),
+        get_array(memory, 16 * capacity, np.float32),
+        get_array(memory, 20 * capacity, np.int16),
+    )
+
+
+@inline
+def _group_copy(job: Struct, order: Pointer, first_stage: int, degrees: float, is_last: bool) -> None:
     """Append the candidates of the copy of the cascade that starts at `first_stage` of the scanner."""
     model, scan, arena, stages = get_model(job), job.scan, job.arena, job.model + get_model(job).stages
-    xyxy = allocate_array(arena, 4 * scan.hit_count, np.float32)
-    margins = allocate_array(arena, scan.hit_count, np.float32)
-    class_ids, count = allocate_array(arena, scan.hit_count, np.int16), 0
+    memory, count = allocate(arena, BOX_BYTES * scan.hit_count), 0
+    xyxy, margins, class_ids = _view_boxes(memory, scan.hit_count)
     for index in range(0 if is_exhausted(arena) else scan.hit_count):
         hit = get_struct(scan.hits, order[index], HIT)
         if not first_stage <= hit.stage < first_stage + model.stage_count:
@@ -111,6 +123,10 @@ def _group_copy(job: Struct, order: Pointer, first_stage: int, degrees: float) -
         margins[count], class_ids[count], count = hit.score - thresholds[hit.stage], stage.class_id, count + 1
         if job.options.output == PROPOSALS:
             append_candidate(job, box, -1.0, degrees, 0)
+    if is_last and not is_exhausted(arena):  # The hits are no longer needed.
+        copy_bytes(align(scan.hits), memory, BOX_BYTES * scan.hit_count)
+        arena.top = scan.hits
+        xyxy, margins, class_ids = _view_boxes(allocate(arena, BOX_BYTES * scan.hit_count), scan.hit_count)
     is_verified = job.options.verify and job.variant != RELAXED
     limits = (model.candidate_iou, model.candidate_coverage) if is_verified else GROUP_OVERLAP
     groups, group_count = find_groups(arena, xyxy, margins, count, job.options.scale_factor, limits)
@@ -130,6 +146,6 @@ def group_native_hits(memory: Pointer, _thread_index: int) -> int:
     top = job.arena.top
     while turns and not is_exhausted(job.arena):
         job.arena.top = top
-        _group_copy(job, order, first_stage, 90.0 * count_trailing_zeros(turns))
+        _group_copy(job, order, first_stage, 90.0 * count_trailing_zeros(turns), turns & turns - 1 == 0)
         first_stage, turns = first_stage + get_model(job).stage_count, turns & turns - 1
     return _finish_view(job)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from haarvest.cascade.model import Cascade
 from haarvest.cascade.trees import HaarTrees
-from haarvest.detection.runtime.model import ScannerKey, describe_variant, pack_model
+from haarvest.detection.runtime.model import ScannerKey, describe_model, describe_variant, pack_model
 from haarvest.detection.runtime.structs import JOB, OPTIONS, STEPS
 from haarvest.entries import compile_entries, get_lane_count, load_entry
 from haarvest.errors import ImageError
@@ -31,14 +31,15 @@ class FlatModel:
 
     def __init__(self, cascade: Cascade) -> None:
         self._target = Target(get_lane_count())
+        self._fields = describe_model(cascade, self._target)
         self._scanners: dict[ScannerKey, dict[str, Any]] = {}
-        self.memory = copy_to_memory(pack_model(cascade, self._target, self._scanners))
+        self.memory = copy_to_memory(pack_model(self._fields, self._scanners))
 
     def add_scanner(self, cascade: Cascade, key: ScannerKey) -> None:
         """Replace `memory` by a model that has the scanner `key`. Running jobs keep the previous one."""
         scanner = describe_variant(cascade, key, self._target)
         self._scanners = scanners = self._scanners | {key: scanner}
-        self.memory = copy_to_memory(pack_model(cascade, self._target, scanners))
+        self.memory = copy_to_memory(pack_model(self._fields, scanners))
 
 
 _models: weakref.WeakKeyDictionary[Cascade, FlatModel] = weakref.WeakKeyDictionary()

@@ -64,9 +64,9 @@ def _describe_stages(cascade: Cascade) -> NDArray[np.void]:
     return stages
 
 
-def pack_model(cascade: Cascade, target: Target, scanners: Mapping[ScannerKey, dict[str, Any]]) -> bytes:
-    """Return the flat model that holds `scanners`."""
-    fields: dict[str, object] = {}
+def describe_model(cascade: Cascade, target: Target) -> dict[str, Any]:
+    """Return the fields of `MODEL`, except for the scanners."""
+    fields: dict[str, Any] = {}
     if cascade.is_native:
         fields["slope"], fields["intercept"] = cascade.tables.calibration
         fields["size_bias"] = cascade.tables.size_bias
@@ -75,10 +75,9 @@ def pack_model(cascade: Cascade, target: Target, scanners: Mapping[ScannerKey, d
         fields["candidate_iou"], fields["candidate_coverage"] = verifier.candidate_overlap
         fields["duplicate_iou"], fields["duplicate_coverage"] = verifier.duplicate_overlap
         fields["verifier"] = pack_verifier(verifier)
-    return pack_section(
-        MODEL,
+    return dict(
         lane_count=target.lane_count,
-        windows_per_hit=target.windows_per_hit,
+        pixels_per_hit=target.pixels_per_hit,
         is_native=cascade.is_native,
         plane_count=3 if cascade.uses_color else 1,
         supports_rot90=supports_rot90(cascade),
@@ -88,11 +87,14 @@ def pack_model(cascade: Cascade, target: Target, scanners: Mapping[ScannerKey, d
         box_height=cascade.box_size[1],
         stages=_describe_stages(cascade),
         stage_count=len(cascade.stages),
-        scanner_keys=np.array(list(scanners), SCANNER_KEY),
-        scanner_count=len(scanners),
-        scanners=pack_sections(SCANNER, list(scanners.values())),
         **fields,
     )
+
+
+def pack_model(fields: Mapping[str, Any], scanners: Mapping[ScannerKey, dict[str, Any]]) -> bytes:
+    """Return the flat model with the results of `describe_model` and `describe_variant`."""
+    keys, sections = np.array(list(scanners), SCANNER_KEY), pack_sections(SCANNER, list(scanners.values()))
+    return pack_section(MODEL, **fields, scanner_keys=keys, scanner_count=len(keys), scanners=sections)
 
 
 def _list_scanner_keys(cascade: Cascade, options: DetectorOptions) -> list[ScannerKey]:
@@ -115,7 +117,8 @@ def _list_scanner_keys(cascade: Cascade, options: DetectorOptions) -> list[Scann
 def create_flat_model(cascade: Cascade, target: Target, options: DetectorOptions) -> bytes:
     """Return a flat model with every scanner that `options` need. Their sizes and thresholds may change later."""
     return pack_model(
-        cascade, target, {key: describe_variant(cascade, key, target) for key in _list_scanner_keys(cascade, options)}
+        describe_model(cascade, target),
+        {key: describe_variant(cascade, key, target) for key in _list_scanner_keys(cascade, options)},
     )
 
 

@@ -4,6 +4,7 @@ import math
 
 from haarvest.detection.grouping import CLUSTERING_BYTES
 from haarvest.detection.merging import GROUP_BYTES, MERGING_BYTES
+from haarvest.detection.runtime.candidates import BOX_BYTES
 from haarvest.detection.runtime.checks import check_arguments
 from haarvest.detection.runtime.common import CANDIDATE_BYTES, create_search
 from haarvest.detection.runtime.rotations import MASK_CELL_SIZE, MIN_SEGMENT_LENGTH, SEGMENT_ASPECT_RATIO
@@ -19,8 +20,14 @@ from haarvest.scan.structs import HIT, LEVEL, SCANNER
 
 _FIXED_SIZE = JOB.itemsize + 64 * ALIGNMENT  # Each allocation is aligned.
 _LEVEL_SIZE, _HIT_SIZE = LEVEL.itemsize, HIT.itemsize
-_NATIVE_HIT_BYTES, _OPENCV_HIT_BYTES = _HIT_SIZE + 26 + MERGING_BYTES, _HIT_SIZE + 44 + CLUSTERING_BYTES
-_HITS_PER_CANDIDATE = 4
+# Grouping has a sorted hit and a copy of its box. A native model's last copy of the cascade releases the sorted hits.
+_SORTED_HIT_BYTES, _NATIVE_HIT_BYTES, _OPENCV_HIT_BYTES = (
+    _HIT_SIZE + 4,
+    BOX_BYTES + MERGING_BYTES,
+    40 + CLUSTERING_BYTES,
+)
+_WINDOWS_PER_HIT, _HITS_PER_CANDIDATE = 8, 4
+_OPENCV_SPARSITY = 4  # An OpenCV cascade has this many times fewer hits, since no verifier follows it.
 _MIN_HIT_COUNT = 256
 _SUPPRESSION_BYTES = 52  # per row of `suppress_duplicates`, besides its copy
 _BORDER_MASK_AREA = 36  # in boxes, on the first level of the border scan
@@ -47,7 +54,7 @@ def _get_octaves_size(width: int, height: int, plane_count: int) -> int:
 def get_workspace_size(flat_model: Pointer, largest_image: Pointer, search_options: Pointer) -> int:
     """Return the bytes that `detect` needs for images up to the size of an `IMAGE`, or a negative status.
 
-    It assumes at most one hit in `model.windows_per_hit` windows, and that four hits give at most one candidate.
+    It assumes at most one hit in 8 windows and in `model.pixels_per_hit` pixels, and a candidate per four hits.
     """
     if not (get_address(flat_model) and get_address(largest_image) and get_address(search_options)):
         return ERROR_ARGUMENT
@@ -79,13 +86,15 @@ def get_workspace_size(flat_model: Pointer, largest_image: Pointer, search_optio
     first_scale = first_scale if model.is_native else 1.0
     window_count = area / (4 * first_scale * first_scale) * level_sum * (1 if model.is_native else 1.75)
     window_count *= 2 if options.scales_window else 1
-    view_hit_count = int(window_count / model.windows_per_hit) + _MIN_HIT_COUNT
+    view_hit_count = min(int(window_count / _WINDOWS_PER_HIT), area // model.pixels_per_hit) + _MIN_HIT_COUNT
+    view_hit_count //= 1 if model.is_native else _OPENCV_SPARSITY
     hit_count = view_hit_count * min(max(options.angle_count, 1), 4)
     candidate_count = view_hit_count * max(options.angle_count, 1) // _HITS_PER_CANDIDATE
 
     scanning = _get_octaves_size(width, height, plane_count) + options.thread_count * _get_scan_scratch_size(model)
     scan_output = hit_count * _HIT_SIZE
     grouping = hit_count * (_NATIVE_HIT_BYTES if model.is_native else _OPENCV_HIT_BYTES)
+    grouping += hit_count * _SORTED_HIT_BYTES if options.angle_count or not model.is_native else 0
     grouping += model.is_native * view_hit_count // _HITS_PER_CANDIDATE * GROUP_BYTES
     row_size = CANDIDATE_BYTES + 8 * model.keypoint_count
     finishing = candidate_count * (2 * row_size + _SUPPRESSION_BYTES)

@@ -23,7 +23,7 @@ UPRIGHT, RELAXED = 1, 16
 """A scanner's *variant*: a bit per number of quarter turns at which it has a copy of the cascade, or `RELAXED`."""
 
 MODEL = define_struct(
-    lane_count=int, windows_per_hit=int, is_native=int, plane_count=int, supports_rot90=int,
+    lane_count=int, pixels_per_hit=int, is_native=int, plane_count=int, supports_rot90=int,
     window_width=int, window_height=int, box_width=float, box_height=float,
     # The offset of `stage_count` `STAGE` structs, and a native model's calibration and size bias.
     stages=int, stage_count=int, slope=float, intercept=float, size_bias=int,
