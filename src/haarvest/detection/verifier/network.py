@@ -4,6 +4,8 @@ Each layer's input is scaled to fill the range that its 32-bit sums allow. The s
 fused with an addition, so every CPU gives the same outputs.
 """
 
+from typing import Any
+
 import numpy as np
 
 from haarvest.cascade.verifier import CHANNEL_MULTIPLE, INPUT_CHANNEL_COUNT
@@ -64,6 +66,17 @@ def _add_products(sums: Vector, weights: Vector, inputs: Pointer, index: int) ->
 
 
 @inline
+def _add_tile_products(sums: Any, weights: Vector, pixels: Any, index: int) -> Any:
+    """Apply `_add_products` to each of a tile's four `pixels`."""
+    return (
+        _add_products(sums[0], weights, pixels[0], index),
+        _add_products(sums[1], weights, pixels[1], index),
+        _add_products(sums[2], weights, pixels[2], index),
+        _add_products(sums[3], weights, pixels[3], index),
+    )
+
+
+@inline
 def _store_outputs(
     sums: Vector, scales: Vector, biases: Vector, floor: np.float32, outputs: Pointer, index: int
 ) -> Vector:
@@ -87,13 +100,13 @@ def _convolve(layer: Struct, inputs: Pointer, unit: np.float32, floor: np.float3
         for pixel in range(0, pixel_count - _TILE_PIXELS + 1, _TILE_PIXELS):
             inputs0, inputs1 = get_pointer(inputs, pixels[pixel]), get_pointer(inputs, pixels[pixel + 1])
             inputs2, inputs3 = get_pointer(inputs, pixels[pixel + 2]), get_pointer(inputs, pixels[pixel + 3])
-            sums0 = sums1 = sums2 = sums3 = zeros
-            for step in range(step_count):
-                start = steps[step]
-                for pair in range(2):
-                    weights, i = load_lanes(block, (2 * step + pair) * _PAIR_WEIGHTS, _TILE_WEIGHTS), start + 2 * pair
-                    sums0, sums1 = _add_products(sums0, weights, inputs0, i), _add_products(sums1, weights, inputs1, i)
-                    sums2, sums3 = _add_products(sums2, weights, inputs2, i), _add_products(sums3, weights, inputs3, i)
+            tile, tile_sums = (inputs0, inputs1, inputs2, inputs3), (zeros, zeros, zeros, zeros)
+            for step in range(step_count):  # For WebAssembly, LLVM would not unroll a loop over the two pairs.
+                start, pairs = steps[step], get_pointer(block, 2 * step * _PAIR_WEIGHTS)
+                tile_sums = _add_tile_products(tile_sums, load_lanes(pairs, 0, _TILE_WEIGHTS), tile, start)
+                weights = load_lanes(pairs, _PAIR_WEIGHTS, _TILE_WEIGHTS)
+                tile_sums = _add_tile_products(tile_sums, weights, tile, start + 2)
+            sums0, sums1, sums2, sums3 = tile_sums
             target = get_pointer(outputs, pixel * width + channel)
             peaks = maximum(peaks, _store_outputs(sums0, scales, biases, floor, target, 0))
             peaks = maximum(peaks, _store_outputs(sums1, scales, biases, floor, target, width))
