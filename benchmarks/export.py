@@ -31,11 +31,11 @@ def export_detector(detector: Detector, target: str, parent: Path) -> Path:
     return directory
 
 
-def measure_agreement(parent: Path, machines: list[str]) -> None:
+def measure_agreement(parent: Path, model: str, machines: list[str]) -> None:
     photos = [cv2.cvtColor(photo, cv2.COLOR_BGR2RGB) for photo in read_photos(PHOTO_COUNT)]
     detectors = {
-        "face": Detector("face"),
-        "face, verify=False": Detector("face", verify=False),
+        "face": Detector(model),
+        "face, verify=False": Detector(model, verify=False),
         "frontalface_alt2": Detector(CASCADE_PATH),
     }
     print("| Model | Detections | Machine | Largest difference: px | Confidence |\n|---|---|---|---|---|")
@@ -52,8 +52,8 @@ def describe_download(paths: list[Path]) -> str:
     return f"{sum(map(len, contents)) / 1e6:.2f} | {sum(len(gzip.compress(item, 6)) for item in contents) / 1e6:.2f}"
 
 
-def measure_wasm(parent: Path, peer_directory: Path, yunet_path: Path) -> None:
-    face, cascade = (export_detector(Detector(model), "wasm", parent) for model in ("face", CASCADE_PATH))
+def measure_wasm(parent: Path, model: str, peer_directory: Path, yunet_path: Path) -> None:
+    face, cascade = (export_detector(Detector(item), "wasm", parent) for item in (model, CASCADE_PATH))
     settings = {
         "peerDirectory": peer_directory.resolve(),
         "yunetPath": yunet_path,
@@ -84,14 +84,14 @@ def measure_wasm(parent: Path, peer_directory: Path, yunet_path: Path) -> None:
         print(f"{theirs} / {ours}: {results[theirs]['milliseconds'] / results[ours]['milliseconds']:.2f}")
 
 
-def measure_cortex_m7(parent: Path) -> None:
+def measure_cortex_m7(parent: Path, model: str) -> None:
     grays = [cv2.cvtColor(photo, cv2.COLOR_BGR2GRAY) for photo in read_photos(PHOTO_COUNT)]
     crops = [gray[: gray.shape[1] * 3 // 4, : gray.shape[0] * 4 // 3] for gray in grays]
     frames = [cv2.resize(crop, (320, 240), interpolation=cv2.INTER_AREA) for crop in crops]
     detectors = {
-        "face": Detector("face"),
-        "face, min_size=48": Detector("face", min_size=48),
-        "face, verify=False": Detector("face", verify=False),
+        "face": Detector(model),
+        "face, min_size=48": Detector(model, min_size=48),
+        "face, verify=False": Detector(model, verify=False),
         "face-classic": Detector("face-classic"),
     }
     print("| Model | Workspace, kB | Stack, kB | Flash, kB | Million instructions: median | Largest |")
@@ -111,6 +111,7 @@ def measure_cortex_m7(parent: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--model", default="face", help="the model of the rows named face")
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("agreement").add_argument("machines", nargs="*", choices=list(runners.MACHINES))
     wasm = commands.add_parser("wasm")
@@ -122,11 +123,11 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as directory:
         match arguments.command:
             case "agreement":
-                measure_agreement(Path(directory), arguments.machines or list(runners.MACHINES))
+                measure_agreement(Path(directory), arguments.model, arguments.machines or list(runners.MACHINES))
             case "wasm":
-                measure_wasm(Path(directory), arguments.peers, arguments.yunet)
+                measure_wasm(Path(directory), arguments.model, arguments.peers, arguments.yunet)
             case "cortex-m7":
-                measure_cortex_m7(Path(directory))
+                measure_cortex_m7(Path(directory), arguments.model)
 
 
 if __name__ == "__main__":

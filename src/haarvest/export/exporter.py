@@ -27,10 +27,13 @@ def _create_inputs(detector: Detector, target_name: str) -> dict[str, bytes]:
         f"haarvest_{level.replace('-', '_')}_": create_target(platform.system, level) for level in platform.levels
     }
     (lane_count,) = {target.lane_count for target in targets.values()}
-    profile = flat.create_small_target(lane_count) if platform.is_microcontroller else flat.Target(lane_count)
-    steps = list_steps(detector.cascade, profile, detector.options)
+    profile = flat.Target(lane_count)
+    if platform.is_microcontroller:  # Packing would save a sixth of the instructions, for a third more memory.
+        profile = flat.create_small_target(lane_count)._replace(packs_survivors=False)
+    cascade = detector.cascade if detector.options.verify else detector.cascade.remove_verifier()
+    steps = list_steps(cascade, profile, detector.options)
     files = render_c_files(detector, target_name, list(targets), steps)
-    files["model.bin"] = create_flat_model(detector.cascade, profile, detector.options)
+    files["model.bin"] = create_flat_model(cascade, profile, detector.options)
     for prefix, target in targets.items():
         for name in (*_MAIN_ENTRIES, *steps):  # One object each, so that models share them in the cache.
             files[f"{prefix}{name}.o"] = emit_object({name: ENTRIES[name]}, target, prefix)
