@@ -59,8 +59,7 @@ const results = Object.fromEntries(Object.keys(preparers).map((name) => [name, {
 for (const [index, { data, width, height }] of images.entries()) {
   const image = { data: Uint8Array.fromBase64(data), width, height };
   const runs = Object.entries(preparers).map(([name, prepare]) => ({ name, run: prepare(image), times: [] }));
-  // The engine optimizes a function only after it has run for a while.
-  for (let repeat = index ? 0 : -8; repeat < repeatCount; repeat++) {
+  for (let repeat = index ? 0 : -2; repeat < repeatCount; repeat++) {
     for (const { name, run, times } of runs) {
       const start = process.threadCpuUsage();
       const boxCount = await run();

@@ -63,7 +63,8 @@ def measure_wasm(parent: Path, model: str, peer_directory: Path, yunet_path: Pat
         "images": [runners.encode_image(cv2.cvtColor(photo, cv2.COLOR_BGR2RGBA)) for photo in read_photos(PHOTO_COUNT)],
         "repeatCount": 3,
     }
-    command = ["node", Path(__file__).with_suffix(".mjs")]
+    # Without the baseline compiler, no time depends on when a background thread finishes optimizing.
+    command = ["node", "--no-liftoff", Path(__file__).with_suffix(".mjs")]
     results = json.loads(subprocess.check_output(command, input=json.dumps(settings, default=str).encode()))
     onnx, opencv = (peer_directory / "node_modules" / name for name in ("onnxruntime-web", "@techstark/opencv-js"))
     onnx_files = "ort.wasm.min.mjs", "ort-wasm-simd-threaded.mjs", "ort-wasm-simd-threaded.wasm"

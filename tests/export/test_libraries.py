@@ -3,30 +3,35 @@
 The tests are in one file, so that one process compiles the objects that they share.
 """
 
+import base64
 import ctypes
 import functools
 import http.server
 import json
 import math
+import re
 import runpy
 import shutil
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
+import msgspec
 import numpy as np
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from haarvest import Cascade, flat
+from haarvest import Cascade, flat, write_image
 from haarvest.export.platforms import PLATFORMS
+from tests.cascade.verifiers import create_random_verifier
 from tests.cli.commands import run_command
 from tests.export import runners
 from tests.export.runners import MACHINES, convert_to_rows, encode_image, encode_request, run_requests
 from tests.scan.random_cascades import create_accepting_cascade, draw_cascade
 from tests.studio.page import CHROMIUM_PATH, requires_chromium
 
-HOSTILE_LABEL = "a\"\\\n\0 */ ??/ </script><b> ${x} ''' é😀\u2028"
+SPECIAL_LABEL = "a\"\\\n\0 */ ??/ </script><b> ${x} ''' é😀\u2028"
 DEFAULT_OPTIONS = (24, 24, math.inf, math.inf, 1.2, 0.5, 0)
 
 
@@ -73,6 +78,24 @@ def test_an_opencv_cascade_gives_the_same_boxes(machine, kind, export_detector, 
     detector, directory = export_detector(MACHINES[machine][0], model, min_neighbors=0)
     pixels, confidence = compare_with_python(machine, detector, directory, [portrait[40:130, 40:130]])
     assert pixels == 0 and confidence < 1e-6
+
+
+@for_machines("Node")
+def test_several_classes_keep_their_labels(machine, export_detector, portrait):
+    verifier = msgspec.structs.replace(create_random_verifier(), class_count=3)
+    model = Cascade.load("face").replace(verifier=verifier, labels=("a", SPECIAL_LABEL, "c"))
+    detector, directory = export_detector(MACHINES[machine][0], model, min_confidence=0)
+    (detections,) = runners.run_node(directory, [encode_image(portrait)])
+    expected = detector.detect(portrait)
+    assert [detection["label"] for detection in detections] == expected.label.tolist()
+    assert len(set(expected.label)) > 1
+    assert max(runners.measure_difference([convert_to_rows(detections)], [convert_to_rows(expected)])) < 0.1
+
+
+@for_machines("Node")
+def test_window_scaling_agrees_with_python(machine, export_detector, portrait):
+    detector, directory = export_detector(MACHINES[machine][0], scaling="window", verify=False, min_confidence=0)
+    assert compare_with_python(machine, detector, directory, [portrait])[0] == 0
 
 
 @for_machines("Node")
@@ -144,11 +167,11 @@ def test_a_microcontroller_needs_at_most_256_kb_of_workspace(machine, export_det
 
 @require_machine("x86-64")
 def test_the_shared_library_checks_pointers_and_keeps_labels(export_detector):
-    _, directory = export_detector("linux-x86_64", Cascade.load("face").replace(label=HOSTILE_LABEL))
+    _, directory = export_detector("linux-x86_64", Cascade.load("face").replace(label=SPECIAL_LABEL))
     library = ctypes.CDLL(directory / "libhaarvest.so")
     library.haarvest_get_label.restype, library.haarvest_get_workspace_size.restype = ctypes.c_char_p, ctypes.c_size_t
     assert [library.haarvest_get_label(index) for index in (-1, 0, 1)] == [None, b'a"\\\n', None]
-    assert import_wrapper(directory)().labels == (HOSTILE_LABEL,)
+    assert import_wrapper(directory)().labels == (SPECIAL_LABEL,)
     assert library.haarvest_get_workspace_size(640, 480) > library.haarvest_get_workspace_size(64, 48) > 0
     assert library.haarvest_get_workspace_size(-1, 480) == 0
     workspace, zeros = ctypes.create_string_buffer(1000), ctypes.create_string_buffer(1000)
@@ -213,9 +236,29 @@ def test_javascript_passes_options_and_names_invalid_arguments(export_detector, 
     assert sum(path.stat().st_size for path in directory.iterdir()) < 1_500_000
 
 
+@for_machines("Node", "x86-64")
+def test_the_examples_of_the_manual_run(machine, export_detector, portrait, tmp_path):
+    page = (Path(__file__).parents[2] / "docs/deployment.md").read_text("utf-8")
+    examples = dict(re.findall(r"(?ms)^```(\w+)[^\n]*\n(.*?)^```", page))  # The last one of each language.
+    _, directory = export_detector(MACHINES[machine][0])
+    if machine == "Node":
+        shutil.copytree(directory, tmp_path / "web")
+        subprocess.run(["node", "--input-type=module", "--eval", examples["js"]], cwd=tmp_path, check=True)
+        return
+    compiler = ["gcc", "-Wall", "-Werror", "-I", directory, "-x", "c", "-", "-x", "none", directory / "libhaarvest.a"]
+    subprocess.run([*compiler, "-lm", "-o", tmp_path / "detect"], input=examples["c"].encode(), check=True)
+    frame = np.pad(portrait, ((0, 280), (0, 469), (0, 0)))
+    assert re.fullmatch(rb"face( \d+){4}\n", subprocess.check_output([tmp_path / "detect"], input=frame.tobytes()))
+    write_image(tmp_path / "photo.png", portrait)
+    event = {"body": base64.b64encode((tmp_path / "photo.png").read_bytes()).decode()}
+    script = f"{examples['python']}\nimport json\nprint(json.dumps(handle_event({event}, None)))"
+    output = subprocess.check_output([sys.executable, "-B", "-"], input=script.encode(), cwd=directory)
+    assert [detection["label"] for detection in json.loads(output)] == ["face"]
+
+
 @requires_chromium
 def test_the_webcam_page_finds_a_face(export_detector, portrait, portrait_path, tmp_path):
-    detector, directory = export_detector("wasm", Cascade.load("face").replace(label=HOSTILE_LABEL))
+    detector, directory = export_detector("wasm", Cascade.load("face").replace(label=SPECIAL_LABEL))
     camera = shutil.copy(portrait_path, tmp_path / "camera.mjpeg")
     arguments = ["--disable-gpu", "--use-fake-ui-for-media-stream", "--use-fake-device-for-media-stream"]
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=directory)
@@ -230,9 +273,8 @@ def test_the_webcam_page_finds_a_face(export_detector, portrait, portrait_path, 
             return detector.detect(new ImageData(new Uint8ClampedArray(Uint8Array.fromBase64(data)), width, height));
         }"""
         detections = page.evaluate(script, encode_image(np.dstack([portrait, portrait[..., 0]])))
-        page.screenshot(path=tmp_path / "page.png")
         server.shutdown()
-    assert [detection["label"] for detection in detections] == [HOSTILE_LABEL]
+    assert [detection["label"] for detection in detections] == [SPECIAL_LABEL]
     expected = convert_to_rows(detector.detect(portrait))
     assert max(runners.measure_difference([convert_to_rows(detections)], [expected])) < 0.1
 
