@@ -1,15 +1,29 @@
+import numba
 import numpy as np
 import pytest
 
 from haarvest.cascade.verifier import DUPLICATE_OVERLAP
 from haarvest.detections import Detections
 from haarvest.geometry.boxes import compute_area, compute_intersection, compute_iou, convert_to_xyxy
+from haarvest.geometry.rotated import convert_to_rotated
+from haarvest.geometry.suppression import SELECTION_BYTES, select_distinct_rows
+from haarvest.jit.simd import get_pointer
 
 MAX_IOU, MAX_COVERAGE = DUPLICATE_OVERLAP
 
 
+@numba.njit
+def fill_kept_indices(boxes, scores, kept, scratch):
+    rows, values = get_pointer(boxes, 0), get_pointer(scores, 0)
+    return select_distinct_rows(
+        rows, boxes.shape[1], values, len(boxes), DUPLICATE_OVERLAP, get_pointer(kept, 0), scratch
+    )
+
+
 def suppress_duplicates(detections):
-    return detections.suppress_duplicates(DUPLICATE_OVERLAP)
+    boxes = np.ascontiguousarray(convert_to_rotated(detections.xyxy, detections.angle), np.float32)
+    kept, scratch = np.empty(len(boxes), np.int32), np.empty(len(boxes) * SELECTION_BYTES, np.uint8)
+    return detections[kept[: fill_kept_indices(boxes, detections.confidence, kept, scratch)]]
 
 
 def create_detections(xyxy, confidence, angle=None):

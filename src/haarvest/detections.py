@@ -10,8 +10,6 @@ from numpy.typing import ArrayLike, NDArray
 
 from haarvest.errors import ParameterError
 from haarvest.geometry.boxes import convert_to_xywh
-from haarvest.geometry.rotated import convert_to_rotated
-lazy from haarvest.geometry.suppression import select_distinct_boxes
 
 
 def _convert_field(name: str, value: ArrayLike) -> NDArray[Any]:
@@ -103,10 +101,6 @@ class Detections:
     def sort_by_confidence(self) -> Self:
         """Return the rows in order of decreasing confidence; ties keep their order."""
         return self[np.argsort(-self.confidence, kind="stable")]
-
-    def suppress_duplicates(self, limits: tuple[float, float]) -> Self:
-        """Return the rows that no more confident one overlaps beyond the (IoU, coverage) `limits`, best first."""
-        return self[select_distinct_boxes(convert_to_rotated(self.xyxy, self.angle), self.confidence, limits)]
 
     def _get_arrays(self) -> dict[str, NDArray[Any]]:
         return {name: array for name, array in vars(self).items() if array is not None}

@@ -4,7 +4,7 @@ import ctypes
 
 import numpy as np
 
-from haarvest.detection.runtime.host import describe_image
+from haarvest.detection.arrays import describe_image
 from haarvest.detection.runtime.model import create_flat_model, list_steps, pack_options
 from haarvest.detection.runtime.structs import STEPS
 from haarvest.entries import get_lane_count, load_entry

@@ -4,9 +4,9 @@ import pytest
 
 from haarvest import Detector
 from haarvest.cascade.tables import SCORE_SCALE
-from haarvest.detection.merging import merge_hits
 from haarvest.geometry.boxes import compute_area, compute_intersection, compute_iou
 from haarvest.training.data.windows import scan_scene
+from haarvest.training.native.groups import merge_hits
 from tests.scan.random_cascades import draw_image
 from tests.scan.random_tables import create_random_cascade
 

@@ -3,12 +3,12 @@ import pytest
 
 from haarvest.cascade.verifier import Layer, Verifier
 from haarvest.detection.verifier.flat import pack_verifier
-from haarvest.detection.verifier.inputs import convert_to_inputs
 from haarvest.detection.verifier.passes import estimate_objects
 from haarvest.detections import Detections
 from haarvest.errors import ModelError
 from haarvest.flat import KEYPOINTS
 from haarvest.imaging.crops import prepare_pixels, sample_crops
+from haarvest.training.verifier.inputs import convert_to_inputs
 from tests.cascade.verifiers import create_random_layer, run_reference_network
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (40, 40, 3), np.uint8)

@@ -1,7 +1,8 @@
 import numpy as np
 from msgspec.structs import replace
 
-from haarvest.detection.verifier.passes import convert_to_detections, estimate_objects
+from haarvest.detection.arrays import convert_to_detections
+from haarvest.detection.verifier.passes import estimate_objects
 from haarvest.detections import Detections
 from haarvest.geometry.boxes import convert_to_xyxy
 from tests.cascade.verifiers import create_constant_verifier, create_random_verifier
@@ -11,7 +12,7 @@ PIXELS = np.random.default_rng(0).integers(0, 256, (200, 300, 3), np.uint8)
 
 def verify_detections(verifier, labels, pixels, candidates):
     estimates = estimate_objects(verifier, pixels, candidates)
-    return convert_to_detections(verifier, labels, estimates, candidates.angle is not None)
+    return convert_to_detections(estimates.detection_rows, np.array(labels), candidates.angle is not None)
 
 
 def create_candidates(xyxy, angle=None):

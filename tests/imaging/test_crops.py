@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from haarvest.detection.verifier.inputs import standardize_crops
 from haarvest.geometry.rotated import compute_axes
 from haarvest.imaging.crops import prepare_pixels, sample_crops
+from haarvest.training.verifier.inputs import standardize_crops
 
 SIZE = 8
 

@@ -7,13 +7,13 @@ import pytest
 from haarvest import Cascade, Detector
 from haarvest.cascade.stages import Stages
 from haarvest.cascade.trees import HaarTrees
-from haarvest.detection.merging import merge_hits
 from haarvest.imaging.grayscale import convert_to_planes
 from haarvest.imaging.resize import resize_image
 from haarvest.scan import plan, reference
 from haarvest.scan.programs.tree_stages import order_nodes
 from haarvest.scan.pyramid import create_pyramid
 from haarvest.scan.scanner import ScanJob, get_scanner, run_scan
+from haarvest.training.native.groups import merge_hits
 from tests.scan.random_cascades import draw_cascade, draw_image
 from tests.scan.random_tables import create_random_cascade
 

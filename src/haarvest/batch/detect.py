@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from haarvest.batch.formats import Output, create_output
-from haarvest.batch.image_outputs import CropOptions, ImageOutputs, get_keypoint_count
+from haarvest.batch.image_outputs import CropOptions, ImageOutputs
 from haarvest.batch.images import ImageResult, detect_many
 from haarvest.batch.inputs import ImageInputs
 from haarvest.batch.results import Record, serialize_detections
 from haarvest.cascade.files import resolve_model_path
 from haarvest.cascade.model import Cascade
-from haarvest.detection.detector import Detector
+from haarvest.detection.detector import Detector, get_keypoint_count
 from haarvest.detection.labels import join_labels
 from haarvest.errors import ImageError, ParameterError
 from haarvest.files import PathLike

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from haarvest.batch.inputs import ImageInputs, PathNamer
-from haarvest.detection.detector import Detector
+from haarvest.detection.detector import Detector, get_keypoint_count
 from haarvest.detections import Detection, Detections
 from haarvest.errors import ParameterError
 from haarvest.imaging.files import IMAGE_SUFFIXES, write_image
@@ -22,12 +22,6 @@ lazy from haarvest.imaging.object_crops import FACE_SIZE, FACE_TEMPLATE, align_f
 _DRAW_COMMAND, _CROP_COMMAND = "detect --draw", "detect --crop"
 _MAX_NAME_LABEL_LENGTH = 40
 _MAX_CROP_MARGIN = 10
-
-
-def get_keypoint_count(detector: Detector) -> int:
-    """Return the number of keypoints of each detection."""
-    verifier = detector.cascade.verifier
-    return verifier.keypoint_count if verifier is not None and detector.options.verify else 0
 
 
 @dataclasses.dataclass(frozen=True)

@@ -10,16 +10,17 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from haarvest.cascade.model import Cascade
+from haarvest.detection.arrays import convert_to_detections, describe_image
 from haarvest.detection.gray_inputs import warn_if_gray
 from haarvest.detection.masks import check_mask
 from haarvest.detection.options import DetectorOptions, resolve_options
-from haarvest.detection.runtime.host import describe_image, run_job
+from haarvest.detection.runtime.host import run_job
 from haarvest.detection.runtime.model import pack_options
 from haarvest.detection.runtime.structs import CANDIDATES, DETECTIONS, MAX_PART_COUNT, PROPOSALS
 from haarvest.detections import Detections
 from haarvest.errors import ModelError, ParameterError
 from haarvest.files import PathLike
-from haarvest.flat import CLASS_ID, CONFIDENCE, DEGREES, IMAGE, KEYPOINTS
+from haarvest.flat import IMAGE, KEYPOINTS
 from haarvest.imaging.files import ImageLike, convert_to_array
 lazy from haarvest.batch.images import ImageResult, detect_many
 lazy from haarvest.scan.windows import score_crops
@@ -83,9 +84,7 @@ class Detector:
         self._labels, self._uses_color = np.array(self._cascade.labels), self._cascade.uses_color
         self._angles = np.array(self._options.rotations or (), np.float64)
         self._packed_options = self._pack_options().tobytes()
-        verifier = self._cascade.verifier if self._options.verify else None
-        row_size = KEYPOINTS + (0 if verifier is None else 2 * verifier.keypoint_count)
-        self._empty = self._convert_rows(np.empty((0, row_size), np.float32))
+        self._empty = self._convert_rows(np.empty((0, KEYPOINTS + 2 * get_keypoint_count(self)), np.float32))
 
     @property
     def cascade(self) -> Cascade:
@@ -151,15 +150,7 @@ class Detector:
         return struct
 
     def _convert_rows(self, rows: NDArray[np.float32]) -> Detections:
-        class_id, keypoint_count = rows.view(np.int32)[:, CLASS_ID].astype(np.int64), (rows.shape[1] - KEYPOINTS) // 2
-        return Detections(
-            rows[:, :CONFIDENCE].copy(),
-            rows[:, CONFIDENCE].copy(),
-            self._labels[class_id],
-            None if self._options.rotations is None else rows[:, DEGREES].copy(),
-            rows[:, KEYPOINTS:].copy().reshape(len(rows), keypoint_count, 2) if keypoint_count else None,
-            class_id=class_id,
-        )
+        return convert_to_detections(rows, self._labels, self._options.rotations is not None)
 
     def detect_many(
         self, images: PathLike | Iterable[ImageLike], *, scheduler: str | None = None
@@ -184,6 +175,12 @@ class Detector:
     def __repr__(self) -> str:
         options = "".join(f", {name}={value!r}" for name, value in self._requested.items() if value is not None)
         return f"Detector({self._cascade!r}{options})"
+
+
+def get_keypoint_count(detector: Detector) -> int:
+    """Return the number of keypoints of each detection."""
+    verifier = detector.cascade.verifier
+    return verifier.keypoint_count if verifier is not None and detector.options.verify else 0
 
 
 def needs_color(detectors: Iterable[Detector]) -> bool:

@@ -1,23 +1,18 @@
 """Merging of a native model's hits: overlapping hits form a group, whose score is the sum of their margins."""
 
 import math
-from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from haarvest.cascade.tables import SCORE_SCALE
-from haarvest.cascade.verifier import GROUP_OVERLAP
-from haarvest.flat import ALIGNMENT, define_struct
+from haarvest.flat import define_struct
 from haarvest.geometry.sorting import rank_scores
 from haarvest.geometry.suppression import SUPPRESSION_BYTES, OverlapLimits, fill_suppressors
-from haarvest.jit import inline, kernel, subroutine
+from haarvest.jit import inline, subroutine
 from haarvest.jit.memory import (
     Struct,
     allocate,
     allocate_array,
-    create_arena,
-    get_address,
     get_array,
     get_struct,
     is_exhausted,
@@ -31,27 +26,11 @@ GROUP = define_struct(
     left=np.float32, top=np.float32, right=np.float32, bottom=np.float32,
     score=np.float32, hit_count=np.int32, best_hit=np.int32,
 )  # fmt: skip
-"""One row of `Groups`."""
+"""Merged hits. The box is the mean of the members' boxes, weighted by their squared margins."""
 _GROUP_SIZE = GROUP.itemsize
 _WEIGHT, _SQUARED_WEIGHT, _MEMBER_COUNT, _BEST_HIT, _SUM_COUNT = range(4, 9)
 MERGING_BYTES, GROUP_BYTES = 32 + SUPPRESSION_BYTES, _GROUP_SIZE + 8 * _SUM_COUNT + 8
 """The memory of `find_groups` per hit, and per group."""
-
-
-class Groups(NamedTuple):
-    """Merged hits, best first.
-
-    Attributes:
-        xyxy: (N, 4) means of the members' boxes, weighted by their squared margins.
-        scores: (N,) sums of the members' margins, in units of the boosted sum.
-        hit_counts: (N,) numbers of members.
-        best_hits: (N,) indices of each group's best hit.
-    """
-
-    xyxy: NDArray[np.float32]
-    scores: NDArray[np.float32]
-    hit_counts: NDArray[np.int32]
-    best_hits: NDArray[np.intp]
 
 
 @inline
@@ -67,7 +46,10 @@ def _add_member(sums: Pointer, box: Pointer, margin: np.float32) -> None:
 def find_groups(
     arena: Struct, xyxy: Pointer, margins: Pointer, count: int, scale_factor: float, limits: OverlapLimits
 ) -> tuple[int, int]:
-    """Return the address and the number of the `GROUP` structs of `merge_hits`; none if `arena` is exhausted."""
+    """Group hits greedily, from the highest margin down. A hit beyond the `limits` of a better one starts no group.
+
+    Return the address and the number of the `GROUP` structs, best first; none if `arena` is exhausted.
+    """
     order, boxes = allocate_array(arena, count, np.int32), allocate_array(arena, 4 * count, np.float32)
     suppressors, ious = allocate_array(arena, count, np.int32), allocate_array(arena, count, np.float64)
     scratch = allocate(arena, count * SUPPRESSION_BYTES)
@@ -107,43 +89,3 @@ def find_groups(
         group.score = scores[ranks[rank]] * np.float32(density / SCORE_SCALE)
         group.hit_count, group.best_hit = sums[_MEMBER_COUNT], sums[_BEST_HIT]
     return groups, group_count
-
-
-@kernel
-def _merge_hits(
-    xyxy: NDArray[np.float32],
-    margins: NDArray[np.float32],
-    scale_factor: float,
-    limits: OverlapLimits,
-    memory: NDArray[np.uint8],
-) -> tuple[int, int]:
-    arena, boxes = create_arena(memory), get_pointer(xyxy, 0)
-    address, count = find_groups(arena, boxes, get_pointer(margins, 0), len(xyxy), scale_factor, limits)
-    return address - get_address(memory), count
-
-
-def merge_hits(
-    xyxy: NDArray[Any],
-    margins: NDArray[Any],
-    scale_factor: float = REFERENCE_SCALE_FACTOR,
-    limits: OverlapLimits = GROUP_OVERLAP,
-) -> Groups:
-    """Group hits greedily, from the highest margin down.
-
-    Args:
-        xyxy: (N, 4) finite boxes.
-        margins: (N,) integer scores minus the threshold of the last stage; none is negative.
-        scale_factor: Of the scan. Scores are normalized by it, since a finer pyramid gives an object more hits.
-        limits: A hit that overlaps a better one beyond these starts no group of its own.
-    """
-    memory = np.empty(len(xyxy) * (MERGING_BYTES + GROUP_BYTES) + 16 * ALIGNMENT, np.uint8)
-    arrays = np.array(xyxy, np.float32, order="C"), np.array(margins, np.float32)
-    offset, count = _merge_hits(*arrays, float(scale_factor), (float(limits[0]), float(limits[1])), memory)
-    groups = np.frombuffer(memory, GROUP, count, offset).copy()
-    boxes = np.column_stack([groups[name] for name in ("left", "top", "right", "bottom")])
-    return Groups(boxes, groups["score"], groups["hit_count"], groups["best_hit"].astype(np.intp))
-
-
-def compute_sigmoid(logits: NDArray[Any]) -> NDArray[Any]:
-    probabilities: NDArray[Any] = np.exp(-np.logaddexp(0, -logits))
-    return probabilities

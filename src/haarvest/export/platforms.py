@@ -2,8 +2,9 @@
 
 from typing import NamedTuple
 
+from haarvest.jit.library import LIBRARY_SUFFIXES
+
 HEADER_NAME, MODULE_NAME = "haarvest.h", "haarvest.wasm"
-_SHARED_LIBRARY_NAMES = {"linux": "libhaarvest.so", "macos": "libhaarvest.dylib", "windows": "haarvest.dll"}
 
 
 class Platform(NamedTuple):
@@ -35,7 +36,9 @@ class Platform(NamedTuple):
 
     @property
     def shared_library_name(self) -> str | None:
-        return _SHARED_LIBRARY_NAMES.get(self.system)
+        if self.system not in LIBRARY_SUFFIXES:
+            return None
+        return f"{'' if self.system == 'windows' else 'lib'}haarvest.{LIBRARY_SUFFIXES[self.system]}"
 
     def list_files(self) -> list[str]:
         """Return the names of the files that an export writes."""

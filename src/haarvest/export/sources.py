@@ -8,7 +8,7 @@ import jinja2
 import numpy as np
 
 from haarvest import flat
-from haarvest.detection.detector import Detector
+from haarvest.detection.detector import Detector, get_keypoint_count
 from haarvest.detection.runtime.model import pack_options
 from haarvest.detection.runtime.structs import OPTIONS, STEPS
 from haarvest.export.platforms import HEADER_NAME
@@ -55,7 +55,7 @@ def _declare_struct(struct: np.dtype[np.void]) -> str:
 def render_c_files(detector: Detector, target_name: str, prefixes: list[str], steps: list[str]) -> dict[str, bytes]:
     """Return the header and its implementation. The runtime's symbols have `prefixes`, and include `steps`."""
     cascade, options, signature = detector.cascade, detector.options, format_signature(COMMAND)
-    keypoint_count = cascade.verifier.keypoint_count if cascade.verifier and options.verify else 0
+    keypoint_count = get_keypoint_count(detector)
     metadata = {"labels": cascade.labels, "keypoint_count": keypoint_count, "is_rotated": bool(options.rotations)}
     packed_options = np.array(pack_options(options))
     packed_options["angles"] = 0

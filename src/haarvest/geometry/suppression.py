@@ -7,15 +7,13 @@ import math
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from haarvest.geometry.rotated import ANGLE, RotatedBoxes
+from haarvest.geometry.rotated import ANGLE
 from haarvest.geometry.sorting import rank_scores, sort_indices
-from haarvest.jit import inline, kernel, make_read_only, subroutine
+from haarvest.jit import inline, subroutine
 from haarvest.jit.memory import get_address, get_array
 from haarvest.jit.simd import Pointer, get_pointer
 
-type Floats = NDArray[np.float32]
 type OverlapLimits = tuple[float, float]
 """A box is suppressed above the first limit in IoU with a better one, or the second in coverage of the smaller box."""
 
@@ -121,7 +119,7 @@ def fill_suppressors(
 def select_distinct_rows(
     rows: Pointer, row_size: int, scores: Pointer, count: int, limits: OverlapLimits, kept: Pointer, scratch: Any
 ) -> int:
-    """Write the result of `select_distinct_boxes` to the int32 `kept`, which has `count` values. Return its length."""
+    """Fill the `count` int32 `kept` with the indices of the unsuppressed boxes, best first. Return their number."""
     start = get_address(scratch)
     rank_scores(scores, 1, count, kept, start)
     ious, xyxy = get_array(start, 16 * count, np.float64), get_array(start, 24 * count, np.float32)
@@ -138,19 +136,3 @@ def select_distinct_rows(
         kept[kept_count] = kept[rank]
         kept_count += suppressors[rank] == rank
     return kept_count
-
-
-@kernel
-def _select_distinct_boxes(
-    boxes: RotatedBoxes, scores: Floats, limits: OverlapLimits, kept: NDArray[np.int32], scratch: NDArray[np.uint8]
-) -> int:
-    rows, values = get_pointer(boxes, 0), get_pointer(scores, 0)
-    return select_distinct_rows(rows, boxes.shape[1], values, len(boxes), limits, get_pointer(kept, 0), scratch)
-
-
-def select_distinct_boxes(boxes: RotatedBoxes, scores: Floats, limits: OverlapLimits) -> NDArray[np.intp]:
-    """Return the indices of the boxes that no better box suppresses, best first."""
-    boxes, scores = (make_read_only(array.astype(np.float32, copy=False)) for array in (boxes, scores))
-    kept, scratch = np.empty(len(boxes), np.int32), np.empty(len(boxes) * SELECTION_BYTES, np.uint8)
-    count = _select_distinct_boxes(boxes, scores, (float(limits[0]), float(limits[1])), kept, scratch)
-    return kept[:count].astype(np.intp)

@@ -48,15 +48,6 @@ def prepare_pixels(pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
     return make_read_only(pixels).reshape(*pixels.shape[:2], -1)
 
 
-@inline
-def describe_pixels(pixels: NDArray[np.uint8], is_bgr: bool, memory: Any) -> Struct:
-    """Return the `IMAGE` of an array from `prepare_pixels`, at `memory`. The caller keeps both alive."""
-    image = view_struct(memory, IMAGE)
-    image.height, image.width, image.channel_count = pixels.shape
-    image.pixels, image.row_stride, image.is_bgr = get_address(pixels), pixels.shape[1] * pixels.shape[2], is_bgr
-    return image
-
-
 class _Lines(NamedTuple):
     """The taps of a crop's row. Tap (i, j) is at `data + starts[j] + offsets[j * stride + i * pitch + column]`."""
 
@@ -252,7 +243,9 @@ def sample_crops(pixels: NDArray[np.uint8], centers: Floats, spans: Floats, crop
     pitch = -(-size // _LANES) * _LANES
     planes, scratch = np.empty(3 * size * pitch, np.float32), np.empty(36 * pitch, np.int32)
     header = np.empty(1, IMAGE)
-    image = describe_pixels(pixels, False, header)
+    image = view_struct(header, IMAGE)
+    image.height, image.width, image.channel_count = pixels.shape
+    image.pixels, image.row_stride, image.is_bgr = get_address(pixels), pixels.shape[1] * pixels.shape[2], False
     for index in range(len(crops)):
         center, span = get_pointer(centers[index], 0), get_pointer(spans[index], 0)
         frame = center[0] + 0.0, center[1] + 0.0, span[0] + 0.0, span[1] + 0.0, span[2] + 0.0, span[3] + 0.0

@@ -7,27 +7,32 @@ a cached object file, which LLVM loads.
 import ctypes
 import functools
 import os
+import sys
 import threading
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
-lazy from concurrent.futures import ThreadPoolExecutor
 
 lazy from llvmlite import binding
 
 from haarvest.jit.targets import Target, get_host_target
+from haarvest.parallel import map_in_threads, resolve_thread_count
 lazy from haarvest.jit.objects import emit_object
 
 LIBRARY_DIRECTORY = Path(__file__).with_name("libraries")
 SYMBOL_PREFIX = "haarvest_"
+LIBRARY_SUFFIXES = {"linux": "so", "macos": "dylib", "windows": "dll"}
 
-_LIBRARY_SUFFIXES = {"linux": "so", "macos": "dylib", "windows": "dll"}
 _lock = threading.Lock()
+if sys.platform != "win32":
+    # A fork waits for the lock, so the child inherits neither it nor LLVM's locks in a held state. This hook must run
+    # before those of `logging` and `concurrent.futures`, whose locks the holder needs: `parallel` has imported both.
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 def get_library_name(target: Target) -> str:
     """Return the file name of the shared library for `target` in `LIBRARY_DIRECTORY`."""
-    return f"haarvest-{target.level}.{_LIBRARY_SUFFIXES[target.system]}"
+    return f"haarvest-{target.level}.{LIBRARY_SUFFIXES[target.system]}"
 
 
 @functools.cache
@@ -47,8 +52,10 @@ def compile_functions(entries: Mapping[str, Any]) -> None:
     """Unless there is a prebuilt library, fill the cache for `entries`, with one child process per CPU."""
     target = get_host_target()
     if not (LIBRARY_DIRECTORY / get_library_name(target)).exists():
-        with _lock, ThreadPoolExecutor(os.process_cpu_count()) as executor:
-            list(executor.map(lambda name: _emit_function(name, entries[name], target), entries))
+        with _lock:
+            map_in_threads(
+                lambda name: _emit_function(name, entries[name], target), entries, resolve_thread_count(None)
+            )
 
 
 def _link_object(name: str, entry: Any, target: Target) -> int:

@@ -4,13 +4,16 @@ A model with a verifier needs no scan for that: one pass of the network scores t
 model scans a small patch.
 """
 
+import dataclasses
 import math
 from typing import NamedTuple, Protocol
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from haarvest.cascade.verifier import Verifier
+from haarvest.detection.arrays import convert_to_detections
 from haarvest.detection.detector import Detector
 from haarvest.detections import Detections
 from haarvest.geometry.rotated import ANGLE, RotatedBox
@@ -24,7 +27,7 @@ from haarvest.tracking.search import (
     relax_thresholds,
 )
 from haarvest.tracking.track import CONFIRMING_TRACK_SCORE, STRONG_TRACK_SCORE, Observation, Track
-lazy from haarvest.detection.verifier.passes import convert_to_detections, estimate_objects
+lazy from haarvest.detection.verifier.passes import estimate_objects
 lazy from haarvest.imaging.warp import create_crop_matrices, warp_crops
 
 type Image = NDArray[np.uint8]  # RGB if `reads_color`, else gray
@@ -41,6 +44,7 @@ _NARROW = _SearchRange(size_ratio=1.22, margin=0.3)
 _WIDE = _SearchRange(size_ratio=1.44, margin=1.0)
 _MAX_IGNORED_ANGLE = math.radians(15)
 _MAX_WIDE_PROPOSALS = 2
+_BIAS_LEVELS_PER_OCTAVE = 2
 _MIN_UNSCANNED_CONFIDENCE = 0.9
 # A detection's track score is its logit minus the threshold's logit, plus `_THRESHOLD_TRACK_SCORE`.
 _THRESHOLD_TRACK_SCORE = 1.0
@@ -89,6 +93,20 @@ class _PatchScan:
             )
             extent = scale * (1 + 2 * margin)
             self._plans.append((limited, scale, (round(width * extent), round(height * extent))))
+        self._size_bias = detector.cascade.tables.size_bias if detector.cascade.is_native else 0
+        self._biased_detectors: dict[int, Detector] = {}
+
+    def _add_size_bias(self, detector: Detector, step: float) -> Detector:
+        """Return `detector` with thresholds lowered by the size bias that a patch loses at `step` pixels per pixel."""
+        level = math.ceil(_BIAS_LEVELS_PER_OCTAVE * math.log2(max(step, 1)))
+        if not (bias := round(self._size_bias * level / _BIAS_LEVELS_PER_OCTAVE)):
+            return detector
+        if bias not in self._biased_detectors:  # A native model has one plan, so `detector` is always the same.
+            stages = detector.cascade.stages
+            stages = replace(stages, thresholds=(stages.thresholds - bias).clip(-(2**15)))
+            options = dataclasses.asdict(detector.options)
+            self._biased_detectors[bias] = Detector(detector.cascade.replace(stages=stages), **options)
+        return self._biased_detectors[bias]
 
     def scan(self, image: Image, box: RotatedBox) -> list[Observation]:
         scale = math.sqrt(box.width * box.height / self._model_area)
@@ -102,7 +120,7 @@ class _PatchScan:
             sample = Sample(pixels, *center, step, step)
         else:
             sample = sample_region(image, center, (step, step), size)
-        found = convert_to_observations(detector.detect(sample.pixels))
+        found = convert_to_observations(self._add_size_bias(detector, step).detect(sample.pixels))
         return [
             item._replace(box=_map_to_frame(item.box, sample, angle), track_score=STRONG_TRACK_SCORE) for item in found
         ]
@@ -158,14 +176,18 @@ class VerifierSearch:
     """The `LocalSearch` of a model with a verifier."""
 
     def __init__(self, detector: Detector, verifier: Verifier) -> None:
-        self._verifier, self._labels = verifier, detector.cascade.labels
+        self._verifier, self._labels = verifier, np.array(detector.cascade.labels)
+        # A prefilter has no relaxed threshold, and its calibration needs a cascade's confidence, which a track lacks.
+        self._track_verifier = replace(verifier, prefilter=None) if verifier.prefilter else verifier
         self._threshold = compute_logit(detector.options.min_confidence)
         proposer = create_proposer(detector.replace(rotations=[0]))
         self._narrow = _PatchScan(proposer, *_NARROW)
         self._wide = _PatchScan(proposer, *_WIDE)
 
-    def _verify(self, image: Image, box: RotatedBox, cascade_confidence: float = 0.5) -> list[Observation]:
-        verifier = self._verifier
+    def _verify(self, image: Image, box: RotatedBox, cascade_confidence: float | None = None) -> list[Observation]:
+        """`cascade_confidence` is that of a scan's proposal. Without it, `box` is a known object's."""
+        verifier = self._track_verifier if cascade_confidence is None else self._verifier
+        cascade_confidence = 0.5 if cascade_confidence is None else cascade_confidence
         xyxy, angle = np.array([box.xyxy], np.float32), np.array([math.degrees(box.angle)], np.float32)
         candidate = Detections(xyxy, np.array([cascade_confidence], np.float32), np.array([""]), angle)
         # A quality logit is calibrated on boxes that earlier passes have corrected.
@@ -181,7 +203,7 @@ class VerifierSearch:
             found = RotatedBox.from_xyxy(clip_box(found, image.shape), 0)
         if logit < self._threshold + math.log(RELAXED_ODDS) or min(found.width, found.height) < 1:
             return []
-        classified = convert_to_detections(verifier, self._labels, estimates) if verifier.class_count > 1 else ()
+        classified = convert_to_detections(estimates.detection_rows, self._labels) if verifier.class_count > 1 else ()
         class_scores = tuple((row.class_id or 0, row.confidence) for row in classified)
         confidence = 1 / (1 + math.exp(-logit))
         return [Observation(found, confidence, self._compute_track_score(logit), logit < self._threshold, class_scores)]

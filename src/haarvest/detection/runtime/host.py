@@ -1,7 +1,6 @@
 """Runs the runtime from Python. It supplies what a job lacks: memory, scanners, compiled steps and threads."""
 
 import ctypes
-import struct
 import weakref
 from typing import Any
 
@@ -10,6 +9,7 @@ from numpy.typing import NDArray
 
 from haarvest.cascade.model import Cascade
 from haarvest.cascade.trees import HaarTrees
+from haarvest.detection.arrays import describe_image
 from haarvest.detection.runtime.model import ScannerKey, describe_model, describe_variant, pack_model
 from haarvest.detection.runtime.structs import JOB, OPTIONS, STEPS
 from haarvest.entries import compile_entries, get_lane_count, load_entry
@@ -21,7 +21,6 @@ from haarvest.scan.structs import check_level_status
 _STEP, _THREAD_COUNT, _RESULTS, _ROW_SIZE, _ARENA_TOP, _MISSING_SCANNER = (
     get_offset(JOB, name) // 8 for name in ("step", "thread_count", "results", "row_size", "arena", "missing_scanner")
 )
-_pack_image = struct.Struct("=q5i4x").pack
 _steps = (ctypes.c_void_p * len(STEPS))()
 _STEPS_ADDRESS = ctypes.addressof(_steps)
 
@@ -43,22 +42,6 @@ class FlatModel:
 
 
 _models: weakref.WeakKeyDictionary[Cascade, FlatModel] = weakref.WeakKeyDictionary()
-
-
-def describe_image(pixels: NDArray[np.uint8], is_bgr: bool = False) -> tuple[bytes, NDArray[np.uint8]]:
-    """Return the `IMAGE` of an (H, W) or (H, W, C) array, and the array to which it points, which may be a copy."""
-    shape = pixels.shape
-    channel_count = shape[2] if len(shape) == 3 else 1
-    if pixels.flags.carray and pixels.size:  # This way to the address is three times as fast.
-        address = ctypes.addressof(ctypes.c_char.from_buffer(pixels))
-        return _pack_image(address, shape[1], shape[0], shape[1] * channel_count, channel_count, is_bgr), pixels
-    strides = pixels.strides
-    if channel_count == 3 and strides[2] == -1:  # `bgr[..., ::-1]` needs no copy.
-        pixels, strides, is_bgr = pixels[..., ::-1], (*strides[:2], 1), not is_bgr
-    row_stride, row_size = strides[0], shape[1] * channel_count
-    if strides[1] != channel_count or strides[-1] != 1 or not row_size <= row_stride < 2**31:
-        pixels, row_stride = np.ascontiguousarray(pixels), row_size
-    return _pack_image(pixels.ctypes.data, shape[1], shape[0], row_stride, channel_count, is_bgr), pixels
 
 
 def _prepare_entries(cascade: Cascade, options: bytes) -> None:

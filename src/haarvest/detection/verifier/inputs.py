@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from haarvest.cascade.verifier import INPUT_CHANNEL_COUNT
-from haarvest.imaging.crops import PIXEL_LANES, Floats
-from haarvest.jit import inline, kernel, subroutine
+from haarvest.jit import inline, subroutine
 from haarvest.jit.simd import Pointer, Vector, broadcast_like, get_pointer, load_lanes, maximum, minimum, store_vector
 
 type _Gains = tuple[np.float32, np.float32, np.float32, np.float32]
@@ -25,7 +24,7 @@ def _compute_luma(red: Any, green: Any, blue: Any) -> Any:
 
 
 @inline
-def _compute_gains(crop: Pointer, size: int, strides: tuple[int, int, int], brightness_gain: float) -> _Gains:
+def compute_gains(crop: Pointer, size: int, strides: tuple[int, int, int], brightness_gain: float) -> _Gains:
     """Return the mean luma, the gains of luma and chroma, and the brightness. `strides` are (row, column, channel)."""
     total, square_total, count = 0.0, 0.0, 0
     for row in range(size // 4, size - size // 4):
@@ -40,7 +39,7 @@ def _compute_gains(crop: Pointer, size: int, strides: tuple[int, int, int], brig
 
 
 @inline
-def _standardize_pixels(red: Vector, green: Vector, blue: Vector, gains: _Gains) -> tuple[Vector, Vector, Vector]:
+def standardize_pixels(red: Vector, green: Vector, blue: Vector, gains: _Gains) -> tuple[Vector, Vector, Vector]:
     mean, luma_gain, chroma_gain, brightness = gains
     luma = minimum(maximum((_compute_luma(red, green, blue) - mean) * luma_gain, -_MAX_LUMA), _MAX_LUMA)
     return luma + brightness, (red - green) * chroma_gain, (blue - green) * chroma_gain
@@ -49,46 +48,16 @@ def _standardize_pixels(red: Vector, green: Vector, blue: Vector, gains: _Gains)
 @subroutine
 def standardize_crop(crop: Pointer, size: int, pitch: int, brightness_gain: float) -> Vector:
     """Standardize the result of `sample_crop` in place, and return the largest magnitude in each of 8 lanes."""
-    gains = _compute_gains(crop, size, (INPUT_CHANNEL_COUNT * pitch, 1, pitch), brightness_gain)
+    gains = compute_gains(crop, size, (INPUT_CHANNEL_COUNT * pitch, 1, pitch), brightness_gain)
     highest = lowest = broadcast_like(load_lanes(crop, 0, 8), 0)
     for row in range(size):
         for column in range(0, pitch, 8):
             pixels = get_pointer(crop, row * INPUT_CHANNEL_COUNT * pitch + column)
             red, green, blue = load_lanes(pixels, 0, 8), load_lanes(pixels, pitch, 8), load_lanes(pixels, 2 * pitch, 8)
-            luma, red, blue = _standardize_pixels(red, green, blue, gains)
+            luma, red, blue = standardize_pixels(red, green, blue, gains)
             store_vector(pixels, 0, luma)
             store_vector(pixels, pitch, red)
             store_vector(pixels, 2 * pitch, blue)
             highest = maximum(highest, maximum(luma, maximum(red, blue)))
             lowest = minimum(lowest, minimum(luma, minimum(red, blue)))
     return maximum(highest, 0 - lowest)
-
-
-@kernel
-def standardize_crops(crops: Floats, brightness_gain: float, inputs: Floats) -> None:
-    """Fill `inputs` (N, S, S, 3) from the result of `sample_crops`, with the values of `standardize_crop`."""
-    size = crops.shape[1]
-    for index in range(len(crops)):
-        crop = get_pointer(crops, index * size * size * PIXEL_LANES)
-        output = get_pointer(inputs, index * size * size * INPUT_CHANNEL_COUNT)
-        gains = _compute_gains(crop, size, (size * PIXEL_LANES, PIXEL_LANES, 1), brightness_gain)
-        for pixel in range(size * size):
-            colors = get_pointer(crop, PIXEL_LANES * pixel)
-            values = _standardize_pixels(
-                load_lanes(colors, 0, 1), load_lanes(colors, 1, 1), load_lanes(colors, 2, 1), gains
-            )
-            for channel in range(INPUT_CHANNEL_COUNT):
-                store_vector(output, INPUT_CHANNEL_COUNT * pixel + channel, values[channel])
-
-
-def convert_to_inputs(crops: Floats, brightness_gain: float) -> Floats:
-    """Return the network's inputs for `crops`, from `standardize_crops`."""
-    inputs = np.empty((*crops.shape[:3], INPUT_CHANNEL_COUNT), np.float32)
-    standardize_crops(crops, brightness_gain, inputs)
-    return inputs
-
-
-def compute_units(sizes: Floats, stretch: float) -> Floats:
-    """Return the units of the x and y axes of boxes with (N, 2) `sizes`; see `Verifier`."""
-    scales = np.sqrt(sizes.prod(axis=1, keepdims=True))
-    return (scales * (sizes / scales) ** stretch).astype(np.float32, copy=False)

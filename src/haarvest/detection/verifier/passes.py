@@ -1,17 +1,16 @@
 """The verifier stage on arrays, for callers that have their own candidates. `stage.py` describes the passes."""
 
 import weakref
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from haarvest.cascade.verifier import Verifier
+from haarvest.detection.arrays import describe_image
 from haarvest.detection.verifier.flat import BOX_LOGIT, CASCADE_LOGIT, OUTPUTS, SCORE, pack_verifier
 from haarvest.detection.verifier.stage import (
     MAX_CLASS_COUNT,
-    MIN_AREA,
     STATE,
     advance_verification,
     get_row,
@@ -22,9 +21,8 @@ from haarvest.detection.verifier.stage import (
     write_detections,
 )
 from haarvest.detections import Detections
-from haarvest.flat import ALIGNMENT, CLASS_ID, CONFIDENCE, DEGREES, IMAGE, KEYPOINTS
-from haarvest.geometry.rotated import SIZE, RotatedBoxes
-from haarvest.imaging.crops import Floats, describe_pixels, prepare_pixels
+from haarvest.flat import ALIGNMENT, CONFIDENCE, DEGREES, IMAGE, KEYPOINTS
+from haarvest.imaging.crops import Floats
 from haarvest.jit import kernel
 from haarvest.jit.memory import align, copy_bytes, get_address, view_struct
 from haarvest.jit.simd import get_pointer, keep_alive
@@ -60,34 +58,22 @@ class Estimates(NamedTuple):
         return self.rows[:, SCORE]
 
 
-def compute_softmax(logits: Floats) -> Floats:
-    weights = np.exp(logits - logits.max(axis=1, keepdims=True))
-    return (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32, copy=False)
-
-
-def compute_size_deficits(boxes: RotatedBoxes, scale: float) -> Floats:
-    """Return the logarithm of the ratio by which each box is smaller than `scale`, or 0."""
-    deficits: Floats = np.log((scale**2 / boxes[:, SIZE].prod(axis=1).clip(MIN_AREA)).clip(1)) / 2
-    return deficits
-
-
 @kernel
 def _verify_candidates(
     section: NDArray[np.uint8],
-    pixels: NDArray[np.uint8],
-    is_bgr: bool,
+    image: NDArray[np.uint8],
     candidates: Floats,
     is_truncated: bool,
     refines: bool,
     rows: Floats,
     detection_rows: Floats,
 ) -> tuple[int, int]:
-    """Fill the arrays of `Estimates`, and return the number of rows in each."""
-    network, count, header = get_address(section), len(candidates), np.empty(1, IMAGE)
+    """Fill the arrays of `Estimates`, and return the number of rows in each. `image` has the bytes of an `IMAGE`."""
+    network, count = get_address(section), len(candidates)
     memory = np.empty(get_scratch_size(network) + get_state_size(network, count) + ALIGNMENT, np.uint8)
     scratch = align(get_address(memory))
-    address, image = scratch + get_scratch_size(network), describe_pixels(pixels, is_bgr, header)
-    start_verification(network, address, image, get_pointer(candidates, 0), count, is_truncated)
+    address = scratch + get_scratch_size(network)
+    start_verification(network, address, view_struct(image, IMAGE), get_pointer(candidates, 0), count, is_truncated)
     state = view_struct(address, STATE)
     if not refines:
         state.last_pass = 1
@@ -99,7 +85,6 @@ def _verify_candidates(
     for position in range(state.count):
         copy_bytes(rows[position], get_row(state, state.order, position), 4 * OUTPUTS)
     counts = state.count, write_detections(address, get_pointer(detection_rows, 0), len(detection_rows))
-    keep_alive(header)
     keep_alive(memory)
     return counts
 
@@ -118,29 +103,13 @@ def estimate_objects(
         section = allocate_aligned(packed.size, packed.dtype)
         section[:] = packed
         _sections[verifier] = section
-    is_bgr = pixels.shape[2:] == (3,) and pixels.strides[2] < 0  # A reversed view of BGR is read without a copy.
-    pixels, count = prepare_pixels(pixels[..., ::-1] if is_bgr else pixels), len(candidates)
+    (description, pixels), count = describe_image(pixels), len(candidates)  # `pixels` keeps a copy alive.
+    image = np.frombuffer(description, np.uint8)
     inputs = np.empty((count, KEYPOINTS), np.float32)
     inputs[:, :CONFIDENCE], inputs[:, CONFIDENCE] = candidates.xyxy, candidates.confidence
     inputs[:, DEGREES] = 0 if candidates.angle is None else candidates.angle
     capacity = count * min(max(verifier.class_count, 1), MAX_CLASS_COUNT)
     rows = np.empty((count, OUTPUTS), np.float32)
     detection_rows = np.empty((capacity, KEYPOINTS + 2 * verifier.keypoint_count), np.float32)
-    counts = _verify_candidates(section, pixels, is_bgr, inputs, is_truncated, refines, rows, detection_rows)
+    counts = _verify_candidates(section, image, inputs, is_truncated, refines, rows, detection_rows)
     return Estimates(rows[: counts[0]], detection_rows[: counts[1]])
-
-
-def convert_to_detections(
-    verifier: Verifier, labels: Sequence[str], estimates: Estimates, is_rotated: bool = False
-) -> Detections:
-    """Return a detection per object, best first, and a further one for each other class that it may belong to."""
-    rows, keypoint_count = estimates.detection_rows, verifier.keypoint_count
-    class_id = rows.view(np.int32)[:, CLASS_ID].astype(np.int64)
-    return Detections(
-        xyxy=rows[:, :CONFIDENCE].copy(),
-        confidence=rows[:, CONFIDENCE].copy(),
-        label=np.array(labels)[class_id],
-        angle=rows[:, DEGREES].copy() if is_rotated else None,
-        keypoints=rows[:, KEYPOINTS:].copy().reshape(-1, keypoint_count, 2) if keypoint_count else None,
-        class_id=class_id,
-    )

@@ -1,17 +1,17 @@
 """Calibration: the probability that a group of hits is an object."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from haarvest.cascade.model import Cascade
 from haarvest.datasets.model import LabelledImage
-from haarvest.detection.merging import compute_sigmoid, merge_hits
 from haarvest.evaluation.matching import IGNORED, match_detections
 from haarvest.parallel import map_in_threads
 from haarvest.training.data.windows import scan_scene
+from haarvest.training.native.groups import merge_hits
 
 _PRIOR, _PRIOR_PRECISIONS = (2.0, 0.0), (1.0, 0.01)  # of the slope and the intercept
 _MIN_SLOPE = 0.1
@@ -23,6 +23,11 @@ class MatchedGroups(NamedTuple):
 
     scores: NDArray[np.float32]
     is_object: NDArray[np.bool_]
+
+
+def compute_sigmoid(logits: NDArray[Any]) -> NDArray[Any]:
+    probabilities: NDArray[Any] = np.exp(-np.logaddexp(0, -logits))
+    return probabilities
 
 
 def fit_logistic_regression(

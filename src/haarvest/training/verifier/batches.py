@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from haarvest.cascade.verifier import ANGLE_COLUMN, KEYPOINT_COLUMN, LOG_SIZE_COLUMNS, OFFSET_COLUMNS, Verifier
-from haarvest.detection.verifier.inputs import compute_units
 from haarvest.geometry.rotated import ANGLE, CENTER, SIZE, compute_axes, convert_to_rotated, convert_to_unrotated
 from haarvest.imaging.crops import Floats
 from haarvest.training.verifier.design import find_mirror_order
+from haarvest.training.verifier.inputs import compute_units
 from haarvest.training.verifier.samples import Boxes, Samples
 
 # Standard deviations of a box's center, in its size, and of the logarithms of its sides and its scale.

@@ -10,16 +10,24 @@ from haarvest.cascade.model import Cascade
 from haarvest.cascade.verifier import DEFAULT_CALIBRATION
 from haarvest.datasets.model import LabelledImage
 from haarvest.detection.detector import Detector
-from haarvest.detection.verifier.passes import compute_size_deficits, estimate_objects
+from haarvest.detection.verifier.passes import estimate_objects
+from haarvest.detection.verifier.stage import MIN_AREA
 from haarvest.errors import ParameterError
 from haarvest.evaluation.matching import IGNORED, match_detections
-from haarvest.geometry.rotated import convert_to_unrotated
+from haarvest.geometry.rotated import SIZE, RotatedBoxes, convert_to_unrotated
+from haarvest.imaging.crops import Floats
 from haarvest.parallel import map_in_threads, resolve_thread_count
 from haarvest.training.native.calibration import fit_logistic_regression
 
 _MIN_NETWORK_WEIGHT = 0.3
 CALIBRATION_PRIOR, SIZE_WEIGHT_PRIOR = (1.0, 0.15, 0.5), 1.0
 _PRIOR_PRECISIONS = (10.0, 40.0, 0.5, 2.0)  # With few detections, the weights stay near the default.
+
+
+def compute_size_deficits(boxes: RotatedBoxes, scale: float) -> Floats:
+    """Return the logarithm of the ratio by which each box is smaller than `scale`, or 0."""
+    deficits: Floats = np.log((scale**2 / boxes[:, SIZE].prod(axis=1).clip(MIN_AREA)).clip(1)) / 2
+    return deficits
 
 
 def calibrate_verifier(cascade: Cascade, images: Iterable[LabelledImage], threads: int | None = None) -> Cascade:

@@ -12,10 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from haarvest.cascade.verifier import KEYPOINT_COLUMN, LOGIT_COLUMN, Verifier
-from haarvest.detection.merging import compute_sigmoid
-from haarvest.detection.verifier.passes import compute_softmax
 from haarvest.imaging.crops import Floats
 from haarvest.training.data.mining import MAX_OBJECT_IOU
+from haarvest.training.native.calibration import compute_sigmoid
 from haarvest.training.verifier.batches import SYMMETRIES, Batch
 
 REGRESSION_SCALE = 0.25  # on the head's box and keypoint columns, whose values are small beside a logit
@@ -24,6 +23,11 @@ _MIN_REGRESSION_IOU = 0.25
 _BOX_WEIGHT, _KEYPOINT_WEIGHT = 2.0, 8.0  # per column, and for all keypoint columns together
 _HUBER_LIMIT = 0.03
 _EXTRA_LOGIT_SCALE = 0.25  # makes the shared logits learn faster than those of one symmetry
+
+
+def _compute_softmax(logits: Floats) -> Floats:
+    weights = np.exp(logits - logits.max(axis=1, keepdims=True))
+    return (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32, copy=False)
 
 
 def count_head_columns(verifier: Verifier) -> int:
@@ -47,7 +51,7 @@ def compute_loss(verifier: Verifier, outputs: Floats, batch: Batch) -> tuple[Flo
     logits = outputs[:, columns] + extra_scales * outputs[extra]
 
     object_losses, object_errors = _compute_cross_entropy(logits[:, 0], is_object)
-    class_errors = compute_softmax(logits[:, 1:])
+    class_errors = _compute_softmax(logits[:, 1:])
     decision_losses = is_labelled * object_losses - is_object * np.log(class_errors[rows, batch.class_ids] + 1e-12)
     class_errors[rows, batch.class_ids] -= 1
     errors = np.column_stack([is_labelled * object_errors, is_object[:, None] * class_errors])

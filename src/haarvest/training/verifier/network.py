@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from haarvest.cascade.verifier import CHANNEL_MULTIPLE, INPUT_CHANNEL_COUNT, Layer
-from haarvest.detection.verifier.convolution import add_product, create_dense_view, create_patch_view
 from haarvest.imaging.crops import Floats
 from haarvest.scan.layout import allocate_aligned
+from haarvest.training.verifier.convolution import add_product, create_dense_view, create_patch_view
 from haarvest.training.verifier.normalization import EPSILON, backpropagate_normalization, normalize_batch
 
 

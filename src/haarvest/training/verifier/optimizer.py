@@ -3,9 +3,9 @@
 import msgspec
 import numpy as np
 
-from haarvest.detection.verifier.convolution import add_product, create_dense_view
 from haarvest.imaging.crops import Floats
 from haarvest.parallel import map_in_threads
+from haarvest.training.verifier.convolution import add_product, create_dense_view
 from haarvest.training.verifier.network import Network
 
 _MUON_LEARNING_RATE, _ADAM_LEARNING_RATE = 0.035, 0.01

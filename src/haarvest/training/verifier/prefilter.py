@@ -4,13 +4,13 @@ import numpy as np
 from msgspec.structs import replace
 
 from haarvest.cascade.verifier import LOG_SIZE_COLUMNS, LOGIT_COLUMN, OFFSET_COLUMNS, Verifier
-from haarvest.detection.verifier.inputs import compute_units, convert_to_inputs
-from haarvest.detection.verifier.passes import compute_size_deficits
 from haarvest.geometry.rotated import ANGLE, CENTER, SIZE, compute_axes, convert_to_rotated, convert_to_unrotated
 from haarvest.imaging.crops import PIXEL_LANES, Floats
 from haarvest.parallel import map_in_threads
 from haarvest.progress import Monitor
 from haarvest.training.data.mining import MAX_OBJECT_IOU
+from haarvest.training.verifier.calibration import compute_size_deficits
+from haarvest.training.verifier.inputs import compute_units, convert_to_inputs
 from haarvest.training.verifier.network import run_layers
 from haarvest.training.verifier.samples import MAX_CANDIDATE_COUNT, Boxes, Samples
 

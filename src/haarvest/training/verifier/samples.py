@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from haarvest.cascade.model import Cascade
 from haarvest.datasets.model import LabelledImage
-from haarvest.detection.merging import merge_hits
 from haarvest.detection.options import resolve_options
 from haarvest.imaging.crops import Floats, prepare_pixels, sample_crops
 from haarvest.jit import kernel
@@ -21,6 +20,7 @@ from haarvest.progress import Monitor
 from haarvest.training.data.mining import find_ignored
 from haarvest.training.data.sizes import draw_random_boxes
 from haarvest.training.data.windows import scan_scene
+from haarvest.training.native.groups import merge_hits
 
 CANDIDATE_OVERLAP = (0.4, 1.0)  # A box inside a better one is still a candidate.
 MAX_CANDIDATE_COUNT = 400_000

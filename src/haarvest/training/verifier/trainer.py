@@ -14,7 +14,6 @@ from msgspec.structs import replace
 from haarvest.cascade.model import Cascade
 from haarvest.cascade.verifier import INPUT_CHANNEL_COUNT, LOGIT_COLUMN, Verifier
 from haarvest.datasets.model import Dataset
-from haarvest.detection.verifier.inputs import convert_to_inputs
 from haarvest.errors import DatasetError
 from haarvest.imaging.crops import PIXEL_LANES, Floats
 from haarvest.parallel import map_in_threads
@@ -25,6 +24,7 @@ from haarvest.training.verifier.augmentation import augment_crops
 from haarvest.training.verifier.batches import FIRST_ROT90_INDEX, Batch, BatchSampler
 from haarvest.training.verifier.calibration import CALIBRATION_PRIOR, SIZE_WEIGHT_PRIOR, calibrate_verifier
 from haarvest.training.verifier.design import Architecture, design_verifier, has_color
+from haarvest.training.verifier.inputs import convert_to_inputs
 from haarvest.training.verifier.loss import REGRESSION_SCALE, compute_loss, count_head_columns
 from haarvest.training.verifier.network import Backpropagation, Network, pad_channel_count, quantize_layer
 from haarvest.training.verifier.optimizer import OptimizerState, update_parameters
