@@ -45,3 +45,40 @@ def test_an_entry_point_is_compiled_once_for_the_level(disabled_features, tmp_pa
     assert run_script() == expected
     source.unlink()
     assert run_script() == expected
+
+
+FORK_SCRIPT = """
+import os, signal, threading, time
+from haarvest.jit import library
+is_loading = threading.Event()
+library._load_function = lambda *_: (is_loading.set(), time.sleep(0.3))
+threading.Thread(target=library.load_function, args=("first", None)).start()
+is_loading.wait()
+if os.fork() == 0:
+    signal.alarm(10)
+    library.load_function("second", None)
+    os._exit(0)
+library.load_function("second", None)
+print(os.wait()[1])
+"""
+LATE_THREAD_SCRIPT = """
+import threading
+from haarvest.jit import library
+names = []
+library.get_library_name = lambda _: "missing"
+library._emit_function = lambda name, *_: names.append(name)
+def compile_late():
+    threading.main_thread().join()
+    library.compile_functions({"first": None, "second": None})
+    print(*sorted(names))
+threading.Thread(target=compile_late).start()
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no fork")
+def test_child_forked_during_a_load_can_load():
+    assert subprocess.check_output([sys.executable, "-c", FORK_SCRIPT], text=True).split() == ["0"]
+
+
+def test_entry_points_compile_after_the_main_thread_has_ended():
+    assert subprocess.check_output([sys.executable, "-c", LATE_THREAD_SCRIPT], text=True).split() == ["first", "second"]
