@@ -1,9 +1,9 @@
 """The number of objects per image and class, as a table, JSON Lines or CSV."""
 
-import csv
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import IO
+lazy import csv
 
 from haarvest.batch.results import Record, TextFormat, escape_formula, join_cells, write_records
 

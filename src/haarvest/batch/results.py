@@ -4,16 +4,16 @@ A record is a dict: the fields that identify an image or a frame, and then "dete
 """
 
 import contextlib
-import csv
 import functools
 import io
 import itertools
-import json
 import math
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any, Literal
+lazy import csv
+lazy import json
 
 import numpy as np
 
