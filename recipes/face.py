@@ -11,11 +11,12 @@ import numpy as np
 from haarvest.datasets import LabelledImage
 from recipes.faces import sources, synthesis
 from recipes.faces.teacher import Teacher
-from recipes.faces.training import run_recipe
+from recipes.faces.training import Scoring, run_recipe
 
 KEYPOINT_VALIDATION_SHEET, KEYPOINT_TEST_SHEET = "mtfl_11.jpg", "mtfl_12.jpg"  # Neither is trained on.
 FAIRFACE_COUNT, FAIRFACE_HARD_COUNT, MARKED_HARD_COUNT = 20_000, 3000, 7000
 STEP_COUNT = 52_000
+SCORING = Scoring((1.69, -4.9), -2.3, (1.45, 0.0, 0.5), (48.0, 0.2), 0.8)
 
 
 def remove_keypoints(image: LabelledImage) -> LabelledImage:
@@ -45,4 +46,4 @@ def collect_images(data_directory: Path) -> list[LabelledImage]:
 
 
 if __name__ == "__main__":
-    run_recipe("face", collect_images, STEP_COUNT)
+    run_recipe("face", collect_images, STEP_COUNT, SCORING)

@@ -10,10 +10,11 @@ import numpy as np
 from haarvest.datasets import LabelledImage
 from recipes.faces import sources, synthesis
 from recipes.faces.teacher import Teacher
-from recipes.faces.training import run_recipe
+from recipes.faces.training import Scoring, run_recipe
 
 FAIRFACE_COUNT, HARD_FACE_COUNT = 24_000, 6000
 STEP_COUNT = 16_000
+SCORING = Scoring((1.69, -4.9), -2.3, (1.45, 0.0, 0.5), (48.0, 0.2), 0.8)
 
 
 def collect_images(data_directory: Path) -> list[LabelledImage]:
@@ -27,4 +28,4 @@ def collect_images(data_directory: Path) -> list[LabelledImage]:
 
 
 if __name__ == "__main__":
-    run_recipe("face-permissive", collect_images, STEP_COUNT)
+    run_recipe("face-permissive", collect_images, STEP_COUNT, SCORING)

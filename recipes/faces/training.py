@@ -1,11 +1,13 @@
-"""The settings of both face models, and the choice of their defaults."""
+"""The settings of both face models, and the steps from images to a model file."""
 
 import os
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import cv2
+from msgspec.structs import replace
 
 import haarvest
 from haarvest.datasets import Dataset, LabelledImage
@@ -38,8 +40,19 @@ OPTIONS = {
     "prefilter_pass_rate": 0.18,
     "verifier_size": "large",
 }
-MIN_SIZE, SCALE_FACTOR = (12.6, 16), 1.4
-TARGET_PRECISION = 0.98
+MIN_SIZE, SCALE_FACTOR = (12.57, 16.0), 1.4
+DUPLICATE_OVERLAP = (0.3, 0.6)
+PREFILTER_SIZE_PRIOR = (64.0, 2.0)
+
+
+class Scoring(NamedTuple):
+    """The settings that follow training, chosen on `faces/validation`. See `ChannelTables` and `Verifier`."""
+
+    cascade_calibration: tuple[float, float]
+    prefilter_threshold: float
+    calibration: tuple[float, float, float]
+    size_prior: tuple[float, float]
+    min_confidence: float
 
 
 def print_message(progress: Progress) -> None:
@@ -52,8 +65,30 @@ def train_model(images: Sequence[LabelledImage], step_count: int) -> haarvest.Ca
     return haarvest.train_cascade(Dataset(images), on_progress=print_message, **step_counts, **OPTIONS)
 
 
-def run_recipe(name: str, collect_images: Callable[[Path], list[LabelledImage]], step_count: int) -> None:
+def apply_scoring(cascade: haarvest.Cascade, scoring: Scoring) -> haarvest.Cascade:
+    verifier = cascade.verifier
+    prefilter = replace(
+        verifier.prefilter, calibration=(1.0, 0.0, -scoring.prefilter_threshold), size_prior=PREFILTER_SIZE_PRIOR
+    )
+    return cascade.replace(
+        classifiers=replace(cascade.tables, calibration=scoring.cascade_calibration),
+        verifier=replace(
+            verifier,
+            prefilter=prefilter,
+            calibration=scoring.calibration,
+            size_prior=scoring.size_prior,
+            duplicate_overlap=DUPLICATE_OVERLAP,
+        ),
+        defaults=replace(
+            cascade.defaults, min_size=MIN_SIZE, scale_factor=SCALE_FACTOR, min_confidence=scoring.min_confidence
+        ),
+    )
+
+
+def run_recipe(
+    name: str, collect_images: Callable[[Path], list[LabelledImage]], step_count: int, scoring: Scoring
+) -> None:
     """Train a model, and save it to the path in the command line or else as the bundled model `name`."""
     cv2.setNumThreads(1)
     cascade = train_model(collect_images(Path(os.environ["HAARVEST_DATA"])), step_count)
-    cascade.save(sys.argv[1] if len(sys.argv) > 1 else MODEL_DIRECTORY / f"{name}.json")
+    apply_scoring(cascade, scoring).save(sys.argv[1] if len(sys.argv) > 1 else MODEL_DIRECTORY / f"{name}.json")
