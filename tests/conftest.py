@@ -40,3 +40,9 @@ def stock_directory():
 def portrait_path():
     """A 512x600 color photo with one frontal face."""
     return Path(matplotlib.cbook.get_sample_data("grace_hopper.jpg", asfileobj=False))
+
+
+@pytest.fixture(scope="session")
+def version_1_face_path():
+    """The `face` model of haarvest 0.1.0. Its cascade is accurate alone, and its format version has a border scan."""
+    return Path(__file__).parent / "released/files/face.json.gz"

@@ -225,7 +225,7 @@ def test_a_worker_process_gives_the_same_result(detector, portrait, method):
 @pytest.mark.parametrize("model", ["stock", "face"])
 def test_crops_of_the_object_score_above_other_crops(detector, portrait, model):
     detector = detector if model == "stock" else Detector(model)
-    x0, y0, x1, y1 = detector.detect(portrait).xyxy[0].astype(int)
+    x0, y0, x1, y1 = detector.replace(verify=False, min_confidence=0).detect(portrait).xyxy[0].astype(int)
     crops = [portrait[400:500, 20:120], portrait[y0:y1, x0:x1], np.zeros((9, 9), np.uint8)]
     scores = detector.score_windows(crops)
     assert (scores >= 0.5).tolist() == [False, True, False]

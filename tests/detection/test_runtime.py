@@ -25,12 +25,16 @@ def crowd(portrait_path):
         return np.tile(portrait.convert("RGB").resize((192, 225)).resize((80, 80), box=(24, 10, 174, 160)), (3, 4, 1))
 
 
-@pytest.fixture(scope="module", params=["face", "face rotated", "haar", "haar rotated", "lbp", "color", "window"])
-def detector(request, stock_directory):
+@pytest.fixture(
+    scope="module", params=["face", "face rotated", "version-1", "haar", "haar rotated", "lbp", "color", "window"]
+)
+def detector(request, stock_directory, version_1_face_path):
     rng, options = np.random.default_rng(6), {"rotations": [0, 30, 90]} if "rotated" in request.param else {}
     match request.param.split()[0]:
         case "face":
             return Detector("face", **options)
+        case "version-1":
+            return Detector(version_1_face_path)
         case "haar":
             return Detector(stock_directory / "haarcascade_frontalface_alt2.xml", **options)
         case "lbp":

@@ -2,6 +2,7 @@
 
 The images come from `tests.training.badges`. The LBP cascade and the verifier have seeded random weights.
 `detections.json` holds what 0.1.0 detected in `scene.png` with each model, and `skin_mask.png` its skin mask.
+`face.json.gz` is the model that it bundled.
 """
 
 import json

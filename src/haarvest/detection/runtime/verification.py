@@ -50,7 +50,7 @@ _MAX_ASPECT_FACTOR = 1.5  # between a close-up's aspect ratio and the object's
 _MIN_CLOSE_UP_SIZE = 0.6  # times min_size; the scan finds objects somewhat below min_size too
 _MIN_SIZE_FRACTION = 1 / 6  # of the image's scale, which makes the cost independent of the resolution
 _MIN_BORDER_CONFIDENCE, _MAX_BORDER_CANDIDATE_COUNT = 0.5, 3
-_MIN_TRUNCATED_CONFIDENCE = 0.9
+_MIN_TRUNCATED_CONFIDENCE, _MIN_UNCALIBRATED_CONFIDENCE = 0.8, 0.9  # The second applies to format version 1.
 
 
 @inline
@@ -143,9 +143,10 @@ def _collect_detections(job: Struct) -> None:
     if count < 0:
         arena.top = arena.end + 1
         return
+    min_confidence = _MIN_TRUNCATED_CONFIDENCE if get_model(job).class_count else _MIN_UNCALIBRATED_CONFIDENCE
     for index in range(count):
         row = get_pointer(rows, index * size)
-        if job.phase == _VERIFYING_SCAN or row[CONFIDENCE] >= np.float32(_MIN_TRUNCATED_CONFIDENCE):
+        if job.phase == _VERIFYING_SCAN or row[CONFIDENCE] >= np.float32(min_confidence):
             row[DEGREES] *= job.options.angle_count > 0
             copy_bytes(job.results + 4 * size * job.result_count, row, 4 * size)
             job.result_count += 1

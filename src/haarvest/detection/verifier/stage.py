@@ -86,8 +86,8 @@ def start_verification(
 ) -> None:
     """Initialize the state at `address` with `count` detection rows without keypoints. The `IMAGE` must stay valid.
 
-    The model's calibration describes the many candidates of a scan. The few with `is_truncated` skip the prefilter,
-    and have the network's own confidence.
+    Candidates with `is_truncated` skip the prefilter. In format version 1 they also skip the calibration, which relies
+    on the cascade's confidence there.
     """
     state, network = view_struct(address, STATE), view_struct(section, NETWORK)
     state.section, state.image, state.is_truncated, state.count = section, get_address(image), is_truncated, count
@@ -153,7 +153,7 @@ def _multiply_logits(first: float, second: float) -> float:
 @subroutine
 def _calibrate_logit(state: Struct, network: Struct, row: Pointer, logit: float) -> float:
     """Return the logit of the confidence."""
-    if not state.is_truncated:
+    if network.class_count or not state.is_truncated:
         logit = network.network_weight * logit + (network.cascade_weight * row[CASCADE_LOGIT] + network.intercept)
     area_ratio = network.prior_scale * network.prior_scale / max(row[2] * row[3], MIN_AREA)
     return logit - network.prior_weight * math.log(area_ratio) / 2 if area_ratio > 1 else logit
