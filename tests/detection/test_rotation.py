@@ -16,11 +16,13 @@ def portrait(portrait_path):
     return Image.open(portrait_path).resize((192, 225))
 
 
-@pytest.fixture(scope="module", params=["face", "face without verifier", "stock"])
-def detector(request, stock_directory):
+@pytest.fixture(scope="module", params=["face", "native without verifier", "stock"])
+def detector(request, stock_directory, version_1_face_path):
     if request.param == "stock":
         return haarvest.Detector(stock_directory / "haarcascade_frontalface_alt2.xml", min_size=50)
-    return haarvest.Detector("face", verify=request.param == "face")
+    if request.param == "face":
+        return haarvest.Detector("face")
+    return haarvest.Detector(version_1_face_path, verify=False)
 
 
 def compute_center(xyxy):
@@ -61,19 +63,36 @@ def test_only_the_listed_angles_are_searched(detector, portrait):
 
 @pytest.mark.parametrize("angle", [90, 120])
 def test_mask_turns_with_the_image(detector, portrait, angle):
-    image, detector = portrait.rotate(-angle, expand=True), detector.replace(rotations=[angle])
+    """The face is far from the image's center, so a mask that is not rotated would exclude it."""
+    image = portrait.crop((0, 0, 192, 450)).rotate(-angle, expand=True)
+    detector = detector.replace(rotations=[angle])
     x, y = compute_center(detector.detect(image).xyxy[0]).astype(int)
     mask = np.zeros(image.size[::-1], bool)
-    mask[y - 45 : y + 45, x - 45 : x + 45] = True
+    mask[y - 70 : y + 70, x - 70 : x + 70] = True  # The verifier can move a candidate by more than half a face.
     assert len(detector.detect(image, mask=mask)) == 1
     assert len(detector.detect(image, mask=~mask)) == 0
 
 
-def test_turning_the_model_equals_turning_the_image(monkeypatch, portrait):
+def test_turning_the_model_gives_the_hits_of_turning_the_image(monkeypatch, portrait):
+    def list_hits():
+        size = (cascade := haarvest.Cascade.load("face").replace()).classifiers.object_size
+        detector = haarvest.Detector(cascade, rotations=[0, 90, 180, 270], min_size=size, max_size=size)
+        candidates = detector.find_candidates(image, includes_hits=True)
+        return sorted(np.column_stack([candidates.xyxy, candidates.angle])[candidates.confidence < 0].round(2).tolist())
+
+    face = np.asarray(portrait.convert("L").resize((64, 64), box=(10, 0, 192, 182)))
+    image = np.hstack([np.rot90(face, -turn_count) for turn_count in range(4)])
+    actual = list_hits()
+    monkeypatch.setattr(model, "supports_rot90", lambda _: False)
+    assert len({hit[4] for hit in actual}) == 4
+    assert actual == list_hits()
+
+
+def test_turning_the_model_equals_turning_the_image(monkeypatch, portrait, version_1_face_path):
     """With one level at scale 1 and even sides, both scan the same windows."""
-    size = haarvest.Cascade.load("face").classifiers.object_size
+    size = haarvest.Cascade.load(version_1_face_path).classifiers.object_size
     options = {"min_size": size, "max_size": size, "min_confidence": 0, "verify": False}
-    detector = haarvest.Detector("face", rotations=[0, 90, 180, 270], **options)
+    detector = haarvest.Detector(version_1_face_path, rotations=[0, 90, 180, 270], **options)
     face = np.asarray(portrait.convert("L").resize((64, 64), box=(10, 0, 192, 182)))
     image = np.hstack([np.rot90(face, -turn_count) for turn_count in range(4)])
     actual = detector.detect(image)

@@ -22,9 +22,10 @@ def test_enlarged_features_are_valid_and_zero_on_a_flat_patch(window_size, facto
     np.testing.assert_allclose(masses.sum(axis=1) / masses[:, 0], 0, atol=1e-6)
 
 
-@pytest.mark.parametrize("model", ["haarcascade_frontalface_alt2.xml", "face"])
-def test_both_scalings_find_a_face_at_any_size(model, stock_directory, portrait_path):
-    detector = Detector(model if model == "face" else stock_directory / model, verify=False)
+@pytest.mark.parametrize("model", ["stock", "native without verifier", "face"])
+def test_both_scalings_find_a_face_at_any_size(model, stock_directory, version_1_face_path, portrait_path):
+    path = stock_directory / "haarcascade_frontalface_alt2.xml" if model == "stock" else version_1_face_path
+    detector = Detector("face") if model == "face" else Detector(path, verify=False)
     for width in (100, 130, 170, 400):
         image = Image.open(portrait_path).resize((width, width * 600 // 512))
         boxes = [detector.replace(scaling=scaling).detect(image).xyxy[:1] for scaling in ("image", "window")]
