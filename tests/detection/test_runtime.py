@@ -42,7 +42,7 @@ def detector(request, stock_directory, version_1_face_path):
         case "color":
             return Detector(create_random_cascade((20, 24), rng, 6, True), min_size=80, min_confidence=0)
         case "window":
-            return Detector("face", scaling="window", verify=False)
+            return Detector(version_1_face_path, scaling="window", verify=False)
 
 
 def assert_rows_equal(rows, detections):
