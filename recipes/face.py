@@ -16,7 +16,7 @@ from recipes.faces.training import Scoring, run_recipe
 KEYPOINT_VALIDATION_SHEET, KEYPOINT_TEST_SHEET = "mtfl_11.jpg", "mtfl_12.jpg"  # Neither is trained on.
 FAIRFACE_COUNT, FAIRFACE_HARD_COUNT, MARKED_HARD_COUNT = 20_000, 3000, 7000
 STEP_COUNT = 52_000
-SCORING = Scoring((1.69, -4.9), -2.3, (1.45, 0.0, 0.5), (48.0, 0.2), 0.8)
+SCORING = Scoring((1.69, -5.5), -2.3, (1.45, 0.0, 1.2), (96.0, 1.0), 0.7)
 
 
 def remove_keypoints(image: LabelledImage) -> LabelledImage:

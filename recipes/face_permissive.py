@@ -14,7 +14,7 @@ from recipes.faces.training import Scoring, run_recipe
 
 FAIRFACE_COUNT, HARD_FACE_COUNT = 24_000, 6000
 STEP_COUNT = 16_000
-SCORING = Scoring((1.69, -4.9), -2.3, (1.45, 0.0, 0.5), (48.0, 0.2), 0.8)
+SCORING = Scoring((1.69, -5.5), -2.3, (1.45, 0.0, 1.2), (96.0, 1.0), 0.7)
 
 
 def collect_images(data_directory: Path) -> list[LabelledImage]:

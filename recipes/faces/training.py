@@ -12,6 +12,8 @@ from msgspec.structs import replace
 import haarvest
 from haarvest.datasets import Dataset, LabelledImage
 from haarvest.progress import Progress
+from haarvest.training.verifier import refine_keypoints
+from recipes.faces.synthesis import cut_cells
 
 MODEL_DIRECTORY = Path(__file__).parents[2] / "src/haarvest/models"
 OPTIONS = {
@@ -90,5 +92,6 @@ def run_recipe(
 ) -> None:
     """Train a model, and save it to the path in the command line or else as the bundled model `name`."""
     cv2.setNumThreads(1)
-    cascade = train_model(collect_images(Path(os.environ["HAARVEST_DATA"])), step_count)
+    images = collect_images(Path(os.environ["HAARVEST_DATA"]))
+    cascade = refine_keypoints(train_model(images, step_count), cut_cells(images))
     apply_scoring(cascade, scoring).save(sys.argv[1] if len(sys.argv) > 1 else MODEL_DIRECTORY / f"{name}.json")

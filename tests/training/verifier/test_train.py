@@ -1,5 +1,6 @@
 """Whole runs of the default trainer."""
 
+import dataclasses
 import functools
 import logging
 
@@ -15,7 +16,7 @@ from haarvest.geometry.boxes import compute_iou
 from haarvest.training.data import loading
 from haarvest.training.estimate import evaluate_classes
 from haarvest.training.progress import TrainingInterrupted
-from haarvest.training.verifier import calibrate_verifier, train_verifier
+from haarvest.training.verifier import calibrate_verifier, refine_keypoints, train_verifier
 from tests.training import badges
 from tests.training.disks import create_disks
 
@@ -217,3 +218,19 @@ def test_verifier_for_an_existing_cascade_predicts_keypoints():
     assert cascade.verifier.mirror_order == (1, 0)
     # It was trained on gray images, so it must not respond to color.
     assert not cascade.verifier.layers[0].weights[:, :, 1:].any()
+
+
+def test_refinement_moves_the_keypoints_and_no_box():
+    rng = np.random.default_rng(0)
+    dataset, test = (Dataset([create_scene(rng) for _ in range(count)]) for count in (40, 5))
+    cascade, shift = train(dataset, 80)[0], np.array([0, 8], np.float32)
+    shifted = [dataclasses.replace(scene, keypoints=scene.keypoints + shift) for scene in dataset]
+    refined = refine_keypoints(cascade, shifted, step_count=100)
+    for scene in test:
+        before, after = (haarvest.Detector(model).detect(scene.pixels)[0] for model in (cascade, refined))
+        np.testing.assert_allclose(after.xyxy, before.xyxy, atol=0.05)
+        assert np.abs(after.keypoints - scene.keypoints - shift).max() < 3
+    with pytest.raises(DatasetError, match="has the model's 2 keypoints"):
+        refine_keypoints(cascade, create_disks(2))
+    with pytest.raises(ParameterError, match="predicts keypoints"):
+        refine_keypoints(cascade.remove_verifier(), dataset)

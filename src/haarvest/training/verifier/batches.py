@@ -86,11 +86,15 @@ class BatchSampler:
 
     def draw_batch(self, losses: Floats, count: int, image_count: int, rng: np.random.Generator) -> Batch:
         """Return an even `count` of boxes from the first `image_count` images, given each sample's last loss."""
-        samples, verifier = self._samples, self._verifier
         indices = self._draw_indices(losses, count, image_count, rng)
-        boxes, image_indices = self._boxes[indices], self._image_indices[indices]
-        max_jitter = _MAX_OBJECT_JITTER if verifier.prefilter is None else _MAX_PREFILTERED_JITTER
+        max_jitter = _MAX_OBJECT_JITTER if self._verifier.prefilter is None else _MAX_PREFILTERED_JITTER
         amounts = np.where(indices < self._object_count, rng.random(count) * max_jitter, _CANDIDATE_JITTER)
+        return self.create_batch(indices, amounts, rng)
+
+    def create_batch(self, indices: NDArray[np.intp], amounts: NDArray[np.float64], rng: np.random.Generator) -> Batch:
+        """Return the samples at `indices`, each perturbed with its standard deviation in `amounts`."""
+        samples, verifier, count = self._samples, self._verifier, len(indices)
+        boxes, image_indices = self._boxes[indices], self._image_indices[indices]
         noise = rng.standard_normal((count, 5)) * amounts[:, None]
         boxes[:, CENTER] += noise[:, :2] * boxes[:, SIZE]
         boxes[:, SIZE] *= np.exp(noise[:, 2:4] + noise[:, 4:])

@@ -42,9 +42,11 @@ def pad_channel_count(count: int) -> int:
 class Network:
     """The shape of a network. The last of `hidden_layers` must cover its whole input."""
 
-    def __init__(self, input_size: int, hidden_layers: Sequence[LayerShape], output_count: int) -> None:
+    def __init__(
+        self, input_size: int, hidden_layers: Sequence[LayerShape], output_count: int, depth: int = INPUT_CHANNEL_COUNT
+    ) -> None:
         self.layers = [*hidden_layers, LayerShape(1, 1, pad_channel_count(output_count))]
-        self.sizes, self.depths = [input_size], [INPUT_CHANNEL_COUNT, *(layer.channel_count for layer in self.layers)]
+        self.sizes, self.depths = [input_size], [depth, *(layer.channel_count for layer in self.layers)]
         for kernel_size, stride, _ in self.layers:
             self.sizes.append((self.sizes[-1] - kernel_size) // stride + 1)
         row_counts = [layer.kernel_size**2 * depth + 2 for layer, depth in zip(self.layers, self.depths, strict=False)]
