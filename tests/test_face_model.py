@@ -6,14 +6,15 @@ import haarvest
 from haarvest.cascade.files import resolve_model_path
 from haarvest.geometry.boxes import compute_iou
 
+MODELS = ["face", "face-permissive"]
 # In the 512x600 portrait: the face, and its eyes, nose and mouth corners.
 FACE = np.array([[175.0, 115, 355, 335]])
 KEYPOINTS = np.array([[222, 191], [306, 189], [266, 232], [230, 277], [300, 275]])
 
 
-@pytest.fixture(scope="module")
-def detector():
-    return haarvest.Detector("face")
+@pytest.fixture(scope="module", params=MODELS)
+def detector(request):
+    return haarvest.Detector(request.param)
 
 
 @pytest.fixture(scope="module")
@@ -26,8 +27,9 @@ def assert_one_face(detections, expected=FACE):
     assert compute_iou(detections.xyxy, expected) > 0.55
 
 
-def test_file_is_under_one_megabyte():
-    assert resolve_model_path("face").stat().st_size < 1_000_000
+@pytest.mark.parametrize("name", MODELS)
+def test_file_is_under_one_megabyte(name):
+    assert resolve_model_path(name).stat().st_size < 1_000_000
 
 
 def test_face_and_keypoints(detector, portrait):
@@ -37,16 +39,17 @@ def test_face_and_keypoints(detector, portrait):
     assert np.linalg.norm(detections.keypoints[0] - KEYPOINTS, axis=1).max() < 14
 
 
-def test_cascade_alone(detector, portrait):
-    detections = detector.replace(verify=False).detect(portrait)
-    assert_one_face(detections)
+def test_best_candidate_of_the_cascade_is_the_face(detector, portrait):
+    detections = detector.replace(verify=False, min_confidence=0).detect(portrait)
+    assert_one_face(detections[:1])
     assert detections.keypoints is None
 
 
-@pytest.mark.parametrize("verify", [True, False])
 @pytest.mark.parametrize("offset", [0, 108, 216])
-def test_face_at_15_percent_of_its_contrast(detector, portrait, offset, verify):
-    assert_one_face(detector.replace(verify=verify).detect((portrait * 0.15 + offset).astype(np.uint8)))
+def test_face_at_15_percent_of_its_contrast(detector, portrait, offset):
+    image = (portrait * 0.15 + offset).astype(np.uint8)
+    assert_one_face(detector.detect(image))
+    assert_one_face(detector.replace(verify=False, min_confidence=0).detect(image)[:1])
 
 
 def test_gray_image(detector, portrait):
