@@ -6,7 +6,7 @@ import haarvest
 from haarvest.evaluation import score_detections
 
 
-@pytest.mark.parametrize(("name", "min_recall"), [("face", 0.855), ("face-permissive", 0.825)])
+@pytest.mark.parametrize(("name", "min_recall"), [("face", 0.87), ("face-permissive", 0.825)])
 def test_recall_at_31_false_positives(data_directory, name, min_recall):
     dataset = haarvest.read_dataset(data_directory / "faces/validation")
     detector = haarvest.Detector(name, min_confidence=0)
